@@ -1,0 +1,36 @@
+/* What a back end gives the engine, and what the engine gives it. */
+#ifndef ENGINE_BACKEND_H
+#define ENGINE_BACKEND_H
+
+#include "engine/engine.h"
+#include "engine/queue.h"
+
+struct backend {
+    /* Fill INFO and start threads that take tasks from QUEUE and end each with task_finish. */
+    enum status (*open)(const struct engine_options *options, struct queue *queue,
+                        struct engine_info *info, void **state, struct error *error);
+    /* Join those threads; the queue is already closed and no host memory is still pinned. */
+    void (*close)(void *state);
+
+    /* The rest may block: the engine calls them from its housekeeping thread. */
+
+    /* Free a device buffer's storage, which no running task uses. */
+    void (*release)(void *state, void *storage, int64_t bytes);
+    /* Optional, as a pair: let the device reach a block of host memory directly. */
+    bool (*pin)(void *state, void *base, int64_t bytes);
+    void (*unpin)(void *state, void *base);
+};
+
+extern const struct backend cpu_backend;
+extern const struct backend cuda_backend; /* only where HAVE_CUDA is defined */
+
+bool buffer_is_host(const struct buffer *buffer);
+
+/* A device buffer's storage, which is NULL until the back end sets it. */
+char *buffer_storage(const struct buffer *buffer);
+void buffer_set_storage(struct buffer *buffer, void *storage);
+
+/* Wait until pinning a host buffer's memory has been tried, and say whether it worked. */
+bool buffer_await_pin(struct buffer *buffer);
+
+#endif

@@ -1,0 +1,101 @@
+/* The engine: tensors in, tensors out, on one device. It knows no sockets and no MessagePack.
+ * Apart from opening and closing, no call blocks and any thread may make it. */
+#ifndef ENGINE_ENGINE_H
+#define ENGINE_ENGINE_H
+
+#include <stddef.h>
+
+#include "engine/model/gemm.h"
+
+struct engine;
+
+enum backend_kind {
+    BACKEND_CUDA,
+    BACKEND_CPU
+};
+
+struct engine_options {
+    enum backend_kind backend;
+    int device;  /* CUDA's ordinal */
+    int threads; /* of the CPU back end; 0 is one for each processor that the process may use */
+    /* Idle host memory kept for reuse; 0 is the default. */
+    int64_t pool_bytes;
+};
+
+struct engine_info {
+    const char *backend; /* "cuda" or "cpu" */
+    char device_name[256];
+    int64_t memory_bytes;       /* of the device */
+    const char *const *kernels; /* what step.force may name here; ends with NULL */
+};
+
+enum step_kind {
+    STEP_GEMM,
+    /* ROLE_A's elements to ROLE_D, of the same shape: bit for bit when their dtypes agree, else
+     * converted with options.rounding. */
+    STEP_COPY
+};
+
+#define KERNEL_NAME_BYTES 48
+
+/* A STEP_GEMM has passed gemm_infer, which gave SHAPE. ROLE_D is a SOURCE_BUFFER of the result's
+ * shape and any dtype and strides. It overlaps neither itself nor an input, though it may be
+ * exactly C. Bytes between its elements are left alone. */
+struct step {
+    enum step_kind kind;
+    struct gemm gemm;
+    struct gemm_shape shape;
+    /* For tests and benchmarks: use this one of engine_info.kernels if it can serve the step. */
+    const char *force;
+    char kernel[KERNEL_NAME_BYTES]; /* out: what ran */
+};
+
+/* Steps that run in order. Tasks are not ordered among themselves: submit one that depends on
+ * another after that other is done. */
+struct task {
+    struct step *steps;
+    int step_count;
+    uint64_t owner; /* owners take turns; one owner's tasks start roughly in the order given */
+    void (*done)(struct task *task);
+
+    /* Out. */
+    int steps_done;
+    struct error error; /* STATUS_OK, or why steps[steps_done] failed */
+    int64_t queue_ns, compute_ns;
+
+    /* The engine's own. */
+    struct task *next;
+    int64_t submitted_ns, started_ns;
+};
+
+/* Start the back end. On failure ERROR says why, and no other back end is tried. */
+enum status engine_open(const struct engine_options *options, struct engine **engine,
+                        struct error *error);
+
+/* Stop the back end. Every task must be done and every buffer released. NULL does nothing. */
+void engine_close(struct engine *engine);
+
+const struct engine_info *engine_info(const struct engine *engine);
+
+/* Queue TASK. Its DONE runs exactly once, on one of the engine's threads, and must not block. The
+ * caller keeps TASK, its steps and a reference to each of their buffers until then. */
+void engine_submit(struct engine *engine, struct task *task);
+
+/* Pooled host memory that the device reads and writes quickly, aligned to 256 bytes, with
+ * arbitrary contents and one reference. NULL when memory has run out. */
+struct buffer *buffer_new_host(struct engine *engine, int64_t bytes);
+
+/* Memory on the device, with one reference; only steps reach its contents. The first step that
+ * writes it obtains the storage, and fails with STATUS_NO_MEMORY if there is none. */
+struct buffer *buffer_new_device(struct engine *engine, int64_t bytes);
+
+/* The contents of a host buffer. */
+char *buffer_data(const struct buffer *buffer);
+int64_t buffer_bytes(const struct buffer *buffer);
+
+/* Returns BUFFER. */
+struct buffer *buffer_ref(struct buffer *buffer);
+/* The last reference frees it. NULL does nothing. */
+void buffer_unref(struct buffer *buffer);
+
+#endif

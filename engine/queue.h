@@ -1,0 +1,31 @@
+/* Tasks waiting for a back end. Owners take turns, so one deep backlog delays nobody else by more
+ * than a task. Any thread may make any call. */
+#ifndef ENGINE_QUEUE_H
+#define ENGINE_QUEUE_H
+
+#include "engine/engine.h"
+
+struct queue;
+
+typedef bool (*task_filter)(const struct task *task, void *context);
+
+struct queue *queue_new(void);
+void queue_free(struct queue *queue);
+
+void queue_push(struct queue *queue, struct task *task);
+
+/* Take the oldest task of the first owner in turn whose oldest task ACCEPT takes (NULL takes any),
+ * and send that owner to the back. NULL if there is none. ACCEPT runs under the queue's lock. */
+struct task *queue_take(struct queue *queue, task_filter accept, void *context);
+
+/* Whether nothing waits. Takes no lock, so a polling worker may ask all the time. */
+bool queue_is_empty(const struct queue *queue);
+
+/* Sleep until a task waits (true) or the queue is closed (false). */
+bool queue_wait(struct queue *queue);
+void queue_close(struct queue *queue);
+
+/* Record the times of a task that was taken and call its DONE. Its error and steps_done are set. */
+void task_finish(struct task *task);
+
+#endif
