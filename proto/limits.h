@@ -1,0 +1,28 @@
+/* What one request may ask for. `hello` states these, and past one the answer is `too_large`. */
+#ifndef PROTO_LIMITS_H
+#define PROTO_LIMITS_H
+
+#include <stdint.h>
+
+/* MessagePack's longest bin, and so the ceiling of max_reply. */
+#define MAX_BIN_BYTES INT64_C(0xffffffff)
+
+#define MAX_NAME_BYTES 255
+
+struct limits {
+    int64_t max_message;  /* bytes in a request's body; the daemon checks it */
+    int64_t max_reply;    /* bytes of tensor data in a reply */
+    int64_t max_elements; /* in one tensor, and along one axis */
+    int64_t max_flops;    /* 2 * batch * m * n * k */
+    int64_t max_list;     /* numbers in one list, either way */
+    int64_t max_tensors;  /* resident at once; the daemon checks it */
+};
+
+#define LIMITS_DEFAULT                                                                             \
+    {                                                                                              \
+        .max_message = INT64_C(2) << 30, .max_reply = INT64_C(2) << 30,                            \
+        .max_elements = INT64_C(1) << 37, .max_flops = INT64_C(1) << 52,                           \
+        .max_list = INT64_C(1) << 20, .max_tensors = INT64_C(1) << 16,                             \
+    }
+
+#endif

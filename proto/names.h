@@ -1,0 +1,37 @@
+/* How the wire spells each enum, as arrays indexed by its values. Types, roles and error codes
+ * have dtype_name, role_name and status_name in engine/model. */
+#ifndef PROTO_NAMES_H
+#define PROTO_NAMES_H
+
+#include <stddef.h>
+
+#include "engine/model/gemm.h"
+
+#define PROTOCOL_VERSION 1
+
+enum op {
+    OP_HELLO,
+    OP_GEMM,
+    OP_PUT,
+    OP_GET,
+    OP_LIST,
+    OP_FREE,
+    OP_STATS,
+    OP_COUNT
+};
+
+/* Each ends with NULL. */
+extern const char *const op_names[OP_COUNT + 1];
+extern const char *const layout_names[LAYOUT_COUNT + 1];
+extern const char *const distribution_names[DIST_COUNT + 1];
+extern const char *const activation_names[ACTIVATION_COUNT + 1];
+extern const char *const rounding_names[ROUND_COUNT + 1];
+extern const char *const precision_names[PRECISION_COUNT + 1];
+
+/* The index in NAMES of the LENGTH bytes at TEXT, in any letter case; -1 if they are not there. */
+int names_find(const char *const *names, const char *text, size_t length);
+
+/* The error code that the LENGTH bytes at TEXT spell; STATUS_INTERNAL for an unknown one. */
+enum status status_parse(const char *text, size_t length);
+
+#endif

@@ -1,0 +1,64 @@
+/* The bodies of replies. A body is HEAD followed by PAYLOAD, so a tensor's bytes are never copied.
+ *
+ * Each encoder fills REPLY from scratch, and reply_fini ends it. None fails: when memory runs out,
+ * REPLY becomes a constant `no_memory` error. */
+#ifndef PROTO_REPLY_H
+#define PROTO_REPLY_H
+
+#include <stddef.h>
+
+#include "proto/request.h"
+
+struct reply {
+    const char *head;
+    size_t head_bytes;
+    const char *payload; /* the caller's, who keeps it until it is sent */
+    size_t payload_bytes;
+    char *storage; /* what reply_fini frees */
+};
+
+struct hello {
+    const char *version, *instance, *backend;
+    const char *device_name;
+    int64_t device_memory_bytes;
+    const struct limits *limits;
+    int64_t max_resident; /* bytes; stated among the limits */
+};
+
+/* What came of running a request. */
+struct outcome {
+    const char *data; /* ROLE_D's packed elements, for DELIVER_BYTES and DELIVER_LIST */
+    /* The rest is for OP_GEMM. */
+    const char *kernel;
+    int64_t queue_ns, compute_ns, total_ns;
+};
+
+struct counter {
+    const char *name;
+    int64_t value;
+};
+
+struct listing {
+    const char *name;
+    struct view view;
+};
+
+/* Nothing but success, as for `free`. */
+void reply_ok(struct reply *reply);
+void reply_error(struct reply *reply, const struct error *error);
+void reply_hello(struct reply *reply, const struct hello *hello);
+void reply_stats(struct reply *reply, const struct counter *counters, size_t count);
+void reply_list(struct reply *reply, const struct listing *tensors, size_t count);
+
+/* The answer to a validated `gemm`, `get` or `put`. Reads none of REQUEST's inputs. Only
+ * DELIVER_BYTES makes OUTCOME->data the payload. */
+void reply_result(struct reply *reply, const struct request *request,
+                  const struct outcome *outcome);
+
+/* An upper bound on the body that reply_result will make, for budgets. */
+int64_t reply_result_bytes(const struct request *request);
+
+/* Harmless twice, or on a zeroed reply. */
+void reply_fini(struct reply *reply);
+
+#endif

@@ -1,0 +1,78 @@
+/* A request, from a message's body to checked work, in three steps:
+ *
+ *   1. request_decode reads the body.
+ *   2. request_bind, for each role where request_reads() holds, supplies the resident's view.
+ *   3. request_validate checks the whole and describes the result.
+ *
+ * Every op keeps its tensors by role. `put` and `get` copy ROLE_A (their `tensor`) to ROLE_D, and
+ * the `name` of `put` and `free` is ROLE_D's. No function here looks at or sets a tensor's buffer.
+ */
+#ifndef PROTO_REQUEST_H
+#define PROTO_REQUEST_H
+
+#include <stddef.h>
+
+#include "engine/model/gemm.h"
+#include "proto/limits.h"
+#include "proto/names.h"
+
+/* What the wire says of a tensor beyond struct tensor. One given by `name` or by `data` has the
+ * source SOURCE_BUFFER, and the caller finds it that buffer. */
+struct operand {
+    /* Of a resident tensor: UTF-8 without control characters. Otherwise empty. */
+    char name[MAX_NAME_BYTES + 1];
+
+    /* Inline elements: view_span_bytes() of them, at any alignment. They lie in the body, unless
+     * they came as a list of numbers: then DATA is CONVERTED, which the request owns. */
+    const char *data;
+    char *converted;
+
+    /* For request_bind. */
+    struct view claimed; /* DTYPE_NONE and rank -1 where the request does not say */
+    bool transpose;
+    bool sliced; /* by `rows`, or by put's `row` */
+    int64_t row_begin, row_end;
+};
+
+enum delivery {
+    DELIVER_BYTES,
+    DELIVER_LIST,
+    DELIVER_RESIDENT, /* bind ROLE_D's name to a new tensor */
+    DELIVER_ROWS      /* put with `row`: write into the tensor that has ROLE_D's name */
+};
+
+struct request {
+    enum op op;
+    /* After request_validate, ROLE_D's view is the result's. It is packed and its offset is 0,
+     * except with DELIVER_ROWS. An alpha or beta with a value in the request is in the options. */
+    struct gemm gemm;
+    struct gemm_shape shape; /* OP_GEMM, after request_validate */
+    struct operand operands[ROLE_COUNT];
+    enum delivery delivery;
+    enum layout layout; /* of the result */
+};
+
+/* Fill REQUEST from the BYTES at BODY, which must last as long as any operand's data is used. The
+ * work is bounded by LIMITS->max_list, whatever the size of the body. Call request_fini afterwards,
+ * on failure too. */
+enum status request_decode(struct request *request, const char *body, size_t bytes,
+                           const struct limits *limits, struct error *error);
+
+/* Free the converted lists; the rest stays readable. Harmless twice, or on a zeroed request. */
+void request_fini(struct request *request);
+
+/* Whether ROLE names a tensor that must exist: a named input, or ROLE_D of `free` and of `put`
+ * with `row`. */
+bool request_reads(const struct request *request, enum role role);
+
+/* Give ROLE its view and byte offset within the resident tensor of that name, whose own view is
+ * RESIDENT. NULL means that there is none, and answers STATUS_NOT_FOUND. Bind each role once, in
+ * the order of enum role. */
+enum status request_bind(struct request *request, enum role role, const struct view *resident,
+                         struct error *error);
+
+/* Apply the shape rules, the rules of `out` and LIMITS. Ops without a result always pass. */
+enum status request_validate(struct request *request, const struct limits *limits,
+                             struct error *error);
+
+#endif
