@@ -1,0 +1,69 @@
+# One non-recursive Makefile. Flags and shared variables start here; each folder's local.mk adds to them.
+
+ACLOCAL_AMFLAGS = -I m4
+
+AM_CPPFLAGS = -D_GNU_SOURCE -include config.h -I$(top_srcdir) $(CUDA_CPPFLAGS) $(UV_CFLAGS) \
+	$(MSGPACK_CFLAGS) $(NANOMSG_CFLAGS) $(CMOCKA_CFLAGS) $(JANSSON_CFLAGS) $(OPENBLAS_CFLAGS)
+
+# Without contraction a*b+c rounds the same way under every compiler and on both back ends.
+AM_CFLAGS = -std=c11 -pthread -ffp-contract=off -fvisibility=hidden \
+	-Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wformat=2 \
+	$(WERROR_CFLAGS) $(SANITIZER_CFLAGS)
+
+bin_PROGRAMS =
+noinst_PROGRAMS =
+check_PROGRAMS =
+lib_LTLIBRARIES =
+check_LTLIBRARIES =
+check_LIBRARIES =
+include_HEADERS =
+noinst_HEADERS =
+pkgconfig_DATA =
+dist_man_MANS =
+BUILT_SOURCES =
+CLEANFILES =
+DISTCLEANFILES =
+EXTRA_DIST = build-aux/compile-cuda
+
+# The cmocka programs that `make check` runs.
+c_tests =
+
+# Descriptions of tensors and products, and the wire format: shared by the daemon and the client.
+noinst_LTLIBRARIES = libmodel.la libproto.la
+libmodel_la_SOURCES =
+libproto_la_SOURCES =
+
+# The engine is a plain archive, because nvcc rejects libtool's flags.
+noinst_LIBRARIES = libengine.a
+libengine_a_SOURCES =
+libengine_a_LIBADD = $(cuda_objects)
+cuda_objects =
+ENGINE_LIBS = libengine.a libmodel.la $(CUDA_LIBS) -lm
+
+include engine/local.mk
+include engine/cpu/local.mk
+include engine/cuda/local.mk
+include proto/local.mk
+include daemon/local.mk
+include client/local.mk
+include examples/local.mk
+include bench/local.mk
+include tests/local.mk
+
+# Kernels. build-aux/compile-cuda picks each file's architectures, unless CUDA_GENCODE names them.
+AM_NVCCFLAGS = -O3 -std=c++17 -fmad=false -Xcompiler -fPIC,-Wall,-Wextra,-ffp-contract=off \
+	$(NVCC_COMPRESS) $(WERROR_NVCCFLAGS)
+
+nvcc_verbose = $(nvcc_verbose_$(V))
+nvcc_verbose_ = $(nvcc_verbose_$(AM_DEFAULT_VERBOSITY))
+nvcc_verbose_0 = @echo "  NVCC    " $@;
+
+SUFFIXES = .cu
+.cu.o:
+	$(nvcc_verbose)CUDA_GENCODE='$(CUDA_GENCODE)' $(top_srcdir)/build-aux/compile-cuda $< $@ \
+		$(NVCC) -I. -I$(top_srcdir) -include config.h $(AM_NVCCFLAGS) $(NVCCFLAGS)
+
+-include $(cuda_objects:.o=.d)
+CLEANFILES += $(cuda_objects) $(cuda_objects:.o=.d) $(cuda_objects:.o=.ptxas)
+
+AM_DISTCHECK_CONFIGURE_FLAGS = $(CUDA_CHOICE) PYTHON='$(PYTHON)' NVCCFLAGS='$(NVCCFLAGS)'

@@ -1,0 +1,59 @@
+AC_PREREQ([2.69])
+AC_INIT([gemmd], [0.1.0])
+AC_CONFIG_SRCDIR([engine/engine.h])
+AC_CONFIG_AUX_DIR([build-aux])
+AC_CONFIG_MACRO_DIRS([m4])
+AC_CONFIG_HEADERS([config.h])
+AM_INIT_AUTOMAKE([1.16 foreign subdir-objects tar-ustar -Wall -Wno-portability])
+AM_SILENT_RULES([yes])
+
+m4_ifndef([PKG_PROG_PKG_CONFIG], [m4_fatal([pkg-config is missing: install the package pkg-config])])
+m4_ifndef([LT_INIT], [m4_fatal([libtool is missing: install the package libtool])])
+
+: "${AR_FLAGS=cr}"
+AC_SUBST([ARFLAGS], [cr])
+AC_PROG_CC
+AM_PROG_AR
+LT_INIT
+PKG_PROG_PKG_CONFIG
+PKG_INSTALLDIR
+
+GEMMD_CHECKED_BUILD
+
+GEMMD_LIBRARY([UV], [libuv >= 1.40], [libuv1-dev], [missing_for_build])
+GEMMD_LIBRARY([NANOMSG], [nanomsg], [libnanomsg-dev], [missing_for_build])
+GEMMD_MSGPACK([missing_for_build])
+AS_IF([test -n "$missing_for_build"],
+      [AC_MSG_ERROR([libraries are missing. On Debian or Ubuntu: apt-get install$missing_for_build])])
+
+GEMMD_LIBRARY([CMOCKA], [cmocka], [libcmocka-dev], [missing_for_tests])
+GEMMD_PYTHON([pytest numpy msgpack], [missing_for_tests])
+AC_SUBST([MISSING_FOR_TESTS], [$missing_for_tests])
+
+GEMMD_LIBRARY([JANSSON], [jansson], [libjansson-dev], [missing_for_bench])
+GEMMD_LIBRARY([OPENBLAS], [openblas], [libopenblas-dev], [missing_for_bench])
+
+GEMMD_CUDA
+
+dnl Every benchmark reports through jansson, so a peer is of no use without it.
+AM_CONDITIONAL([HAVE_JANSSON], [test "$have_JANSSON" = yes])
+AM_CONDITIONAL([HAVE_OPENBLAS], [test "$have_JANSSON $have_OPENBLAS" = "yes yes"])
+AM_CONDITIONAL([HAVE_CUBLASLT], [test "$have_JANSSON $have_cublaslt" = "yes yes"])
+
+AC_CONFIG_FILES([Makefile])
+AC_OUTPUT
+
+cat <<SUMMARY
+
+$PACKAGE_STRING
+  prefix          $prefix
+  compiler        $CC $CFLAGS
+  -Werror         $enable_werror
+  sanitizers      $enable_sanitizers
+  CPU back end    yes
+  CUDA back end   $cuda_summary
+  tests           GEMMD_YES_UNLESS([$missing_for_tests])
+  benchmarks      GEMMD_YES_UNLESS([$missing_for_bench])
+  cuBLASLt peer   $have_cublaslt
+
+SUMMARY
