@@ -23,7 +23,10 @@ dist_man_MANS =
 BUILT_SOURCES =
 CLEANFILES =
 DISTCLEANFILES =
-EXTRA_DIST = build-aux/compile-cuda
+EXTRA_DIST = LICENSE README.md quickstart build-aux/compile-cuda $(call sources_matching,docs/*.md)
+
+# The files that match a pattern in the source tree, named from its root.
+sources_matching = $(patsubst $(top_srcdir)/%,%,$(wildcard $(top_srcdir)/$(1)))
 
 # The cmocka programs that `make check` runs.
 c_tests =

@@ -1,0 +1,29 @@
+# `make check` runs the cmocka programs in c_tests and the pytest files in tests/integration.
+# `make check ONLY='frame client'` keeps the suites whose name holds one of the words.
+
+EXTRA_DIST += tests/run.py $(call sources_matching,tests/integration/*.py)
+
+check-local: $(check_PROGRAMS)
+	@$(PYTHON) $(top_srcdir)/tests/run.py --build-dir . --log-dir test-logs --only '$(ONLY)' $(c_tests)
+
+# Name a missing package before the compiler trips over its header. Spelling the target through a
+# variable adds a prerequisite to Automake's rule instead of replacing the rule.
+build_and_run_tests = check-am
+$(build_and_run_tests): test-packages
+
+.PHONY: test-packages
+test-packages:
+	@test -z '$(MISSING_FOR_TESTS)' || { \
+		echo 'The tests need: apt-get install $(MISSING_FOR_TESTS); then configure again.' >&2; \
+		exit 1; }
+
+# Everything that the tests and benchmarks need on a GPU host with no development packages.
+EXTRA_DIST += build-aux/make-gpu-kit build-aux/gpu-kit-run
+
+.PHONY: gpu-kit
+gpu-kit: test-packages all $(check_PROGRAMS)
+	$(AM_V_GEN)PROGRAMS='$(PROGRAMS) $(check_PROGRAMS)' C_TESTS='$(c_tests)' STRIP='$(STRIP)' \
+		$(top_srcdir)/build-aux/make-gpu-kit $(top_srcdir) gpu-kit
+
+clean-local:
+	rm -rf gpu-kit test-logs
