@@ -70,6 +70,11 @@ const char *role_name(enum role role);
  * tensor's view and at whether it is given. */
 enum status gemm_infer(const struct gemm *gemm, struct gemm_shape *shape, struct error *error);
 
+/* ROLE's view, with an axis of size 1 in the place of each that a vector lacks or takes from the
+ * result, so that it aligns to the right of [..., rows, cols]. */
+struct view gemm_matrix_view(const struct gemm *gemm, const struct gemm_shape *shape,
+                             enum role role);
+
 /* Whether the result can depend on the input ROLE: it is given, the result is not empty, and no
  * plain zero in alpha, beta or k cancels it. An input that is not needed is never touched. */
 bool gemm_needs(const struct gemm *gemm, const struct gemm_shape *shape, enum role role);

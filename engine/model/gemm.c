@@ -1,0 +1,242 @@
+#include "engine/model/gemm.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "engine/model/arith.h"
+
+const char *role_name(enum role role)
+{
+    static const char *const names[ROLE_COUNT] = {
+        [ROLE_A] = "a",
+        [ROLE_B] = "b",
+        [ROLE_SCALE_A] = "scale_a",
+        [ROLE_SCALE_B] = "scale_b",
+        [ROLE_C] = "c",
+        [ROLE_BIAS] = "bias",
+        [ROLE_ALPHA] = "alpha",
+        [ROLE_BETA] = "beta",
+        [ROLE_D] = "out",
+    };
+    return names[role];
+}
+
+struct field {
+    char text[24];
+};
+
+static struct field field_of(enum role role, const char *key)
+{
+    struct field field;
+    (void)snprintf(field.text, sizeof field.text, "%s.%s", role_name(role), key);
+    return field;
+}
+
+static bool is_given(const struct gemm *gemm, enum role role)
+{
+    return gemm->tensors[role].source != SOURCE_NONE;
+}
+
+static bool is_vector(const struct gemm *gemm, enum role role)
+{
+    return gemm->tensors[role].view.rank == 1;
+}
+
+/* The size of the axis that is BACK places before the last; 1 if VIEW has none there. */
+static int64_t size_from_end(const struct view *view, int back)
+{
+    return back < view->rank ? view->shape[view->rank - 1 - back] : 1;
+}
+
+/* Give VIEW an axis of size 1 that has BACK axes after it. */
+static void insert_axis(struct view *view, int back)
+{
+    if (back > view->rank)
+        return;
+    int axis = view->rank++;
+    for (; back > 0; back--, axis--) {
+        view->shape[axis] = view->shape[axis - 1];
+        view->strides[axis] = view->strides[axis - 1];
+    }
+    view->shape[axis] = 1;
+    view->strides[axis] = 0;
+}
+
+/* Give VIEW, which aligns with the result, the axes that vectors took from [..., m, n]. */
+static struct view with_vector_axes(const struct gemm *gemm, struct view view)
+{
+    if (is_vector(gemm, ROLE_B))
+        insert_axis(&view, 0);
+    if (is_vector(gemm, ROLE_A))
+        insert_axis(&view, 1);
+    return view;
+}
+
+static bool broadcasts_to(const struct view *view, const struct view *target)
+{
+    for (int back = 0; back < view->rank; back++) {
+        const int64_t size = size_from_end(view, back);
+        if (size != 1 && size != size_from_end(target, back))
+            return false;
+    }
+    return view->rank <= target->rank;
+}
+
+struct view gemm_matrix_view(const struct gemm *gemm, const struct gemm_shape *shape,
+                             enum role role)
+{
+    struct view view = gemm->tensors[role].view;
+    if (role == ROLE_A || role == ROLE_B) {
+        if (view.rank == 1)
+            insert_axis(&view, role == ROLE_A ? 1 : 0);
+        return view;
+    }
+    const struct view matrices = with_vector_axes(gemm, shape->result);
+    return role != ROLE_D && broadcasts_to(&view, &matrices) ? view : with_vector_axes(gemm, view);
+}
+
+static enum status check_operand(const struct gemm *gemm, enum role role, struct error *error)
+{
+    const struct view *view = &gemm->tensors[role].view;
+    const char *name = role_name(role);
+    if (!is_given(gemm, role))
+        return error_set(error, STATUS_INVALID, name, "%s is required", name);
+    if (view->rank == 0)
+        return error_set(error, STATUS_INVALID, field_of(role, "shape").text,
+                         "%s is a scalar, but an operand needs at least one axis", name);
+    if (view->dtype == DTYPE_I32)
+        return error_set(error, STATUS_UNSUPPORTED, field_of(role, "dtype").text,
+                         "%s is i32, but integer operands are i8 or u8", name);
+    return STATUS_OK;
+}
+
+static enum status refuse_shapes(const struct gemm *gemm, const char *cause, struct error *error)
+{
+    char a[SHAPE_TEXT_BYTES];
+    char b[SHAPE_TEXT_BYTES];
+    return error_set(error, STATUS_INVALID, "b.shape", "a is %s but b is %s: %s",
+                     view_shape_text(&gemm->tensors[ROLE_A].view, a),
+                     view_shape_text(&gemm->tensors[ROLE_B].view, b), cause);
+}
+
+static enum status infer_sizes(const struct gemm *gemm, struct gemm_shape *shape,
+                               struct error *error)
+{
+    const struct view a = gemm_matrix_view(gemm, shape, ROLE_A);
+    const struct view b = gemm_matrix_view(gemm, shape, ROLE_B);
+    shape->m = size_from_end(&a, 1);
+    shape->k = size_from_end(&a, 0);
+    shape->n = size_from_end(&b, 0);
+    if (size_from_end(&b, 1) != shape->k)
+        return refuse_shapes(gemm, "inner sizes differ", error);
+
+    struct view *result = &shape->result;
+    for (int axis = 0; axis < 2; axis++) {
+        const int back = MAX_RANK - 1 - axis;
+        const int64_t of_a = size_from_end(&a, back);
+        const int64_t of_b = size_from_end(&b, back);
+        if (of_a != of_b && of_a != 1 && of_b != 1)
+            return refuse_shapes(gemm, "batch sizes differ and neither is 1", error);
+        shape->batch[axis] = of_a == 1 ? of_b : of_a;
+        if (back < a.rank || back < b.rank)
+            result->shape[result->rank++] = shape->batch[axis];
+    }
+    if (!is_vector(gemm, ROLE_A))
+        result->shape[result->rank++] = shape->m;
+    if (!is_vector(gemm, ROLE_B))
+        result->shape[result->rank++] = shape->n;
+    view_pack(result, LAYOUT_ROW);
+    return STATUS_OK;
+}
+
+static enum status infer_types(const struct gemm *gemm, struct gemm_shape *shape,
+                               struct error *error)
+{
+    const enum dtype a = gemm->tensors[ROLE_A].view.dtype;
+    const enum dtype b = gemm->tensors[ROLE_B].view.dtype;
+    if (dtype_is_integer(a) && dtype_is_integer(b)) {
+        const int largest_product = (a == DTYPE_I8 ? 128 : 255) * (b == DTYPE_I8 ? 128 : 255);
+        const int longest = INT32_MAX / largest_product;
+        if (shape->k > longest)
+            return error_set(error, STATUS_UNSUPPORTED, "a.shape",
+                             "k is %" PRId64 ", but past %d a sum of %s by %s can overflow i32",
+                             shape->k, longest, dtype_name(a), dtype_name(b));
+        shape->accumulator = DTYPE_I32;
+    } else {
+        shape->accumulator = a == DTYPE_F64 || b == DTYPE_F64 ? DTYPE_F64 : DTYPE_F32;
+    }
+
+    if (is_given(gemm, ROLE_C))
+        shape->result.dtype = gemm->tensors[ROLE_C].view.dtype;
+    else
+        shape->result.dtype = a == b && dtype_bytes(a) > 1 ? a : shape->accumulator;
+    return STATUS_OK;
+}
+
+/* A term broadcasts against [..., m, n] or, failing that, against the result as NumPy has it. */
+static enum status check_term(const struct gemm *gemm, const struct gemm_shape *shape,
+                              enum role role, struct error *error)
+{
+    const struct view *view = &gemm->tensors[role].view;
+    const struct view matrices = with_vector_axes(gemm, shape->result);
+    if (broadcasts_to(view, &matrices) || broadcasts_to(view, &shape->result))
+        return STATUS_OK;
+    char own[SHAPE_TEXT_BYTES];
+    char result[SHAPE_TEXT_BYTES];
+    return error_set(error, STATUS_INVALID, field_of(role, "shape").text,
+                     "%s is %s, which does not broadcast to the result, %s", role_name(role),
+                     view_shape_text(view, own), view_shape_text(&shape->result, result));
+}
+
+static enum status check_scalar(const struct gemm *gemm, enum role role, struct error *error)
+{
+    const struct view *view = &gemm->tensors[role].view;
+    if (view_elements(view) == 1)
+        return STATUS_OK;
+    char own[SHAPE_TEXT_BYTES];
+    return error_set(error, STATUS_INVALID, field_of(role, "shape").text,
+                     "%s has shape %s, but must be a number or a tensor of one element",
+                     role_name(role), view_shape_text(view, own));
+}
+
+static enum status check_epilogue(const struct gemm *gemm, const struct gemm_shape *shape,
+                                  struct error *error)
+{
+    for (enum role role = ROLE_SCALE_A; role <= ROLE_BETA; role++) {
+        if (!is_given(gemm, role))
+            continue;
+        if (role <= ROLE_BIAS ? check_term(gemm, shape, role, error)
+                              : check_scalar(gemm, role, error))
+            return error->status;
+    }
+    if (!is_given(gemm, ROLE_C) && (is_given(gemm, ROLE_BETA) || gemm->options.beta != 0))
+        return error_set(error, STATUS_INVALID, "beta", "beta multiplies c, which is not given");
+    return STATUS_OK;
+}
+
+enum status gemm_infer(const struct gemm *gemm, struct gemm_shape *shape, struct error *error)
+{
+    *shape = (struct gemm_shape){0};
+    if (check_operand(gemm, ROLE_A, error) || check_operand(gemm, ROLE_B, error) ||
+        infer_sizes(gemm, shape, error) || infer_types(gemm, shape, error))
+        return error->status;
+    return check_epilogue(gemm, shape, error);
+}
+
+bool gemm_needs(const struct gemm *gemm, const struct gemm_shape *shape, enum role role)
+{
+    if (!is_given(gemm, role) || view_elements(&shape->result) == 0)
+        return false;
+    if (role == ROLE_C)
+        return is_given(gemm, ROLE_BETA) || gemm->options.beta != 0;
+    if (role <= ROLE_SCALE_B || role == ROLE_ALPHA)
+        return shape->k != 0 && (is_given(gemm, ROLE_ALPHA) || gemm->options.alpha != 0);
+    return true;
+}
+
+int64_t gemm_flops(const struct gemm_shape *shape)
+{
+    const int64_t batch = saturating_mul(shape->batch[0], shape->batch[1]);
+    const int64_t results = saturating_mul(batch, saturating_mul(shape->m, shape->n));
+    return saturating_mul(results, saturating_mul(2, shape->k));
+}

@@ -1,0 +1,144 @@
+#include "engine/queue.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <sys/queue.h>
+
+#include "engine/model/clock.h"
+
+#define BUCKET_BITS 10
+
+/* One owner's waiting tasks, oldest first. A lane is never empty. */
+struct lane {
+    uint64_t owner;
+    struct task *first, *last;
+    TAILQ_ENTRY(lane) in_turn;
+    LIST_ENTRY(lane) in_bucket;
+};
+
+LIST_HEAD(bucket, lane);
+
+struct queue {
+    pthread_mutex_t lock;
+    pthread_cond_t changed;
+    atomic_bool occupied;
+    bool closed;
+    TAILQ_HEAD(, lane) turns;
+    struct bucket buckets[1 << BUCKET_BITS];
+    /* Used first, and shared among owners when there is no memory for another lane. */
+    struct lane spare;
+};
+
+struct queue *queue_new(void)
+{
+    struct queue *queue = calloc(1, sizeof *queue);
+    if (!queue)
+        return NULL;
+    pthread_mutex_init(&queue->lock, NULL);
+    pthread_cond_init(&queue->changed, NULL);
+    TAILQ_INIT(&queue->turns);
+    return queue;
+}
+
+void queue_free(struct queue *queue)
+{
+    if (!queue)
+        return;
+    pthread_cond_destroy(&queue->changed);
+    pthread_mutex_destroy(&queue->lock);
+    free(queue);
+}
+
+/* OWNER's lane; a new one joins at the back. */
+static struct lane *lane_of(struct queue *queue, uint64_t owner)
+{
+    struct bucket *bucket = &queue->buckets[owner * 0x9e3779b97f4a7c15U >> (64 - BUCKET_BITS)];
+
+    for (struct lane *lane = LIST_FIRST(bucket); lane; lane = LIST_NEXT(lane, in_bucket)) {
+        if (lane->owner == owner)
+            return lane;
+    }
+    struct lane *lane = queue->spare.first ? calloc(1, sizeof *lane) : &queue->spare;
+    if (!lane)
+        return &queue->spare;
+    lane->owner = owner;
+    LIST_INSERT_HEAD(bucket, lane, in_bucket);
+    TAILQ_INSERT_TAIL(&queue->turns, lane, in_turn);
+    return lane;
+}
+
+void queue_push(struct queue *queue, struct task *task)
+{
+    task->next = NULL;
+    task->submitted_ns = clock_ns();
+
+    pthread_mutex_lock(&queue->lock);
+    struct lane *lane = lane_of(queue, task->owner);
+    *(lane->first ? &lane->last->next : &lane->first) = task;
+    lane->last = task;
+    queue->occupied = true;
+    pthread_cond_signal(&queue->changed);
+    pthread_mutex_unlock(&queue->lock);
+}
+
+static struct task *take_turn(struct queue *queue, struct lane *lane)
+{
+    struct task *task = lane->first;
+    lane->first = task->next;
+    task->next = NULL;
+    TAILQ_REMOVE(&queue->turns, lane, in_turn);
+    if (lane->first) {
+        TAILQ_INSERT_TAIL(&queue->turns, lane, in_turn);
+        return task;
+    }
+    LIST_REMOVE(lane, in_bucket);
+    if (lane != &queue->spare)
+        free(lane);
+    queue->occupied = !TAILQ_EMPTY(&queue->turns);
+    return task;
+}
+
+struct task *queue_take(struct queue *queue, task_filter accept, void *context)
+{
+    pthread_mutex_lock(&queue->lock);
+    struct lane *lane = TAILQ_FIRST(&queue->turns);
+    while (lane && accept && !accept(lane->first, context))
+        lane = TAILQ_NEXT(lane, in_turn);
+    struct task *task = lane ? take_turn(queue, lane) : NULL;
+    pthread_mutex_unlock(&queue->lock);
+
+    if (task)
+        task->started_ns = clock_ns();
+    return task;
+}
+
+bool queue_is_empty(const struct queue *queue)
+{
+    return !queue->occupied;
+}
+
+bool queue_wait(struct queue *queue)
+{
+    pthread_mutex_lock(&queue->lock);
+    while (!queue->occupied && !queue->closed)
+        pthread_cond_wait(&queue->changed, &queue->lock);
+    const bool occupied = queue->occupied;
+    pthread_mutex_unlock(&queue->lock);
+    return occupied;
+}
+
+void queue_close(struct queue *queue)
+{
+    pthread_mutex_lock(&queue->lock);
+    queue->closed = true;
+    pthread_cond_broadcast(&queue->changed);
+    pthread_mutex_unlock(&queue->lock);
+}
+
+void task_finish(struct task *task)
+{
+    task->queue_ns = task->started_ns - task->submitted_ns;
+    task->compute_ns = clock_ns() - task->started_ns;
+    task->done(task);
+}
