@@ -23,7 +23,8 @@ dist_man_MANS =
 BUILT_SOURCES =
 CLEANFILES =
 DISTCLEANFILES =
-EXTRA_DIST = LICENSE README.md quickstart build-aux/compile-cuda $(call sources_matching,docs/*.md)
+EXTRA_DIST = LICENSE README.md quickstart build-aux/compile-cuda build-aux/install-packages \
+	$(call sources_matching,docs/*.md)
 
 # The files that match a pattern in the source tree, named from its root.
 sources_matching = $(patsubst $(top_srcdir)/%,%,$(wildcard $(top_srcdir)/$(1)))
@@ -68,5 +69,12 @@ SUFFIXES = .cu
 
 -include $(cuda_objects:.o=.d)
 CLEANFILES += $(cuda_objects) $(cuda_objects:.o=.d) $(cuda_objects:.o=.ptxas)
+
+# `make tidy` runs clang-tidy on every C file of this configuration, `make tidy/FILE.c` on one.
+.PHONY: tidy
+tidy: $(addprefix tidy/,$(sort $(filter %.c,$(SOURCES))))
+
+tidy/%.c: %.c
+	@clang-tidy --quiet $< -- -I. $(AM_CPPFLAGS) $(CPPFLAGS) $(AM_CFLAGS) -fno-caret-diagnostics
 
 AM_DISTCHECK_CONFIGURE_FLAGS = $(CUDA_CHOICE) PYTHON='$(PYTHON)' NVCCFLAGS='$(NVCCFLAGS)'
