@@ -12,7 +12,7 @@
 struct limits {
     int64_t max_message;  /* bytes in a request's body; the daemon checks it */
     int64_t max_reply;    /* bytes of tensor data in a reply */
-    int64_t max_elements; /* in one tensor, and along one axis */
+    int64_t max_elements; /* in one tensor */
     int64_t max_flops;    /* 2 * batch * m * n * k */
     int64_t max_list;     /* numbers in one list, either way */
     int64_t max_tensors;  /* resident at once; the daemon checks it */

@@ -27,11 +27,13 @@ struct operand {
     const char *data;
     char *converted;
 
+    enum layout layout; /* as stated; `put` stores the tensor so */
+
     /* For request_bind. */
-    struct view claimed; /* DTYPE_NONE and rank -1 where the request does not say */
+    struct view claimed; /* the whole resident; DTYPE_NONE and rank -1 where that is not known */
     bool transpose;
-    bool sliced; /* by `rows`, or by put's `row` */
-    int64_t row_begin, row_end;
+    bool sliced;                /* by `rows` */
+    int64_t row_begin, row_end; /* ROLE_D's begin is put's `row` */
 };
 
 enum delivery {

@@ -1,0 +1,308 @@
+#include "proto/fields.h"
+
+#include <math.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "proto/limits.h"
+#include "proto/names.h"
+#include "proto/text.h"
+
+#define QUOTE_BYTES 44
+#define PATH_BYTES sizeof(((struct error *)NULL)->field)
+#define MESSAGE_BYTES sizeof(((struct error *)NULL)->message)
+
+_Static_assert(sizeof(enum layout) == sizeof(int), "FIELD_CHOICE stores enums as int");
+
+static void append(char *text, size_t size, const char *separator, const char *word)
+{
+    const size_t used = strlen(text);
+    snprintf(text + used, size - used, "%s%s", used ? separator : "", word);
+}
+
+static void write_path(const struct value *value, char path[PATH_BYTES])
+{
+    path[0] = '\0';
+    for (const struct value *written = NULL; written != value;) {
+        const struct value *next = value;
+        while (next->parent != written)
+            next = next->parent;
+        if (next->key)
+            append(path, PATH_BYTES, ".", next->key);
+        written = next;
+    }
+}
+
+enum status value_fail(const struct value *value, enum status status, const char *format, ...)
+{
+    char path[PATH_BYTES];
+    char cause[MESSAGE_BYTES];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(cause, sizeof cause, format, arguments);
+    va_end(arguments);
+    write_path(value, path);
+    return error_set(value->error, status, path, "%s %s", path[0] ? path : "the request", cause);
+}
+
+const char *object_kind(const msgpack_object *object)
+{
+    switch (object->type) {
+    case MSGPACK_OBJECT_NIL:
+        return "nil";
+    case MSGPACK_OBJECT_BOOLEAN:
+        return "a boolean";
+    case MSGPACK_OBJECT_STR:
+        return "a string";
+    case MSGPACK_OBJECT_BIN:
+        return "bytes";
+    case MSGPACK_OBJECT_ARRAY:
+        return "a list";
+    case MSGPACK_OBJECT_MAP:
+        return "a map";
+    default:
+        return "a number";
+    }
+}
+
+enum status value_mistyped(const struct value *value, const char *expected)
+{
+    return value_fail(value, STATUS_INVALID, "must be %s, not %s", expected,
+                      object_kind(value->object));
+}
+
+bool object_number(const msgpack_object *object, double *number)
+{
+    if (object->type == MSGPACK_OBJECT_POSITIVE_INTEGER)
+        *number = (double)object->via.u64;
+    else if (object->type == MSGPACK_OBJECT_NEGATIVE_INTEGER)
+        *number = (double)object->via.i64;
+    else if (object->type == MSGPACK_OBJECT_FLOAT32 || object->type == MSGPACK_OBJECT_FLOAT64)
+        *number = object->via.f64;
+    else
+        return false;
+    return true;
+}
+
+static enum status read_number(const struct value *value, bool finite, double *number)
+{
+    if (!object_number(value->object, number))
+        return value_mistyped(value, "a number");
+    if (finite && !isfinite(*number))
+        return value_fail(value, STATUS_INVALID, "must be finite, not %g", *number);
+    return STATUS_OK;
+}
+
+static enum status read_u64(const struct value *value, uint64_t *whole)
+{
+    double number;
+    if (!object_number(value->object, &number))
+        return value_fail(value, STATUS_INVALID, "has %s where a whole number belongs",
+                          object_kind(value->object));
+    if (value->object->type == MSGPACK_OBJECT_POSITIVE_INTEGER)
+        *whole = value->object->via.u64;
+    else if (number >= 0 && number < 0x1p64 && number == trunc(number))
+        *whole = (uint64_t)number;
+    else
+        return value_fail(value, STATUS_INVALID,
+                          "has %.15g where a whole number from 0 to 2^64 - 1 belongs", number);
+    return STATUS_OK;
+}
+
+static enum status read_size(const struct value *value, int64_t *size)
+{
+    uint64_t whole = 0;
+    const enum status status = read_u64(value, &whole);
+    *size = whole > INT64_MAX ? INT64_MAX : (int64_t)whole;
+    return status;
+}
+
+static enum status read_sizes(const struct value *value, struct sizes *sizes)
+{
+    if (value->object->type != MSGPACK_OBJECT_ARRAY)
+        return value_mistyped(value, "a list of whole numbers");
+    const msgpack_object_array *list = &value->object->via.array;
+    if (list->size > MAX_RANK)
+        return value_fail(value, STATUS_TOO_LARGE, "has %u numbers, which is past max_rank (%d)",
+                          list->size, MAX_RANK);
+    sizes->count = (int)list->size;
+    enum status status = STATUS_OK;
+    struct value item = *value;
+    for (int i = 0; i < sizes->count && !status; i++) {
+        item.object = &list->ptr[i];
+        status = read_size(&item, &sizes->at[i]);
+    }
+    return status;
+}
+
+/* Fail because the string VALUE is none of NAMES. */
+static enum status fail_choice(const struct value *value, const char *const *names)
+{
+    char quoted[QUOTE_BYTES];
+    char choices[MESSAGE_BYTES] = "";
+    for (int i = 0; names[i]; i++)
+        append(choices, sizeof choices, ", ", names[i]);
+    const msgpack_object_str *text = &value->object->via.str;
+    return value_fail(value, STATUS_INVALID, "\"%s\" is not one of %s",
+                      text_quote(quoted, sizeof quoted, text->ptr, text->size), choices);
+}
+
+static enum status read_choice(const struct value *value, const char *const *names, int *choice)
+{
+    if (value->object->type != MSGPACK_OBJECT_STR)
+        return value_mistyped(value, "a string");
+    const int found = names_find(names, value->object->via.str.ptr, value->object->via.str.size);
+    if (found < 0)
+        return fail_choice(value, names);
+    memcpy(choice, &found, sizeof found);
+    return STATUS_OK;
+}
+
+static enum status read_dtype(const struct value *value, enum dtype *dtype)
+{
+    if (value->object->type != MSGPACK_OBJECT_STR)
+        return value_mistyped(value, "a string");
+    *dtype = dtype_parse(value->object->via.str.ptr, value->object->via.str.size);
+    if (*dtype != DTYPE_NONE)
+        return STATUS_OK;
+    const char *names[DTYPE_COUNT] = {NULL};
+    for (enum dtype known = DTYPE_NONE + 1; known < DTYPE_COUNT; known++)
+        names[known - 1] = dtype_name(known);
+    return fail_choice(value, names);
+}
+
+static enum status read_name(const struct value *value, char name[MAX_NAME_BYTES + 1])
+{
+    if (value->object->type != MSGPACK_OBJECT_STR)
+        return value_mistyped(value, "a string");
+    const msgpack_object_str *text = &value->object->via.str;
+    if (text->size == 0 || text->size > MAX_NAME_BYTES)
+        return value_fail(value, STATUS_INVALID, "must have 1 to %d bytes, not %u", MAX_NAME_BYTES,
+                          text->size);
+    if (!text_is_clean(text->ptr, text->size))
+        return value_fail(value, STATUS_INVALID, "must be UTF-8 without control characters");
+    if (text->ptr[0] == '$')
+        return value_fail(value, STATUS_INVALID, "may not start with $, which is kept for batches");
+    memcpy(name, text->ptr, text->size);
+    name[text->size] = '\0';
+    return STATUS_OK;
+}
+
+static enum status read_bool(const struct value *value, bool *flag)
+{
+    if (value->object->type != MSGPACK_OBJECT_BOOLEAN)
+        return value_mistyped(value, "true or false");
+    *flag = value->object->via.boolean;
+    return STATUS_OK;
+}
+
+enum status field_read(const struct value *value, const struct field *field, void *target)
+{
+    void *member = (char *)target + field->offset;
+    switch (field->type) {
+    case FIELD_UNSUPPORTED:
+        return value_fail(value, STATUS_UNSUPPORTED, "is not supported by this daemon");
+    case FIELD_BOOL:
+        return read_bool(value, member);
+    case FIELD_NUMBER:
+    case FIELD_FINITE:
+        return read_number(value, field->type == FIELD_FINITE, member);
+    case FIELD_SIZE:
+        return read_size(value, member);
+    case FIELD_U64:
+        return read_u64(value, member);
+    case FIELD_SIZES:
+        return read_sizes(value, member);
+    case FIELD_CHOICE:
+        return read_choice(value, field->names, member);
+    case FIELD_DTYPE:
+        return read_dtype(value, member);
+    case FIELD_NAME:
+        return read_name(value, member);
+    default:
+        return STATUS_OK;
+    }
+}
+
+static bool is_key(const msgpack_object *object, const char *key)
+{
+    return key && object->type == MSGPACK_OBJECT_STR && object->via.str.size == strlen(key) &&
+           memcmp(object->via.str.ptr, key, object->via.str.size) == 0;
+}
+
+static struct value child_of(const struct value *parent, const char *key)
+{
+    return (struct value){.parent = parent, .key = key, .error = parent->error};
+}
+
+static const msgpack_object *unless_nil(const msgpack_object *object)
+{
+    return object->type == MSGPACK_OBJECT_NIL ? NULL : object;
+}
+
+struct value field_find(const struct value *parent, const char *key)
+{
+    struct value value = child_of(parent, key);
+    const msgpack_object_map *map = &parent->object->via.map;
+    for (uint32_t i = 0; i < map->size; i++) {
+        if (is_key(&map->ptr[i].key, key)) {
+            value.object = unless_nil(&map->ptr[i].val);
+            break;
+        }
+    }
+    return value;
+}
+
+static enum status fail_key(const struct value *parent, const msgpack_object *key,
+                            const struct field *fields, size_t count)
+{
+    if (key->type != MSGPACK_OBJECT_STR)
+        return value_fail(parent, STATUS_INVALID, "has a key that is %s, not a string",
+                          object_kind(key));
+    char known[MESSAGE_BYTES] = "";
+    for (size_t i = 0; i < count; i++)
+        if (fields[i].type > FIELD_UNSUPPORTED)
+            append(known, sizeof known, ", ", fields[i].key);
+    char quoted[QUOTE_BYTES];
+    text_quote(quoted, sizeof quoted, key->via.str.ptr, key->via.str.size);
+    const struct value unknown = child_of(parent, quoted[0] ? quoted : "\"\"");
+    return value_fail(&unknown, STATUS_INVALID, "is an unknown key; known here: %s", known);
+}
+
+/* Pair each key of the map PARENT with its field. */
+static enum status match_keys(const struct value *parent, const struct field *fields, size_t count,
+                              struct value *values)
+{
+    const msgpack_object_map *map = &parent->object->via.map;
+    uint64_t seen = 0;
+    for (uint32_t pair = 0; pair < map->size; pair++) {
+        size_t i = 0;
+        while (i < count && !is_key(&map->ptr[pair].key, fields[i].key))
+            i++;
+        if (i == count)
+            return fail_key(parent, &map->ptr[pair].key, fields, count);
+        if (seen >> i & 1)
+            return value_fail(&values[i], STATUS_INVALID, "is given twice");
+        seen |= UINT64_C(1) << i;
+        values[i].object = unless_nil(&map->ptr[pair].val);
+    }
+    return STATUS_OK;
+}
+
+enum status fields_read(const struct value *parent, const struct field *fields, size_t count,
+                        void *target, struct value *values)
+{
+    for (size_t i = 0; i < count; i++)
+        values[i] = child_of(parent, fields[i].key);
+    if (parent->object->type != MSGPACK_OBJECT_MAP)
+        return value_mistyped(parent, "a map");
+    enum status status = match_keys(parent, fields, count, values);
+    for (size_t i = 0; i < count && !status; i++) {
+        if (values[i].object)
+            status = field_read(&values[i], &fields[i], target);
+        else if (fields[i].required)
+            status = value_fail(&values[i], STATUS_INVALID, "is missing");
+    }
+    return status;
+}

@@ -1,0 +1,73 @@
+/* Reads a MessagePack map into a struct, as a table directs. The protocol's leniencies live here,
+ * and every error names the path of the value at fault. Private to proto/. */
+#ifndef PROTO_FIELDS_H
+#define PROTO_FIELDS_H
+
+#include <msgpack.h>
+#include <stdint.h>
+
+#include "engine/model/error.h"
+#include "engine/model/tensor.h"
+
+/* A value and where it stands. The root has no parent and no key. */
+struct value {
+    const msgpack_object *object; /* NULL when the key is absent or nil */
+    const struct value *parent;
+    const char *key;
+    struct error *error;
+};
+
+/* What a field holds, and the type of the member that it fills. */
+enum field_type {
+    FIELD_UNKNOWN,     /* a gap in the table */
+    FIELD_UNSUPPORTED, /* part of the protocol, but not of this daemon */
+    FIELD_ANY,         /* none: the caller reads the value */
+    FIELD_BOOL,        /* bool */
+    FIELD_NUMBER,      /* double */
+    FIELD_FINITE,      /* double */
+    FIELD_SIZE,        /* int64_t, not negative; larger numbers become INT64_MAX */
+    FIELD_U64,         /* uint64_t */
+    FIELD_SIZES,       /* struct sizes */
+    FIELD_CHOICE,      /* an enum, by the field's names */
+    FIELD_DTYPE,       /* enum dtype */
+    FIELD_NAME         /* char[MAX_NAME_BYTES + 1] */
+};
+
+struct sizes {
+    int count;
+    int64_t at[MAX_RANK];
+};
+
+struct field {
+    const char *key;
+    size_t offset; /* of the member */
+    const char *const *names;
+    enum field_type type;
+    bool required;
+};
+
+/* Read the map PARENT by the COUNT FIELDS (at most 64) into TARGET, whose other members keep their
+ * defaults. VALUES[i] becomes the value of FIELDS[i]. Unknown and repeated keys fail. */
+enum status fields_read(const struct value *parent, const struct field *fields, size_t count,
+                        void *target, struct value *values);
+
+/* Read one given VALUE into FIELD's member of TARGET. */
+enum status field_read(const struct value *value, const struct field *field, void *target);
+
+/* The first value of KEY in the map PARENT. */
+struct value field_find(const struct value *parent, const char *key);
+
+/* Fail with a message that starts with VALUE's path and goes on with FORMAT. */
+enum status value_fail(const struct value *value, enum status status, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
+
+/* Fail because VALUE is not EXPECTED, such as "a map". */
+enum status value_mistyped(const struct value *value, const char *expected);
+
+/* Whether OBJECT is an integer or a float; if so NUMBER gets it. */
+bool object_number(const msgpack_object *object, double *number);
+
+/* What OBJECT is, for messages, such as "a string". */
+const char *object_kind(const msgpack_object *object);
+
+#endif

@@ -1,0 +1,59 @@
+#include "proto/names.h"
+
+#include <string.h>
+#include <strings.h>
+
+const char *const op_names[OP_COUNT + 1] = {
+    [OP_HELLO] = "hello", [OP_GEMM] = "gemm", [OP_PUT] = "put",     [OP_GET] = "get",
+    [OP_LIST] = "list",   [OP_FREE] = "free", [OP_STATS] = "stats",
+};
+
+const char *const layout_names[LAYOUT_COUNT + 1] = {
+    [LAYOUT_ROW] = "row",
+    [LAYOUT_COL] = "col",
+    [LAYOUT_NHWC] = "nhwc",
+};
+
+const char *const distribution_names[DIST_COUNT + 1] = {
+    [DIST_UNIFORM] = "uniform",
+    [DIST_GAUSSIAN] = "gaussian",
+};
+
+const char *const activation_names[ACTIVATION_COUNT + 1] = {
+    [ACTIVATION_NONE] = "none",           [ACTIVATION_RELU] = "relu", [ACTIVATION_GELU] = "gelu",
+    [ACTIVATION_GELU_TANH] = "gelu_tanh", [ACTIVATION_SILU] = "silu",
+};
+
+const char *const rounding_names[ROUND_COUNT + 1] = {
+    [ROUND_NEAREST] = "nearest",
+    [ROUND_ZERO] = "zero",
+    [ROUND_UP] = "up",
+    [ROUND_DOWN] = "down",
+};
+
+const char *const precision_names[PRECISION_COUNT + 1] = {
+    [PRECISION_FULL] = "full",
+    [PRECISION_IEEE] = "ieee",
+    [PRECISION_TF32] = "tf32",
+};
+
+static bool spells(const char *name, const char *text, size_t length)
+{
+    return strlen(name) == length && strncasecmp(name, text, length) == 0;
+}
+
+int names_find(const char *const *names, const char *text, size_t length)
+{
+    for (int i = 0; names[i]; i++)
+        if (spells(names[i], text, length))
+            return i;
+    return -1;
+}
+
+enum status status_parse(const char *text, size_t length)
+{
+    for (enum status status = STATUS_INVALID; status < STATUS_COUNT; status++)
+        if (spells(status_name(status), text, length))
+            return status;
+    return STATUS_INTERNAL;
+}

@@ -1,0 +1,301 @@
+#include "proto/operand.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "engine/model/arith.h"
+
+/* No tensor, not even an empty one, has other axes that multiply to more. */
+#define MAX_EXTENT (INT64_MAX / (int64_t)sizeof(double))
+#define MAX_INT_SCALE 64
+
+/* A tensor's map, as it was sent. */
+struct tensor_form {
+    struct operand operand;
+    enum dtype dtype;
+    struct sizes shape, strides, rows;
+    double fill;
+};
+
+enum tensor_key {
+    KEY_REGION,
+    KEY_OFFSET,
+    KEY_DTYPE,
+    KEY_SHAPE,
+    KEY_LAYOUT,
+    KEY_STRIDES,
+    KEY_TRANSPOSE,
+    KEY_ROWS,
+    KEY_DATA, /* the sources come last */
+    KEY_NAME,
+    KEY_FILL,
+    KEY_RANDOM,
+    TENSOR_KEYS
+};
+
+#define TENSOR(member) offsetof(struct tensor_form, member)
+static const struct field tensor_fields[TENSOR_KEYS] = {
+    [KEY_REGION] = {"region", .type = FIELD_UNSUPPORTED},
+    [KEY_OFFSET] = {"offset", .type = FIELD_UNSUPPORTED},
+    [KEY_DTYPE] = {"dtype", TENSOR(dtype), .type = FIELD_DTYPE},
+    [KEY_SHAPE] = {"shape", TENSOR(shape), .type = FIELD_SIZES},
+    [KEY_LAYOUT] = {"layout", TENSOR(operand.layout), layout_names, .type = FIELD_CHOICE},
+    [KEY_STRIDES] = {"strides", TENSOR(strides), .type = FIELD_SIZES},
+    [KEY_TRANSPOSE] = {"transpose", TENSOR(operand.transpose), .type = FIELD_BOOL},
+    [KEY_ROWS] = {"rows", TENSOR(rows), .type = FIELD_SIZES},
+    [KEY_DATA] = {"data", .type = FIELD_ANY},
+    [KEY_NAME] = {"name", TENSOR(operand.name), .type = FIELD_NAME},
+    [KEY_FILL] = {"fill", TENSOR(fill), .type = FIELD_NUMBER},
+    [KEY_RANDOM] = {"random", .type = FIELD_ANY},
+};
+
+struct random_form {
+    struct random_spec spec;
+    int64_t int_scale;
+};
+
+enum random_key {
+    KEY_SEED,
+    KEY_DIST,
+    KEY_INT_SCALE,
+    KEY_MIN, /* each distribution's pair, in the order of enum distribution */
+    KEY_MAX,
+    KEY_MEAN,
+    KEY_STDDEV,
+    RANDOM_KEYS
+};
+
+#define RANDOM(member) offsetof(struct random_form, member)
+static const struct field random_fields[RANDOM_KEYS] = {
+    [KEY_SEED] = {"seed", RANDOM(spec.seed), .type = FIELD_U64, .required = true},
+    [KEY_DIST] = {"dist", RANDOM(spec.distribution), distribution_names, .type = FIELD_CHOICE},
+    [KEY_INT_SCALE] = {"int_scale", RANDOM(int_scale), .type = FIELD_SIZE},
+    [KEY_MIN] = {"min", RANDOM(spec.min), .type = FIELD_FINITE},
+    [KEY_MAX] = {"max", RANDOM(spec.max), .type = FIELD_FINITE},
+    [KEY_MEAN] = {"mean", RANDOM(spec.mean), .type = FIELD_FINITE},
+    [KEY_STDDEV] = {"stddev", RANDOM(spec.stddev), .type = FIELD_FINITE},
+};
+
+static enum status decode_random(const struct value *value, struct random_spec *spec)
+{
+    struct random_form form = {.spec = {.max = 1, .stddev = 1}, .int_scale = -1};
+    struct value values[RANDOM_KEYS];
+    const enum status status = fields_read(value, random_fields, RANDOM_KEYS, &form, values);
+    if (status)
+        return status;
+    *spec = form.spec;
+    for (int key = KEY_MIN; key < RANDOM_KEYS; key++)
+        if (values[key].object && (key - KEY_MIN) / 2 != (int)spec->distribution)
+            return value_fail(&values[key], STATUS_INVALID, "does not apply to dist \"%s\"",
+                              distribution_names[spec->distribution]);
+    if (spec->max < spec->min)
+        return value_fail(&values[KEY_MAX], STATUS_INVALID, "is %g, which is less than min (%g)",
+                          spec->max, spec->min);
+    if (spec->stddev < 0)
+        return value_fail(&values[KEY_STDDEV], STATUS_INVALID, "may not be negative");
+    if (form.int_scale > MAX_INT_SCALE)
+        return value_fail(&values[KEY_INT_SCALE], STATUS_INVALID, "may be at most %d",
+                          MAX_INT_SCALE);
+    spec->int_scale = (int)form.int_scale;
+    return STATUS_OK;
+}
+
+/* The BITS of NUMBER as an element. Floats round to nearest; integers must hold it exactly. */
+static bool encode_element(enum dtype dtype, double number, uint64_t *bits)
+{
+    *bits = encode_f64(dtype, ROUND_NEAREST, number);
+    return !dtype_is_integer(dtype) || decode_f64(dtype, *bits) == number;
+}
+
+static enum status decode_fill(const struct value *value, double number, struct tensor *tensor)
+{
+    const enum dtype dtype = tensor->view.dtype;
+    uint64_t bits;
+    if (!encode_element(dtype, number, &bits))
+        return value_fail(value, STATUS_INVALID, "is %.15g, which %s cannot hold", number,
+                          dtype_name(dtype));
+    tensor->fill = decode_f64(dtype, bits);
+    memset(tensor->view.strides, 0, sizeof tensor->view.strides);
+    return STATUS_OK;
+}
+
+static enum status convert_list(const struct value *value, enum dtype dtype,
+                                struct operand *operand)
+{
+    const msgpack_object_array *list = &value->object->via.array;
+    const size_t width = (size_t)dtype_bytes(dtype);
+    operand->data = operand->converted = malloc(list->size ? list->size * width : 1);
+    if (!operand->converted)
+        return value_fail(value, STATUS_NO_MEMORY, "does not fit in memory");
+    for (size_t i = 0; i < list->size; i++) {
+        double number;
+        uint64_t bits;
+        if (!object_number(&list->ptr[i], &number))
+            return value_fail(value, STATUS_INVALID,
+                              "must be a flat list of numbers, but item %zu is %s", i,
+                              object_kind(&list->ptr[i]));
+        if (!encode_element(dtype, number, &bits))
+            return value_fail(value, STATUS_INVALID, "has %.15g as item %zu, which %s cannot hold",
+                              number, i, dtype_name(dtype));
+        element_write(dtype, operand->converted + i * width, bits);
+    }
+    return STATUS_OK;
+}
+
+static enum status decode_data(const struct value *value, const struct view *view, bool strided,
+                               struct operand *operand)
+{
+    const msgpack_object *data = value->object;
+    const bool is_list = data->type == MSGPACK_OBJECT_ARRAY;
+    if (is_list) {
+        const enum status status = convert_list(value, view->dtype, operand);
+        if (status)
+            return status;
+    } else if (data->type == MSGPACK_OBJECT_BIN) {
+        operand->data = data->via.bin.ptr;
+    } else {
+        return value_mistyped(value, "bytes (MessagePack's bin) or a list of numbers");
+    }
+    const int64_t length = is_list ? data->via.array.size : data->via.bin.size;
+    const int64_t needed = is_list ? view_span(view) : view_span_bytes(view);
+    if (strided ? length >= needed : length == needed)
+        return STATUS_OK;
+    char shape[SHAPE_TEXT_BYTES];
+    return value_fail(value, STATUS_INVALID, "has %" PRId64 " %s, but %s %s %s %" PRId64, length,
+                      is_list ? "numbers" : "bytes", view_shape_text(view, shape),
+                      dtype_name(view->dtype), strided ? "with these strides needs" : "needs",
+                      needed);
+}
+
+enum status operand_check_size(const struct value *place, const struct view *view,
+                               const struct limits *limits)
+{
+    int64_t extent = 1;
+    for (int axis = 0; axis < view->rank; axis++)
+        extent = saturating_mul(extent, max_i64(view->shape[axis], 1));
+    if (extent <= MAX_EXTENT && view_elements(view) <= limits->max_elements)
+        return STATUS_OK;
+    char shape[SHAPE_TEXT_BYTES];
+    return value_fail(place, STATUS_TOO_LARGE, "is %s, which is past max_elements (%" PRId64 ")",
+                      view_shape_text(view, shape), limits->max_elements);
+}
+
+enum status operand_check_layout(const struct value *place, const struct view *view,
+                                 enum layout layout)
+{
+    if (layout == LAYOUT_NHWC && view->rank != 4)
+        return value_fail(place, STATUS_INVALID, "nhwc needs 4 axes, not %d", view->rank);
+    return STATUS_OK;
+}
+
+/* A stride that never leads to an element is not bounded by the data's length, so it stays packed
+ * rather than reach the engine's arithmetic. */
+static enum status apply_strides(const struct value *value, const struct sizes *strides,
+                                 struct view *view)
+{
+    if (strides->count != view->rank)
+        return value_fail(value, STATUS_INVALID, "has %d numbers, but the shape has %d axes",
+                          strides->count, view->rank);
+    for (int axis = 0; axis < view->rank; axis++)
+        if (view->shape[axis] > 1 && view_elements(view) > 0)
+            view->strides[axis] = strides->at[axis];
+    return STATUS_OK;
+}
+
+static struct view stated_view(const struct tensor_form *form)
+{
+    struct view view = {.dtype = form->dtype, .rank = form->shape.count};
+    memcpy(view.shape, form->shape.at, sizeof view.shape);
+    return view;
+}
+
+/* The view of a tensor that is not resident, before any transposition. */
+static enum status decode_view(const struct value *values, const struct tensor_form *form,
+                               const struct limits *limits, struct view *view)
+{
+    for (int key = KEY_DTYPE; key <= KEY_SHAPE; key++)
+        if (!values[key].object)
+            return value_fail(&values[key], STATUS_INVALID, "is missing");
+    if (values[KEY_ROWS].object)
+        return value_fail(&values[KEY_ROWS], STATUS_INVALID, "applies only to a named tensor");
+    *view = stated_view(form);
+    enum status status = operand_check_size(&values[KEY_SHAPE], view, limits);
+    if (!status)
+        status = operand_check_layout(&values[KEY_LAYOUT], view, form->operand.layout);
+    if (status)
+        return status;
+    view_pack(view, form->operand.layout);
+    if (values[KEY_STRIDES].object)
+        return apply_strides(&values[KEY_STRIDES], &form->strides, view);
+    return STATUS_OK;
+}
+
+static enum status decode_elements(const struct value *values, const struct tensor_form *form,
+                                   struct tensor *tensor, struct operand *operand)
+{
+    if (values[KEY_FILL].object) {
+        tensor->source = SOURCE_FILL;
+        return decode_fill(&values[KEY_FILL], form->fill, tensor);
+    }
+    if (values[KEY_RANDOM].object) {
+        tensor->source = SOURCE_RANDOM;
+        view_pack(&tensor->view, LAYOUT_ROW);
+        return decode_random(&values[KEY_RANDOM], &tensor->random);
+    }
+    tensor->source = SOURCE_BUFFER;
+    return decode_data(&values[KEY_DATA], &tensor->view, values[KEY_STRIDES].object, operand);
+}
+
+static enum status decode_named(const struct value *values, const struct tensor_form *form,
+                                struct operand *operand)
+{
+    for (int key = KEY_LAYOUT; key <= KEY_STRIDES; key++)
+        if (values[key].object)
+            return value_fail(&values[key], STATUS_INVALID, "does not apply to a named tensor");
+    operand->claimed = stated_view(form);
+    operand->sliced = values[KEY_ROWS].object;
+    operand->row_begin = form->rows.at[0];
+    operand->row_end = form->rows.at[1];
+    if (operand->sliced && (form->rows.count != 2 || operand->row_begin > operand->row_end))
+        return value_fail(&values[KEY_ROWS], STATUS_INVALID,
+                          "must be [begin, end], with begin at most end");
+    return STATUS_OK;
+}
+
+static enum status check_one_source(const struct value *value, const struct value *values)
+{
+    const char *source = NULL;
+    for (int key = KEY_DATA; key < TENSOR_KEYS; key++) {
+        if (values[key].object && source)
+            return value_fail(value, STATUS_INVALID, "has both %s and %s, but takes one source",
+                              source, values[key].key);
+        if (values[key].object)
+            source = values[key].key;
+    }
+    if (!source)
+        return value_fail(value, STATUS_INVALID, "needs one of data, name, fill and random");
+    return STATUS_OK;
+}
+
+enum status operand_decode(const struct value *value, const struct limits *limits,
+                           struct tensor *tensor, struct operand *operand)
+{
+    struct tensor_form form = {.shape.count = -1};
+    struct value values[TENSOR_KEYS];
+    enum status status = fields_read(value, tensor_fields, TENSOR_KEYS, &form, values);
+    if (!status)
+        status = check_one_source(value, values);
+    if (status)
+        return status;
+    *operand = form.operand;
+    if (values[KEY_NAME].object) {
+        tensor->source = SOURCE_BUFFER;
+        return decode_named(values, &form, operand);
+    }
+    status = decode_view(values, &form, limits, &tensor->view);
+    if (!status)
+        status = decode_elements(values, &form, tensor, operand);
+    if (!status && operand->transpose)
+        view_transpose(&tensor->view);
+    return status;
+}

@@ -1,0 +1,252 @@
+#include "proto/reply.h"
+
+#include <msgpack.h>
+#include <stdlib.h>
+
+#include "engine/model/arith.h"
+
+/* More than any result's keys, name, shape, kernel and times take. */
+#define RESULT_HEAD_BYTES 1024
+#define PACKED_DOUBLE_BYTES 9
+
+/* A packer that remembers a failed write, so that only the end needs a check. */
+struct writer {
+    msgpack_packer packer;
+    msgpack_sbuffer buffer;
+    bool failed;
+};
+
+static int writer_append(void *context, const char *data, size_t bytes)
+{
+    struct writer *writer = context;
+    if (!writer->failed && bytes > 0)
+        writer->failed = msgpack_sbuffer_write(&writer->buffer, data, bytes) != 0;
+    return 0;
+}
+
+static void pack_text(msgpack_packer *packer, const char *text)
+{
+    const size_t length = strlen(text);
+    msgpack_pack_str(packer, length);
+    msgpack_pack_str_body(packer, text, length);
+}
+
+static void pack_text_pair(msgpack_packer *packer, const char *key, const char *text)
+{
+    pack_text(packer, key);
+    pack_text(packer, text);
+}
+
+static void pack_integer_pair(msgpack_packer *packer, const char *key, int64_t value)
+{
+    pack_text(packer, key);
+    msgpack_pack_int64(packer, value);
+}
+
+static void pack_counters(msgpack_packer *packer, const struct counter *counters, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        pack_integer_pair(packer, counters[i].name, counters[i].value);
+}
+
+/* Start a reply that has KEYS more keys than "ok". */
+static msgpack_packer *writer_begin(struct writer *writer, bool ok, size_t keys)
+{
+    *writer = (struct writer){0};
+    msgpack_packer *packer = &writer->packer;
+    msgpack_packer_init(packer, writer, writer_append);
+    msgpack_pack_map(packer, 1 + keys);
+    pack_text(packer, "ok");
+    (ok ? msgpack_pack_true : msgpack_pack_false)(packer);
+    return packer;
+}
+
+static void writer_end(struct writer *writer, struct reply *reply)
+{
+    /* In octal, because a hexadecimal escape would swallow the letters after it. */
+    static const char no_memory[] = "\202\242ok\302\245error\202\244code\251no_memory"
+                                    "\247message\267no memory for the reply";
+    if (writer->failed) {
+        msgpack_sbuffer_destroy(&writer->buffer);
+        *reply = (struct reply){.head = no_memory, .head_bytes = sizeof no_memory - 1};
+        return;
+    }
+    /* The buffer starts at 8 KiB, and a slow reader may leave thousands of replies waiting. */
+    char *fitted = realloc(writer->buffer.data, writer->buffer.size);
+    char *head = fitted ? fitted : writer->buffer.data;
+    *reply = (struct reply){.head = head, .head_bytes = writer->buffer.size, .storage = head};
+}
+
+void reply_ok(struct reply *reply)
+{
+    struct writer writer;
+    writer_begin(&writer, true, 0);
+    writer_end(&writer, reply);
+}
+
+void reply_error(struct reply *reply, const struct error *error)
+{
+    struct writer writer;
+    msgpack_packer *packer = writer_begin(&writer, false, 1);
+    pack_text(packer, "error");
+    msgpack_pack_map(packer, error->field[0] ? 3 : 2);
+    pack_text_pair(packer, "code", status_name(error->status));
+    if (error->field[0])
+        pack_text_pair(packer, "field", error->field);
+    pack_text_pair(packer, "message", error->message);
+    writer_end(&writer, reply);
+}
+
+static void pack_limits(msgpack_packer *packer, const struct hello *hello)
+{
+    const struct limits *limits = hello->limits;
+    const struct counter stated[] = {
+        {"max_message", limits->max_message},
+        {"max_reply", min_i64(limits->max_reply, MAX_BIN_BYTES)},
+        {"max_elements", limits->max_elements},
+        {"max_flops", limits->max_flops},
+        {"max_list", limits->max_list},
+        {"max_tensors", limits->max_tensors},
+        {"max_resident", hello->max_resident},
+        {"max_rank", MAX_RANK},
+        {"max_batch", 0},
+        {"max_regions", 0},
+    };
+    msgpack_pack_map(packer, COUNT_OF(stated));
+    pack_counters(packer, stated, COUNT_OF(stated));
+}
+
+void reply_hello(struct reply *reply, const struct hello *hello)
+{
+    struct writer writer;
+    msgpack_packer *packer = writer_begin(&writer, true, 7);
+    pack_integer_pair(packer, "protocol", PROTOCOL_VERSION);
+    pack_text_pair(packer, "version", hello->version);
+    pack_text_pair(packer, "instance", hello->instance);
+    pack_text_pair(packer, "backend", hello->backend);
+    pack_text(packer, "devices");
+    msgpack_pack_array(packer, 1);
+    msgpack_pack_map(packer, 2);
+    pack_text_pair(packer, "name", hello->device_name);
+    pack_integer_pair(packer, "memory_bytes", hello->device_memory_bytes);
+    pack_text(packer, "features");
+    msgpack_pack_array(packer, OP_COUNT);
+    for (enum op op = 0; op < OP_COUNT; op++)
+        pack_text(packer, op_names[op]);
+    pack_text(packer, "limits");
+    pack_limits(packer, hello);
+    writer_end(&writer, reply);
+}
+
+void reply_stats(struct reply *reply, const struct counter *counters, size_t count)
+{
+    struct writer writer;
+    pack_counters(writer_begin(&writer, true, count), counters, count);
+    writer_end(&writer, reply);
+}
+
+/* Start a tensor's map, leaving one more key to the caller. */
+static void pack_description(msgpack_packer *packer, const struct view *view, enum layout layout)
+{
+    msgpack_pack_map(packer, layout == LAYOUT_ROW ? 3 : 4);
+    pack_text_pair(packer, "dtype", dtype_name(view->dtype));
+    pack_text(packer, "shape");
+    msgpack_pack_array(packer, (size_t)view->rank);
+    for (int axis = 0; axis < view->rank; axis++)
+        msgpack_pack_int64(packer, view->shape[axis]);
+    if (layout != LAYOUT_ROW)
+        pack_text_pair(packer, "layout", layout_names[layout]);
+}
+
+/* It is a tensor that a request may name as it stands, so it has no layout. */
+static void pack_resident(msgpack_packer *packer, const char *name, const struct view *view)
+{
+    pack_description(packer, view, LAYOUT_ROW);
+    pack_text_pair(packer, "name", name);
+}
+
+void reply_list(struct reply *reply, const struct listing *tensors, size_t count)
+{
+    struct writer writer;
+    msgpack_packer *packer = writer_begin(&writer, true, 1);
+    pack_text(packer, "tensors");
+    msgpack_pack_array(packer, count);
+    for (size_t i = 0; i < count; i++)
+        pack_resident(packer, tensors[i].name, &tensors[i].view);
+    writer_end(&writer, reply);
+}
+
+static void pack_numbers(msgpack_packer *packer, const struct view *view, const char *data)
+{
+    const enum dtype dtype = view->dtype;
+    const int64_t count = view_elements(view);
+    msgpack_pack_array(packer, (size_t)count);
+    for (int64_t i = 0; i < count; i++) {
+        const double number = decode_f64(dtype, element_read(dtype, data + i * dtype_bytes(dtype)));
+        if (dtype_is_integer(dtype))
+            msgpack_pack_int64(packer, (int64_t)number);
+        else
+            msgpack_pack_double(packer, number);
+    }
+}
+
+/* With DELIVER_BYTES this ends in the bin's header, for the payload to follow. */
+static void pack_result(msgpack_packer *packer, const struct request *request, const char *data)
+{
+    const struct view *view = &request->gemm.tensors[ROLE_D].view;
+    const struct operand *operand = &request->operands[ROLE_D];
+    if (operand->name[0]) {
+        pack_resident(packer, operand->name,
+                      request->delivery == DELIVER_ROWS ? &operand->claimed : view);
+        return;
+    }
+    pack_description(packer, view, request->layout);
+    pack_text(packer, "data");
+    if (request->delivery == DELIVER_LIST)
+        pack_numbers(packer, view, data);
+    else
+        msgpack_pack_bin(packer, (size_t)view_span_bytes(view));
+}
+
+static void pack_run(msgpack_packer *packer, const struct outcome *outcome)
+{
+    const struct counter times[] = {
+        {"queue", outcome->queue_ns / 1000},
+        {"compute", outcome->compute_ns / 1000},
+        {"total", outcome->total_ns / 1000},
+    };
+    pack_text_pair(packer, "kernel", outcome->kernel);
+    pack_text(packer, "time_us");
+    msgpack_pack_map(packer, COUNT_OF(times));
+    pack_counters(packer, times, COUNT_OF(times));
+}
+
+void reply_result(struct reply *reply, const struct request *request, const struct outcome *outcome)
+{
+    const bool is_gemm = request->op == OP_GEMM;
+    struct writer writer;
+    msgpack_packer *packer = writer_begin(&writer, true, is_gemm ? 3 : 1);
+    if (is_gemm)
+        pack_run(packer, outcome);
+    pack_text(packer, is_gemm ? "d" : "tensor");
+    pack_result(packer, request, outcome->data);
+    writer_end(&writer, reply);
+    if (!writer.failed && request->delivery == DELIVER_BYTES) {
+        reply->payload = outcome->data;
+        reply->payload_bytes = (size_t)view_span_bytes(&request->gemm.tensors[ROLE_D].view);
+    }
+}
+
+int64_t reply_result_bytes(const struct request *request)
+{
+    const struct view *view = &request->gemm.tensors[ROLE_D].view;
+    if (request->delivery == DELIVER_LIST)
+        return RESULT_HEAD_BYTES + view_elements(view) * PACKED_DOUBLE_BYTES;
+    return RESULT_HEAD_BYTES + (request->delivery == DELIVER_BYTES ? view_span_bytes(view) : 0);
+}
+
+void reply_fini(struct reply *reply)
+{
+    free(reply->storage);
+    *reply = (struct reply){0};
+}

@@ -1,0 +1,232 @@
+/* Decoding: each op's table of keys, and the rules that need no resident tensor. */
+#include "proto/request.h"
+
+#include <stdlib.h>
+
+#include "engine/model/arith.h"
+#include "proto/operand.h"
+#include "proto/scan.h"
+
+/* A message may hold this many lists of the greatest length, and this many other values. */
+#define FULL_LISTS 4
+#define OTHER_VALUES 1024
+
+/* An op's table is indexed by these. The inputs of `gemm` come first, by role. */
+enum key {
+    KEY_TENSOR = ROLE_A,
+    KEY_OUT = ROLE_D,
+    KEY_NAME,
+    KEY_ROW,
+    KEY_UNIFORM,
+    KEY_ACTIVATION,
+    KEY_THRESHOLD,
+    KEY_ROUND,
+    KEY_PRECISION,
+    KEY_SPLIT_K,
+    KEY_TOP_K,
+    KEY_OP,
+    KEY_TOKEN,
+    KEY_DEADLINE_MS,
+    KEY_ONCE,
+    KEY_COUNT
+};
+
+#define AT(member) offsetof(struct request, member)
+#define OPTION(member) AT(gemm.options.member)
+
+/* A daemon without tokens ignores `token`. */
+#define COMMON_FIELDS                                                                              \
+    [KEY_OP] = {"op", .type = FIELD_ANY}, [KEY_TOKEN] = {"token", .type = FIELD_ANY},              \
+    [KEY_DEADLINE_MS] = {"deadline_ms", .type = FIELD_UNSUPPORTED},                                \
+    [KEY_ONCE] = {"once", .type = FIELD_UNSUPPORTED}
+
+static const struct field plain_fields[KEY_COUNT] = {COMMON_FIELDS};
+
+static const struct field gemm_fields[KEY_COUNT] = {
+    COMMON_FIELDS,
+    [ROLE_A] = {"a", .type = FIELD_ANY, .required = true},
+    [ROLE_B] = {"b", .type = FIELD_ANY, .required = true},
+    [ROLE_SCALE_A] = {"scale_a", .type = FIELD_ANY},
+    [ROLE_SCALE_B] = {"scale_b", .type = FIELD_ANY},
+    [ROLE_C] = {"c", .type = FIELD_ANY},
+    [ROLE_BIAS] = {"bias", .type = FIELD_ANY},
+    [ROLE_ALPHA] = {"alpha", .type = FIELD_ANY},
+    [ROLE_BETA] = {"beta", .type = FIELD_ANY},
+    [KEY_OUT] = {"out", .type = FIELD_ANY},
+    [KEY_UNIFORM] = {"uniform", OPTION(uniform), .type = FIELD_NUMBER},
+    [KEY_ACTIVATION] = {"activation", OPTION(activation), activation_names, .type = FIELD_CHOICE},
+    [KEY_THRESHOLD] = {"threshold", OPTION(threshold), .type = FIELD_NUMBER},
+    [KEY_ROUND] = {"round", OPTION(rounding), rounding_names, .type = FIELD_CHOICE},
+    [KEY_PRECISION] = {"precision", OPTION(precision), precision_names, .type = FIELD_CHOICE},
+    [KEY_SPLIT_K] = {"split_k", OPTION(split_k), .type = FIELD_SIZE},
+    [KEY_TOP_K] = {"top_k", .type = FIELD_UNSUPPORTED},
+};
+
+static const struct field put_fields[KEY_COUNT] = {
+    COMMON_FIELDS,
+    [KEY_TENSOR] = {"tensor", .type = FIELD_ANY, .required = true},
+    [KEY_NAME] = {"name", AT(operands[ROLE_D].name), .type = FIELD_NAME, .required = true},
+    [KEY_ROW] = {"row", AT(operands[ROLE_D].row_begin), .type = FIELD_SIZE},
+};
+
+static const struct field get_fields[KEY_COUNT] = {
+    COMMON_FIELDS,
+    [KEY_TENSOR] = {"tensor", .type = FIELD_ANY, .required = true},
+    [KEY_OUT] = {"out", .type = FIELD_ANY},
+};
+
+static const struct field free_fields[KEY_COUNT] = {
+    COMMON_FIELDS,
+    [KEY_NAME] = {"name", AT(operands[ROLE_D].name), .type = FIELD_NAME, .required = true},
+};
+
+static const struct field *const op_fields[OP_COUNT] = {
+    [OP_HELLO] = plain_fields, [OP_GEMM] = gemm_fields,  [OP_PUT] = put_fields,
+    [OP_GET] = get_fields,     [OP_LIST] = plain_fields, [OP_FREE] = free_fields,
+    [OP_STATS] = plain_fields,
+};
+
+enum out_key {
+    OUT_REGION,
+    OUT_OFFSET,
+    OUT_STRIDES,
+    OUT_DTYPE,
+    OUT_LAYOUT,
+    OUT_AS,
+    OUT_NAME,
+    OUT_KEYS
+};
+
+static const char *const as_names[] = {[DELIVER_BYTES] = "bytes", [DELIVER_LIST] = "list", NULL};
+
+static const struct field out_fields[OUT_KEYS] = {
+    [OUT_REGION] = {"region", .type = FIELD_UNSUPPORTED},
+    [OUT_OFFSET] = {"offset", .type = FIELD_UNSUPPORTED},
+    [OUT_STRIDES] = {"strides", .type = FIELD_UNSUPPORTED},
+    [OUT_DTYPE] = {"dtype", AT(gemm.tensors[ROLE_D].view.dtype), .type = FIELD_DTYPE},
+    [OUT_LAYOUT] = {"layout", AT(layout), layout_names, .type = FIELD_CHOICE},
+    [OUT_AS] = {"as", AT(delivery), as_names, .type = FIELD_CHOICE},
+    [OUT_NAME] = {"name", AT(operands[ROLE_D].name), .type = FIELD_NAME},
+};
+
+static enum status decode_op(struct request *request, const struct value *root)
+{
+    static const char *const unsupported[] = {"batch", "attach", "detach", "conv2d", NULL};
+    static const struct field field = {"op", AT(op), op_names, .type = FIELD_CHOICE};
+    const struct value op = field_find(root, field.key);
+    if (!op.object)
+        return value_fail(&op, STATUS_INVALID, "is missing");
+    if (op.object->type == MSGPACK_OBJECT_STR) {
+        const int found = names_find(unsupported, op.object->via.str.ptr, op.object->via.str.size);
+        if (found >= 0)
+            return value_fail(&op, STATUS_UNSUPPORTED, "\"%s\" is not supported by this daemon",
+                              unsupported[found]);
+    }
+    return field_read(&op, &field, request);
+}
+
+static enum status decode_out(struct request *request, const struct value *out)
+{
+    struct value values[OUT_KEYS];
+    const enum status status = fields_read(out, out_fields, OUT_KEYS, request, values);
+    if (status || !values[OUT_NAME].object)
+        return status;
+    if (values[OUT_AS].object)
+        return value_fail(&values[OUT_AS], STATUS_INVALID,
+                          "does not apply with out.name, which keeps the result resident");
+    request->delivery = DELIVER_RESIDENT;
+    return STATUS_OK;
+}
+
+/* Alpha or beta. A value that the request itself holds becomes NUMBER, which spares the engine an
+ * upload and lets a zero cancel its operands. */
+static enum status decode_scalar(struct request *request, enum role role, const struct value *value,
+                                 const struct limits *limits, double *number)
+{
+    if (!value->object || object_number(value->object, number))
+        return STATUS_OK;
+    if (value->object->type != MSGPACK_OBJECT_MAP)
+        return value_mistyped(value, "a number or a one-element tensor");
+    struct tensor *tensor = &request->gemm.tensors[role];
+    struct operand *operand = &request->operands[role];
+    const enum status status = operand_decode(value, limits, tensor, operand);
+    if (status || operand->name[0] || tensor->source == SOURCE_RANDOM ||
+        view_elements(&tensor->view) != 1)
+        return status;
+    const enum dtype dtype = tensor->view.dtype;
+    *number = operand->data ? decode_f64(dtype, element_read(dtype, operand->data)) : tensor->fill;
+    free(operand->converted);
+    *operand = (struct operand){0};
+    *tensor = (struct tensor){0};
+    return STATUS_OK;
+}
+
+static enum status decode_options(struct request *request, const struct value *values,
+                                  const struct limits *limits)
+{
+    struct gemm_options *options = &request->gemm.options;
+    if (values[KEY_THRESHOLD].object && options->activation != ACTIVATION_RELU)
+        return value_fail(&values[KEY_THRESHOLD], STATUS_INVALID, "needs activation \"relu\"");
+    if (isnan(options->threshold))
+        return value_fail(&values[KEY_THRESHOLD], STATUS_INVALID, "may not be NaN");
+    if (values[KEY_SPLIT_K].object && options->split_k == 0)
+        return value_fail(&values[KEY_SPLIT_K], STATUS_INVALID, "must be at least 1");
+    options->alpha = 1;
+    options->beta = values[ROLE_C].object ? 1 : 0;
+    const enum status status =
+        decode_scalar(request, ROLE_ALPHA, &values[ROLE_ALPHA], limits, &options->alpha);
+    if (status)
+        return status;
+    return decode_scalar(request, ROLE_BETA, &values[ROLE_BETA], limits, &options->beta);
+}
+
+static enum status decode_map(struct request *request, const struct value *root,
+                              const struct limits *limits)
+{
+    struct value values[KEY_COUNT];
+    enum status status = decode_op(request, root);
+    if (!status)
+        status = fields_read(root, op_fields[request->op], KEY_COUNT, request, values);
+    for (enum role role = ROLE_A; role <= ROLE_BIAS && !status; role++)
+        if (values[role].object)
+            status = operand_decode(&values[role], limits, &request->gemm.tensors[role],
+                                    &request->operands[role]);
+    if (!status && values[KEY_OUT].object)
+        status = decode_out(request, &values[KEY_OUT]);
+    if (!status && request->op == OP_GEMM)
+        status = decode_options(request, values, limits);
+    if (!status && request->op == OP_PUT) {
+        request->delivery = values[KEY_ROW].object ? DELIVER_ROWS : DELIVER_RESIDENT;
+        request->layout = request->operands[ROLE_A].layout;
+    }
+    return status;
+}
+
+enum status request_decode(struct request *request, const char *body, size_t bytes,
+                           const struct limits *limits, struct error *error)
+{
+    *request = (struct request){0};
+    const struct scan_bounds bounds = {
+        .max_list = limits->max_list,
+        .max_values = saturating_add(saturating_mul(limits->max_list, FULL_LISTS), OTHER_VALUES),
+    };
+    msgpack_unpacked message;
+    enum status status = scan_unpack(body, bytes, &bounds, &message, error);
+    if (status)
+        return status;
+    const struct value root = {.object = &message.data, .error = error};
+    status = decode_map(request, &root, limits);
+    msgpack_unpacked_destroy(&message);
+    return status;
+}
+
+void request_fini(struct request *request)
+{
+    for (enum role role = ROLE_A; role < ROLE_COUNT; role++) {
+        struct operand *operand = &request->operands[role];
+        if (operand->converted) {
+            free(operand->converted);
+            operand->data = operand->converted = NULL;
+        }
+    }
+}

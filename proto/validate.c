@@ -1,0 +1,182 @@
+/* The steps after decoding: binding names to resident tensors, and describing the result. */
+#include <inttypes.h>
+
+#include "engine/model/arith.h"
+#include "proto/operand.h"
+#include "proto/request.h"
+#include "proto/text.h"
+
+#define QUOTED_NAME_BYTES 96
+
+/* A top-level key, or a key of PARENT, to blame in errors. */
+static struct value top_key(const char *key, struct error *error)
+{
+    return (struct value){.key = key, .error = error};
+}
+
+#define KEY_OF(owner, name)                                                                        \
+    (&(struct value){.parent = (owner), .key = (name), .error = (owner)->error})
+
+static struct value input_key(const struct request *request, enum role role, struct error *error)
+{
+    return top_key(request->op == OP_GEMM ? role_name(role) : "tensor", error);
+}
+
+/* Whether A and B have one rank, and the same sizes from the axis FIRST on. */
+static bool same_axes(const struct view *a, const struct view *b, int first)
+{
+    bool same = a->rank == b->rank;
+    for (int axis = first; same && axis < a->rank; axis++)
+        same = a->shape[axis] == b->shape[axis];
+    return same;
+}
+
+/* Narrow TENSOR to COUNT indices of its first axis, from BEGIN; PLACE asked for them. */
+static enum status slice(const struct value *place, struct tensor *tensor, int64_t begin,
+                         int64_t count)
+{
+    struct view *view = &tensor->view;
+    const int64_t end = saturating_add(begin, count);
+    if (view->rank == 0)
+        return value_fail(place, STATUS_INVALID, "needs a tensor with at least one axis");
+    if (end > view->shape[0])
+        return value_fail(place, STATUS_INVALID,
+                          "spans [%" PRId64 ", %" PRId64 "), but the resident tensor has %" PRId64
+                          " rows",
+                          begin, end, view->shape[0]);
+    view->shape[0] = count;
+    if (view_elements(view) > 0)
+        tensor->offset = begin * view->strides[0] * dtype_bytes(view->dtype);
+    return STATUS_OK;
+}
+
+/* Check what the tensor at PLACE claims of the RESIDENT one, from the axis FIRST on. */
+static enum status check_claim(const struct value *place, const struct view *claimed,
+                               const struct view *resident, int first)
+{
+    if (claimed->dtype != DTYPE_NONE && claimed->dtype != resident->dtype)
+        return value_fail(KEY_OF(place, "dtype"), STATUS_INVALID,
+                          "is %s, but the resident tensor is %s", dtype_name(claimed->dtype),
+                          dtype_name(resident->dtype));
+    if (claimed->rank < 0 || same_axes(claimed, resident, first))
+        return STATUS_OK;
+    char given[SHAPE_TEXT_BYTES];
+    char actual[SHAPE_TEXT_BYTES];
+    return value_fail(KEY_OF(place, "shape"), STATUS_INVALID,
+                      "is %s, but the resident tensor is %s", view_shape_text(claimed, given),
+                      view_shape_text(resident, actual));
+}
+
+bool request_reads(const struct request *request, enum role role)
+{
+    if (role == ROLE_D)
+        return request->op == OP_FREE || request->delivery == DELIVER_ROWS;
+    return request->operands[role].name[0] != '\0';
+}
+
+enum status request_bind(struct request *request, enum role role, const struct view *resident,
+                         struct error *error)
+{
+    const struct operand *operand = &request->operands[role];
+    struct tensor *tensor = &request->gemm.tensors[role];
+    const struct value place =
+        role == ROLE_D ? top_key(NULL, error) : input_key(request, role, error);
+    if (!resident) {
+        char name[QUOTED_NAME_BYTES];
+        return value_fail(KEY_OF(&place, "name"), STATUS_NOT_FOUND,
+                          "\"%s\" is not a resident tensor",
+                          text_quote(name, sizeof name, operand->name, strlen(operand->name)));
+    }
+    tensor->view = *resident;
+    tensor->offset = 0;
+    if (role == ROLE_D)
+        return STATUS_OK;
+    enum status status = check_claim(&place, &operand->claimed, resident, 0);
+    if (!status && operand->sliced)
+        status = slice(KEY_OF(&place, "rows"), tensor, operand->row_begin,
+                       operand->row_end - operand->row_begin);
+    if (!status && operand->transpose)
+        view_transpose(&tensor->view);
+    return status;
+}
+
+/* ROLE_D has the whole resident tensor's view, and is left with the rows to overwrite. */
+static enum status describe_rows(struct request *request, struct error *error)
+{
+    const struct view *rows = &request->gemm.tensors[ROLE_A].view;
+    struct tensor *target = &request->gemm.tensors[ROLE_D];
+    struct operand *operand = &request->operands[ROLE_D];
+    const struct value tensor = input_key(request, ROLE_A, error);
+    const struct value row = top_key("row", error);
+    operand->claimed = target->view;
+    const enum status status = check_claim(&tensor, rows, &target->view, 1);
+    return status ? status : slice(&row, target, operand->row_begin, rows->shape[0]);
+}
+
+static enum status check_reply_size(const struct request *request, const struct value *out,
+                                    const struct limits *limits)
+{
+    const struct view *view = &request->gemm.tensors[ROLE_D].view;
+    const int64_t max_reply = min_i64(limits->max_reply, MAX_BIN_BYTES);
+    if (request->delivery == DELIVER_LIST && view_elements(view) > limits->max_list)
+        return value_fail(KEY_OF(out, "as"), STATUS_TOO_LARGE,
+                          "would list %" PRId64 " numbers, which is past max_list (%" PRId64
+                          "): ask for bytes",
+                          view_elements(view), limits->max_list);
+    if (request->delivery != DELIVER_RESIDENT && view_span_bytes(view) > max_reply)
+        return value_fail(out, STATUS_TOO_LARGE,
+                          "would be %" PRId64 " bytes, which is past max_reply (%" PRId64
+                          "): keep it resident with out.name, and get it by rows",
+                          view_span_bytes(view), max_reply);
+    return STATUS_OK;
+}
+
+/* Give ROLE_D the shape of NATURAL, and its dtype too unless `out` chose one. */
+static enum status describe_result(struct request *request, const struct view *natural,
+                                   const struct limits *limits, struct error *error)
+{
+    struct view *view = &request->gemm.tensors[ROLE_D].view;
+    const enum dtype chosen = view->dtype;
+    *view = *natural;
+    if (chosen != DTYPE_NONE)
+        view->dtype = chosen;
+    const struct value out = top_key("out", error);
+    enum status status = operand_check_size(&out, view, limits);
+    if (!status)
+        status = operand_check_layout(KEY_OF(&out, "layout"), view, request->layout);
+    if (status)
+        return status;
+    view_pack(view, request->layout);
+    return check_reply_size(request, &out, limits);
+}
+
+static enum status validate_gemm(struct request *request, const struct limits *limits,
+                                 struct error *error)
+{
+    const enum status status = gemm_infer(&request->gemm, &request->shape, error);
+    if (status)
+        return status;
+    const int64_t flops = gemm_flops(&request->shape);
+    if (flops > limits->max_flops)
+        return error_set(error, STATUS_TOO_LARGE, NULL,
+                         "the product takes %s%" PRId64 " flops, which is past max_flops (%" PRId64
+                         ")",
+                         flops == INT64_MAX ? "over " : "", flops, limits->max_flops);
+    return describe_result(request, &request->shape.result, limits, error);
+}
+
+enum status request_validate(struct request *request, const struct limits *limits,
+                             struct error *error)
+{
+    if (request->op != OP_GEMM && request->op != OP_PUT && request->op != OP_GET)
+        return STATUS_OK;
+    enum status status;
+    if (request->op == OP_GEMM)
+        status = validate_gemm(request, limits, error);
+    else if (request->delivery == DELIVER_ROWS)
+        status = describe_rows(request, error);
+    else
+        status = describe_result(request, &request->gemm.tensors[ROLE_A].view, limits, error);
+    request->gemm.tensors[ROLE_D].source = SOURCE_BUFFER;
+    return status;
+}
