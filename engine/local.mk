@@ -20,3 +20,21 @@ libengine_a_SOURCES += \
 	engine/product.c engine/product.h \
 	engine/queue.c engine/queue.h \
 	engine/random.h
+
+check_LIBRARIES += libtrial.a
+libtrial_a_SOURCES = \
+	tests/lib/engines.c tests/lib/engines.h \
+	tests/lib/pattern.c tests/lib/pattern.h \
+	tests/lib/reference.c tests/lib/reference.h \
+	tests/lib/sample.c tests/lib/sample.h \
+	tests/lib/trial.c tests/lib/trial.h \
+	tests/lib/unit.h
+
+engine_tests = test_engine test_table
+check_PROGRAMS += $(engine_tests)
+c_tests += $(engine_tests)
+
+test_engine_SOURCES = tests/unit/test_engine.c
+test_engine_LDADD = libtrial.a $(ENGINE_LIBS) $(CMOCKA_LIBS)
+test_table_SOURCES = tests/unit/test_table.c
+test_table_LDADD = libtrial.a $(ENGINE_LIBS) $(CMOCKA_LIBS)

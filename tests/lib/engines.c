@@ -1,0 +1,93 @@
+#include "tests/lib/engines.h"
+
+#include <errno.h>
+#include <semaphore.h>
+#include <time.h>
+
+#include "tests/lib/unit.h"
+
+#define PATIENCE_S 60
+
+struct engine *engines[3];
+static sem_t task_done;
+
+int engines_open(void **state)
+{
+    (void)state;
+    sem_init(&task_done, 0, 0);
+    struct error error;
+    /* More than one thread, and an odd number, whatever the machine. */
+    const struct engine_options cpu = {.backend = BACKEND_CPU, .threads = 3};
+    if (engine_open(&cpu, &engines[0], &error) != STATUS_OK) {
+        print_error("no CPU back end: %s\n", error.message);
+        return -1;
+    }
+    const struct engine_options gpu = {.backend = BACKEND_CUDA};
+    if (engine_open(&gpu, &engines[1], &error) == STATUS_OK)
+        return 0;
+    print_message("no GPU: %s\n", error.message);
+    const char *required = getenv("GEMMD_TEST_REQUIRE_GPU");
+    return required && strcmp(required, "1") == 0 ? -1 : 0;
+}
+
+int engines_close(void **state)
+{
+    (void)state;
+    engine_close(engines[1]);
+    engine_close(engines[0]);
+    return sem_destroy(&task_done);
+}
+
+bool engine_is_gpu(const struct engine *engine)
+{
+    return engine == engines[1];
+}
+
+static void wake(struct task *task)
+{
+    (void)task;
+    sem_post(&task_done);
+}
+
+void run_task(struct engine *engine, struct task *task, const char *what)
+{
+    task->done = wake;
+    engine_submit(engine, task);
+    const struct timespec deadline = {.tv_sec = time(NULL) + PATIENCE_S};
+    while (sem_timedwait(&task_done, &deadline) != 0) {
+        if (errno != EINTR) {
+            print_error("%s hangs on: %s\n", engine_info(engine)->backend, what);
+            _Exit(EXIT_FAILURE);
+        }
+    }
+}
+
+void run_step(struct engine *engine, struct step step)
+{
+    struct task task = {.steps = &step, .step_count = 1};
+    run_task(engine, &task, step.kind == STEP_COPY ? "a copy" : "a product");
+    if (task.error.status != STATUS_OK)
+        fail_msg("%s: %s", engine_info(engine)->backend, task.error.message);
+}
+
+struct tensor tensor_in(struct buffer *buffer, struct view view)
+{
+    assert_non_null(buffer);
+    return (struct tensor){.view = view, .source = SOURCE_BUFFER, .buffer = buffer};
+}
+
+struct step copy_step(struct tensor from, struct tensor to)
+{
+    return (struct step){.kind = STEP_COPY, .gemm.tensors = {[ROLE_A] = from, [ROLE_D] = to}};
+}
+
+struct buffer *fetch(struct engine *engine, struct tensor from, enum dtype dtype,
+                     enum rounding rounding)
+{
+    const struct view view = packed_view(dtype, from.view.shape, from.view.rank);
+    struct buffer *buffer = buffer_new_host(engine, view_span_bytes(&view));
+    struct step step = copy_step(from, tensor_in(buffer, view));
+    step.gemm.options.rounding = rounding;
+    run_step(engine, step);
+    return buffer;
+}

@@ -1,0 +1,29 @@
+/* The back ends that are present, opened once for a whole test program. */
+#ifndef TESTS_LIB_ENGINES_H
+#define TESTS_LIB_ENGINES_H
+
+#include "engine/engine.h"
+
+/* The CPU's, then the GPU's if there is one; ends with NULL. */
+extern struct engine *engines[3];
+
+/* A cmocka group's setup and teardown. With GEMMD_TEST_REQUIRE_GPU=1 a missing GPU fails it. */
+int engines_open(void **state);
+int engines_close(void **state);
+
+bool engine_is_gpu(const struct engine *engine);
+
+/* Run TASK and wait for it. A task that hangs ends the program, naming WHAT. */
+void run_task(struct engine *engine, struct task *task, const char *what);
+
+/* Run one step, failing the test if it fails. */
+void run_step(struct engine *engine, struct step step);
+
+struct tensor tensor_in(struct buffer *buffer, struct view view);
+struct step copy_step(struct tensor from, struct tensor to);
+
+/* A new host buffer with FROM's elements, row-major, as DTYPE. */
+struct buffer *fetch(struct engine *engine, struct tensor from, enum dtype dtype,
+                     enum rounding rounding);
+
+#endif

@@ -1,0 +1,194 @@
+#include "tests/lib/reference.h"
+
+#include "tests/lib/unit.h"
+
+/* The epilogue rounds no term more often than this, counting conversions of its factors. */
+#define EPILOGUE_ROUNDINGS 10
+/* The error of a smooth activation's gate, in roundings, and the steepest slope of any of them. */
+#define GATE_ROUNDINGS 16
+#define STEEPEST_SLOPE 1.13
+
+struct estimate {
+    double value, error;
+};
+
+/* The row-major index in VIEW of the element that broadcasts to AT. */
+static int64_t broadcast_index(const struct view *view, const int64_t at[MAX_RANK])
+{
+    int64_t index = 0;
+    for (int axis = 0; axis < view->rank; axis++) {
+        if (view->shape[axis] != 1)
+            index = index * view->shape[axis] + at[MAX_RANK - view->rank + axis];
+    }
+    return index;
+}
+
+/* The first element of ROLE's matrix at the place INDEX of the batch. */
+static const double *matrix_at(const struct reference *reference, enum role role, int64_t index)
+{
+    const struct step *step = &reference->trial->step;
+    const int64_t at[MAX_RANK] = {index / step->shape.batch[1], index % step->shape.batch[1]};
+    return reference->inputs[role] + broadcast_index(&step->gemm.tensors[role].view, at);
+}
+
+static void multiply(struct reference *reference, int64_t index)
+{
+    const struct gemm_shape *shape = &reference->trial->step.shape;
+    const int64_t m = shape->m, n = shape->n, k = shape->k;
+    const double *a = matrix_at(reference, ROLE_A, index);
+    const double *b = matrix_at(reference, ROLE_B, index);
+    for (int64_t row = 0; row < m; row++) {
+        for (int64_t col = 0; col < n; col++) {
+            double sum = 0, magnitude = 0;
+            for (int64_t i = 0; i < k; i++) {
+                const double product = a[row * k + i] * b[i * n + col];
+                sum += product;
+                magnitude += fabs(product);
+            }
+            reference->sums[(index * m + row) * n + col] = sum;
+            reference->magnitudes[(index * m + row) * n + col] = magnitude;
+        }
+    }
+}
+
+void reference_init(struct reference *reference, const struct trial *trial)
+{
+    *reference = (struct reference){.trial = trial};
+    for (int role = 0; role < ROLE_D; role++) {
+        if (trial->samples[role].image)
+            reference->inputs[role] = sample_values(&trial->samples[role]);
+    }
+    if (trial->step.kind == STEP_COPY)
+        return;
+    reference->sums = allocate(trial_output(trial)->count, sizeof(double));
+    reference->magnitudes = allocate(trial_output(trial)->count, sizeof(double));
+    for (int64_t i = 0; i < trial->step.shape.batch[0] * trial->step.shape.batch[1]; i++)
+        multiply(reference, i);
+}
+
+void reference_fini(struct reference *reference)
+{
+    for (int role = 0; role < ROLE_D; role++)
+        free(reference->inputs[role]);
+    free(reference->sums);
+    free(reference->magnitudes);
+}
+
+/* The bound on a sum's error, over the sum of its products' magnitudes. */
+static double sum_tolerance(const struct trial *trial, bool tensor_cores)
+{
+    const struct step *step = &trial->step;
+    const enum dtype a = step->gemm.tensors[ROLE_A].view.dtype;
+    const enum dtype b = step->gemm.tensors[ROLE_B].view.dtype;
+    const double k = (double)step->shape.k;
+    if (trial->exact || step->shape.accumulator == DTYPE_I32)
+        return 0;
+    if (step->shape.accumulator == DTYPE_F64)
+        return 2 * (k + 1) * 0x1p-53; /* half of it is the reference's own */
+
+    const bool has_f32 = a == DTYPE_F32 || b == DTYPE_F32;
+    const enum precision precision = step->gemm.options.precision;
+    if (!tensor_cores || (has_f32 && precision == PRECISION_IEEE))
+        return (k + 1) * 0x1p-24;
+    const double truncating = (k + 4) * 0x1p-23;
+    if (has_f32 && precision == PRECISION_TF32)
+        return truncating + 0x1p-9;
+    if (dtype_is_fp8(a) && dtype_is_fp8(b))
+        return truncating + (fmin(k, 128) + 8) * 0x1p-13;
+    return truncating;
+}
+
+/* The relative error of one rounding in the epilogue; in f64 the reference makes as much again. */
+static double epilogue_unit(const struct trial *trial)
+{
+    const enum dtype result = trial_output(trial)->tensor.view.dtype;
+    const bool wide =
+        trial->step.shape.accumulator == DTYPE_F64 || result == DTYPE_F64 || result == DTYPE_I32;
+    return wide ? 0x1p-52 : 0x1p-24;
+}
+
+/* ROLE's value for the element of D that has the row-major INDEX, or ABSENT. */
+static double term(const struct reference *reference, enum role role, int64_t index, double absent)
+{
+    const struct trial *trial = reference->trial;
+    if (!reference->inputs[role])
+        return absent;
+    if (trial->samples[role].count == trial_output(trial)->count)
+        return reference->inputs[role][index];
+    const struct gemm_shape *shape = &trial->step.shape;
+    const int64_t matrix = index / (shape->m * shape->n);
+    const int64_t at[MAX_RANK] = {matrix / shape->batch[1], matrix % shape->batch[1],
+                                  index / shape->n % shape->m, index % shape->n};
+    return reference->inputs[role][broadcast_index(&trial->samples[role].tensor.view, at)];
+}
+
+static struct estimate add_terms(const struct reference *reference, int64_t index, double tolerance,
+                                 double unit)
+{
+    const struct trial *trial = reference->trial;
+    const struct gemm_options *options = &trial->step.gemm.options;
+    const double alpha = term(reference, ROLE_ALPHA, index, options->alpha);
+    const double beta = term(reference, ROLE_BETA, index, options->beta);
+    struct estimate x = {0};
+    if (alpha != 0 && trial->step.shape.k != 0) {
+        const double scale = alpha * term(reference, ROLE_SCALE_A, index, 1) *
+                             term(reference, ROLE_SCALE_B, index, 1);
+        x.value = scale * reference->sums[index];
+        x.error = fabs(scale) * tolerance * reference->magnitudes[index];
+    }
+    const double c = beta != 0 ? beta * term(reference, ROLE_C, index, 0) : 0;
+    const double bias = term(reference, ROLE_BIAS, index, 0);
+    const double magnitude =
+        fabs(x.value) + x.error + fabs(c) + fabs(bias) + fabs(options->uniform);
+    x.value += c + bias + options->uniform;
+    x.error += trial->exact ? 0 : (EPILOGUE_ROUNDINGS + 1) * unit * magnitude;
+    if (!isfinite(x.value))
+        x.error = 0;
+    return x;
+}
+
+static double gate(enum activation activation, double x)
+{
+    if (activation == ACTIVATION_GELU)
+        return (1 + erf(x / M_SQRT2)) / 2;
+    if (activation == ACTIVATION_GELU_TANH)
+        return (1 + tanh(sqrt(2 / M_PI) * (x + 0.044715 * x * x * x))) / 2;
+    return 1 / (1 + exp(-x));
+}
+
+static struct interval activate(const struct gemm_options *options, struct estimate x, double unit)
+{
+    if (options->activation == ACTIVATION_NONE || isnan(x.value))
+        return (struct interval){x.value - x.error, x.value + x.error};
+    if (options->activation == ACTIVATION_RELU)
+        return (struct interval){fmax(x.value - x.error, options->threshold),
+                                 fmax(x.value + x.error, options->threshold)};
+    if (isinf(x.value))
+        return (struct interval){fmax(x.value, 0), fmax(x.value, 0)};
+    const double y = x.value * gate(options->activation, x.value);
+    const double error =
+        STEEPEST_SLOPE * x.error + GATE_ROUNDINGS * unit * (fabs(x.value) + x.error);
+    return (struct interval){y - error, y + error};
+}
+
+struct interval *reference_intervals(const struct reference *reference, bool tensor_cores)
+{
+    const struct trial *trial = reference->trial;
+    const struct gemm_options *options = &trial->step.gemm.options;
+    const struct sample *output = trial_output(trial);
+    const enum dtype dtype = output->tensor.view.dtype;
+    const double tolerance = sum_tolerance(trial, tensor_cores);
+    const double unit = epilogue_unit(trial);
+
+    struct interval *intervals = allocate(output->count, sizeof *intervals);
+    for (int64_t i = 0; i < output->count; i++) {
+        const struct estimate x = trial->step.kind == STEP_COPY
+                                      ? (struct estimate){.value = reference->inputs[ROLE_A][i]}
+                                      : add_terms(reference, i, tolerance, unit);
+        /* Conversion is monotonic, so it takes the ends of an interval to the ends. */
+        const struct interval y = activate(options, x, unit);
+        intervals[i].low = decode_f64(dtype, encode_f64(dtype, options->rounding, y.low));
+        intervals[i].high = decode_f64(dtype, encode_f64(dtype, options->rounding, y.high));
+    }
+    return intervals;
+}

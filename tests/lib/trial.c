@@ -1,0 +1,253 @@
+#include "tests/lib/trial.h"
+
+#include <stdio.h>
+
+#include "tests/lib/engines.h"
+#include "tests/lib/pattern.h"
+#include "tests/lib/unit.h"
+
+struct parser {
+    struct trial *trial;
+    int64_t sizes[3]; /* m, n, k */
+    bool shaped[ROLE_COUNT];
+    bool has_beta;
+};
+
+/* The place of WORD among the space-separated WORDS, or -1. */
+static int find_word(const char *words, const char *word)
+{
+    for (int place = 0; *words; place++) {
+        const size_t length = strcspn(words, " ");
+        if (strlen(word) == length && memcmp(words, word, length) == 0)
+            return place;
+        words += length + (words[length] == ' ');
+    }
+    return -1;
+}
+
+static int require_word(const char *words, const char *word)
+{
+    const int place = find_word(words, word);
+    if (place < 0)
+        fail_msg("'%s' is none of: %s", word, words);
+    return place;
+}
+
+static void parse_shape(const struct parser *parser, char *text, struct view *view)
+{
+    view->rank = 0;
+    char *rest;
+    for (char *size = strtok_r(text, "[,]", &rest); size; size = strtok_r(NULL, "[,]", &rest)) {
+        assert_true(view->rank < MAX_RANK);
+        const int letter = find_word("m n k", size);
+        view->shape[view->rank++] = letter >= 0 ? parser->sizes[letter] : strtoll(size, NULL, 10);
+    }
+}
+
+static void parse_attribute(struct parser *parser, enum role role, char *word)
+{
+    struct sample *sample = &parser->trial->samples[role];
+    const enum dtype dtype = dtype_parse(word, strlen(word));
+    const int layout = find_word("row col", word);
+    const int spacing = find_word("packed aligned gapped odd spread repeated", word);
+    const int origin = find_word("host device unwritten fill random", word);
+    if (word[0] == '[') {
+        parse_shape(parser, word, &sample->tensor.view);
+        parser->shaped[role] = true;
+    } else if (dtype != DTYPE_NONE) {
+        sample->tensor.view.dtype = dtype;
+    } else if (layout >= 0) {
+        sample->layout = (enum layout)layout;
+    } else if (spacing >= 0) {
+        sample->spacing = (enum spacing)spacing;
+    } else if (origin >= 0) {
+        sample->origin = (enum origin)origin;
+    } else {
+        sample->content = (enum content)require_word("varied zero nan special", word);
+    }
+}
+
+static void parse_tensors(struct parser *parser, const char *key, const char *value)
+{
+    bool known = false;
+    for (enum role role = ROLE_A; role < ROLE_COUNT; role++) {
+        if (strcmp(key, role_name(role)) == 0)
+            parser->trial->samples[role].tensor.source = SOURCE_BUFFER;
+        else if (strcmp(key, "all") != 0 && (strcmp(key, "ab") != 0 || role > ROLE_B))
+            continue;
+        known = true;
+        char words[LINE_BYTES];
+        (void)snprintf(words, sizeof words, "%s", value);
+        char *rest;
+        for (char *word = strtok_r(words, ":", &rest); word; word = strtok_r(NULL, ":", &rest))
+            parse_attribute(parser, role, word);
+    }
+    if (!known)
+        fail_msg("unknown key '%s'", key);
+}
+
+static void parse_number(struct parser *parser, const char *key, double number)
+{
+    struct gemm_options *options = &parser->trial->step.gemm.options;
+    int64_t *const counts[] = {&parser->sizes[0], &parser->sizes[1], &parser->sizes[2],
+                               &options->split_k};
+    double *const reals[] = {&options->alpha, &options->beta, &options->uniform,
+                             &options->threshold};
+    const int count = find_word("m n k split_k", key);
+    if (count >= 0)
+        *counts[count] = (int64_t)number;
+    else
+        *reals[max_i64(require_word("alpha beta uniform threshold", key), 0)] = number;
+    parser->has_beta |= strcmp(key, "beta") == 0;
+}
+
+static void parse_word(struct parser *parser, char *value)
+{
+    struct trial *trial = parser->trial;
+    struct gemm_options *options = &trial->step.gemm.options;
+    const char *key = strsep(&value, "=");
+    if (!value) {
+        const int flag = require_word("exact in_place copy", key);
+        trial->exact |= flag == 0;
+        trial->in_place |= flag == 1;
+        if (flag == 2)
+            trial->step.kind = STEP_COPY;
+    } else if (strspn(value, "-0123456789") > 0) {
+        parse_number(parser, key, strtod(value, NULL));
+    } else if (strcmp(key, "activation") == 0) {
+        options->activation = (enum activation)require_word("none relu gelu gelu_tanh silu", value);
+    } else if (strcmp(key, "round") == 0) {
+        options->rounding = (enum rounding)require_word("nearest zero up down", value);
+    } else if (strcmp(key, "precision") == 0) {
+        options->precision = (enum precision)require_word("full ieee tf32", value);
+    } else {
+        parse_tensors(parser, key, value);
+    }
+}
+
+/* Make ROLE's sample, taking from FALLBACK what the line has left open. */
+static void make_sample(const struct parser *parser, enum role role, struct view fallback)
+{
+    struct trial *trial = parser->trial;
+    struct sample *sample = &trial->samples[role];
+    struct view *view = &sample->tensor.view;
+    const enum dtype dtype = view->dtype != DTYPE_NONE ? view->dtype : fallback.dtype;
+    if (!parser->shaped[role])
+        *view = fallback;
+    view->dtype = dtype;
+    if (role == ROLE_D)
+        sample_init_blank(sample);
+    else
+        sample_init(sample, 1000 * (uint64_t)parser->sizes[2] + role, trial->exact);
+    trial->step.gemm.tensors[role] = sample->tensor;
+}
+
+static void infer(struct trial *trial)
+{
+    struct error error;
+    if (gemm_infer(&trial->step.gemm, &trial->step.shape, &error) != STATUS_OK)
+        fail_msg("%s: %s", trial->line, error.message);
+}
+
+static void make_product(const struct parser *parser)
+{
+    struct trial *trial = parser->trial;
+    struct gemm *gemm = &trial->step.gemm;
+    const double beta = parser->has_beta ? gemm->options.beta : 1;
+    make_sample(parser, ROLE_A, VIEW(DTYPE_F32, parser->sizes[0], parser->sizes[2]));
+    make_sample(parser, ROLE_B, VIEW(DTYPE_F32, parser->sizes[2], parser->sizes[1]));
+    gemm->options.beta = 0;
+    infer(trial);
+
+    struct view term = trial->step.shape.result;
+    term.dtype = DTYPE_F32;
+    for (enum role role = ROLE_SCALE_A; role <= ROLE_BETA; role++) {
+        if (trial->samples[role].tensor.source != SOURCE_NONE)
+            make_sample(parser, role, term);
+    }
+    gemm->options.beta = trial->samples[ROLE_C].image ? beta : 0;
+    infer(trial);
+
+    if (trial->in_place)
+        gemm->tensors[ROLE_D] = gemm->tensors[ROLE_C];
+    else
+        make_sample(parser, ROLE_D, trial->step.shape.result);
+}
+
+void trial_init(struct trial *trial, const char *line)
+{
+    *trial = (struct trial){.line = line, .step.gemm.options.alpha = 1};
+    struct parser parser = {.trial = trial};
+    char words[LINE_BYTES];
+    (void)snprintf(words, sizeof words, "%s", line);
+    char *rest;
+    for (char *word = strtok_r(words, " ", &rest); word; word = strtok_r(NULL, " ", &rest))
+        parse_word(&parser, word);
+
+    if (trial->step.kind == STEP_GEMM) {
+        make_product(&parser);
+    } else {
+        make_sample(&parser, ROLE_A, VIEW(DTYPE_F32, parser.sizes[0], parser.sizes[2]));
+        make_sample(&parser, ROLE_D, trial->samples[ROLE_A].tensor.view);
+    }
+}
+
+void trial_fini(struct trial *trial)
+{
+    for (int role = 0; role < ROLE_COUNT; role++)
+        sample_fini(&trial->samples[role]);
+}
+
+const struct sample *trial_output(const struct trial *trial)
+{
+    return &trial->samples[trial->in_place ? ROLE_C : ROLE_D];
+}
+
+static struct step copy_whole(struct buffer *from, struct buffer *to)
+{
+    const struct view bytes = VIEW(DTYPE_U8, buffer_bytes(from));
+    return copy_step(tensor_in(from, bytes), tensor_in(to, bytes));
+}
+
+struct outcome trial_run(const struct trial *trial, struct engine *engine, const char *force)
+{
+    struct buffer *host[ROLE_COUNT] = {0};
+    struct buffer *device[ROLE_COUNT] = {0};
+    struct step steps[ROLE_COUNT + 2];
+    struct task task = {.steps = steps};
+    struct step step = trial->step;
+    step.force = force;
+    for (int role = 0; role < ROLE_COUNT; role++) {
+        const struct sample *sample = &trial->samples[role];
+        if (!sample->image || sample->tensor.source != SOURCE_BUFFER)
+            continue;
+        host[role] = buffer_new_host(engine, sample->image_bytes);
+        assert_non_null(host[role]);
+        memcpy(buffer_data(host[role]), sample->image, (size_t)sample->image_bytes);
+        if (sample->origin != ORIGIN_HOST)
+            device[role] = buffer_new_device(engine, sample->image_bytes);
+        if (sample->origin == ORIGIN_DEVICE)
+            steps[task.step_count++] = copy_whole(host[role], device[role]);
+        step.gemm.tensors[role].buffer = device[role] ? device[role] : host[role];
+    }
+    const ptrdiff_t output = trial_output(trial) - trial->samples;
+    step.gemm.tensors[ROLE_D].buffer = step.gemm.tensors[output].buffer;
+    struct step *main_step = &steps[task.step_count++];
+    *main_step = step;
+    if (device[output])
+        steps[task.step_count++] = copy_whole(device[output], host[output]);
+
+    char what[LINE_BYTES];
+    (void)snprintf(what, sizeof what, "%s, forcing %s", trial->line, force ? force : "nothing");
+    run_task(engine, &task, what);
+    if (task.error.status == STATUS_OK)
+        assert_int_equal(task.steps_done, task.step_count);
+
+    struct outcome outcome = {.error = task.error, .image = buffer_ref(host[output])};
+    memcpy(outcome.kernel, main_step->kernel, sizeof outcome.kernel);
+    for (int role = 0; role < ROLE_COUNT; role++) {
+        buffer_unref(host[role]);
+        buffer_unref(device[role]);
+    }
+    return outcome;
+}
