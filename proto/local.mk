@@ -11,3 +11,17 @@ libproto_la_SOURCES += \
 	proto/scan.c proto/scan.h \
 	proto/text.c proto/text.h \
 	proto/url.c proto/url.h
+
+proto_tests = tests/unit/test_frame tests/unit/test_request tests/unit/test_scan \
+	tests/unit/test_text tests/unit/test_url
+check_PROGRAMS += $(proto_tests)
+c_tests += $(proto_tests)
+
+proto_test_libs = libproto.la libmodel.la $(MSGPACK_LIBS) $(CMOCKA_LIBS) -lm
+tests_unit_test_frame_LDADD = $(proto_test_libs)
+tests_unit_test_request_LDADD = $(proto_test_libs)
+tests_unit_test_scan_LDADD = $(proto_test_libs)
+tests_unit_test_text_LDADD = $(proto_test_libs)
+tests_unit_test_url_LDADD = $(proto_test_libs)
+
+EXTRA_DIST += tests/cases.json
