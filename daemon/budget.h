@@ -1,0 +1,44 @@
+/* Bytes of memory shared among connections, each of which draws through an account.
+ *
+ * An account may always hold up to the budget's reserve, so small requests pass whatever others
+ * do. Beyond it, accounts are served first come, first served, and one that holds its cap must
+ * give some back first. An amount above the limit is granted when nothing else is in use, so every
+ * wait ends once the holders let go. Loop thread only. */
+#ifndef DAEMON_BUDGET_H
+#define DAEMON_BUDGET_H
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <sys/queue.h>
+
+struct budget {
+    int64_t limit, cap, reserve;
+    int64_t held;   /* by all accounts */
+    int64_t shared; /* the part of that beyond their reserves, which LIMIT bounds */
+    TAILQ_HEAD(, account) line;
+};
+
+struct account {
+    struct budget *budget;
+    int64_t held;
+    /* Says that a refused account_take is worth repeating. Must not call back into the budget. */
+    void (*wake)(void *context);
+    void *context;
+    bool refused, in_line;
+    TAILQ_ENTRY(account) link;
+};
+
+void budget_init(struct budget *budget, int64_t limit, int64_t cap, int64_t reserve);
+void account_init(struct account *account, struct budget *budget, void (*wake)(void *context),
+                  void *context);
+
+/* Take BYTES, or return false. A refused account keeps its place in line, so once woken it must
+ * ask again or withdraw. */
+bool account_take(struct account *account, int64_t bytes);
+void account_withdraw(struct account *account);
+
+/* Record BYTES that are in use already, whatever the limits. */
+void account_charge(struct account *account, int64_t bytes);
+void account_give(struct account *account, int64_t bytes);
+
+#endif

@@ -1,0 +1,349 @@
+#include "daemon/conn.h"
+
+#include <linux/sockios.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/ioctl.h>
+
+#include "daemon/container.h"
+#include "daemon/reader.h"
+
+/* One write takes answers until it has this many, or this many bytes. */
+#define WRITE_ANSWERS 64
+#define WRITE_BYTES (1 << 20)
+#define IPC_SEND_BUFFER_BYTES (4 << 20)
+/* A transfer has stalled when, in one timeout, it neither ends nor moves this much. */
+#define PROGRESS_BYTES (INT64_C(256) << 10)
+
+/* Where one direction of a connection was when it last made progress. */
+struct pace {
+    bool busy;
+    int64_t bytes, messages;
+    uint64_t since_ms;
+};
+
+struct conn {
+    union stream socket;
+    struct conns *conns;
+    TAILQ_ENTRY(conn) link, woken_link;
+    bool woken, reading, writing;
+    bool peer_done; /* it has shut its side, and may still be reading */
+    bool closed;    /* libuv has let go of the socket */
+    struct pace input_pace, output_pace;
+
+    uv_write_t write;
+    struct answers sending;
+    uint8_t prefixes[WRITE_ANSWERS][FRAME_MAX_PREFIX_BYTES];
+    int64_t queued_bytes, total_writes;
+
+    struct session session;
+    struct reader reader;
+};
+
+static void on_turn(uv_idle_t *turn);
+
+static void wake(void *context)
+{
+    struct conn *conn = context;
+    if (conn->woken)
+        return;
+    conn->woken = true;
+    conn->conns->woken_count++;
+    TAILQ_INSERT_TAIL(&conn->conns->woken, conn, woken_link);
+    uv_idle_start(&conn->conns->turn, on_turn);
+}
+
+static void forget_wake(struct conn *conn)
+{
+    if (!conn->woken)
+        return;
+    conn->woken = false;
+    conn->conns->woken_count--;
+    TAILQ_REMOVE(&conn->conns->woken, conn, woken_link);
+}
+
+static bool is_open(const struct conn *conn)
+{
+    return !uv_is_closing(&conn->socket.handle);
+}
+
+static void on_closed(uv_handle_t *handle)
+{
+    struct conn *conn = handle->data;
+    conn->closed = true;
+    wake(conn);
+}
+
+static void conn_close(struct conn *conn)
+{
+    if (!is_open(conn))
+        return;
+    uv_close(&conn->socket.handle, on_closed);
+    reader_end(&conn->reader);
+    session_abandon(&conn->session);
+}
+
+/* Unlike uv_buf_init, keeps lengths above 4 GiB. */
+static uv_buf_t buf_of(const void *data, size_t bytes)
+{
+    return (uv_buf_t){.base = (char *)data, .len = bytes};
+}
+
+static void end_write(struct conn *conn, int status)
+{
+    while (!STAILQ_EMPTY(&conn->sending)) {
+        struct answer *answer = STAILQ_FIRST(&conn->sending);
+        STAILQ_REMOVE_HEAD(&conn->sending, link);
+        session_release(&conn->session, answer);
+    }
+    conn->writing = false;
+    conn->total_writes++;
+    if (status != 0)
+        conn_close(conn);
+    wake(conn);
+}
+
+static void on_written(uv_write_t *write, int status)
+{
+    end_write(CONTAINER_OF(write, struct conn, write), status);
+}
+
+static void start_write(struct conn *conn, const uv_buf_t *bufs, unsigned count)
+{
+    for (unsigned i = 0; i < count; i++)
+        conn->queued_bytes += (int64_t)bufs[i].len;
+    conn->writing = true;
+    const int status = uv_write(&conn->write, &conn->socket.stream, bufs, count, on_written);
+    if (status != 0)
+        end_write(conn, status);
+}
+
+static void send_answers(struct conn *conn)
+{
+    struct answers *ready = &conn->session.answers;
+    uv_buf_t bufs[3 * WRITE_ANSWERS];
+    unsigned count = 0;
+    int64_t bytes = 0;
+    for (int i = 0; i < WRITE_ANSWERS && bytes < WRITE_BYTES && !STAILQ_EMPTY(ready); i++) {
+        struct answer *answer = STAILQ_FIRST(ready);
+        STAILQ_REMOVE_HEAD(ready, link);
+        STAILQ_INSERT_TAIL(&conn->sending, answer, link);
+
+        const struct reply *reply = &answer->reply;
+        const struct frame frame = {answer->id,
+                                    (int64_t)(reply->head_bytes + reply->payload_bytes)};
+        uint8_t *prefix = conn->prefixes[i];
+        bufs[count++] = buf_of(prefix, frame_write(conn->reader.transport, &frame, prefix));
+        bufs[count++] = buf_of(reply->head, reply->head_bytes);
+        if (reply->payload_bytes > 0)
+            bufs[count++] = buf_of(reply->payload, reply->payload_bytes);
+        bytes += frame.body_bytes;
+    }
+    if (count > 0)
+        start_write(conn, bufs, count);
+}
+
+static void on_alloc(uv_handle_t *handle, size_t suggested, uv_buf_t *buf)
+{
+    (void)suggested;
+    struct conn *conn = handle->data;
+    buf->base = reader_space(&conn->reader, &buf->len);
+}
+
+static void on_read(uv_stream_t *stream, ssize_t bytes, const uv_buf_t *buf);
+
+static void set_reading(struct conn *conn, bool reading)
+{
+    if (reading == conn->reading)
+        return;
+    conn->reading = reading;
+    if (!reading)
+        uv_read_stop(&conn->socket.stream);
+    else if (uv_read_start(&conn->socket.stream, on_alloc, on_read) != 0)
+        conn_close(conn);
+}
+
+static void take_requests(struct conn *conn)
+{
+    const enum reader_result result = reader_run(&conn->reader);
+    if (result == READER_BROKEN) {
+        conn->conns->service->totals.broken++;
+        reader_end(&conn->reader);
+    }
+    if (result == READER_BROKEN || result == READER_YIELDED)
+        wake(conn);
+    set_reading(conn, result == READER_HUNGRY && !conn->peer_done);
+}
+
+static void on_read(uv_stream_t *stream, ssize_t bytes, const uv_buf_t *buf)
+{
+    (void)buf;
+    struct conn *conn = stream->data;
+    if (bytes > 0) {
+        reader_fill(&conn->reader, (size_t)bytes);
+        take_requests(conn);
+    } else if (bytes == UV_EOF) {
+        conn->peer_done = true;
+        reader_end(&conn->reader);
+        wake(conn);
+    } else if (bytes < 0) {
+        conn_close(conn);
+    }
+}
+
+/* Closing a TCP socket that has unread input resets it, which loses all that the peer has not
+ * acknowledged. These are the bytes at risk. */
+static int unacknowledged_bytes(const struct conn *conn)
+{
+    uv_os_fd_t fd = -1;
+    int bytes = 0;
+    if (conn->reader.transport != TRANSPORT_TCP || conn->reader.state != READER_ENDED ||
+        conn->peer_done || uv_fileno(&conn->socket.handle, &fd) != 0 ||
+        ioctl(fd, SIOCOUTQ, &bytes) != 0)
+        return 0;
+    return bytes;
+}
+
+static void close_if_finished(struct conn *conn)
+{
+    if (conn->reader.state == READER_ENDED && !conn->writing && session_is_idle(&conn->session) &&
+        unacknowledged_bytes(conn) == 0)
+        conn_close(conn);
+}
+
+static void free_if_unused(struct conn *conn)
+{
+    session_abandon(&conn->session);
+    if (!conn->closed || !session_is_idle(&conn->session))
+        return;
+    session_fini(&conn->session);
+    forget_wake(conn);
+    TAILQ_REMOVE(&conn->conns->all, conn, link);
+    free(conn);
+}
+
+static void serve(struct conn *conn)
+{
+    if (!is_open(conn)) {
+        free_if_unused(conn);
+        return;
+    }
+    session_advance(&conn->session);
+    take_requests(conn);
+    if (!conn->writing)
+        send_answers(conn);
+    close_if_finished(conn);
+}
+
+static void on_turn(uv_idle_t *turn)
+{
+    struct conns *conns = CONTAINER_OF(turn, struct conns, turn);
+    for (int due = conns->woken_count; due > 0; due--) {
+        struct conn *conn = TAILQ_FIRST(&conns->woken);
+        forget_wake(conn);
+        serve(conn);
+    }
+    if (conns->woken_count == 0)
+        uv_idle_stop(turn);
+}
+
+void stream_init(union stream *stream, uv_loop_t *loop, enum transport transport)
+{
+    /* Neither call makes a socket, so neither fails. */
+    if (transport == TRANSPORT_TCP)
+        uv_tcp_init(loop, &stream->tcp);
+    else
+        uv_pipe_init(loop, &stream->pipe, 0);
+}
+
+void conns_init(struct conns *conns, uv_loop_t *loop, struct service *service,
+                int64_t stall_timeout_ms)
+{
+    *conns = (struct conns){.service = service, .stall_timeout_ms = stall_timeout_ms};
+    TAILQ_INIT(&conns->all);
+    TAILQ_INIT(&conns->woken);
+    uv_idle_init(loop, &conns->turn);
+}
+
+static void tune(union stream *socket, enum transport transport)
+{
+    if (transport == TRANSPORT_TCP) {
+        const unsigned keepalive_s = 60;
+        uv_tcp_nodelay(&socket->tcp, 1);
+        uv_tcp_keepalive(&socket->tcp, 1, keepalive_s);
+    } else {
+        int bytes = IPC_SEND_BUFFER_BYTES;
+        uv_send_buffer_size(&socket->handle, &bytes);
+    }
+}
+
+bool conns_accept(struct conns *conns, uv_stream_t *listener, enum transport transport)
+{
+    struct conn *conn = malloc(sizeof *conn);
+    if (!conn)
+        return false;
+    memset(conn, 0, offsetof(struct conn, reader));
+    conn->conns = conns;
+    TAILQ_INSERT_TAIL(&conns->all, conn, link);
+    STAILQ_INIT(&conn->sending);
+    session_init(&conn->session, conns->service, wake, conn);
+    reader_init(&conn->reader, &conn->session, transport);
+    stream_init(&conn->socket, listener->loop, transport);
+    conn->socket.handle.data = conn;
+    if (uv_accept(listener, &conn->socket.stream) != 0) {
+        conn_close(conn);
+        return true;
+    }
+    tune(&conn->socket, transport);
+    const uv_buf_t handshake = buf_of(frame_handshake(FRAME_DAEMON), FRAME_HANDSHAKE_BYTES);
+    start_write(conn, &handshake, 1);
+    return true;
+}
+
+/* Compare NOW with the last progress, and return how long a busy direction has gone without. */
+static int64_t stalled_ms(struct pace *last, struct pace now)
+{
+    if (!now.busy || !last->busy || now.messages != last->messages ||
+        now.bytes - last->bytes >= PROGRESS_BYTES)
+        *last = now;
+    return (int64_t)(now.since_ms - last->since_ms);
+}
+
+static bool has_stalled(struct conn *conn)
+{
+    const struct reader *reader = &conn->reader;
+    const uint64_t now_ms = uv_now(conn->socket.handle.loop);
+    const int64_t unsent =
+        (int64_t)uv_stream_get_write_queue_size(&conn->socket.stream) + unacknowledged_bytes(conn);
+    const struct pace input = {conn->reading && reader_is_midway(reader), reader->total_bytes,
+                               reader->total_frames, now_ms};
+    const struct pace output = {unsent > 0, conn->queued_bytes - unsent, conn->total_writes,
+                                now_ms};
+    return stalled_ms(&conn->input_pace, input) >= conn->conns->stall_timeout_ms ||
+           stalled_ms(&conn->output_pace, output) >= conn->conns->stall_timeout_ms;
+}
+
+void conns_sweep(struct conns *conns)
+{
+    for (struct conn *conn = TAILQ_FIRST(&conns->all); conn; conn = TAILQ_NEXT(conn, link)) {
+        close_if_finished(conn);
+        if (is_open(conn) && has_stalled(conn)) {
+            conns->service->totals.stalled++;
+            conn_close(conn);
+        }
+    }
+}
+
+void conns_drain(struct conns *conns)
+{
+    for (struct conn *conn = TAILQ_FIRST(&conns->all); conn; conn = TAILQ_NEXT(conn, link)) {
+        reader_end(&conn->reader);
+        wake(conn);
+    }
+}
+
+void conns_close(struct conns *conns)
+{
+    for (struct conn *conn = TAILQ_FIRST(&conns->all); conn; conn = TAILQ_NEXT(conn, link))
+        conn_close(conn);
+}

@@ -1,0 +1,50 @@
+/* Connections: each joins a socket to a reader and a session, and frees itself once the socket has
+ * closed and its jobs have ended. Loop thread only. */
+#ifndef DAEMON_CONN_H
+#define DAEMON_CONN_H
+
+#include <uv.h>
+
+#include "daemon/service.h"
+
+union stream {
+    uv_handle_t handle;
+    uv_stream_t stream;
+    uv_tcp_t tcp;
+    uv_pipe_t pipe;
+};
+
+void stream_init(union stream *stream, uv_loop_t *loop, enum transport transport);
+
+struct conn;
+TAILQ_HEAD(conn_list, conn);
+
+/* All the connections of a service. */
+struct conns {
+    struct service *service;
+    int64_t stall_timeout_ms;
+    struct conn_list all;
+    /* Those with something to do. They are served once in each turn of the loop, so callbacks
+     * never nest and the answers of one turn share a write. */
+    struct conn_list woken;
+    int woken_count;
+    uv_idle_t turn;
+};
+
+/* The caller closes CONNS->turn, once no connection is left. */
+void conns_init(struct conns *conns, uv_loop_t *loop, struct service *service,
+                int64_t stall_timeout_ms);
+
+/* Accept the connection that waits at LISTENER. False, and it waits on, if memory has run out. */
+bool conns_accept(struct conns *conns, uv_stream_t *listener, enum transport transport);
+
+/* Close the connections that have stalled or are finished. Call it several times per timeout. */
+void conns_sweep(struct conns *conns);
+
+/* Take no more requests, and close each connection when its answers have arrived. */
+void conns_drain(struct conns *conns);
+
+/* Close every socket now. */
+void conns_close(struct conns *conns);
+
+#endif

@@ -1,0 +1,97 @@
+/* One request, from its bytes to its answer: what it needs, what it holds and what it does. The
+ * session decides when each stage happens. Loop thread only. */
+#ifndef DAEMON_JOB_H
+#define DAEMON_JOB_H
+
+#include "daemon/service.h"
+#include "proto/frame.h"
+
+/* A reply on its way out. It outlives its job, which is far larger. */
+struct answer {
+    struct frame_id id;
+    struct reply reply;
+    struct buffer *result; /* holds the reply's payload; may be NULL */
+    int64_t charge;        /* bytes of the output budget */
+    STAILQ_ENTRY(answer) link;
+};
+
+STAILQ_HEAD(answers, answer);
+
+enum job_state {
+    JOB_WAITING, /* holds nothing but its request */
+    JOB_STARTED, /* holds all that it needs; a put by rows stays here until earlier readers end */
+    JOB_RUNNING  /* the engine has it */
+};
+
+struct job {
+    /* The session's. */
+    struct session *session;
+    TAILQ_ENTRY(job) link;
+    enum job_state state;
+    const struct job *blocker; /* the earlier job that this one waits for */
+    int64_t charge;            /* bytes of the input budget */
+    struct job *next_finished;
+
+    /* Its dealings with names. */
+    unsigned reads;     /* a bit for each role where request_reads holds */
+    const char *writes; /* the name that it binds, overwrites or frees; or NULL */
+    bool surveys;       /* its answer depends on every name */
+
+    struct service *service;
+    int64_t arrived_ns;
+    struct error error;
+    struct answer *answer;
+    struct buffer *body;
+    struct request request;
+
+    /* Held from job_start on. */
+    struct resident *residents[ROLE_COUNT]; /* ROLE_D's is the one written */
+    struct resident *scratch;
+    struct buffer *lists[ROLE_COUNT]; /* inputs that came as numbers */
+    struct slot *claim;
+
+    struct task task; /* without steps where the engine has nothing to do */
+    struct step steps[2];
+};
+
+/* A job with no request yet. NULL when memory has run out. */
+struct job *job_new(struct service *service, const struct frame_id *id);
+/* Release all that JOB holds, leaving names as they are. The engine must not have it. */
+void job_free(struct job *job);
+
+/* Take over the reference to BODY and decode its first BYTES. A failure, here or at any later
+ * stage, is kept in the job's error and becomes its answer. */
+void job_decode(struct job *job, struct buffer *body, int64_t bytes);
+/* The memory that decoding took beyond the body. */
+int64_t job_decoded_bytes(const struct job *job);
+
+/* Whether JOB uses a name that another job is changing in a way that it must wait for. */
+bool job_is_contended(const struct job *job);
+
+/* A request checked against the store as it is now. */
+struct plan {
+    struct request request;
+    struct error error;
+    bool over_quota;      /* the error is one that freeing tensors could cure */
+    bool makes_resident;  /* it takes memory from the store */
+    int64_t answer_bytes; /* at most */
+};
+
+/* Changes nothing, so a job that has to wait is planned again later. */
+void job_plan(const struct job *job, struct plan *plan);
+
+/* Take what PLAN, which was just made, needs, and fill the task's steps. */
+void job_start(struct job *job, const struct plan *plan);
+
+/* Whether a started job must hold back its steps, as they overwrite what others still read. */
+bool job_awaits_readers(const struct job *job);
+
+/* Apply the effect on names of a started job whose steps are done, and hand over its answer. */
+struct answer *job_conclude(struct job *job);
+
+/* The memory that ANSWER holds. */
+int64_t answer_bytes(const struct answer *answer);
+/* NULL does nothing. */
+void answer_free(struct answer *answer);
+
+#endif

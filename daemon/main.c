@@ -1,0 +1,42 @@
+/* gemmd: matrix products as a service. */
+#include <fcntl.h>
+#include <signal.h>
+#include <stdio.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "daemon/log.h"
+#include "daemon/server.h"
+
+static void prepare_process(void)
+{
+    /* A socket must never get the number of a standard stream that was left closed. */
+    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+        if (fcntl(fd, F_GETFD) < 0)
+            (void)open("/dev/null", O_RDWR);
+
+    (void)signal(SIGPIPE, SIG_IGN);
+
+    struct rlimit files;
+    if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
+        files.rlim_cur = files.rlim_max;
+        (void)setrlimit(RLIMIT_NOFILE, &files);
+    }
+}
+
+int main(int argc, char **argv)
+{
+    struct options options;
+    struct error error;
+    if (options_parse(&options, argc, argv, &error) != STATUS_OK) {
+        log_line("%s\nTry 'gemmd --help'.", error.message);
+        return EXIT_USAGE;
+    }
+    if (options.action != ACTION_SERVE) {
+        (void)fputs(options.action == ACTION_HELP ? options_help : "gemmd " PACKAGE_VERSION "\n",
+                    stdout);
+        return EXIT_STOPPED;
+    }
+    prepare_process();
+    return (int)server_run(&options);
+}

@@ -1,0 +1,209 @@
+#include "daemon/options.h"
+
+#include <ctype.h>
+#include <getopt.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+#include "engine/model/arith.h"
+#include "proto/names.h"
+
+#define MAX_THREADS 1024
+#define MIN_MESSAGE_BYTES 64
+/* Leaves room to add sizes without overflow. */
+#define MAX_SIZE_BYTES (INT64_C(1) << 50)
+#define MAX_SECONDS 86400
+
+const char options_help[] =
+    "Usage: gemmd [OPTION]...\n"
+    "Serve matrix products over nanomsg's REQ/REP wire, in the foreground.\n"
+    "\n"
+    "  --listen URL             tcp://HOST:PORT or ipc://PATH; may be repeated\n"
+    "                           (default: a socket private to this user)\n"
+    "  --no-auth                allow listening beyond loopback, open to all\n"
+    "  --backend auto|cuda|cpu  auto falls back to the CPU (default: auto)\n"
+    "  --threads N              of the CPU back end (default: one per processor)\n"
+    "  --max-message SIZE       largest request (default: 2G)\n"
+    "  --max-reply SIZE         most tensor data in a reply (default: 2G)\n"
+    "  --max-resident SIZE      total of resident tensors (default: 3/4 of the\n"
+    "                           GPU's memory, or 1/3 of the machine's)\n"
+    "  --max-buffered SIZE      requests held in memory, and as much again for\n"
+    "                           replies (default: 1/8 of memory, at most 8G)\n"
+    "  --stall-timeout SECONDS  close a transfer that has stalled (default: 30)\n"
+    "  --stop-timeout SECONDS   time to finish work after SIGTERM (default: 10)\n"
+    "  -h, --help               print this help and exit\n"
+    "  -V, --version            print the version and exit\n"
+    "\n"
+    "A SIZE is a number of bytes, or of K, M, G or T (powers of 1024), such as 64M.\n"
+    "\n"
+    "Example: gemmd --listen tcp://127.0.0.1:5555 --max-resident 16G\n";
+
+enum flag {
+    FLAG_HELP = 'h',
+    FLAG_VERSION = 'V',
+    FLAG_LISTEN = 256,
+    FLAG_NO_AUTH,
+    FLAG_BACKEND,
+    FLAG_THREADS,
+    FLAG_MAX_MESSAGE,
+    FLAG_MAX_REPLY,
+    FLAG_MAX_RESIDENT,
+    FLAG_MAX_BUFFERED,
+    FLAG_STALL_TIMEOUT,
+    FLAG_STOP_TIMEOUT
+};
+
+static const struct option flags[] = {
+    {"help", no_argument, NULL, FLAG_HELP},
+    {"version", no_argument, NULL, FLAG_VERSION},
+    {"listen", required_argument, NULL, FLAG_LISTEN},
+    {"no-auth", no_argument, NULL, FLAG_NO_AUTH},
+    {"backend", required_argument, NULL, FLAG_BACKEND},
+    {"threads", required_argument, NULL, FLAG_THREADS},
+    {"max-message", required_argument, NULL, FLAG_MAX_MESSAGE},
+    {"max-reply", required_argument, NULL, FLAG_MAX_REPLY},
+    {"max-resident", required_argument, NULL, FLAG_MAX_RESIDENT},
+    {"max-buffered", required_argument, NULL, FLAG_MAX_BUFFERED},
+    {"stall-timeout", required_argument, NULL, FLAG_STALL_TIMEOUT},
+    {"stop-timeout", required_argument, NULL, FLAG_STOP_TIMEOUT},
+    {NULL, 0, NULL, 0},
+};
+
+/* The plain decimal number at the start of TEXT, and in REST what follows it; -1 if none. */
+static double leading_number(const char *text, const char **rest)
+{
+    char *end = NULL;
+    const double number = strtod(text, &end);
+    *rest = text + strspn(text, "0123456789.");
+    return end != text && end == *rest ? number : -1;
+}
+
+/* The bytes in one UNIT, which is like "", "B", "M", "MB" or "MiB"; 0 if it is not. */
+static int64_t unit_bytes(const char *unit)
+{
+    static const char prefixes[] = "KMGT";
+    if (*unit == '\0' || strcasecmp(unit, "B") == 0)
+        return 1;
+    const char *prefix = strchr(prefixes, toupper((unsigned char)*unit));
+    const char *rest = unit + 1;
+    if (!prefix || (*rest != '\0' && strcasecmp(rest, "B") != 0 && strcasecmp(rest, "iB") != 0))
+        return 0;
+    return INT64_C(1) << (10 * (prefix - prefixes + 1));
+}
+
+static enum status parse_size(const char *text, int64_t least, int64_t most, int64_t *bytes,
+                              struct error *error)
+{
+    const char *unit = NULL;
+    const double number = leading_number(text, &unit);
+    const double size = number * (double)unit_bytes(unit);
+    if (number < 0 || unit_bytes(unit) == 0)
+        return error_set(error, STATUS_INVALID, NULL, "'%s' is not a size such as 64M", text);
+    if (size < (double)least || size > (double)most)
+        return error_set(error, STATUS_INVALID, NULL,
+                         "%s is not between %" PRId64 " and %" PRId64 " bytes", text, least, most);
+    *bytes = (int64_t)size;
+    return STATUS_OK;
+}
+
+static enum status parse_seconds(const char *text, int64_t *duration_ms, struct error *error)
+{
+    const char *rest = NULL;
+    const double seconds = leading_number(text, &rest);
+    if (*rest != '\0' || seconds < 0.001 || seconds > MAX_SECONDS)
+        return error_set(error, STATUS_INVALID, NULL,
+                         "'%s' is not a number of seconds from 0.001 to %d", text, MAX_SECONDS);
+    *duration_ms = (int64_t)(seconds * 1000 + 0.5);
+    return STATUS_OK;
+}
+
+static enum status parse_threads(const char *text, int64_t *threads, struct error *error)
+{
+    char *rest = NULL;
+    *threads = strtoll(text, &rest, 10);
+    if (*rest != '\0' || *threads < 1 || *threads > MAX_THREADS)
+        return error_set(error, STATUS_INVALID, NULL, "'%s' is not a whole number from 1 to %d",
+                         text, MAX_THREADS);
+    return STATUS_OK;
+}
+
+static enum status parse_backend(const char *text, enum backend_choice *choice, struct error *error)
+{
+    static const char *const names[] = {
+        [CHOICE_AUTO] = "auto", [CHOICE_CUDA] = "cuda", [CHOICE_CPU] = "cpu", NULL};
+    const int index = names_find(names, text, strlen(text));
+    if (index < 0)
+        return error_set(error, STATUS_INVALID, NULL, "'%s' is not auto, cuda or cpu", text);
+    *choice = (enum backend_choice)index;
+    return STATUS_OK;
+}
+
+static enum status apply(struct options *options, enum flag flag, const char *value,
+                         struct error *error)
+{
+    struct limits *limits = &options->limits;
+    switch (flag) {
+    case FLAG_HELP:
+        options->action = ACTION_HELP;
+        break;
+    case FLAG_VERSION:
+        options->action = ACTION_VERSION;
+        break;
+    case FLAG_NO_AUTH:
+        options->no_auth = true;
+        break;
+    case FLAG_LISTEN:
+        if (options->listen_count == MAX_LISTENERS)
+            return error_set(error, STATUS_INVALID, NULL, "at most %d endpoints", MAX_LISTENERS);
+        return url_parse(value, &options->listen[options->listen_count++], error);
+    case FLAG_BACKEND:
+        return parse_backend(value, &options->backend, error);
+    case FLAG_THREADS:
+        return parse_threads(value, &options->threads, error);
+    case FLAG_MAX_MESSAGE:
+        return parse_size(value, MIN_MESSAGE_BYTES, MAX_SIZE_BYTES, &limits->max_message, error);
+    case FLAG_MAX_REPLY:
+        return parse_size(value, 0, MAX_BIN_BYTES, &limits->max_reply, error);
+    case FLAG_MAX_RESIDENT:
+        return parse_size(value, 0, MAX_SIZE_BYTES, &options->max_resident, error);
+    case FLAG_MAX_BUFFERED:
+        return parse_size(value, 0, MAX_SIZE_BYTES, &options->max_buffered, error);
+    case FLAG_STALL_TIMEOUT:
+        return parse_seconds(value, &options->stall_timeout_ms, error);
+    case FLAG_STOP_TIMEOUT:
+        return parse_seconds(value, &options->stop_timeout_ms, error);
+    }
+    return STATUS_OK;
+}
+
+enum status options_parse(struct options *options, int argc, char **argv, struct error *error)
+{
+    *options = (struct options){.limits = LIMITS_DEFAULT,
+                                .max_resident = -1,
+                                .max_buffered = -1,
+                                .stall_timeout_ms = 30000,
+                                .stop_timeout_ms = 10000};
+    optind = 0;
+    for (;;) {
+        const int64_t position = max_i64(optind, 1);
+        int index = 0;
+        const int flag = getopt_long(argc, argv, "+:hV", flags, &index);
+        if (flag == -1)
+            break;
+        if (flag == ':')
+            return error_set(error, STATUS_INVALID, NULL, "%s needs a value", argv[position]);
+        if (flag == '?')
+            return error_set(error, STATUS_INVALID, NULL, "unknown option '%s'", argv[position]);
+        struct error cause;
+        if (apply(options, (enum flag)flag, optarg, &cause) != STATUS_OK)
+            return error_set(error, STATUS_INVALID, NULL, "--%s: %s", flags[index].name,
+                             cause.message);
+    }
+    if (optind < argc)
+        return error_set(error, STATUS_INVALID, NULL, "unexpected argument '%s'", argv[optind]);
+    if (options->listen_count == 0)
+        url_private(&options->listen[options->listen_count++]);
+    return STATUS_OK;
+}

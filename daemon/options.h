@@ -1,0 +1,42 @@
+/* The command line. */
+#ifndef DAEMON_OPTIONS_H
+#define DAEMON_OPTIONS_H
+
+#include <stdbool.h>
+
+#include "proto/limits.h"
+#include "proto/url.h"
+
+#define MAX_LISTENERS 16
+
+enum action {
+    ACTION_SERVE,
+    ACTION_HELP,
+    ACTION_VERSION
+};
+
+enum backend_choice {
+    CHOICE_AUTO,
+    CHOICE_CUDA,
+    CHOICE_CPU
+};
+
+struct options {
+    enum action action;
+    struct url listen[MAX_LISTENERS]; /* the private socket unless others were given */
+    int listen_count;
+    bool no_auth;
+    enum backend_choice backend;
+    int64_t threads; /* 0 leaves it to the engine */
+    struct limits limits;
+    int64_t max_resident, max_buffered; /* bytes; negative where the machine decides */
+    int64_t stall_timeout_ms, stop_timeout_ms;
+};
+
+extern const char options_help[];
+
+/* Fill OPTIONS from ARGV. On failure ERROR's message names the flag and the cause. Uses getopt's
+ * global state. */
+enum status options_parse(struct options *options, int argc, char **argv, struct error *error);
+
+#endif

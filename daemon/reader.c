@@ -1,0 +1,171 @@
+#include "daemon/reader.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "engine/model/arith.h"
+
+/* What one connection may do before the others have had a turn. libuv repeats a read that fills
+ * its space up to 32 times. */
+#define STEPS_PER_TURN 128
+#define MAX_READ_BYTES (INT64_C(512) << 10)
+
+void reader_init(struct reader *reader, struct session *session, enum transport transport)
+{
+    /* An idle connection's staging area is never touched, and so takes no memory. */
+    memset(reader, 0, offsetof(struct reader, staging));
+    reader->session = session;
+    reader->transport = transport;
+}
+
+void reader_end(struct reader *reader)
+{
+    if (reader->state == READER_BODY) {
+        buffer_unref(reader->body);
+        session_cancel(reader->session, reader->frame.body_bytes);
+    }
+    account_withdraw(&reader->session->input);
+    reader->state = READER_ENDED;
+    reader->begin = reader->end = 0;
+}
+
+static size_t staged_bytes(const struct reader *reader)
+{
+    return reader->end - reader->begin;
+}
+
+static char *body_position(const struct reader *reader)
+{
+    return buffer_data(reader->body) + (reader->frame.body_bytes - reader->missing_bytes);
+}
+
+char *reader_space(struct reader *reader, size_t *bytes)
+{
+    if (reader->state == READER_BODY) {
+        *bytes = (size_t)min_i64(reader->missing_bytes, MAX_READ_BYTES);
+        return body_position(reader);
+    }
+    if (reader->begin > 0) {
+        memmove(reader->staging, reader->staging + reader->begin, staged_bytes(reader));
+        reader->end -= reader->begin;
+        reader->begin = 0;
+    }
+    *bytes = sizeof reader->staging - reader->end;
+    return reader->staging + reader->end;
+}
+
+void reader_fill(struct reader *reader, size_t bytes)
+{
+    reader->total_bytes += (int64_t)bytes;
+    if (reader->state == READER_BODY)
+        reader->missing_bytes -= (int64_t)bytes;
+    else if (reader->state != READER_ENDED)
+        reader->end += bytes;
+}
+
+/* Each step below answers READER_YIELDED when it has moved on to the next state. */
+
+static enum reader_result read_handshake(struct reader *reader)
+{
+    const enum frame_result result =
+        frame_check_handshake(FRAME_CLIENT, reader->staging + reader->begin, staged_bytes(reader));
+    if (result != FRAME_READY)
+        return result == FRAME_SHORT ? READER_HUNGRY : READER_BROKEN;
+    reader->begin += FRAME_HANDSHAKE_BYTES;
+    reader->state = READER_PREFIX;
+    return READER_YIELDED;
+}
+
+/* A refused frame is drained, since stock clients answer a close by sending it again for ever. */
+static enum reader_result refuse(struct reader *reader, int64_t admitted_bytes)
+{
+    const int64_t bytes = reader->frame.body_bytes;
+    const int64_t most = reader->session->service->limits.max_message;
+    struct error error;
+    if (bytes > most)
+        error_set(&error, STATUS_TOO_LARGE, NULL,
+                  "the request has %" PRId64 " bytes, but max_message is %" PRId64, bytes, most);
+    else
+        error_set(&error, STATUS_NO_MEMORY, NULL,
+                  "the daemon has no memory for a request of %" PRId64 " bytes", bytes);
+    reader->state = READER_SKIP;
+    return session_refuse(reader->session, &reader->frame.id, admitted_bytes, &error)
+               ? READER_YIELDED
+               : READER_BROKEN;
+}
+
+static enum reader_result read_prefix(struct reader *reader)
+{
+    const struct service *service = reader->session->service;
+    const size_t staged = staged_bytes(reader);
+    const enum frame_result result =
+        frame_parse(reader->transport, reader->staging + reader->begin, staged, &reader->frame);
+    if (result != FRAME_READY)
+        return result == FRAME_SHORT ? READER_HUNGRY : READER_BROKEN;
+
+    const size_t prefix_bytes = frame_prefix_bytes(reader->transport, &reader->frame);
+    const int64_t bytes = reader->frame.body_bytes;
+    const bool allowed = bytes <= service->limits.max_message;
+    if (allowed && (int64_t)(staged - prefix_bytes) < bytes && staged < sizeof reader->staging)
+        return READER_HUNGRY;
+    const int64_t admitted_bytes = allowed ? bytes : 0;
+    if (!session_admit(reader->session, admitted_bytes))
+        return READER_FULL;
+
+    reader->begin += prefix_bytes;
+    reader->missing_bytes = bytes;
+    reader->body = allowed ? buffer_new_host(service->engine, bytes) : NULL;
+    if (!reader->body)
+        return refuse(reader, admitted_bytes);
+    reader->state = READER_BODY;
+    return READER_YIELDED;
+}
+
+static enum reader_result read_body(struct reader *reader)
+{
+    const bool kept = reader->state == READER_BODY;
+    const int64_t bytes = min_i64((int64_t)staged_bytes(reader), reader->missing_bytes);
+    if (kept && bytes > 0)
+        memcpy(body_position(reader), reader->staging + reader->begin, (size_t)bytes);
+    reader->begin += (size_t)bytes;
+    reader->missing_bytes -= bytes;
+    if (reader->missing_bytes > 0)
+        return READER_HUNGRY;
+
+    const struct frame *frame = &reader->frame;
+    reader->state = READER_PREFIX;
+    reader->total_frames++;
+    return !kept || session_receive(reader->session, &frame->id, reader->body, frame->body_bytes)
+               ? READER_YIELDED
+               : READER_BROKEN;
+}
+
+static enum reader_result step(struct reader *reader)
+{
+    switch (reader->state) {
+    case READER_HANDSHAKE:
+        return read_handshake(reader);
+    case READER_PREFIX:
+        return read_prefix(reader);
+    case READER_BODY:
+    case READER_SKIP:
+        return read_body(reader);
+    default:
+        return READER_HUNGRY;
+    }
+}
+
+enum reader_result reader_run(struct reader *reader)
+{
+    enum reader_result result = READER_YIELDED;
+    for (int steps = 0; steps < STEPS_PER_TURN && result == READER_YIELDED; steps++)
+        result = step(reader);
+    return result;
+}
+
+bool reader_is_midway(const struct reader *reader)
+{
+    if (reader->state == READER_PREFIX)
+        return staged_bytes(reader) > 0;
+    return reader->state != READER_ENDED;
+}

@@ -1,0 +1,259 @@
+#include "daemon/server.h"
+
+#include <inttypes.h>
+#include <signal.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "daemon/conn.h"
+#include "daemon/container.h"
+#include "daemon/endpoint.h"
+#include "daemon/log.h"
+#include "daemon/session.h"
+#include "engine/model/arith.h"
+
+#define LONGEST_TICK_MS 1000
+#define SHORTEST_TICK_MS 5
+
+static const int stop_signals[] = {SIGTERM, SIGINT};
+
+struct listener {
+    union stream socket;
+    struct url url;
+    bool backlogged; /* libuv holds a connection that there was no memory for */
+};
+
+struct server {
+    const struct options *options;
+    uv_loop_t loop;
+    uv_signal_t signals[COUNT_OF(stop_signals)];
+    uv_async_t completions;
+    uv_timer_t tick;
+    struct listener listeners[MAX_LISTENERS];
+    int listener_count;
+    struct service service;
+    struct conns conns;
+    bool stopping;
+    uint64_t deadline_ms;
+};
+
+static struct server *server_of(const uv_loop_t *loop)
+{
+    return loop->data;
+}
+
+static void accept_from(struct server *server, struct listener *listener)
+{
+    listener->backlogged =
+        !conns_accept(&server->conns, &listener->socket.stream, listener->url.transport);
+}
+
+static void on_connection(uv_stream_t *stream, int status)
+{
+    if (status == 0)
+        accept_from(server_of(stream->loop), CONTAINER_OF(stream, struct listener, socket.stream));
+}
+
+static enum status add_listener(struct server *server, const struct url *url, struct error *error)
+{
+    struct listener *listener = &server->listeners[server->listener_count];
+    union stream *socket = &listener->socket;
+    int fd = -1;
+    listener->url = *url;
+    if (endpoint_open(&listener->url, server->options->no_auth, &fd, error) != STATUS_OK)
+        return error->status;
+    server->listener_count++;
+    stream_init(socket, &server->loop, url->transport);
+    int failure = url->transport == TRANSPORT_TCP ? uv_tcp_open(&socket->tcp, fd)
+                                                  : uv_pipe_open(&socket->pipe, fd);
+    if (failure == 0)
+        failure = uv_listen(&socket->stream, SOMAXCONN, on_connection);
+    return failure == 0 ? STATUS_OK
+                        : error_set(error, STATUS_INTERNAL, NULL, "%s", uv_strerror(failure));
+}
+
+static bool open_listeners(struct server *server)
+{
+    for (int i = 0; i < server->options->listen_count; i++) {
+        const struct url *url = &server->options->listen[i];
+        struct error error;
+        char text[URL_TEXT_BYTES];
+        if (add_listener(server, url, &error) != STATUS_OK) {
+            log_line("cannot listen on %s: %s", url_format(url, text), error.message);
+            return false;
+        }
+    }
+    return true;
+}
+
+/* The file goes first: once the socket is dead, another daemon may put its own there. */
+static void close_listeners(struct server *server)
+{
+    for (int i = 0; i < server->listener_count; i++) {
+        endpoint_remove(&server->listeners[i].url);
+        uv_close(&server->listeners[i].socket.handle, NULL);
+    }
+    server->listener_count = 0;
+}
+
+static void on_tick(uv_timer_t *tick)
+{
+    struct server *server = server_of(tick->loop);
+    for (int i = 0; i < server->listener_count; i++)
+        if (server->listeners[i].backlogged)
+            accept_from(server, &server->listeners[i]);
+    conns_sweep(&server->conns);
+    if (!server->stopping)
+        return;
+    if (uv_now(&server->loop) >= server->deadline_ms) {
+        conns_close(&server->conns);
+        if (server->service.job_count > 0)
+            uv_stop(&server->loop);
+    }
+    if (server->service.session_count == 0)
+        uv_stop(&server->loop);
+}
+
+static void begin_stopping(struct server *server)
+{
+    server->stopping = true;
+    server->deadline_ms = uv_now(&server->loop) + (uint64_t)server->options->stop_timeout_ms;
+    close_listeners(server);
+    conns_drain(&server->conns);
+    uv_timer_start(&server->tick, on_tick, 0, SHORTEST_TICK_MS);
+}
+
+static void on_signal(uv_signal_t *handle, int number)
+{
+    struct server *server = server_of(handle->loop);
+    if (server->stopping) {
+        server->deadline_ms = 0;
+        return;
+    }
+    log_line("stopping on %s", number == SIGINT ? "SIGINT" : "SIGTERM");
+    begin_stopping(server);
+}
+
+/* On one of the engine's threads. */
+static void notify(struct service *service)
+{
+    uv_async_send(&CONTAINER_OF(service, struct server, service)->completions);
+}
+
+static void on_completions(uv_async_t *completions)
+{
+    struct server *server = server_of(completions->loop);
+    session_collect(&server->service);
+    if (server->service.device_error.status != STATUS_OK && !server->stopping) {
+        log_line("stopping, as the device is lost: %s", server->service.device_error.message);
+        begin_stopping(server);
+    }
+}
+
+static struct engine *open_engine(const struct options *options)
+{
+    struct engine_options wanted = {.backend = BACKEND_CUDA, .threads = (int)options->threads};
+    struct engine *engine = NULL;
+    struct error error;
+    if (options->backend != CHOICE_CPU) {
+        if (engine_open(&wanted, &engine, &error) == STATUS_OK)
+            return engine;
+        if (options->backend == CHOICE_CUDA) {
+            log_line("cannot start the CUDA back end: %s", error.message);
+            return NULL;
+        }
+        log_line("falling back to the CPU: %s", error.message);
+    }
+    wanted.backend = BACKEND_CPU;
+    if (engine_open(&wanted, &engine, &error) == STATUS_OK)
+        return engine;
+    log_line("cannot start the CPU back end: %s", error.message);
+    return NULL;
+}
+
+static void announce(const struct server *server)
+{
+    const struct engine_info *info = engine_info(server->service.engine);
+    log_line("version %s, %s back end on %s", PACKAGE_VERSION, info->backend, info->device_name);
+    for (int i = 0; i < server->listener_count; i++) {
+        char text[URL_TEXT_BYTES];
+        printf("gemmd: listening on %s\n", url_format(&server->listeners[i].url, text));
+    }
+    (void)fflush(stdout);
+}
+
+static enum exit_code serve(struct server *server)
+{
+    const struct options *options = server->options;
+    struct service *service = &server->service;
+    struct engine *engine = open_engine(options);
+    if (!engine)
+        return EXIT_CANNOT_START;
+    service_init(service, engine, options, notify);
+    conns_init(&server->conns, &server->loop, service, options->stall_timeout_ms);
+    const uint64_t tick_ms = (uint64_t)min_i64(
+        max_i64(options->stall_timeout_ms / 4, SHORTEST_TICK_MS), LONGEST_TICK_MS);
+    uv_timer_init(&server->loop, &server->tick);
+    uv_timer_start(&server->tick, on_tick, tick_ms, tick_ms);
+    announce(server);
+
+    uv_run(&server->loop, UV_RUN_DEFAULT);
+
+    /* An engine cannot be interrupted, and closing one on a lost device may never return. */
+    if (service->device_error.status != STATUS_OK)
+        _exit(EXIT_DEVICE_LOST);
+    if (service->job_count > 0) {
+        log_line("abandoning %" PRId64 " running requests", service->job_count);
+        _exit(EXIT_STOPPED);
+    }
+    service_fini(service);
+    engine_close(engine);
+    return EXIT_STOPPED;
+}
+
+static int watch_events(struct server *server)
+{
+    int failure = uv_async_init(&server->loop, &server->completions, on_completions);
+    for (size_t i = 0; i < COUNT_OF(stop_signals) && failure == 0; i++) {
+        failure = uv_signal_init(&server->loop, &server->signals[i]);
+        if (failure == 0)
+            failure = uv_signal_start(&server->signals[i], on_signal, stop_signals[i]);
+    }
+    return failure;
+}
+
+static void close_handle(uv_handle_t *handle, void *context)
+{
+    (void)context;
+    if (!uv_is_closing(handle))
+        uv_close(handle, NULL);
+}
+
+/* The engine's threads have ended, so none is still inside notify. */
+static void close_loop(struct server *server)
+{
+    close_listeners(server);
+    /* Closing a signal's handle restores its default action, which would spoil the exit code. */
+    sigset_t all;
+    sigfillset(&all);
+    pthread_sigmask(SIG_BLOCK, &all, NULL);
+    uv_walk(&server->loop, close_handle, NULL);
+    uv_run(&server->loop, UV_RUN_DEFAULT);
+    uv_loop_close(&server->loop);
+}
+
+enum exit_code server_run(const struct options *options)
+{
+    struct server server = {.options = options};
+    int failure = uv_loop_init(&server.loop);
+    server.loop.data = &server;
+    if (failure == 0)
+        failure = watch_events(&server);
+    if (failure != 0) {
+        log_line("cannot start the event loop: %s", uv_strerror(failure));
+        return EXIT_CANNOT_START;
+    }
+    const enum exit_code code = open_listeners(&server) ? serve(&server) : EXIT_CANNOT_START;
+    close_loop(&server);
+    return code;
+}

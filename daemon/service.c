@@ -1,0 +1,109 @@
+#include "daemon/service.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <uv.h>
+
+#include "engine/model/arith.h"
+#include "engine/model/clock.h"
+
+#define RESERVE_BYTES (INT64_C(256) << 10)
+#define MOST_DEFAULT_BUFFERED_BYTES (INT64_C(8) << 30)
+/* A connection's cap is this part of a budget. */
+#define CAP_DIVISOR 4
+
+/* The machine's memory, or the control group's if that is less. */
+static int64_t host_memory_bytes(void)
+{
+    const uint64_t total = uv_get_total_memory();
+    const uint64_t allowed = uv_get_constrained_memory();
+    return (int64_t)(allowed != 0 && allowed < total ? allowed : total);
+}
+
+static int64_t default_max_resident(const struct engine_info *info)
+{
+    if (strcmp(info->backend, "cpu") == 0)
+        return host_memory_bytes() / 3;
+    return info->memory_bytes / 4 * 3;
+}
+
+static void name_instance(struct service *service)
+{
+    uint64_t number = 0;
+    if (uv_random(NULL, NULL, &number, sizeof number, 0, NULL) != 0)
+        number = (uint64_t)service->started_ns;
+    (void)snprintf(service->instance, sizeof service->instance, "%016" PRIx64, number);
+}
+
+void service_init(struct service *service, struct engine *engine, const struct options *options,
+                  void (*notify)(struct service *service))
+{
+    *service = (struct service){
+        .engine = engine, .limits = options->limits, .started_ns = clock_ns(), .notify = notify};
+    TAILQ_INIT(&service->contenders);
+    name_instance(service);
+
+    const int64_t resident = options->max_resident >= 0 ? options->max_resident
+                                                        : default_max_resident(engine_info(engine));
+    store_init(&service->store, engine, resident, options->limits.max_tensors);
+
+    const int64_t buffered = options->max_buffered >= 0
+                                 ? options->max_buffered
+                                 : min_i64(host_memory_bytes() / 8, MOST_DEFAULT_BUFFERED_BYTES);
+    budget_init(&service->input, buffered, buffered / CAP_DIVISOR, RESERVE_BYTES);
+    budget_init(&service->output, buffered, buffered / CAP_DIVISOR, RESERVE_BYTES);
+}
+
+void service_fini(struct service *service)
+{
+    store_fini(&service->store);
+}
+
+void service_hello(const struct service *service, struct reply *reply)
+{
+    const struct engine_info *info = engine_info(service->engine);
+    const struct hello hello = {.version = PACKAGE_VERSION,
+                                .instance = service->instance,
+                                .backend = info->backend,
+                                .device_name = info->device_name,
+                                .device_memory_bytes = info->memory_bytes,
+                                .limits = &service->limits,
+                                .max_resident = service->store.max_bytes};
+    reply_hello(reply, &hello);
+}
+
+void service_stats(const struct service *service, struct reply *reply)
+{
+    const struct totals *totals = &service->totals;
+    const struct counter counters[] = {
+        {"uptime_ms", (clock_ns() - service->started_ns) / 1000000},
+        {"requests", totals->requests},
+        {"errors", totals->errors},
+        {"gemms", totals->gemms},
+        {"flops", totals->flops},
+        {"resident_tensors", service->store.bound_tensors},
+        {"resident_bytes", service->store.bound_bytes},
+        {"pending_requests", service->job_count - 1}, /* not this one */
+        {"input_bytes", service->input.held},
+        {"reply_bytes", service->output.held},
+        {"connections", service->session_count},
+        {"connections_total", totals->sessions},
+        {"connections_broken", totals->broken},
+        {"connections_stalled", totals->stalled},
+    };
+    reply_stats(reply, counters, COUNT_OF(counters));
+}
+
+bool service_list(const struct service *service, struct reply *reply)
+{
+    const size_t count = (size_t)service->store.bound_tensors;
+    struct listing *tensors = calloc(count + 1, sizeof *tensors);
+    if (!tensors)
+        return false;
+    store_list(&service->store, tensors);
+    reply_list(reply, tensors, count);
+    free(tensors);
+    return true;
+}

@@ -1,0 +1,51 @@
+/* What all sessions share: the engine, the store, the budgets and the counters. It knows no
+ * sockets. Loop thread only, unless said otherwise. */
+#ifndef DAEMON_SERVICE_H
+#define DAEMON_SERVICE_H
+
+#include <stdatomic.h>
+
+#include "daemon/budget.h"
+#include "daemon/options.h"
+#include "daemon/store.h"
+
+struct job;
+struct session;
+
+struct totals {
+    int64_t requests, errors, gemms, flops;
+    int64_t sessions, broken, stalled; /* connections: all, and those closed for either cause */
+};
+
+struct service {
+    struct engine *engine;
+    struct limits limits;
+    struct store store;
+    struct budget input, output;
+    TAILQ_HEAD(, session) contenders; /* sessions with a job that waits for the store to change */
+
+    char instance[17];
+    int64_t started_ns;
+    struct totals totals;
+    int64_t session_count, job_count;
+    struct error device_error; /* STATUS_DEVICE_LOST once a job has met that */
+
+    /* Jobs that the engine has finished, latest first. Its threads push one and call NOTIFY, after
+     * which the loop calls session_collect. */
+    _Atomic(struct job *) finished;
+    void (*notify)(struct service *service);
+};
+
+/* ENGINE must outlive SERVICE. */
+void service_init(struct service *service, struct engine *engine, const struct options *options,
+                  void (*notify)(struct service *service));
+/* Every session must have ended. */
+void service_fini(struct service *service);
+
+/* Fill REPLY with the answer to the op of that name. */
+void service_hello(const struct service *service, struct reply *reply);
+void service_stats(const struct service *service, struct reply *reply);
+/* Fails, leaving REPLY alone, when memory has run out. */
+bool service_list(const struct service *service, struct reply *reply);
+
+#endif

@@ -1,0 +1,302 @@
+#include "daemon/session.h"
+
+#include <assert.h>
+#include <string.h>
+
+#include "daemon/container.h"
+
+void session_init(struct session *session, struct service *service, void (*wake)(void *context),
+                  void *context)
+{
+    *session = (struct session){.service = service,
+                                .number = (uint64_t)++service->totals.sessions,
+                                .wake = wake,
+                                .context = context};
+    TAILQ_INIT(&session->jobs);
+    STAILQ_INIT(&session->answers);
+    account_init(&session->input, &service->input, wake, context);
+    account_init(&session->output, &service->output, wake, context);
+    service->session_count++;
+}
+
+static bool reads_name(const struct job *job, const char *name)
+{
+    for (int role = 0; job->reads >> role != 0; role++)
+        if ((job->reads >> role & 1) && strcmp(job->request.operands[role].name, name) == 0)
+            return true;
+    return job->surveys;
+}
+
+/* A reader that has started holds its tensors, so their names may move on without it. */
+static bool must_follow(const struct job *job, const struct job *earlier)
+{
+    if (earlier->writes && reads_name(job, earlier->writes))
+        return true;
+    if (!job->writes)
+        return false;
+    return (earlier->writes && strcmp(earlier->writes, job->writes) == 0) ||
+           (earlier->state == JOB_WAITING && reads_name(earlier, job->writes));
+}
+
+static bool is_writer(const struct job *job, const struct job *earlier)
+{
+    (void)job;
+    return earlier->writes != NULL;
+}
+
+/* Make JOB wait for the latest earlier job of which BLOCKS holds, and say whether there is one. */
+static bool wait_behind(struct job *job,
+                        bool (*blocks)(const struct job *job, const struct job *earlier))
+{
+    const struct job *earlier = TAILQ_PREV(job, jobs, link);
+    while (earlier && !blocks(job, earlier))
+        earlier = TAILQ_PREV(earlier, jobs, link);
+    job->blocker = earlier;
+    return earlier != NULL;
+}
+
+static bool uses_names(const struct job *job)
+{
+    return job->reads != 0 || job->writes || job->surveys;
+}
+
+static void unblock_followers(const struct job *job)
+{
+    if (!uses_names(job))
+        return;
+    for (struct job *later = TAILQ_NEXT(job, link); later; later = TAILQ_NEXT(later, link))
+        if (later->blocker == job)
+            later->blocker = NULL;
+}
+
+static void wait_for_store(struct session *session)
+{
+    if (!session->contending)
+        TAILQ_INSERT_TAIL(&session->service->contenders, session, contender_link);
+    session->contending = true;
+}
+
+static void stop_contending(struct session *session)
+{
+    if (session->contending)
+        TAILQ_REMOVE(&session->service->contenders, session, contender_link);
+    session->contending = false;
+}
+
+static void wake_contenders(struct service *service)
+{
+    while (!TAILQ_EMPTY(&service->contenders)) {
+        struct session *session = TAILQ_FIRST(&service->contenders);
+        stop_contending(session);
+        session->wake(session->context);
+    }
+}
+
+/* Other sessions are woken first, so that they get their turn at a name. */
+static void remove_job(struct job *job)
+{
+    struct session *session = job->session;
+    if (uses_names(job))
+        wake_contenders(session->service);
+    unblock_followers(job);
+    TAILQ_REMOVE(&session->jobs, job, link);
+    session->job_count--;
+    session->service->job_count--;
+    account_give(&session->input, job->charge);
+    if (job->answer)
+        account_give(&session->output, job->answer->charge);
+    job_free(job);
+    session->wake(session->context);
+}
+
+static void finish(struct job *job)
+{
+    struct session *session = job->session;
+    struct answer *answer = job_conclude(job);
+    const int64_t estimate = answer->charge;
+    answer->charge = answer_bytes(answer);
+    account_charge(&session->output, answer->charge);
+    account_give(&session->output, estimate);
+    STAILQ_INSERT_TAIL(&session->answers, answer, link);
+    remove_job(job);
+}
+
+/* On one of the engine's threads. */
+static void on_task_done(struct task *task)
+{
+    struct job *job = CONTAINER_OF(task, struct job, task);
+    struct service *service = job->service;
+    job->next_finished = atomic_load(&service->finished);
+    while (!atomic_compare_exchange_weak(&service->finished, &job->next_finished, job))
+        continue;
+    service->notify(service);
+}
+
+void session_collect(struct service *service)
+{
+    struct job *oldest = NULL;
+    for (struct job *job = atomic_exchange(&service->finished, NULL), *next; job; job = next) {
+        next = job->next_finished;
+        job->next_finished = oldest;
+        oldest = job;
+    }
+    for (struct job *job = oldest, *next; job; job = next) {
+        next = job->next_finished;
+        finish(job);
+    }
+}
+
+enum attempt {
+    ATTEMPT_STARTED,
+    ATTEMPT_BLOCKED,
+    ATTEMPT_NO_ROOM /* for its answer; later jobs must not take its place in line */
+};
+
+static enum attempt try_to_start(struct job *job)
+{
+    struct session *session = job->session;
+    if (job->blocker || (uses_names(job) && wait_behind(job, must_follow)))
+        return ATTEMPT_BLOCKED;
+    if (job_is_contended(job)) {
+        wait_for_store(session);
+        return ATTEMPT_BLOCKED;
+    }
+    struct plan plan;
+    job_plan(job, &plan);
+    /* An earlier job may be about to make room. */
+    if (plan.over_quota && wait_behind(job, is_writer))
+        return ATTEMPT_BLOCKED;
+    if (plan.makes_resident && store_is_overdrawn(&session->service->store)) {
+        wait_for_store(session);
+        return ATTEMPT_BLOCKED;
+    }
+    if (!account_take(&session->output, plan.answer_bytes))
+        return ATTEMPT_NO_ROOM;
+    job->answer->charge = plan.answer_bytes;
+    job_start(job, &plan);
+    job->state = JOB_STARTED;
+    unblock_followers(job);
+    return ATTEMPT_STARTED;
+}
+
+/* May free JOB. */
+static void try_to_run(struct job *job)
+{
+    struct session *session = job->session;
+    if (job->task.step_count == 0) {
+        finish(job);
+    } else if (job_awaits_readers(job)) {
+        wait_for_store(session);
+    } else {
+        job->state = JOB_RUNNING;
+        job->task.owner = session->number;
+        job->task.done = on_task_done;
+        engine_submit(session->service->engine, &job->task);
+    }
+}
+
+void session_advance(struct session *session)
+{
+    bool has_room = true;
+    for (struct job *job = TAILQ_FIRST(&session->jobs), *next; job; job = next) {
+        next = TAILQ_NEXT(job, link);
+        if (job->state == JOB_WAITING && has_room)
+            has_room = try_to_start(job) != ATTEMPT_NO_ROOM;
+        if (job->state == JOB_STARTED)
+            try_to_run(job);
+    }
+    if (has_room)
+        account_withdraw(&session->output);
+}
+
+static int64_t request_charge(int64_t body_bytes)
+{
+    return body_bytes + (int64_t)sizeof(struct job);
+}
+
+bool session_admit(struct session *session, int64_t bytes)
+{
+    return session->job_count < SESSION_WINDOW &&
+           account_take(&session->input, request_charge(bytes));
+}
+
+void session_cancel(struct session *session, int64_t bytes)
+{
+    account_give(&session->input, request_charge(bytes));
+}
+
+static void add_job(struct session *session, struct job *job, int64_t body_bytes)
+{
+    const int64_t decoded_bytes = job_decoded_bytes(job);
+    account_charge(&session->input, decoded_bytes);
+    job->charge = request_charge(body_bytes) + decoded_bytes;
+    job->session = session;
+    TAILQ_INSERT_TAIL(&session->jobs, job, link);
+    session->job_count++;
+    session->service->job_count++;
+    session->service->totals.requests++;
+    if (!session->output.refused && try_to_start(job) == ATTEMPT_STARTED)
+        try_to_run(job);
+}
+
+bool session_receive(struct session *session, const struct frame_id *id, struct buffer *body,
+                     int64_t bytes)
+{
+    struct job *job = job_new(session->service, id);
+    if (!job) {
+        buffer_unref(body);
+        session_cancel(session, bytes);
+        return false;
+    }
+    job_decode(job, body, bytes);
+    add_job(session, job, bytes);
+    return true;
+}
+
+bool session_refuse(struct session *session, const struct frame_id *id, int64_t bytes,
+                    const struct error *error)
+{
+    struct job *job = job_new(session->service, id);
+    if (!job) {
+        session_cancel(session, bytes);
+        return false;
+    }
+    job->error = *error;
+    add_job(session, job, bytes);
+    return true;
+}
+
+void session_release(struct session *session, struct answer *answer)
+{
+    account_give(&session->output, answer->charge);
+    answer_free(answer);
+}
+
+void session_abandon(struct session *session)
+{
+    account_withdraw(&session->input);
+    account_withdraw(&session->output);
+    stop_contending(session);
+    for (struct job *job = TAILQ_FIRST(&session->jobs), *next; job; job = next) {
+        next = TAILQ_NEXT(job, link);
+        if (job->state != JOB_RUNNING)
+            remove_job(job);
+    }
+    while (!STAILQ_EMPTY(&session->answers)) {
+        struct answer *answer = STAILQ_FIRST(&session->answers);
+        STAILQ_REMOVE_HEAD(&session->answers, link);
+        session_release(session, answer);
+    }
+}
+
+bool session_is_idle(const struct session *session)
+{
+    return session->job_count == 0 && STAILQ_EMPTY(&session->answers);
+}
+
+void session_fini(struct session *session)
+{
+    assert(session_is_idle(session) && session->input.held == 0 && session->output.held == 0);
+    session_abandon(session);
+    session->service->session_count--;
+}

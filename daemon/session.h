@@ -1,0 +1,60 @@
+/* One connection's requests, without its socket: bodies go in and answers come out.
+ *
+ * Jobs see names as if they ran in the order received, and otherwise start as early as they can.
+ * A job waits only for earlier jobs of its session, for jobs that have started, or for answers to
+ * be sent, and it starts by taking all that it needs at once. So no wait is circular.
+ * Loop thread only. */
+#ifndef DAEMON_SESSION_H
+#define DAEMON_SESSION_H
+
+#include "daemon/job.h"
+
+/* Requests that a session may have unanswered. */
+#define SESSION_WINDOW 256
+
+struct session {
+    struct service *service;
+    uint64_t number;
+    TAILQ_HEAD(jobs, job) jobs; /* in the order received */
+    int job_count;
+    struct answers answers; /* for the owner to take, send and pass to session_release */
+    struct account input, output;
+    bool contending;
+    TAILQ_ENTRY(session) contender_link;
+
+    /* Asks the owner to call session_advance soon, then look for answers and for room for more
+     * requests. Must not call back into any session. */
+    void (*wake)(void *context);
+    void *context;
+};
+
+void session_init(struct session *session, struct service *service, void (*wake)(void *context),
+                  void *context);
+
+/* The client has gone: drop the answers, and the jobs that the engine does not have. */
+void session_abandon(struct session *session);
+/* Whether no job and no answer is left. Only then may session_fini be called. */
+bool session_is_idle(const struct session *session);
+void session_fini(struct session *session);
+
+/* Make room for a request of BYTES, or return false and wake the owner later. An admission ends
+ * in one of the next three calls. */
+bool session_admit(struct session *session, int64_t bytes);
+/* Take over BODY and its request. False, like the next, if there is no memory even to answer. */
+bool session_receive(struct session *session, const struct frame_id *id, struct buffer *body,
+                     int64_t bytes);
+/* Answer with ERROR a request whose body is not kept. */
+bool session_refuse(struct session *session, const struct frame_id *id, int64_t bytes,
+                    const struct error *error);
+void session_cancel(struct session *session, int64_t bytes);
+
+/* Start the jobs that no longer have to wait. */
+void session_advance(struct session *session);
+
+/* Free an answer that was taken from the session. */
+void session_release(struct session *session, struct answer *answer);
+
+/* Answer the jobs of all sessions that the engine has finished. */
+void session_collect(struct service *service);
+
+#endif
