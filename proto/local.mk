@@ -20,6 +20,7 @@ c_tests += $(proto_tests)
 proto_test_libs = libproto.la libmodel.la $(MSGPACK_LIBS) $(CMOCKA_LIBS) -lm
 tests_unit_test_frame_LDADD = $(proto_test_libs)
 tests_unit_test_request_LDADD = $(proto_test_libs)
+tests_unit_test_request_LDFLAGS = $(AM_LDFLAGS) -Wl,--wrap=realloc
 tests_unit_test_scan_LDADD = $(proto_test_libs)
 tests_unit_test_text_LDADD = $(proto_test_libs)
 tests_unit_test_url_LDADD = $(proto_test_libs)

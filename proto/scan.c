@@ -156,6 +156,8 @@ enum status scan_message(const char *data, size_t bytes, const struct scan_bound
     struct token root;
     if (!read_token(&scanner, &root) || root.kind != KIND_MAP)
         return malformed(&scanner, "is not a MessagePack map");
+    if (root.size > scanner.end - scanner.at)
+        return malformed(&scanner, "ends in the middle of its map");
     enum status status = open_level(&scanner, &root);
     while (!status && scanner.depth > 0) {
         if (scanner.levels[scanner.depth - 1].left > 0)

@@ -18,6 +18,18 @@ static msgpack_sbuffer body;
 static struct request request;
 static struct error error;
 
+/* The linker sends realloc here, which fails once when the countdown passes zero. */
+static int reallocs_to_failure = -1;
+void *__real_realloc(void *old, size_t bytes);
+void *__wrap_realloc(void *old, size_t bytes);
+
+void *__wrap_realloc(void *old, size_t bytes)
+{
+    if (reallocs_to_failure >= 0 && reallocs_to_failure-- == 0)
+        return NULL;
+    return __real_realloc(old, bytes);
+}
+
 /* Pack TEXT's words, which spaces separate: {N starts a map of N pairs, [N a list, #N is a bin of N
  * zeros, a number is itself and any other word is a string. */
 static void pack_words(const char *text)
@@ -180,6 +192,23 @@ static void assert_reply_is_whole(const struct reply *reply)
     msgpack_sbuffer_destroy(&whole);
 }
 
+static void a_reply_without_memory_says_so(void **state)
+{
+    (void)state;
+    prepare("{2 op get tensor {1 name w");
+    const char data[48] = {0};
+    for (int failing = 0; failing < 2; failing++) {
+        struct reply reply;
+        reallocs_to_failure = failing;
+        reply_result(&reply, &request, &(struct outcome){.data = data});
+        assert_int_equal(reallocs_to_failure, -1);
+        assert_reply_is_whole(&reply);
+        /* The second only trims the head, so its failure is harmless. */
+        assert_int_equal(memmem(reply.head, reply.head_bytes, "no_memory", 9) != NULL, !failing);
+        reply_fini(&reply);
+    }
+}
+
 static void any_changed_byte_gets_a_sound_reply(void **state)
 {
     (void)state;
@@ -188,9 +217,10 @@ static void any_changed_byte_gets_a_sound_reply(void **state)
                "bias {3 dtype f32 shape [0 random {1 seed 1 round up out {1 as list");
     int accepted = 0;
     for (size_t i = 0; i < body.size * 255; i++) {
-        const char change = (char)(1 + i % 255);
+        uint8_t *byte = (uint8_t *)body.data + i / 255;
+        const uint8_t change = (uint8_t)(1 + i % 255);
         struct reply reply;
-        body.data[i / 255] ^= change;
+        *byte ^= change;
         if (prepare_body(&defaults)) {
             assert_true(text_is_clean(error.field, strlen(error.field)));
             assert_true(text_is_clean(error.message, strlen(error.message)));
@@ -204,7 +234,7 @@ static void any_changed_byte_gets_a_sound_reply(void **state)
         }
         assert_reply_is_whole(&reply);
         reply_fini(&reply);
-        body.data[i / 255] ^= change;
+        *byte ^= change;
     }
     assert_true(accepted > 100);
 }
@@ -228,6 +258,7 @@ int main(void)
         cmocka_unit_test(each_limit_is_exact),
         cmocka_unit_test(a_result_past_any_reply_may_stay_resident),
         cmocka_unit_test(a_reply_refers_to_its_payload),
+        cmocka_unit_test(a_reply_without_memory_says_so),
         cmocka_unit_test(any_changed_byte_gets_a_sound_reply),
     };
     return cmocka_run_group_tests(tests, NULL, release);
