@@ -23,6 +23,7 @@ libengine_a_SOURCES += \
 
 check_LIBRARIES += libtrial.a
 libtrial_a_SOURCES = \
+	tests/lib/describe.h \
 	tests/lib/engines.c tests/lib/engines.h \
 	tests/lib/pattern.c tests/lib/pattern.h \
 	tests/lib/reference.c tests/lib/reference.h \
@@ -30,11 +31,29 @@ libtrial_a_SOURCES = \
 	tests/lib/trial.c tests/lib/trial.h \
 	tests/lib/unit.h
 
-engine_tests = test_engine test_table
+engine_tests = test_convert test_engine test_error test_gemm test_pool test_product test_queue \
+	test_table test_tensor
 check_PROGRAMS += $(engine_tests)
 c_tests += $(engine_tests)
 
+MODEL_TEST_LIBS = libmodel.la $(CMOCKA_LIBS) -lm
+ENGINE_TEST_LIBS = libtrial.a $(ENGINE_LIBS) $(CMOCKA_LIBS)
+
+test_convert_SOURCES = tests/unit/test_convert.c
+test_convert_LDADD = $(MODEL_TEST_LIBS)
 test_engine_SOURCES = tests/unit/test_engine.c
-test_engine_LDADD = libtrial.a $(ENGINE_LIBS) $(CMOCKA_LIBS)
+test_engine_LDADD = $(ENGINE_TEST_LIBS)
+test_error_SOURCES = tests/unit/test_error.c
+test_error_LDADD = $(MODEL_TEST_LIBS)
+test_gemm_SOURCES = tests/unit/test_gemm.c
+test_gemm_LDADD = $(MODEL_TEST_LIBS)
+test_pool_SOURCES = tests/unit/test_pool.c
+test_pool_LDADD = $(ENGINE_TEST_LIBS)
+test_product_SOURCES = tests/unit/test_product.c
+test_product_LDADD = $(ENGINE_TEST_LIBS)
+test_queue_SOURCES = tests/unit/test_queue.c
+test_queue_LDADD = $(ENGINE_TEST_LIBS)
 test_table_SOURCES = tests/unit/test_table.c
-test_table_LDADD = libtrial.a $(ENGINE_LIBS) $(CMOCKA_LIBS)
+test_table_LDADD = $(ENGINE_TEST_LIBS)
+test_tensor_SOURCES = tests/unit/test_tensor.c
+test_tensor_LDADD = $(MODEL_TEST_LIBS)

@@ -1,0 +1,183 @@
+/* The rules for a product's shape and type. */
+#include "tests/lib/describe.h"
+
+static void assert_refused(struct gemm gemm, enum status status, const char *field,
+                           const char *words)
+{
+    struct gemm_shape shape;
+    struct error error;
+    assert_int_equal(gemm_infer(&gemm, &shape, &error), status);
+    assert_string_equal(error.field, field);
+    if (!strstr(error.message, words))
+        fail_msg("'%s' does not say '%s'", error.message, words);
+}
+
+static void shapes_follow_matmul(void **state)
+{
+    (void)state;
+    const struct {
+        struct view a, b;
+        const char *result;
+        int64_t flops;
+    } cases[] = {
+        {F32(2, 3), F32(3, 4), "2x4", 48},
+        {F32(3), F32(3, 4), "4", 24},
+        {F32(2, 3), F32(3), "2", 12},
+        {F32(3), F32(3), "a scalar", 6},
+        {F32(3), F32(5, 6, 3, 4), "5x6x4", 720},
+        {F32(5, 2, 3), F32(3), "5x2", 60},
+        {F32(5, 1, 2, 3), F32(6, 3, 4), "5x6x2x4", 1440},
+        {F32(1, 2, 3), F32(3, 4), "1x2x4", 48},
+        {F32(1, 2, 3), F32(0, 3, 4), "0x2x4", 0},
+        {F32(2, 0), F32(0, 4), "2x4", 0},
+        {F32(1 << 30, 1 << 30), F32(1 << 30, 4), "1073741824x4", INT64_MAX},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        const struct gemm_shape shape = shape_of(gemm_of(cases[i].a, cases[i].b));
+        char text[SHAPE_TEXT_BYTES];
+        assert_string_equal(view_shape_text(&shape.result, text), cases[i].result);
+        assert_true(view_is_packed(&shape.result, LAYOUT_ROW));
+        assert_int_equal(gemm_flops(&shape), cases[i].flops);
+    }
+}
+
+static void bad_operands_are_named(void **state)
+{
+    (void)state;
+    assert_refused(gemm_of(F32(2, 3), F32(4, 5)), STATUS_INVALID, "b.shape",
+                   "a is 2x3 but b is 4x5: inner sizes differ");
+    assert_refused(gemm_of(F32(2, 1), F32(4)), STATUS_INVALID, "b.shape", "inner sizes");
+    assert_refused(gemm_of(F32(2, 1, 1), F32(0, 1, 1)), STATUS_INVALID, "b.shape", "batch sizes");
+    assert_refused(gemm_of((struct view){.dtype = DTYPE_F32}, F32(1)), STATUS_INVALID, "a.shape",
+                   "scalar");
+    assert_refused(gemm_of(F32(1), VIEW(DTYPE_I32, 1)), STATUS_UNSUPPORTED, "b.dtype", "i32");
+    assert_refused((struct gemm){0}, STATUS_INVALID, "a", "required");
+}
+
+static void types_follow_the_operands_or_c(void **state)
+{
+    (void)state;
+    /* A, B, accumulator, result. */
+    const enum dtype cases[][4] = {
+        {DTYPE_F64, DTYPE_F64, DTYPE_F64, DTYPE_F64},
+        {DTYPE_I8, DTYPE_F64, DTYPE_F64, DTYPE_F64},
+        {DTYPE_F16, DTYPE_F16, DTYPE_F32, DTYPE_F16},
+        {DTYPE_BF16, DTYPE_BF16, DTYPE_F32, DTYPE_BF16},
+        {DTYPE_F16, DTYPE_BF16, DTYPE_F32, DTYPE_F32},
+        {DTYPE_E4M3, DTYPE_E4M3, DTYPE_F32, DTYPE_F32},
+        {DTYPE_I8, DTYPE_E5M2, DTYPE_F32, DTYPE_F32},
+        {DTYPE_I8, DTYPE_I8, DTYPE_I32, DTYPE_I32},
+        {DTYPE_U8, DTYPE_I8, DTYPE_I32, DTYPE_I32},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        struct gemm gemm = gemm_of(VIEW(cases[i][0], 2, 3), VIEW(cases[i][1], 3, 4));
+        assert_int_equal(shape_of(gemm).accumulator, cases[i][2]);
+        assert_int_equal(shape_of(gemm).result.dtype, cases[i][3]);
+        give(&gemm, ROLE_C, VIEW(DTYPE_U8, 4));
+        assert_int_equal(shape_of(gemm).result.dtype, DTYPE_U8);
+    }
+}
+
+static void check_longest_sum(enum dtype a, enum dtype b, int64_t k)
+{
+    assert_int_equal(shape_of(gemm_of(VIEW(a, k), VIEW(b, k))).k, k);
+    assert_refused(gemm_of(VIEW(a, k + 1), VIEW(b, k + 1)), STATUS_UNSUPPORTED, "a.shape",
+                   "overflow");
+}
+
+static void integer_sums_cannot_wrap(void **state)
+{
+    (void)state;
+    check_longest_sum(DTYPE_I8, DTYPE_I8, 131071);
+    check_longest_sum(DTYPE_I8, DTYPE_U8, 65793);
+    check_longest_sum(DTYPE_U8, DTYPE_I8, 65793);
+    check_longest_sum(DTYPE_U8, DTYPE_U8, 33025);
+}
+
+static void terms_never_enlarge_the_result(void **state)
+{
+    (void)state;
+    struct gemm gemm = gemm_of(F32(2, 3), F32(3, 4));
+    const struct view bad[] = {F32(2), F32(4, 1), F32(0), F32(5, 2, 4), F32(1, 2, 4)};
+    for (size_t i = 0; i < COUNT_OF(bad); i++) {
+        give(&gemm, ROLE_BIAS, bad[i]);
+        assert_refused(gemm, STATUS_INVALID, "bias.shape", "the result, 2x4");
+    }
+}
+
+static void terms_of_a_vector_result_take_either_shape(void **state)
+{
+    (void)state;
+    struct gemm gemm = gemm_of(F32(2, 3), F32(3));
+    const struct view good[] = {F32(2), F32(2, 1)};
+    for (size_t i = 0; i < COUNT_OF(good); i++) {
+        give(&gemm, ROLE_C, good[i]);
+        const struct gemm_shape shape = shape_of(gemm);
+        const struct view view = gemm_matrix_view(&gemm, &shape, ROLE_C);
+        char text[SHAPE_TEXT_BYTES];
+        assert_string_equal(view_shape_text(&view, text), "2x1");
+        assert_int_equal(view.strides[0], 1);
+    }
+    give(&gemm, ROLE_C, F32(1, 2));
+    assert_refused(gemm, STATUS_INVALID, "c.shape", "c is 1x2");
+}
+
+static void scalars_are_checked(void **state)
+{
+    (void)state;
+    struct gemm gemm = gemm_of(F32(2, 3), F32(3, 4));
+    gemm.options.beta = 2;
+    assert_refused(gemm, STATUS_INVALID, "beta", "not given");
+    gemm.options.beta = 0;
+    give(&gemm, ROLE_BETA, F32(1));
+    assert_refused(gemm, STATUS_INVALID, "beta", "not given");
+    give(&gemm, ROLE_ALPHA, F32(4));
+    assert_refused(gemm, STATUS_INVALID, "alpha.shape", "one element");
+}
+
+static void assert_needs(struct gemm gemm, const char *names)
+{
+    const struct gemm_shape shape = shape_of(gemm);
+    char needed[80] = "";
+    char *end = needed;
+    for (enum role role = ROLE_A; role < ROLE_D; role++) {
+        if (gemm_needs(&gemm, &shape, role))
+            end = stpcpy(stpcpy(end, end == needed ? "" : " "), role_name(role));
+    }
+    assert_string_equal(needed, names);
+}
+
+static void plain_zeros_cancel_inputs(void **state)
+{
+    (void)state;
+    struct gemm gemm = gemm_of(F32(2, 3), F32(3, 4));
+    give(&gemm, ROLE_SCALE_B, F32(4));
+    give(&gemm, ROLE_C, F32(4));
+    assert_needs(gemm, "a b scale_b");
+    gemm.options = (struct gemm_options){.beta = 1};
+    assert_needs(gemm, "c");
+    gemm.options.beta = 0;
+    give(&gemm, ROLE_ALPHA, F32(1));
+    give(&gemm, ROLE_BETA, F32(1));
+    assert_needs(gemm, "a b scale_b c alpha beta");
+    give(&gemm, ROLE_A, F32(2, 0));
+    give(&gemm, ROLE_B, F32(0, 4));
+    assert_needs(gemm, "c beta");
+    give(&gemm, ROLE_A, F32(0, 0));
+    assert_needs(gemm, "");
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(shapes_follow_matmul),
+        cmocka_unit_test(bad_operands_are_named),
+        cmocka_unit_test(types_follow_the_operands_or_c),
+        cmocka_unit_test(integer_sums_cannot_wrap),
+        cmocka_unit_test(terms_never_enlarge_the_result),
+        cmocka_unit_test(terms_of_a_vector_result_take_either_shape),
+        cmocka_unit_test(scalars_are_checked),
+        cmocka_unit_test(plain_zeros_cancel_inputs),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,99 @@
+#include "engine/queue.h"
+
+#include <pthread.h>
+
+#include "tests/lib/unit.h"
+
+/* Push a task for each letter of OWNERS. */
+static struct queue *queue_of(const char *owners, struct task *tasks)
+{
+    struct queue *queue = queue_new();
+    assert_non_null(queue);
+    for (size_t i = 0; owners[i]; i++) {
+        tasks[i] = (struct task){.owner = (uint64_t)owners[i]};
+        queue_push(queue, &tasks[i]);
+    }
+    return queue;
+}
+
+static void owners_take_turns(void **state)
+{
+    (void)state;
+    struct task tasks[7];
+    struct queue *queue = queue_of("aaaabbc", tasks);
+    const int order[] = {0, 4, 6, 1, 5, 2, 3};
+    for (size_t i = 0; i < COUNT_OF(order); i++) {
+        assert_false(queue_is_empty(queue));
+        assert_ptr_equal(queue_take(queue, NULL, NULL), &tasks[order[i]]);
+    }
+    assert_true(queue_is_empty(queue));
+    assert_null(queue_take(queue, NULL, NULL));
+    queue_free(queue);
+}
+
+static bool is_task(const struct task *task, void *wanted)
+{
+    return task == wanted;
+}
+
+static void a_filter_passes_over_owners_but_not_their_tasks(void **state)
+{
+    (void)state;
+    struct task tasks[3];
+    struct queue *queue = queue_of("aab", tasks);
+    assert_null(queue_take(queue, is_task, &tasks[1]));
+    assert_ptr_equal(queue_take(queue, is_task, &tasks[2]), &tasks[2]);
+    assert_ptr_equal(queue_take(queue, NULL, NULL), &tasks[0]);
+    assert_ptr_equal(queue_take(queue, is_task, &tasks[1]), &tasks[1]);
+    queue_free(queue);
+}
+
+static void count_done(struct task *task)
+{
+    task->steps_done++;
+}
+
+static void *work(void *queue)
+{
+    while (queue_wait(queue)) {
+        struct task *task = queue_take(queue, NULL, NULL);
+        if (task)
+            task_finish(task);
+    }
+    return NULL;
+}
+
+static void workers_finish_each_task_once(void **state)
+{
+    (void)state;
+    const int count = 20000;
+    struct task *tasks = allocate(count, sizeof *tasks);
+    struct queue *queue = queue_of("", tasks);
+    pthread_t workers[3];
+    for (size_t i = 0; i < COUNT_OF(workers); i++)
+        assert_int_equal(pthread_create(&workers[i], NULL, work, queue), 0);
+    for (int i = 0; i < count; i++) {
+        tasks[i] = (struct task){
+            .owner = (uint64_t)i % 3000, .done = count_done, .queue_ns = -1, .compute_ns = -1};
+        queue_push(queue, &tasks[i]);
+    }
+    queue_close(queue);
+    for (size_t i = 0; i < COUNT_OF(workers); i++)
+        pthread_join(workers[i], NULL);
+    for (int i = 0; i < count; i++) {
+        assert_int_equal(tasks[i].steps_done, 1);
+        assert_true(tasks[i].queue_ns >= 0 && tasks[i].compute_ns >= 0);
+    }
+    queue_free(queue);
+    free(tasks);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(owners_take_turns),
+        cmocka_unit_test(a_filter_passes_over_owners_but_not_their_tasks),
+        cmocka_unit_test(workers_finish_each_task_once),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
