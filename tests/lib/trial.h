@@ -2,14 +2,16 @@
  *
  *     m=70 n=90 k=40 ab=bf16:aligned b=col bias=[m,1]:f32 activation=relu out=f16:device
  *
- * m, n, k       sizes, which come before the shapes that use them
- * a, c, out...  a role's attributes, joined by colons; naming an input gives it. "ab" speaks of
- * both operands and "all" of every role, given or not. Later attributes replace earlier. shape
- * [2,m,k]. By default A is [m,k], B is [k,n] and the others are as the result dtype    by default
- * f32, and for "out" the inferred one row, col; and the names of sample.h's spacings, origins and
- * contents alpha, beta   a number, or a tensor's attributes uniform, threshold, activation, round,
- * precision, split_k    as in a request exact         coarse data, for which arithmetic may make no
- * error at all in_place      D is exactly C copy          a STEP_COPY of A
+ * - m, n and k come before the shapes that use them.
+ * - A role's name takes attributes joined by colons, and naming an input gives it. "ab" speaks of
+ *   both operands and "all" of every role, given or not. Later attributes replace earlier ones:
+ *   - a shape such as [2,m,k]. By default A is [m,k], B is [k,n] and the rest are as the result.
+ *   - a dtype. By default inputs are f32 and "out" is inferred.
+ *   - row, col, or the name of one of sample.h's spacings, origins and contents.
+ * - alpha and beta take a number or attributes.
+ * - uniform, threshold, activation, round, precision and split_k are as in a request.
+ * - "exact" draws coarse data, on which arithmetic may make no error at all.
+ * - "in_place" makes D exactly C, and "copy" makes the step a STEP_COPY.
  */
 #ifndef TESTS_LIB_TRIAL_H
 #define TESTS_LIB_TRIAL_H

@@ -5,6 +5,16 @@
 #include "tests/lib/trial.h"
 #include "tests/lib/unit.h"
 
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/asan_interface.h>
+
+/* One test asks for more memory than exists, which must fail as it does without the sanitizer. */
+__attribute__((visibility("default"))) const char *__asan_default_options(void)
+{
+    return "allocator_may_return_null=1";
+}
+#endif
+
 static uint64_t bits_at(const struct buffer *buffer, enum dtype dtype, int64_t index)
 {
     return element_read(dtype, buffer_data(buffer) + index * dtype_bytes(dtype));
