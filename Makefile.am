@@ -55,8 +55,9 @@ include bench/local.mk
 include tests/local.mk
 
 # Kernels. build-aux/compile-cuda picks each file's architectures, unless CUDA_GENCODE names them.
-AM_NVCCFLAGS = -O3 -std=c++17 -fmad=false -Xcompiler -fPIC,-Wall,-Wextra,-ffp-contract=off \
-	$(NVCC_COMPRESS) $(WERROR_NVCCFLAGS)
+# As in C, a designated initialiser may leave fields zero.
+AM_NVCCFLAGS = -O3 -std=c++17 -fmad=false $(NVCC_COMPRESS) $(WERROR_NVCCFLAGS) \
+	-Xcompiler -fPIC,-ffp-contract=off,-Wall,-Wextra,-Wno-missing-field-initializers
 
 nvcc_verbose = $(nvcc_verbose_$(V))
 nvcc_verbose_ = $(nvcc_verbose_$(AM_DEFAULT_VERBOSITY))
