@@ -48,7 +48,6 @@ static void wake(void *context)
     if (conn->woken)
         return;
     conn->woken = true;
-    conn->conns->woken_count++;
     TAILQ_INSERT_TAIL(&conn->conns->woken, conn, woken_link);
     uv_idle_start(&conn->conns->turn, on_turn);
 }
@@ -58,7 +57,6 @@ static void forget_wake(struct conn *conn)
     if (!conn->woken)
         return;
     conn->woken = false;
-    conn->conns->woken_count--;
     TAILQ_REMOVE(&conn->conns->woken, conn, woken_link);
 }
 
@@ -238,12 +236,14 @@ static void serve(struct conn *conn)
 static void on_turn(uv_idle_t *turn)
 {
     struct conns *conns = CONTAINER_OF(turn, struct conns, turn);
-    for (int due = conns->woken_count; due > 0; due--) {
-        struct conn *conn = TAILQ_FIRST(&conns->woken);
+    /* Those woken meanwhile join behind LAST, and wait for the next turn. */
+    const struct conn *last = TAILQ_LAST(&conns->woken, conn_list);
+    for (struct conn *conn = TAILQ_FIRST(&conns->woken), *next; conn; conn = next) {
+        next = conn == last ? NULL : TAILQ_NEXT(conn, woken_link);
         forget_wake(conn);
         serve(conn);
     }
-    if (conns->woken_count == 0)
+    if (TAILQ_EMPTY(&conns->woken))
         uv_idle_stop(turn);
 }
 

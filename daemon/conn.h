@@ -27,7 +27,6 @@ struct conns {
     /* Those with something to do. They are served once in each turn of the loop, so callbacks
      * never nest and the answers of one turn share a write. */
     struct conn_list woken;
-    int woken_count;
     uv_idle_t turn;
 };
 

@@ -298,7 +298,7 @@ static void succeed(struct job *job)
         service_hello(service, reply);
         break;
     case OP_STATS:
-        service_stats(service, reply);
+        service_stats(service, job->charge, job->answer->charge, reply);
         break;
     case OP_LIST:
         if (!service_list(service, reply))

@@ -13,8 +13,27 @@ libdaemon_a_SOURCES = \
 	daemon/service.c daemon/service.h \
 	daemon/session.c daemon/session.h \
 	daemon/store.c daemon/store.h
-daemon_libs = libdaemon.a libproto.la $(ENGINE_LIBS) $(UV_LIBS) $(MSGPACK_LIBS)
 
 bin_PROGRAMS += gemmd
 gemmd_SOURCES = daemon/main.c
-gemmd_LDADD = $(daemon_libs)
+gemmd_LDADD = libdaemon.a libproto.la $(ENGINE_LIBS) $(UV_LIBS) $(MSGPACK_LIBS)
+
+# The tests below link a fake engine, whose tasks end when and how they say.
+check_LIBRARIES += libfake.a
+libfake_a_SOURCES = tests/lib/fake_engine.c tests/lib/fake_engine.h
+daemon_test_libs = libdaemon.a libfake.a libproto.la libmodel.la $(UV_LIBS) $(MSGPACK_LIBS) -lm
+
+check_PROGRAMS += gemmd-fake
+gemmd_fake_SOURCES = daemon/main.c
+gemmd_fake_LDADD = $(daemon_test_libs)
+
+daemon_tests = tests/unit/test_budget tests/unit/test_endpoint tests/unit/test_options \
+	tests/unit/test_session tests/unit/test_store
+check_PROGRAMS += $(daemon_tests)
+c_tests += $(daemon_tests)
+
+tests_unit_test_budget_LDADD = $(daemon_test_libs) $(CMOCKA_LIBS)
+tests_unit_test_endpoint_LDADD = $(daemon_test_libs) $(CMOCKA_LIBS)
+tests_unit_test_options_LDADD = $(daemon_test_libs) $(CMOCKA_LIBS)
+tests_unit_test_session_LDADD = $(daemon_test_libs) $(CMOCKA_LIBS)
+tests_unit_test_store_LDADD = $(daemon_test_libs) $(CMOCKA_LIBS)

@@ -203,7 +203,7 @@ static enum exit_code serve(struct server *server)
     if (service->device_error.status != STATUS_OK)
         _exit(EXIT_DEVICE_LOST);
     if (service->job_count > 0) {
-        log_line("abandoning %" PRId64 " running requests", service->job_count);
+        log_line("abandoning running requests: %" PRId64, service->job_count);
         _exit(EXIT_STOPPED);
     }
     service_fini(service);

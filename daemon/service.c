@@ -74,7 +74,8 @@ void service_hello(const struct service *service, struct reply *reply)
     reply_hello(reply, &hello);
 }
 
-void service_stats(const struct service *service, struct reply *reply)
+void service_stats(const struct service *service, int64_t own_input_bytes, int64_t own_output_bytes,
+                   struct reply *reply)
 {
     const struct totals *totals = &service->totals;
     const struct counter counters[] = {
@@ -85,9 +86,9 @@ void service_stats(const struct service *service, struct reply *reply)
         {"flops", totals->flops},
         {"resident_tensors", service->store.bound_tensors},
         {"resident_bytes", service->store.bound_bytes},
-        {"pending_requests", service->job_count - 1}, /* not this one */
-        {"input_bytes", service->input.held},
-        {"reply_bytes", service->output.held},
+        {"pending_requests", service->job_count - 1},
+        {"input_bytes", service->input.held - own_input_bytes},
+        {"reply_bytes", service->output.held - own_output_bytes},
         {"connections", service->session_count},
         {"connections_total", totals->sessions},
         {"connections_broken", totals->broken},

@@ -44,7 +44,9 @@ void service_fini(struct service *service);
 
 /* Fill REPLY with the answer to the op of that name. */
 void service_hello(const struct service *service, struct reply *reply);
-void service_stats(const struct service *service, struct reply *reply);
+/* Leaves out the asking request itself, and the bytes of each budget that it holds. */
+void service_stats(const struct service *service, int64_t own_input_bytes, int64_t own_output_bytes,
+                   struct reply *reply);
 /* Fails, leaving REPLY alone, when memory has run out. */
 bool service_list(const struct service *service, struct reply *reply);
 

@@ -1,0 +1,82 @@
+#include "tests/lib/fake_engine.h"
+
+#include <assert.h>
+#include <stdlib.h>
+
+struct buffer {
+    struct engine *engine;
+    char *data;
+};
+
+enum status engine_open(const struct engine_options *options, struct engine **engine,
+                        struct error *error)
+{
+    (void)options;
+    *engine = calloc(1, sizeof **engine);
+    return *engine ? STATUS_OK : error_set(error, STATUS_NO_MEMORY, NULL, "out of memory");
+}
+
+void engine_close(struct engine *engine)
+{
+    assert(engine->task_count == 0 && engine->buffer_count == 0);
+    free(engine);
+}
+
+const struct engine_info *engine_info(const struct engine *engine)
+{
+    static const struct engine_info info = {
+        .backend = "fake", .device_name = "nothing", .memory_bytes = INT64_C(1) << 30};
+    (void)engine;
+    return &info;
+}
+
+void fake_finish(struct engine *engine, int index, enum status status)
+{
+    assert(index < engine->task_count);
+    struct task *task = engine->tasks[index];
+    engine->task_count--;
+    for (int i = index; i < engine->task_count; i++)
+        engine->tasks[i] = engine->tasks[i + 1];
+    if (status != STATUS_OK)
+        error_set(&task->error, status, NULL, "injected fault");
+    task->done(task);
+}
+
+void engine_submit(struct engine *engine, struct task *task)
+{
+    assert(engine->task_count < FAKE_MAX_TASKS);
+    engine->tasks[engine->task_count++] = task;
+    if (getenv("FAKE_ENGINE_LOST"))
+        fake_finish(engine, 0, STATUS_DEVICE_LOST);
+}
+
+struct buffer *buffer_new_host(struct engine *engine, int64_t bytes)
+{
+    if (engine->fail_in > 0 && --engine->fail_in == 0)
+        return NULL;
+    struct buffer *buffer = malloc(sizeof *buffer);
+    assert(buffer);
+    *buffer = (struct buffer){.engine = engine, .data = calloc((size_t)bytes + 1, 1)};
+    engine->buffer_count++;
+    return buffer;
+}
+
+struct buffer *buffer_new_device(struct engine *engine, int64_t bytes)
+{
+    return buffer_new_host(engine, bytes);
+}
+
+char *buffer_data(const struct buffer *buffer)
+{
+    return buffer->data;
+}
+
+/* The daemon takes no second reference, so the first to go is the last. */
+void buffer_unref(struct buffer *buffer)
+{
+    if (!buffer)
+        return;
+    buffer->engine->buffer_count--;
+    free(buffer->data);
+    free(buffer);
+}

@@ -1,0 +1,21 @@
+/* engine/engine.h with nothing behind it, for one thread. It computes nothing and keeps each task
+ * until the test ends it. With FAKE_ENGINE_LOST in the environment, each task instead fails at
+ * once with STATUS_DEVICE_LOST. */
+#ifndef TESTS_LIB_FAKE_ENGINE_H
+#define TESTS_LIB_FAKE_ENGINE_H
+
+#include "engine/engine.h"
+
+#define FAKE_MAX_TASKS 1024
+
+struct engine {
+    struct task *tasks[FAKE_MAX_TASKS]; /* the unfinished ones, oldest first */
+    int task_count;
+    int buffer_count;
+    int fail_in; /* when this counts down to zero, that one buffer is refused */
+};
+
+/* End the task at INDEX with STATUS. */
+void fake_finish(struct engine *engine, int index, enum status status);
+
+#endif

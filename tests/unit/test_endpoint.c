@@ -1,0 +1,31 @@
+/* No socket is opened here; tests/integration/test_lifecycle.py has those. */
+#include <uv.h>
+
+#include "daemon/endpoint.h"
+#include "tests/lib/unit.h"
+
+static bool is_loopback(const char *text)
+{
+    struct sockaddr_storage address;
+    assert_true(uv_ip4_addr(text, 0, (struct sockaddr_in *)&address) == 0 ||
+                uv_ip6_addr(text, 0, (struct sockaddr_in6 *)&address) == 0);
+    return endpoint_is_loopback((struct sockaddr *)&address);
+}
+
+static void loopback_is_told_from_all_else(void **state)
+{
+    (void)state;
+    const char *const inside[] = {"127.0.0.1", "127.255.0.9", "::1", "::ffff:127.0.0.1"};
+    const char *const beyond[] = {
+        "0.0.0.0", "192.0.2.127", "::", "2001:db8::1", "::ffff:0.0.0.0", "2001:db8::7f00:1"};
+    for (size_t i = 0; i < COUNT_OF(inside); i++)
+        assert_true(is_loopback(inside[i]));
+    for (size_t i = 0; i < COUNT_OF(beyond); i++)
+        assert_false(is_loopback(beyond[i]));
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {cmocka_unit_test(loopback_is_told_from_all_else)};
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

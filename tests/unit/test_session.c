@@ -1,0 +1,338 @@
+/* What runs when: sessions over an engine whose tasks end only when a test says so. */
+#include <msgpack.h>
+#include <string.h>
+
+#include "daemon/session.h"
+#include "tests/lib/fake_engine.h"
+#include "tests/lib/unit.h"
+
+/* Requests are words, with { and } around maps and [ and ] around arrays. */
+#define SQUARE "{ dtype f32 shape [ 4 4 ] fill 1 }"
+#define SQUARE_BYTES 64
+#define PUT(name) "op put name " name " tensor " SQUARE
+#define PUT_ROW(name) "op put name " name " row 0 tensor { dtype f32 shape [ 1 4 ] fill 2 }"
+#define GET(name) "op get tensor { name " name " }"
+#define FREE(name) "op free name " name
+#define ADD_TO(name) "op gemm a " SQUARE " b " SQUARE " c { name " name " } out { name " name " }"
+#define GET_MIB "op get tensor { dtype u8 shape [ 1048576 ] fill 0 }"
+
+static struct engine engine;
+static struct service service;
+static struct session sessions[2];
+static struct session *const one = &sessions[0], *const other = &sessions[1];
+static bool woken[2];
+
+static const char *next_word(const char *word)
+{
+    word += strcspn(word, " ");
+    return word + strspn(word, " ");
+}
+
+/* The values from WORD to the end of their map or array. */
+static size_t count_values(const char *word)
+{
+    size_t count = 0;
+    for (int depth = 0; *word != '\0' && depth >= 0; word = next_word(word)) {
+        const bool closes = *word == '}' || *word == ']';
+        count += depth == 0 && !closes;
+        depth += (*word == '{' || *word == '[') - closes;
+    }
+    return count;
+}
+
+static void pack_words(msgpack_packer *packer, const char *words)
+{
+    msgpack_pack_map(packer, count_values(words) / 2);
+    for (const char *word = words; *word != '\0'; word = next_word(word)) {
+        if (*word == '{')
+            msgpack_pack_map(packer, count_values(next_word(word)) / 2);
+        else if (*word == '[')
+            msgpack_pack_array(packer, count_values(next_word(word)));
+        else if (*word >= '0' && *word <= '9')
+            msgpack_pack_int64(packer, strtoll(word, NULL, 10));
+        else if (*word != '}' && *word != ']')
+            msgpack_pack_str_with_body(packer, word, strcspn(word, " "));
+    }
+}
+
+/* Only sessions that were woken advance, so a lost wake-up fails a test. */
+static void settle(void)
+{
+    session_collect(&service);
+    while (woken[0] || woken[1]) {
+        const int index = woken[0] ? 0 : 1;
+        woken[index] = false;
+        session_advance(&sessions[index]);
+    }
+}
+
+/* Send a request while the engine refuses its FAIL_IN-th buffer, if that is not 0. */
+static void send_failing(struct session *session, const char *words, int fail_in)
+{
+    msgpack_sbuffer packed;
+    msgpack_packer packer;
+    msgpack_sbuffer_init(&packed);
+    msgpack_packer_init(&packer, &packed, msgpack_sbuffer_write);
+    pack_words(&packer, words);
+    const int64_t bytes = (int64_t)packed.size;
+    struct buffer *body = buffer_new_host(&engine, bytes);
+    memcpy(buffer_data(body), packed.data, packed.size);
+    msgpack_sbuffer_destroy(&packed);
+
+    const struct frame_id id = frame_id_of(0);
+    engine.fail_in = fail_in;
+    assert_true(session_admit(session, bytes));
+    assert_true(session_receive(session, &id, body, bytes));
+    settle();
+}
+
+static void send_request(struct session *session, const char *words)
+{
+    send_failing(session, words, 0);
+}
+
+static void finish_task(int index, enum status status)
+{
+    fake_finish(&engine, index, status);
+    settle();
+}
+
+/* Take SESSION's oldest answer, which must have STATUS. */
+static void expect_answer(struct session *session, enum status status)
+{
+    struct answer *answer = STAILQ_FIRST(&session->answers);
+    assert_non_null(answer);
+    STAILQ_REMOVE_HEAD(&session->answers, link);
+    const char *text = status == STATUS_OK ? "\xa2ok\xc3" : status_name(status);
+    assert_non_null(memmem(answer->reply.head, answer->reply.head_bytes, text, strlen(text)));
+    session_release(session, answer);
+    settle();
+}
+
+static void run_request(const char *words)
+{
+    send_request(one, words);
+    finish_task(engine.task_count - 1, STATUS_OK);
+    expect_answer(one, STATUS_OK);
+}
+
+static const struct buffer *task_buffer(int index, enum role role)
+{
+    assert_in_range(index, 0, engine.task_count - 1);
+    return engine.tasks[index]->steps[0].gemm.tensors[role].buffer;
+}
+
+static const struct buffer *named_buffer(const char *name)
+{
+    return store_find(&service.store, name)->buffer;
+}
+
+static void note_wake(void *context)
+{
+    *(bool *)context = true;
+}
+
+static void ignore_notice(struct service *notified)
+{
+    (void)notified;
+}
+
+/* Room for three squares, of which "w" is one. */
+static int start(void **state)
+{
+    (void)state;
+    const struct options options = {
+        .limits = LIMITS_DEFAULT, .max_resident = 3 * SQUARE_BYTES, .max_buffered = 1 << 20};
+    service_init(&service, &engine, &options, ignore_notice);
+    session_init(one, &service, note_wake, &woken[0]);
+    session_init(other, &service, note_wake, &woken[1]);
+    run_request(PUT("w"));
+    return 0;
+}
+
+/* Both clients vanish, whatever is going on, and nothing may be left behind. */
+static int end(void **state)
+{
+    (void)state;
+    session_abandon(one);
+    session_abandon(other);
+    while (engine.task_count > 0)
+        finish_task(0, STATUS_OK);
+    for (size_t i = 0; i < COUNT_OF(sessions); i++) {
+        session_abandon(&sessions[i]);
+        session_fini(&sessions[i]);
+        woken[i] = false;
+    }
+    service_fini(&service);
+    return engine.buffer_count != 0 || service.input.shared != 0 || service.output.shared != 0;
+}
+
+static void independent_requests_pass_one_that_waits(void **state)
+{
+    (void)state;
+    send_request(one, PUT("x"));
+    send_request(one, GET("x"));
+    send_request(one, GET("w"));
+    send_request(one, GET("w"));
+    send_request(one, PUT("y"));
+    assert_int_equal(engine.task_count, 4);
+    finish_task(0, STATUS_OK);
+    assert_ptr_equal(task_buffer(3, ROLE_A), named_buffer("x"));
+}
+
+static void a_writer_waits_for_an_earlier_reader_to_start_but_not_to_end(void **state)
+{
+    (void)state;
+    const struct buffer *old = named_buffer("w");
+    send_request(one, PUT("x"));
+    send_request(one, "op gemm a { name x } b { name w }");
+    send_request(one, FREE("w"));
+    assert_non_null(store_find(&service.store, "w"));
+    finish_task(0, STATUS_OK);
+    assert_null(store_find(&service.store, "w"));
+    assert_ptr_equal(task_buffer(0, ROLE_B), old);
+}
+
+static void a_name_moves_only_when_its_writer_succeeds(void **state)
+{
+    (void)state;
+    const struct buffer *old = named_buffer("w");
+    send_request(one, ADD_TO("w"));
+    send_request(other, GET("w"));
+    assert_ptr_not_equal(task_buffer(0, ROLE_D), old);
+    assert_ptr_equal(task_buffer(1, ROLE_A), old);
+    finish_task(0, STATUS_NO_MEMORY);
+    expect_answer(one, STATUS_NO_MEMORY);
+    assert_ptr_equal(named_buffer("w"), old);
+}
+
+static void writers_of_one_name_take_turns_across_sessions(void **state)
+{
+    (void)state;
+    send_request(one, ADD_TO("w"));
+    send_request(other, ADD_TO("w"));
+    assert_int_equal(engine.task_count, 1);
+    const struct buffer *sum = task_buffer(0, ROLE_D);
+    finish_task(0, STATUS_OK);
+    assert_ptr_equal(task_buffer(0, ROLE_C), sum);
+}
+
+static void rows_wait_for_running_readers_and_hold_back_new_ones(void **state)
+{
+    (void)state;
+    send_request(other, GET("w"));
+    send_request(one, PUT_ROW("w"));
+    send_request(other, GET("w"));
+    assert_int_equal(engine.task_count, 1);
+    finish_task(0, STATUS_OK);
+    assert_int_equal(engine.task_count, 1);
+    assert_ptr_equal(task_buffer(0, ROLE_D), named_buffer("w"));
+    finish_task(0, STATUS_OK);
+    assert_ptr_equal(task_buffer(0, ROLE_A), named_buffer("w"));
+}
+
+static void a_client_that_leaves_frees_the_readers_behind_its_rows(void **state)
+{
+    (void)state;
+    send_request(other, GET("w"));
+    send_request(one, PUT_ROW("w"));
+    send_request(other, GET("w"));
+    session_abandon(one);
+    settle();
+    assert_int_equal(engine.task_count, 2);
+    assert_false(store_is_claimed(&service.store, "w"));
+}
+
+static void a_put_waits_for_the_room_that_an_earlier_free_makes(void **state)
+{
+    (void)state;
+    run_request(PUT("x"));
+    send_request(one, PUT("y"));
+    send_request(one, FREE("y"));
+    send_request(one, PUT("z"));
+    finish_task(0, STATUS_OK);
+    finish_task(0, STATUS_OK);
+    assert_non_null(store_find(&service.store, "z"));
+    assert_int_equal(service.totals.errors, 0);
+}
+
+static void a_full_store_is_overdrawn_by_one_tensor_at_most(void **state)
+{
+    (void)state;
+    run_request(PUT("x"));
+    run_request(PUT("y"));
+    send_request(one, ADD_TO("x"));
+    send_request(other, ADD_TO("y"));
+    assert_int_equal(service.store.live_bytes, 4 * SQUARE_BYTES);
+    finish_task(0, STATUS_OK);
+    finish_task(0, STATUS_OK);
+    expect_answer(other, STATUS_OK);
+}
+
+static void unread_replies_hold_up_large_ones_only(void **state)
+{
+    (void)state;
+    send_request(one, GET_MIB);
+    finish_task(0, STATUS_OK);
+    send_request(other, GET("w"));
+    finish_task(0, STATUS_OK);
+    expect_answer(other, STATUS_OK);
+    send_request(other, GET_MIB);
+    assert_int_equal(engine.task_count, 0);
+    expect_answer(one, STATUS_OK);
+    assert_int_equal(engine.task_count, 1);
+}
+
+static void the_window_bounds_unanswered_requests(void **state)
+{
+    (void)state;
+    budget_init(&service.input, INT64_C(1) << 30, INT64_C(1) << 30, 0);
+    for (int i = 0; i < SESSION_WINDOW; i++)
+        send_request(one, ADD_TO("w"));
+    assert_false(session_admit(one, 1));
+    finish_task(0, STATUS_OK);
+    send_request(one, ADD_TO("w"));
+}
+
+static void each_refused_buffer_is_an_error_that_changes_nothing(void **state)
+{
+    (void)state;
+    const struct {
+        const char *words;
+        int buffers;
+    } requests[] = {
+        {GET("w"), 1},
+        {ADD_TO("w") " bias { dtype f32 shape [ 1 ] data [ 1 ] }", 2},
+        {"op put name w row 1 tensor { name w rows [ 0 2 ] }", 1},
+    };
+    const struct buffer *old = named_buffer("w");
+    for (size_t i = 0; i < COUNT_OF(requests); i++) {
+        for (int nth = 1; nth <= requests[i].buffers; nth++) {
+            send_failing(one, requests[i].words, nth);
+            expect_answer(one, STATUS_NO_MEMORY);
+            assert_ptr_equal(named_buffer("w"), old);
+            assert_int_equal(engine.buffer_count, 1);
+        }
+    }
+    run_request(PUT_ROW("w"));
+}
+
+#define TEST(name) cmocka_unit_test_setup_teardown(name, start, end)
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        TEST(independent_requests_pass_one_that_waits),
+        TEST(a_writer_waits_for_an_earlier_reader_to_start_but_not_to_end),
+        TEST(a_name_moves_only_when_its_writer_succeeds),
+        TEST(writers_of_one_name_take_turns_across_sessions),
+        TEST(rows_wait_for_running_readers_and_hold_back_new_ones),
+        TEST(a_client_that_leaves_frees_the_readers_behind_its_rows),
+        TEST(a_put_waits_for_the_room_that_an_earlier_free_makes),
+        TEST(a_full_store_is_overdrawn_by_one_tensor_at_most),
+        TEST(unread_replies_hold_up_large_ones_only),
+        TEST(the_window_bounds_unanswered_requests),
+        TEST(each_refused_buffer_is_an_error_that_changes_nothing),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

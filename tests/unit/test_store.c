@@ -1,0 +1,102 @@
+#include "daemon/store.h"
+#include "tests/lib/fake_engine.h"
+#include "tests/lib/unit.h"
+
+static struct engine engine;
+static struct store store;
+
+static int start(void **state)
+{
+    (void)state;
+    store_init(&store, &engine, 100, 3);
+    return 0;
+}
+
+static int end(void **state)
+{
+    (void)state;
+    store_fini(&store);
+    return store.live_bytes != 0 || engine.buffer_count != 0;
+}
+
+static enum status check(const char *name, int64_t bytes)
+{
+    struct error error;
+    return store_check(&store, name, bytes, &error);
+}
+
+static void put(const char *name, int64_t bytes)
+{
+    const struct view view = VIEW(DTYPE_U8, bytes);
+    assert_int_equal(check(name, bytes), STATUS_OK);
+    struct resident *resident = resident_new(&store, &view);
+    store_bind(&store, store_claim(&store, name, bytes), resident);
+    resident_unref(resident);
+}
+
+static void a_replacement_is_charged_only_its_growth(void **state)
+{
+    (void)state;
+    put("a", 70);
+    put("b", 20);
+    assert_int_equal(check("a", 80), STATUS_OK);
+    assert_int_equal(check("a", 81), STATUS_NO_MEMORY);
+    assert_int_equal(check("c", 11), STATUS_NO_MEMORY);
+    assert_int_equal(check("a", 101), STATUS_TOO_LARGE);
+    put("a", 5);
+    assert_int_equal(store.bound_bytes, 25);
+}
+
+static void an_open_claim_counts_but_does_not_show(void **state)
+{
+    (void)state;
+    put("a", 1);
+    put("b", 1);
+    struct slot *claim = store_claim(&store, "c", 90);
+    assert_true(store_is_claimed(&store, "c"));
+    assert_null(store_find(&store, "c"));
+    assert_int_equal(check("a", 10), STATUS_NO_MEMORY);
+    assert_int_equal(check("d", 0), STATUS_TOO_LARGE);
+    store_unclaim(&store, claim);
+    assert_false(store_is_claimed(&store, "c"));
+    assert_int_equal(check("d", 98), STATUS_OK);
+}
+
+static void a_tensor_in_use_outlives_its_name(void **state)
+{
+    (void)state;
+    put("a", 60);
+    struct resident *used = resident_ref(store_find(&store, "a"));
+    store_bind(&store, store_claim(&store, "a", 0), NULL);
+    assert_null(store_find(&store, "a"));
+    put("b", 60);
+    assert_int_equal(engine.buffer_count, 2);
+    assert_true(store_is_overdrawn(&store));
+    resident_unref(used);
+    assert_false(store_is_overdrawn(&store));
+}
+
+static void the_list_is_sorted_and_leaves_out_claims(void **state)
+{
+    (void)state;
+    put("z", 1);
+    put("a", 2);
+    struct slot *claim = store_claim(&store, "m", 0);
+    struct listing tensors[2];
+    store_list(&store, tensors);
+    assert_string_equal(tensors[0].name, "a");
+    assert_int_equal(tensors[0].view.shape[0], 2);
+    assert_string_equal(tensors[1].name, "z");
+    store_unclaim(&store, claim);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test_setup_teardown(a_replacement_is_charged_only_its_growth, start, end),
+        cmocka_unit_test_setup_teardown(an_open_claim_counts_but_does_not_show, start, end),
+        cmocka_unit_test_setup_teardown(a_tensor_in_use_outlives_its_name, start, end),
+        cmocka_unit_test_setup_teardown(the_list_is_sorted_and_leaves_out_claims, start, end),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
