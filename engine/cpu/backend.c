@@ -1,0 +1,127 @@
+/* The CPU back end. A few runners each take a task and work through it, sharing its large loops
+ * with one team of helpers. So a small task seldom waits for a large one. */
+#include "engine/backend.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "engine/cpu/plan.h"
+#include "engine/cpu/step.h"
+
+#define MAX_RUNNERS 4
+#define MAX_THREADS 1024
+
+struct runner {
+    struct cpu *cpu;
+    struct worker worker;
+    pthread_t thread;
+};
+
+struct cpu {
+    struct processor processor;
+    const char *kernel_names[MAX_ISAS + 1];
+    struct queue *queue;
+    struct team *team;
+    struct runner runners[MAX_RUNNERS];
+    int runner_count;
+};
+
+static void run_task(const struct runner *runner, struct task *task)
+{
+    task->error = (struct error){.status = STATUS_OK};
+    task->steps_done = 0;
+    while (task->steps_done < task->step_count &&
+           cpu_run_step(&runner->cpu->processor, &runner->worker, &task->steps[task->steps_done],
+                        &task->error) == STATUS_OK)
+        task->steps_done++;
+    task_finish(task);
+}
+
+static void *run_tasks(void *argument)
+{
+    const struct runner *runner = argument;
+    struct queue *queue = runner->cpu->queue;
+    while (queue_wait(queue)) {
+        struct task *task = queue_take(queue, NULL, NULL);
+        if (task)
+            run_task(runner, task);
+    }
+    return NULL;
+}
+
+/* Returns 0 or an errno value. */
+static int start_threads(struct cpu *cpu, int threads)
+{
+    cpu->team = team_new(threads, WORKSPACE_BYTES);
+    if (!cpu->team)
+        return errno;
+    for (; cpu->runner_count < min_i64(threads, MAX_RUNNERS); cpu->runner_count++) {
+        struct runner *runner = &cpu->runners[cpu->runner_count];
+        runner->cpu = cpu;
+        int failure = worker_init(&runner->worker, cpu->team);
+        if (!failure)
+            failure = pthread_create(&runner->thread, NULL, run_tasks, runner);
+        if (failure)
+            return failure;
+    }
+    return 0;
+}
+
+static void cpu_close(void *state)
+{
+    struct cpu *cpu = state;
+    for (int i = 0; i < cpu->runner_count; i++)
+        pthread_join(cpu->runners[i].thread, NULL);
+    for (int i = 0; i < MAX_RUNNERS; i++)
+        worker_fini(&cpu->runners[i].worker);
+    team_free(cpu->team);
+    free(cpu);
+}
+
+static void describe(struct cpu *cpu, int threads, struct engine_info *info)
+{
+    const struct processor *processor = &cpu->processor;
+    for (int i = 0; processor->isas[i]; i++)
+        cpu->kernel_names[i] = processor->isas[i]->name;
+    info->backend = "cpu";
+    snprintf(info->device_name, sizeof info->device_name, "%s (%s, %d thread%s)", processor->name,
+             cpu->kernel_names[0], threads, threads == 1 ? "" : "s");
+    info->memory_bytes = processor->memory_bytes;
+    info->kernels = cpu->kernel_names;
+}
+
+static enum status cpu_open(const struct engine_options *options, struct queue *queue,
+                            struct engine_info *info, void **state, struct error *error)
+{
+    if (options->threads < 0 || options->threads > MAX_THREADS)
+        return error_set(error, STATUS_INVALID, "threads", "threads is %d, but must be 0 to %d",
+                         options->threads, MAX_THREADS);
+    struct cpu *cpu = calloc(1, sizeof *cpu);
+    if (!cpu)
+        return error_set(error, STATUS_NO_MEMORY, NULL, "out of memory for the CPU back end");
+    cpu->queue = queue;
+    processor_detect(&cpu->processor);
+
+    const int threads = options->threads ? options->threads : cpu->processor.count;
+    const int failure = start_threads(cpu, threads);
+    if (failure) {
+        queue_close(queue);
+        cpu_close(cpu);
+        return error_set(error, STATUS_NO_MEMORY, "threads", "cannot start %d threads: %s", threads,
+                         strerror(failure));
+    }
+    describe(cpu, threads, info);
+    *state = cpu;
+    return STATUS_OK;
+}
+
+static void cpu_release(void *state, void *storage, int64_t bytes)
+{
+    (void)state;
+    (void)bytes;
+    free(storage);
+}
+
+const struct backend cpu_backend = {.open = cpu_open, .close = cpu_close, .release = cpu_release};

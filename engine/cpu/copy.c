@@ -1,0 +1,71 @@
+#include "engine/cpu/copy.h"
+
+#include "engine/cpu/grid.h"
+
+#define SHARE_ELEMENTS (1 << 17) /* the least that is worth waking a thread for */
+#define TRANSPOSE_COLS 64        /* few enough that the lines read stay cached for the next row */
+
+struct copy {
+    struct matrix from, to;
+    struct grid grid;
+    const struct isa *isa;
+    enum rounding rounding;
+};
+
+static void copy_tiles(const void *context, int64_t begin, int64_t end, char *workspace)
+{
+    (void)workspace;
+    const struct copy *copy = context;
+    struct place tile = grid_place(&copy->grid, begin);
+    for (int64_t i = begin; i < end; i++) {
+        const struct block from = matrix_block(&copy->from, &tile);
+        const struct block to = matrix_block(&copy->to, &tile);
+        for (int64_t row = 0; row < tile.rows; row++) {
+            const struct run source = block_row(&from, row);
+            const struct run target = block_row(&to, row);
+            copy->isa->copy(&source, &target, copy->rounding);
+        }
+        grid_advance(&copy->grid, &tile);
+    }
+}
+
+/* Make two views that are packed alike into one long row each. */
+static void flatten(struct view *from, struct view *to)
+{
+    for (enum layout layout = LAYOUT_ROW; layout <= LAYOUT_COL; layout++) {
+        if (view_is_packed(from, layout) && view_is_packed(to, layout)) {
+            const int64_t count = view_elements(to);
+            *from = (struct view){from->dtype, 1, {count}, {1}};
+            *to = (struct view){to->dtype, 1, {count}, {1}};
+            return;
+        }
+    }
+}
+
+void cpu_copy(const struct worker *worker, const struct isa *isa, const struct gemm *gemm,
+              char *const addresses[ROLE_COUNT])
+{
+    struct view from = gemm->tensors[ROLE_A].view;
+    struct view to = gemm->tensors[ROLE_D].view;
+    flatten(&from, &to);
+
+    int64_t extent[MAX_RANK];
+    struct copy copy = {.isa = isa, .rounding = gemm->options.rounding};
+    copy.from = matrix_of_view(&from, addresses[ROLE_A], extent);
+    copy.to = matrix_of_view(&to, addresses[ROLE_D], extent);
+    const bool turn = is_column_major(copy.to.row_stride, copy.to.col_stride);
+    if (turn) {
+        copy.from = matrix_transposed(copy.from);
+        copy.to = matrix_transposed(copy.to);
+    }
+
+    struct grid *grid = &copy.grid;
+    *grid = (struct grid){.batch = {extent[0], extent[1]},
+                          .rows = extent[turn ? 3 : 2],
+                          .cols = extent[turn ? 2 : 3]};
+    const bool crossed = is_column_major(copy.from.row_stride, copy.from.col_stride);
+    grid->tile_cols = min_i64(grid->cols, crossed ? TRANSPOSE_COLS : SHARE_ELEMENTS);
+    grid->tile_rows = min_i64(grid->rows, SHARE_ELEMENTS / grid->tile_cols);
+    const int64_t grain = SHARE_ELEMENTS / (grid->tile_rows * grid->tile_cols);
+    worker_share(worker, grid_tiles(grid), grain, copy_tiles, &copy);
+}

@@ -1,0 +1,12 @@
+/* Copies between tensors of one shape, with any strides and dtypes. */
+#ifndef ENGINE_CPU_COPY_H
+#define ENGINE_CPU_COPY_H
+
+#include "engine/cpu/isa.h"
+#include "engine/cpu/team.h"
+
+/* Copy GEMM's ROLE_A to its ROLE_D, which is not empty. Each starts at ADDRESSES[role]. */
+void cpu_copy(const struct worker *worker, const struct isa *isa, const struct gemm *gemm,
+              char *const addresses[ROLE_COUNT]);
+
+#endif

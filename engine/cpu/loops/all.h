@@ -1,0 +1,84 @@
+/* Defines one `struct isa`. The includer first defines:
+ *
+ *   ISA, ISA_NAME           the variable and its name
+ *   ISA_TARGET              the attribute that lets a function use the instruction set
+ *   VECTOR_BYTES, MR        the register tile is MR rows of two vectors; MR is a multiple of 3
+ *   multiply_add_f32(a, b, c), and _f64      a * b + c on vectors
+ */
+#include "engine/cpu/isa.h"
+#include "engine/model/arith.h"
+
+#define LOOP static ISA_TARGET
+#define INLINE_LOOP PORTABLE ISA_TARGET
+#define UNROLLED(i, count) _Pragma("GCC unroll 16") for (int i = 0; (i) < (count); (i)++)
+
+#define PANEL_ROW_BYTES ((int64_t)2 * VECTOR_BYTES)
+#define VALUE_BYTES ((int64_t)sizeof(value))
+#define LANES (VECTOR_BYTES / VALUE_BYTES)
+#define NR (2 * LANES)
+#define multiply_add_i32(a, b, c) ((a) * (b) + (c))
+
+/* As element_read, in a form that compilers vectorise. */
+INLINE_LOOP uint64_t bits_at(enum dtype dtype, const char *data)
+{
+    if (dtype_bytes(dtype) == 1)
+        return (uint8_t)*data;
+    if (dtype_bytes(dtype) == 2) {
+        uint16_t bits;
+        memcpy(&bits, data, sizeof bits);
+        return bits;
+    }
+    if (dtype_bytes(dtype) == 4) {
+        uint32_t bits;
+        memcpy(&bits, data, sizeof bits);
+        return bits;
+    }
+    return element_read(dtype, data);
+}
+
+/* Calls FUNCTION with DTYPE as a constant, so that each type gets a loop of its own. */
+#define DTYPE_CASE(dtype, function, ...)                                                           \
+    case dtype:                                                                                    \
+        function(dtype, __VA_ARGS__);                                                              \
+        break
+#define WITH_CONSTANT_DTYPE(dtype, ...)                                                            \
+    switch (dtype) {                                                                               \
+        DTYPE_CASE(DTYPE_F64, __VA_ARGS__);                                                        \
+        DTYPE_CASE(DTYPE_F32, __VA_ARGS__);                                                        \
+        DTYPE_CASE(DTYPE_F16, __VA_ARGS__);                                                        \
+        DTYPE_CASE(DTYPE_BF16, __VA_ARGS__);                                                       \
+        DTYPE_CASE(DTYPE_E4M3, __VA_ARGS__);                                                       \
+        DTYPE_CASE(DTYPE_E5M2, __VA_ARGS__);                                                       \
+        DTYPE_CASE(DTYPE_I8, __VA_ARGS__);                                                         \
+        DTYPE_CASE(DTYPE_U8, __VA_ARGS__);                                                         \
+        DTYPE_CASE(DTYPE_I32, __VA_ARGS__);                                                        \
+    default:                                                                                       \
+        break;                                                                                     \
+    }
+
+#define value float
+#define VALUE_DTYPE DTYPE_F32
+#define TYPED(name) name##_f32
+#define decode_value decode_f32
+#include "engine/cpu/loops/typed.h"
+
+#define value double
+#define VALUE_DTYPE DTYPE_F64
+#define TYPED(name) name##_f64
+#define decode_value decode_f64
+#include "engine/cpu/loops/typed.h"
+
+#define value int32_t
+#define VALUE_DTYPE DTYPE_I32
+#define TYPED(name) name##_i32
+#define decode_value (int32_t) decode_f32 /* only ever of 8-bit integers */
+#include "engine/cpu/loops/typed.h"
+
+#include "engine/cpu/loops/finish.h"
+
+const struct isa ISA = {
+    .name = ISA_NAME,
+    .kernels = {[DTYPE_F32] = &kernels_f32, [DTYPE_F64] = &kernels_f64, [DTYPE_I32] = &kernels_i32},
+    .finish = finish,
+    .copy = copy,
+};

@@ -1,0 +1,171 @@
+/* The micro-kernels, for one type of `value`. */
+
+typedef value TYPED(vector) __attribute__((vector_size(VECTOR_BYTES)));
+#define vector TYPED(vector)
+
+/* The COUNT values at DATA, then zeros. */
+INLINE_LOOP vector TYPED(read)(const char *data, int64_t count)
+{
+    vector x = {0};
+    memcpy(&x, data, (size_t)count * sizeof(value));
+    return x;
+}
+
+INLINE_LOOP void TYPED(write)(char *data, int64_t count, vector x)
+{
+    memcpy(data, &x, (size_t)count * sizeof(value));
+}
+
+INLINE_LOOP vector TYPED(broadcast)(const char *data)
+{
+    value x;
+    memcpy(&x, data, sizeof x);
+    return x - (vector){0}; /* unlike adding zero, this changes no value and costs nothing */
+}
+
+/* Add the outer product of a column of A and a row of B to SUMS. */
+INLINE_LOOP void TYPED(outer_product)(int rows, int vectors, const char *a, const char *b,
+                                      vector sums[MR][2])
+{
+    enum {
+        LOOKAHEAD_BYTES = 8 * PANEL_ROW_BYTES
+    };
+    vector across[2];
+    UNROLLED (j, vectors) {
+        const char *at = b + (int64_t)j * VECTOR_BYTES;
+        across[j] = TYPED(read)(at, LANES);
+        if (j * VECTOR_BYTES % CACHE_LINE_BYTES == 0)
+            __builtin_prefetch(at + LOOKAHEAD_BYTES);
+    }
+    UNROLLED (i, rows) {
+        const vector down = TYPED(broadcast)(a + (int64_t)i * PACKED_ROW_BYTES);
+        UNROLLED (j, vectors)
+            sums[i][j] = TYPED(multiply_add)(down, across[j], sums[i][j]);
+    }
+}
+
+/* One register tile of STRIP: ROWS x VECTORS, both constants, from panel B and column COL. */
+INLINE_LOOP void TYPED(tile)(int rows, int vectors, const struct strip *strip, const char *b,
+                             int64_t col)
+{
+    vector sums[MR][2];
+    UNROLLED (i, rows) {
+        UNROLLED (j, vectors)
+            sums[i][j] = (vector){0};
+    }
+
+    const char *a = strip->a;
+    const int64_t k = strip->k;
+#pragma GCC unroll 4
+    for (int64_t p = 0; p < k; p++)
+        TYPED(outer_product)(rows, vectors, a + p * VALUE_BYTES, b + p * PANEL_ROW_BYTES, sums);
+
+    if (strip->partial) {
+        const char *partial = strip->partial + col * VALUE_BYTES;
+        UNROLLED (i, rows) {
+            UNROLLED (j, vectors)
+                sums[i][j] += TYPED(read)(partial + (int64_t)j * VECTOR_BYTES, LANES);
+            partial += strip->partial_row_bytes;
+        }
+    }
+    char *out = strip->out + col * VALUE_BYTES;
+    const int64_t out_row_bytes = strip->out_row_bytes;
+    UNROLLED (i, rows) {
+        UNROLLED (j, vectors)
+            TYPED(write)(out + i * out_row_bytes + (int64_t)j * VECTOR_BYTES, LANES, sums[i][j]);
+    }
+}
+
+/* Ask for the lines that the tile at COL ends with, so that they arrive while it computes. */
+INLINE_LOOP void TYPED(prefetch_tile)(const char *sums, int64_t row_bytes, int rows, int64_t col)
+{
+    for (int i = 0; i < rows; i++) {
+        for (int64_t at = 0; at < PANEL_ROW_BYTES; at += CACHE_LINE_BYTES)
+            __builtin_prefetch(sums + i * row_bytes + col * VALUE_BYTES + at, 1);
+    }
+}
+
+INLINE_LOOP void TYPED(tiles)(int rows, const struct strip *strip)
+{
+    const char *b = strip->b;
+    for (int64_t col = 0; col < strip->cols; col += NR) {
+        TYPED(prefetch_tile)(strip->out, strip->out_row_bytes, rows, col);
+        if (strip->partial && strip->partial != strip->out)
+            TYPED(prefetch_tile)(strip->partial, strip->partial_row_bytes, rows, col);
+        if (strip->cols - col > LANES)
+            TYPED(tile)(rows, 2, strip, b, col);
+        else
+            TYPED(tile)(rows, 1, strip, b, col);
+        b += panel_bytes(strip->k, PANEL_ROW_BYTES);
+    }
+}
+
+LOOP void TYPED(multiply)(const struct strip *strip)
+{
+    if (strip->rows > 2 * MR / 3)
+        TYPED(tiles)(MR, strip);
+    else if (strip->rows > MR / 3)
+        TYPED(tiles)(2 * MR / 3, strip);
+    else
+        TYPED(tiles)(MR / 3, strip);
+}
+
+INLINE_LOOP void TYPED(add_rows_at)(const vector *weights, const char *const *rows, int64_t at,
+                                    int64_t count, char *sums)
+{
+    vector sum = TYPED(read)(sums + at * VALUE_BYTES, count);
+    UNROLLED (i, RUN_GROUP) {
+        const vector term = TYPED(read)(rows[i] + at * VALUE_BYTES, count);
+        sum = TYPED(multiply_add)(weights[i], term, sum);
+    }
+    TYPED(write)(sums + at * VALUE_BYTES, count, sum);
+}
+
+LOOP void TYPED(add_rows)(const char *a, const char *const rows[RUN_GROUP], int64_t count,
+                          char *sums)
+{
+    vector weights[RUN_GROUP];
+    const char *starts[RUN_GROUP]; /* a copy that the stores cannot alias */
+    UNROLLED (i, RUN_GROUP) {
+        weights[i] = TYPED(broadcast)(a + i * VALUE_BYTES);
+        starts[i] = rows[i];
+    }
+    int64_t at = 0;
+    for (; at + LANES <= count; at += LANES)
+        TYPED(add_rows_at)(weights, starts, at, LANES, sums);
+    if (at < count)
+        TYPED(add_rows_at)(weights, starts, at, count - at, sums);
+}
+
+INLINE_LOOP void TYPED(add_dots_at)(const char *a, const char *const *cols, int64_t at,
+                                    int64_t count, vector *dots)
+{
+    const vector weight = TYPED(read)(a + at * VALUE_BYTES, count);
+    UNROLLED (j, RUN_GROUP) {
+        const vector term = TYPED(read)(cols[j] + at * VALUE_BYTES, count);
+        dots[j] = TYPED(multiply_add)(weight, term, dots[j]);
+    }
+}
+
+LOOP void TYPED(add_dots)(const char *a, const char *const cols[RUN_GROUP], int64_t count,
+                          char *sums)
+{
+    vector even[RUN_GROUP] = {{0}};
+    vector odd[RUN_GROUP] = {{0}};
+    int64_t at = 0;
+    for (; at + 2 * LANES <= count; at += 2 * LANES) {
+        TYPED(add_dots_at)(a, cols, at, LANES, even);
+        TYPED(add_dots_at)(a, cols, at + LANES, LANES, odd);
+    }
+    for (; at < count; at += LANES)
+        TYPED(add_dots_at)(a, cols, at, min_i64(LANES, count - at), even);
+    UNROLLED (j, RUN_GROUP) {
+        const vector lanes = even[j] + odd[j];
+        value dot = 0;
+        UNROLLED (lane, LANES)
+            dot += lanes[lane];
+        ((value *)sums)[j] += dot;
+    }
+}
+
+#undef vector

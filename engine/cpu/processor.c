@@ -1,0 +1,62 @@
+#include "engine/cpu/processor.h"
+
+#include <sched.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "engine/model/arith.h"
+
+static void detect_name(struct processor *processor)
+{
+    snprintf(processor->name, sizeof processor->name, "CPU");
+    FILE *file = fopen("/proc/cpuinfo", "re");
+    if (!file)
+        return;
+    char line[256];
+    while (fgets(line, sizeof line, file)) {
+        if (sscanf(line, "model name : %127[^\n]", processor->name) == 1)
+            break;
+    }
+    fclose(file);
+}
+
+static int detect_count(void)
+{
+    cpu_set_t allowed;
+    if (sched_getaffinity(0, sizeof allowed, &allowed) == 0)
+        return CPU_COUNT(&allowed);
+    return (int)max_i64(1, sysconf(_SC_NPROCESSORS_ONLN));
+}
+
+static int64_t detect_l2_bytes(void)
+{
+#ifdef _SC_LEVEL2_CACHE_SIZE
+    const long bytes = sysconf(_SC_LEVEL2_CACHE_SIZE);
+    if (bytes > 0)
+        return bytes;
+#endif
+    return 512 << 10;
+}
+
+static void detect_isas(const struct isa **isas)
+{
+#ifdef __x86_64__
+    const bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+    if (avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vl") &&
+        __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq"))
+        *isas++ = &isa_avx512;
+    if (avx2)
+        *isas++ = &isa_avx2;
+#endif
+    *isas++ = &isa_portable;
+    *isas = NULL;
+}
+
+void processor_detect(struct processor *processor)
+{
+    detect_name(processor);
+    processor->count = detect_count();
+    processor->l2_bytes = detect_l2_bytes();
+    processor->memory_bytes = max_i64(0, sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE);
+    detect_isas(processor->isas);
+}

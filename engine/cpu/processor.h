@@ -1,0 +1,20 @@
+/* What this machine's processor is and can do. */
+#ifndef ENGINE_CPU_PROCESSOR_H
+#define ENGINE_CPU_PROCESSOR_H
+
+#include "engine/cpu/isa.h"
+
+#define MAX_ISAS 3
+
+struct processor {
+    char name[128];
+    int count; /* that this process may use */
+    int64_t l2_bytes;
+    int64_t memory_bytes;
+    const struct isa *isas[MAX_ISAS + 1]; /* that it can run, fastest first; ends with NULL */
+};
+
+/* Cannot fail: what the system does not tell gets a modest default. */
+void processor_detect(struct processor *processor);
+
+#endif

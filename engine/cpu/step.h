@@ -1,0 +1,14 @@
+/* One step of a task, from its tensors' sources to its result. */
+#ifndef ENGINE_CPU_STEP_H
+#define ENGINE_CPU_STEP_H
+
+#include "engine/cpu/processor.h"
+#include "engine/cpu/team.h"
+#include "engine/engine.h"
+
+/* Run STEP on WORKER's thread and its team, and name the kernel. A step that fails has written
+ * nothing. A device buffer's storage comes from aligned_alloc. */
+enum status cpu_run_step(const struct processor *processor, const struct worker *worker,
+                         struct step *step, struct error *error);
+
+#endif

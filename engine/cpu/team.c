@@ -1,0 +1,182 @@
+#include "engine/cpu/team.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/queue.h>
+
+#include "engine/model/arith.h"
+
+struct loop {
+    loop_body body;
+    const void *context;
+    int64_t count, grain;
+    _Atomic int64_t next_item;
+
+    /* Under the team's lock. */
+    int64_t vacancies; /* the loop is in the team's list while there are any */
+    int helpers;
+    TAILQ_ENTRY(loop) link;
+};
+
+struct helper {
+    struct worker worker;
+    pthread_t thread;
+};
+
+struct team {
+    pthread_mutex_t lock;
+    pthread_cond_t help_wanted, help_done;
+    TAILQ_HEAD(, loop) loops;
+    bool stopping;
+    int64_t workspace_bytes;
+    int helper_count;
+    struct helper helpers[];
+};
+
+int worker_init(struct worker *worker, struct team *team)
+{
+    const size_t bytes = (size_t)team->workspace_bytes;
+    void *memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    *worker = (struct worker){team, memory == MAP_FAILED ? NULL : memory};
+    if (!worker->workspace)
+        return errno;
+    /* Only advice: on huge pages, packed blocks cover the cache's sets evenly. */
+    madvise(memory, bytes, MADV_HUGEPAGE);
+    return 0;
+}
+
+void worker_fini(struct worker *worker)
+{
+    if (worker->workspace)
+        munmap(worker->workspace, (size_t)worker->team->workspace_bytes);
+}
+
+static void drain(struct loop *loop, char *workspace)
+{
+    int64_t begin;
+    while ((begin = atomic_fetch_add(&loop->next_item, loop->grain)) < loop->count)
+        loop->body(loop->context, begin, min_i64(begin + loop->grain, loop->count), workspace);
+}
+
+static void *help(void *argument)
+{
+    const struct worker *worker = argument;
+    struct team *team = worker->team;
+    pthread_mutex_lock(&team->lock);
+    while (!team->stopping) {
+        struct loop *loop = TAILQ_FIRST(&team->loops);
+        if (!loop) {
+            pthread_cond_wait(&team->help_wanted, &team->lock);
+            continue;
+        }
+        if (--loop->vacancies == 0)
+            TAILQ_REMOVE(&team->loops, loop, link);
+        loop->helpers++;
+        pthread_mutex_unlock(&team->lock);
+        drain(loop, worker->workspace);
+        pthread_mutex_lock(&team->lock);
+        if (--loop->helpers == 0)
+            pthread_cond_broadcast(&team->help_done);
+    }
+    pthread_mutex_unlock(&team->lock);
+    return NULL;
+}
+
+static void post(struct team *team, struct loop *loop)
+{
+    const int64_t wanted = loop->vacancies;
+    pthread_mutex_lock(&team->lock);
+    TAILQ_INSERT_TAIL(&team->loops, loop, link);
+    pthread_mutex_unlock(&team->lock);
+    if (wanted == team->helper_count) {
+        pthread_cond_broadcast(&team->help_wanted);
+        return;
+    }
+    for (int64_t i = 0; i < wanted; i++)
+        pthread_cond_signal(&team->help_wanted);
+}
+
+static void withdraw(struct team *team, struct loop *loop)
+{
+    pthread_mutex_lock(&team->lock);
+    if (loop->vacancies > 0)
+        TAILQ_REMOVE(&team->loops, loop, link);
+    while (loop->helpers > 0)
+        pthread_cond_wait(&team->help_done, &team->lock);
+    pthread_mutex_unlock(&team->lock);
+}
+
+void worker_share(const struct worker *worker, int64_t count, int64_t grain, loop_body body,
+                  const void *context)
+{
+    struct team *team = worker->team;
+    const int64_t wanted = min_i64(team->helper_count, ceil_div(count, grain) - 1);
+    struct loop loop = {
+        .body = body, .context = context, .count = count, .grain = grain, .vacancies = wanted};
+    if (wanted > 0)
+        post(team, &loop);
+    drain(&loop, worker->workspace);
+    if (wanted > 0)
+        withdraw(team, &loop);
+}
+
+static int add_helper(struct team *team)
+{
+    struct helper *helper = &team->helpers[team->helper_count];
+    int failure = worker_init(&helper->worker, team);
+    if (!failure)
+        failure = pthread_create(&helper->thread, NULL, help, &helper->worker);
+    if (failure)
+        worker_fini(&helper->worker);
+    else
+        team->helper_count++;
+    return failure;
+}
+
+struct team *team_new(int threads, int64_t workspace_bytes)
+{
+    struct team *team = calloc(1, sizeof *team + (size_t)(threads - 1) * sizeof(struct helper));
+    if (!team)
+        return NULL;
+    pthread_mutex_init(&team->lock, NULL);
+    pthread_cond_init(&team->help_wanted, NULL);
+    pthread_cond_init(&team->help_done, NULL);
+    TAILQ_INIT(&team->loops);
+    team->workspace_bytes = workspace_bytes;
+    while (team_threads(team) < threads) {
+        const int failure = add_helper(team);
+        if (failure) {
+            team_free(team);
+            errno = failure;
+            return NULL;
+        }
+    }
+    return team;
+}
+
+void team_free(struct team *team)
+{
+    if (!team)
+        return;
+    pthread_mutex_lock(&team->lock);
+    team->stopping = true;
+    pthread_cond_broadcast(&team->help_wanted);
+    pthread_mutex_unlock(&team->lock);
+    for (int i = 0; i < team->helper_count; i++) {
+        pthread_join(team->helpers[i].thread, NULL);
+        worker_fini(&team->helpers[i].worker);
+    }
+    pthread_cond_destroy(&team->help_done);
+    pthread_cond_destroy(&team->help_wanted);
+    pthread_mutex_destroy(&team->lock);
+    free(team);
+}
+
+int team_threads(const struct team *team)
+{
+    return team->helper_count + 1;
+}

@@ -1,0 +1,35 @@
+/* A pool of helper threads that share loops with whichever threads call on them. */
+#ifndef ENGINE_CPU_TEAM_H
+#define ENGINE_CPU_TEAM_H
+
+#include <stdint.h>
+
+struct team;
+
+/* One thread's means to work. */
+struct worker {
+    struct team *team;
+    char *workspace; /* its own, page-aligned */
+};
+
+/* Does the items from BEGIN up to END of a loop. */
+typedef void (*loop_body)(const void *context, int64_t begin, int64_t end, char *workspace);
+
+/* Start THREADS - 1 helpers; a loop's caller is the last of its threads. Every worker gets
+ * WORKSPACE_BYTES, which take memory only as they are touched. NULL, with errno set, on failure. */
+struct team *team_new(int threads, int64_t workspace_bytes);
+/* No loop may be running. NULL does nothing. */
+void team_free(struct team *team);
+
+int team_threads(const struct team *team);
+
+/* Returns 0 or an errno value. A worker that failed, or is all zeros, may still be finished. */
+int worker_init(struct worker *worker, struct team *team);
+void worker_fini(struct worker *worker);
+
+/* Run BODY over COUNT items, in pieces of GRAIN, on this thread and any idle helpers, and return
+ * when all are done. Several workers may do this at once; none waits for another's loop. */
+void worker_share(const struct worker *worker, int64_t count, int64_t grain, loop_body body,
+                  const void *context);
+
+#endif
