@@ -7,6 +7,7 @@
 
 #include "daemon/container.h"
 #include "daemon/reader.h"
+#include "engine/model/arith.h"
 
 /* One write takes answers until it has this many, or this many bytes. */
 #define WRITE_ANSWERS 64
@@ -106,10 +107,19 @@ static void on_written(uv_write_t *write, int status)
     end_write(CONTAINER_OF(write, struct conn, write), status);
 }
 
-static void start_write(struct conn *conn, const uv_buf_t *bufs, unsigned count)
+/* What the socket takes at once spares libuv's queue, and the system call that its use costs. */
+static void start_write(struct conn *conn, uv_buf_t *bufs, unsigned count)
 {
     for (unsigned i = 0; i < count; i++)
         conn->queued_bytes += (int64_t)bufs[i].len;
+    size_t sent = (size_t)max_i64(uv_try_write(&conn->socket.stream, bufs, count), 0);
+    for (; count > 0 && sent >= bufs->len; bufs++, count--)
+        sent -= bufs->len;
+    if (count == 0) {
+        end_write(conn, 0);
+        return;
+    }
+    *bufs = buf_of(bufs->base + sent, bufs->len - sent);
     conn->writing = true;
     const int status = uv_write(&conn->write, &conn->socket.stream, bufs, count, on_written);
     if (status != 0)
@@ -295,7 +305,7 @@ bool conns_accept(struct conns *conns, uv_stream_t *listener, enum transport tra
         return true;
     }
     tune(&conn->socket, transport);
-    const uv_buf_t handshake = buf_of(frame_handshake(FRAME_DAEMON), FRAME_HANDSHAKE_BYTES);
+    uv_buf_t handshake = buf_of(frame_handshake(FRAME_DAEMON), FRAME_HANDSHAKE_BYTES);
     start_write(conn, &handshake, 1);
     return true;
 }
