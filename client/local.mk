@@ -1,0 +1,73 @@
+# libgemmd, and the C tests that drive a daemon. Programs in this tree link $(CLIENT_LIBS).
+
+CLIENT_LIBS = libgemmd.a $(MSGPACK_LIBS) -lm
+
+include_HEADERS += client/gemmd.h
+
+noinst_LTLIBRARIES += libclient.la
+libclient_la_SOURCES = \
+	client/abi.c client/abi.h \
+	client/body.c client/body.h \
+	client/channel.c client/channel.h client/channel_send.c \
+	client/client.c client/client.h client/put.c client/requests.c \
+	client/dial.c client/dial.h \
+	client/encode.c client/encode.h \
+	client/fail.h \
+	client/layout.c client/layout.h \
+	client/message.c client/message.h \
+	client/value.c client/value.h \
+	client/walk.c client/walk.h
+client_parts = libclient.la libproto.la libmodel.la
+
+# A release that adds a function or a field raises the first and last number of -version-info.
+lib_LTLIBRARIES += libgemmd.la
+libgemmd_la_SOURCES =
+libgemmd_la_LIBADD = $(client_parts) $(MSGPACK_LIBS) -lm
+libgemmd_la_LDFLAGS = -shared -no-undefined -version-info 0:0:0 -Wl,--gc-sections
+
+# Hidden visibility does nothing for an archive. So the static library is one object, in which
+# every symbol but the public ones is local and cannot clash with a user's.
+OBJCOPY ?= objcopy
+lib_LIBRARIES = libgemmd.a
+libgemmd_a_SOURCES =
+libgemmd_a_LIBADD = client/libgemmd.o
+CLEANFILES += client/libgemmd.o
+
+client/libgemmd.o: $(client_parts)
+	$(AM_V_GEN)$(CC) -r -nostdlib -fno-lto -o $@.whole \
+		-Wl,--whole-archive .libs/libclient.a -Wl,--no-whole-archive .libs/libproto.a .libs/libmodel.a
+	$(AM_V_at)$(OBJCOPY) --wildcard --keep-global-symbol='gemmd_*' --remove-section='.gnu.lto_*' $@.whole $@
+	$(AM_V_at)rm $@.whole
+
+pkgconfig_DATA += gemmd.pc
+CLEANFILES += gemmd.pc
+EXTRA_DIST += client/gemmd.pc.in client/libgemmd.exports
+
+gemmd.pc: client/gemmd.pc.in Makefile
+	$(AM_V_GEN)sed -e 's|[@]prefix@|$(prefix)|' -e 's|[@]libdir@|$(libdir)|' \
+		-e 's|[@]includedir@|$(includedir)|' -e 's|[@]version@|$(VERSION)|' \
+		-e 's|[@]msgpack@|$(MSGPACK_MODULE)|' $(srcdir)/client/gemmd.pc.in >$@
+
+check_LIBRARIES += libfixtures.a
+libfixtures_a_SOURCES = \
+	tests/lib/daemon.c tests/lib/daemon.h \
+	tests/lib/mock.c tests/lib/mock.h
+integration_libs = libfixtures.a $(client_parts) $(MSGPACK_LIBS) $(CMOCKA_LIBS) -lm
+
+client_tests = test_client_connection test_client_gemm test_client_layout test_client_replies \
+	test_client_requests test_nanomsg
+check_PROGRAMS += $(client_tests)
+c_tests += $(client_tests)
+
+test_client_connection_SOURCES = tests/integration/test_client_connection.c
+test_client_connection_LDADD = $(integration_libs)
+test_client_gemm_SOURCES = tests/integration/test_client_gemm.c
+test_client_gemm_LDADD = libtrial.a libfixtures.a libgemmd.a $(ENGINE_LIBS) $(MSGPACK_LIBS) $(CMOCKA_LIBS)
+test_client_layout_SOURCES = tests/integration/test_client_layout.c
+test_client_layout_LDADD = $(integration_libs)
+test_client_replies_SOURCES = tests/integration/test_client_replies.c
+test_client_replies_LDADD = $(integration_libs)
+test_client_requests_SOURCES = tests/integration/test_client_requests.c
+test_client_requests_LDADD = $(integration_libs)
+test_nanomsg_SOURCES = tests/integration/test_nanomsg.c
+test_nanomsg_LDADD = $(integration_libs) $(NANOMSG_LIBS)

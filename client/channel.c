@@ -1,0 +1,267 @@
+#include "client/channel.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "client/dial.h"
+#include "engine/model/arith.h"
+
+void channel_init(struct channel *channel)
+{
+    channel->fd = -1;
+    channel->next_id = 0;
+    channel->body.text = NULL;
+    TAILQ_INIT(&channel->in_flight);
+    TAILQ_INIT(&channel->finished);
+}
+
+static void finish_call(struct channel *channel, struct gemmd_call *call)
+{
+    call->finished = true;
+    TAILQ_REMOVE(&channel->in_flight, call, entry);
+    TAILQ_INSERT_TAIL(&channel->finished, call, entry);
+}
+
+static void free_call(struct gemmd_call *call)
+{
+    gemmd_value_free(call->reply);
+    free(call);
+}
+
+static void release_socket(const struct channel *channel)
+{
+    if (channel->owner == getpid()) {
+        shutdown(channel->fd, SHUT_RDWR); /* a child may hold a copy */
+        close(channel->fd);
+        return;
+    }
+    /* A child may have closed what it inherited, and have the number for something else by now. */
+    struct stat status;
+    if (fstat(channel->fd, &status) == 0 && status.st_dev == channel->device &&
+        status.st_ino == channel->inode)
+        close(channel->fd);
+}
+
+int channel_close(struct channel *channel, const struct error *cause)
+{
+    if (channel->fd >= 0)
+        release_socket(channel);
+    channel->fd = -1;
+    body_fini(&channel->body);
+    for (struct gemmd_call *call; (call = TAILQ_FIRST(&channel->in_flight));) {
+        call->error = *cause;
+        finish_call(channel, call);
+    }
+    return (int)cause->status;
+}
+
+int channel_lose(struct channel *channel, int number, struct error *error)
+{
+    char url[URL_TEXT_BYTES];
+    (void)FAIL(error, GEMMD_EDISCONNECTED, NULL, "lost the connection to %s: %s",
+               url_format(&channel->url, url), ERRNO_TEXT(number));
+    return channel_close(channel, error);
+}
+
+void channel_fini(struct channel *channel)
+{
+    channel_close(channel, &(struct error){0});
+    struct gemmd_call *next = TAILQ_FIRST(&channel->finished);
+    while (next) {
+        struct gemmd_call *call = next;
+        next = TAILQ_NEXT(call, entry);
+        free_call(call);
+    }
+}
+
+int channel_open(struct channel *channel, const struct url *url, int64_t deadline_ns,
+                 struct error *error)
+{
+    const int code = dial(url, deadline_ns, &channel->fd, &channel->url, error);
+    if (code)
+        return code;
+    channel->owner = getpid();
+    channel->greeted = false;
+    channel->receiving = NULL;
+    channel->input_start = channel->input_end = 0;
+    /* A new socket always has room for the handshake. */
+    struct stat status;
+    if (fstat(channel->fd, &status) != 0 ||
+        send(channel->fd, frame_handshake(FRAME_CLIENT), FRAME_HANDSHAKE_BYTES, MSG_NOSIGNAL) < 0)
+        return channel_lose(channel, errno, error);
+    channel->device = status.st_dev;
+    channel->inode = status.st_ino;
+    return GEMMD_OK;
+}
+
+static void close_if_inherited(struct channel *channel)
+{
+    if (channel->fd < 0 || channel->owner == getpid())
+        return;
+    struct error cause;
+    (void)FAIL(&cause, GEMMD_EDISCONNECTED, NULL, "the call belongs to the parent of this process");
+    channel_close(channel, &cause);
+}
+
+bool channel_is_usable(struct channel *channel)
+{
+    close_if_inherited(channel);
+    /* With nothing in flight, the only thing to read is the end of the stream. */
+    struct pollfd watch = {.fd = channel->fd, .events = POLLIN};
+    if (channel->fd >= 0 && TAILQ_EMPTY(&channel->in_flight) && poll(&watch, 1, 0) > 0)
+        channel_close(channel, &(struct error){0});
+    return channel->fd >= 0;
+}
+
+/* ---- Reading. Each take_ function uses what it can of the input, and may need more. ---- */
+
+static int64_t input_bytes(const struct channel *channel)
+{
+    return (int64_t)(channel->input_end - channel->input_start);
+}
+
+static int take_handshake(struct channel *channel, struct error *error)
+{
+    const enum frame_result result =
+        frame_check_handshake(FRAME_DAEMON, channel->input, channel->input_end);
+    if (result == FRAME_BROKEN)
+        return FAIL(error, GEMMD_EPROTOCOL, NULL, "the peer's handshake is not gemmd's");
+    if (result == FRAME_READY) {
+        channel->greeted = true;
+        channel->input_start = FRAME_HANDSHAKE_BYTES;
+    }
+    return GEMMD_OK;
+}
+
+static struct gemmd_call *find_call(const struct channel *channel, const struct frame_id *id)
+{
+    struct gemmd_call *call = TAILQ_FIRST(&channel->in_flight);
+    while (call && call->id != frame_id_number(id))
+        call = TAILQ_NEXT(call, entry);
+    return id->bytes == FRAME_WORD_BYTES ? call : NULL;
+}
+
+static int take_prefix(struct channel *channel, struct error *error)
+{
+    const char *input = channel->input + channel->input_start;
+    struct frame frame;
+    const enum frame_result result =
+        frame_parse(channel->url.transport, input, (size_t)input_bytes(channel), &frame);
+    if (result == FRAME_SHORT)
+        return GEMMD_OK;
+    struct gemmd_call *call = result == FRAME_READY ? find_call(channel, &frame.id) : NULL;
+    if (!call)
+        return FAIL(error, GEMMD_EPROTOCOL, NULL,
+                    "the peer sent something that answers no request");
+    const size_t prefix_bytes = frame_prefix_bytes(channel->url.transport, &frame);
+    if (input_bytes(channel) < (int64_t)prefix_bytes + min_i64(frame.body_bytes, BODY_LEAD_BYTES))
+        return GEMMD_OK;
+    channel->receiving = call;
+    channel->input_start += prefix_bytes;
+    return body_init(&channel->body, &call->destination, input + prefix_bytes, frame.body_bytes,
+                     error);
+}
+
+static int take_body(struct channel *channel, struct error *error)
+{
+    for (struct walk *part; (part = body_next(&channel->body));) {
+        const int64_t bytes = min_i64(part->left_bytes, input_bytes(channel));
+        if (bytes == 0)
+            return GEMMD_OK;
+        if (part->base)
+            walk_scatter(part, channel->input + channel->input_start, bytes);
+        else
+            part->left_bytes -= bytes;
+        channel->input_start += (size_t)bytes;
+    }
+    struct gemmd_call *call = channel->receiving;
+    channel->receiving = NULL;
+    finish_call(channel, call);
+    if (body_finish(&channel->body, &call->reply, &call->error) != GEMMD_EPROTOCOL)
+        return GEMMD_OK;
+    *error = call->error;
+    return GEMMD_EPROTOCOL;
+}
+
+static int take_input(struct channel *channel, struct error *error)
+{
+    int code;
+    size_t start;
+    do {
+        start = channel->input_start;
+        if (!channel->greeted)
+            code = take_handshake(channel, error);
+        else
+            code = channel->receiving ? take_body(channel, error) : take_prefix(channel, error);
+    } while (!code && channel->input_start != start);
+    memmove(channel->input, channel->input + channel->input_start, (size_t)input_bytes(channel));
+    channel->input_end -= channel->input_start;
+    channel->input_start = 0;
+    return code;
+}
+
+static ssize_t read_into_walk(int fd, struct walk *walk)
+{
+    struct iovec pieces[WALK_MAX_PIECES];
+    struct walk ahead = *walk;
+    int count = 0;
+    while (count < WALK_MAX_PIECES && ahead.left_bytes > 0)
+        pieces[count++] = walk_take(&ahead, ahead.left_bytes);
+    const ssize_t bytes = readv(fd, pieces, count);
+    walk_scatter(walk, NULL, bytes);
+    return bytes;
+}
+
+/* Read once: long runs of a body straight to their place, and all else through the buffer. */
+static int receive(struct channel *channel, struct error *error)
+{
+    struct walk *part = channel->receiving ? body_next(&channel->body) : NULL;
+    ssize_t bytes;
+    if (part && part->base && part->run_bytes >= WALK_SHORT_RUN_BYTES) {
+        bytes = read_into_walk(channel->fd, part);
+    } else {
+        bytes = read(channel->fd, channel->input + channel->input_end,
+                     sizeof channel->input - channel->input_end);
+        channel->input_end += (size_t)max_i64(bytes, 0);
+    }
+    if (bytes < 0 && (errno == EAGAIN || errno == EINTR))
+        return GEMMD_OK;
+    if (bytes <= 0)
+        return channel_lose(channel, bytes == 0 ? ECONNRESET : errno, error);
+    return take_input(channel, error) ? channel_close(channel, error) : GEMMD_OK;
+}
+
+int channel_pump(struct channel *channel, bool to_write, int64_t deadline_ns, struct error *error)
+{
+    const int events = dial_poll(channel->fd, to_write ? POLLIN | POLLOUT : POLLIN, deadline_ns);
+    if (events < 0)
+        return channel_lose(channel, errno, error);
+    if (events == 0) {
+        char url[URL_TEXT_BYTES];
+        (void)FAIL(error, GEMMD_ETIMEOUT, NULL, "timed out waiting for %s",
+                   url_format(&channel->url, url));
+        return channel_close(channel, error);
+    }
+    return events == POLLOUT ? GEMMD_OK : receive(channel, error);
+}
+
+int channel_wait(struct channel *channel, struct gemmd_call *call, int64_t deadline_ns,
+                 struct gemmd_value **reply, struct error *error)
+{
+    close_if_inherited(channel);
+    while (!call->finished)
+        channel_pump(channel, false, deadline_ns, error); /* a failure finishes every call */
+    *error = call->error;
+    if (reply && call->reply) {
+        *reply = call->reply;
+        call->reply = NULL;
+    }
+    TAILQ_REMOVE(&channel->finished, call, entry);
+    free_call(call);
+    return (int)error->status;
+}

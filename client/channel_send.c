@@ -1,0 +1,110 @@
+/* Writing a request. Long pieces go from where they lie, and short ones through a buffer. */
+#include "client/channel.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+
+struct sender {
+    struct channel *channel;
+    int64_t deadline_ns;
+    struct error *error;
+    int code; /* once it is set, nothing more is sent */
+    size_t count, staged_bytes;
+    struct iovec pieces[WALK_MAX_PIECES];
+};
+
+static void skip_sent(struct msghdr *header, size_t bytes)
+{
+    while (header->msg_iovlen > 0 && bytes >= header->msg_iov->iov_len) {
+        bytes -= header->msg_iov->iov_len;
+        header->msg_iov++;
+        header->msg_iovlen--;
+    }
+    if (header->msg_iovlen > 0) {
+        header->msg_iov->iov_base = (char *)header->msg_iov->iov_base + bytes;
+        header->msg_iov->iov_len -= bytes;
+    }
+}
+
+static void flush(struct sender *sender)
+{
+    struct channel *channel = sender->channel;
+    struct msghdr header = {.msg_iov = sender->pieces, .msg_iovlen = sender->count};
+    while (header.msg_iovlen > 0 && !sender->code) {
+        const ssize_t bytes = sendmsg(channel->fd, &header, MSG_NOSIGNAL);
+        if (bytes >= 0) {
+            skip_sent(&header, (size_t)bytes);
+        } else if (errno == EAGAIN || errno == EINTR || errno == EPIPE || errno == ECONNRESET) {
+            /* The daemon may not read on until its replies are read. If it has gone, the replies
+             * that it left are still good, and reading finds the end after them. */
+            const bool gone = errno == EPIPE || errno == ECONNRESET;
+            sender->code = channel_pump(channel, !gone, sender->deadline_ns, sender->error);
+        } else {
+            sender->code = channel_lose(channel, errno, sender->error);
+        }
+    }
+    sender->count = sender->staged_bytes = 0;
+}
+
+static void add_piece(struct sender *sender, struct iovec piece)
+{
+    if (sender->count == WALK_MAX_PIECES ||
+        sender->staged_bytes > CHANNEL_BUFFER_BYTES - WALK_SHORT_RUN_BYTES)
+        flush(sender);
+    if (piece.iov_len < WALK_SHORT_RUN_BYTES) {
+        piece.iov_base =
+            memcpy(sender->channel->staging + sender->staged_bytes, piece.iov_base, piece.iov_len);
+        sender->staged_bytes += piece.iov_len;
+    }
+    struct iovec *last = sender->count > 0 ? &sender->pieces[sender->count - 1] : NULL;
+    if (last && (char *)last->iov_base + last->iov_len == piece.iov_base)
+        last->iov_len += piece.iov_len;
+    else
+        sender->pieces[sender->count++] = piece;
+}
+
+static void add_walk(struct sender *sender, struct walk walk)
+{
+    while (walk.left_bytes > 0 && !sender->code)
+        add_piece(sender, walk_take(&walk, walk.left_bytes));
+}
+
+static void send_frame(struct sender *sender, const struct frame *frame,
+                       const struct message *message)
+{
+    uint8_t prefix[FRAME_MAX_PREFIX_BYTES];
+    add_piece(sender,
+              (struct iovec){prefix, frame_write(sender->channel->url.transport, frame, prefix)});
+    size_t done = 0;
+    for (int i = 0; i < message->payload_count; i++) {
+        const struct payload *payload = &message->payloads[i];
+        add_piece(sender, (struct iovec){message->text.data + done, payload->at - done});
+        add_walk(sender, payload->walk);
+        done = payload->at;
+    }
+    add_piece(sender, (struct iovec){message->text.data + done, message->text.size - done});
+    flush(sender);
+}
+
+int channel_send(struct channel *channel, const struct message *message, int64_t deadline_ns,
+                 struct gemmd_call **call, struct error *error)
+{
+    struct gemmd_call *sent = message->out_of_memory ? NULL : calloc(1, sizeof *sent);
+    if (!sent)
+        return FAIL_NO_MEMORY(error);
+    const struct frame frame = {frame_id_of(channel->next_id++), message_bytes(message)};
+    sent->id = frame_id_number(&frame.id);
+    sent->destination = message->destination;
+    /* A refusal can come before the request is all sent. */
+    TAILQ_INSERT_TAIL(&channel->in_flight, sent, entry);
+
+    struct sender sender = {.channel = channel, .deadline_ns = deadline_ns, .error = error};
+    send_frame(&sender, &frame, message);
+    if (sender.code)
+        channel_wait(channel, sent, deadline_ns, NULL, &(struct error){0});
+    else
+        *call = sent;
+    return sender.code;
+}

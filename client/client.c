@@ -1,0 +1,171 @@
+#include "client/client.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "client/abi.h"
+#include "client/dial.h"
+#include "engine/model/arith.h"
+#include "engine/model/clock.h"
+#include "proto/limits.h"
+
+#define DEFAULT_CONNECT_TIMEOUT_MS 10000
+
+static int64_t deadline_after(uint32_t timeout_ms)
+{
+    return timeout_ms ? clock_ns() + (int64_t)timeout_ms * NS_PER_MS : NO_DEADLINE;
+}
+
+static int64_t client_deadline(const struct gemmd *client)
+{
+    return deadline_after(client->options.timeout_ms);
+}
+
+static int accept_hello(struct gemmd *client, const struct gemmd_value *hello)
+{
+    const int64_t protocol = gemmd_value_int(hello, "protocol", 0);
+    const int64_t max_message = gemmd_value_int(hello, "limits.max_message", 0);
+    if (protocol != PROTOCOL_VERSION)
+        return FAIL(&client->error, GEMMD_EPROTOCOL, NULL,
+                    "the daemon speaks protocol %" PRId64 ", not %d", protocol, PROTOCOL_VERSION);
+    if (max_message <= 0)
+        return FAIL(&client->error, GEMMD_EPROTOCOL, NULL, "the daemon states no max_message");
+    /* No tensor in a message of this size is too long for MessagePack. */
+    client->max_message = min_i64(max_message, MAX_BIN_BYTES);
+    return GEMMD_OK;
+}
+
+static int greet(struct gemmd *client, int64_t deadline_ns)
+{
+    struct message message;
+    struct gemmd_call *call = NULL;
+    struct gemmd_value *hello = NULL;
+    message_init(&message, OP_HELLO);
+    int code = channel_send(&client->channel, &message, deadline_ns, &call, &client->error);
+    message_fini(&message);
+    if (!code)
+        code = channel_wait(&client->channel, call, deadline_ns, &hello, &client->error);
+    if (!code)
+        code = accept_hello(client, hello);
+    gemmd_value_free(hello);
+    return code;
+}
+
+/* Connect unless that is done. */
+static int ensure_connected(struct gemmd *client, int64_t deadline_ns)
+{
+    client->error = client->setup_error;
+    if (client->error.status != STATUS_OK || channel_is_usable(&client->channel))
+        return (int)client->error.status;
+    deadline_ns = min_i64(deadline_ns, deadline_after(client->options.connect_timeout_ms));
+    int code = channel_open(&client->channel, client->has_url ? &client->url : NULL, deadline_ns,
+                            &client->error);
+    if (!code)
+        code = greet(client, deadline_ns);
+    if (code)
+        channel_close(&client->channel, &client->error);
+    /* However the stream failed, the caller's own request was never sent. */
+    return code > GEMMD_ECONNECT ? GEMMD_ECONNECT : code;
+}
+
+static int submit_by(struct gemmd *client, int code, struct message *message, int64_t deadline_ns,
+                     struct gemmd_call **call)
+{
+    *call = NULL;
+    if (!code)
+        code = ensure_connected(client, deadline_ns);
+    if (!code && message_bytes(message) > client->max_message)
+        code = FAIL(&client->error, GEMMD_ETOO_LARGE, NULL,
+                    "the request is %" PRId64 " bytes but max_message is %" PRId64
+                    ": make large tensors resident first",
+                    message_bytes(message), client->max_message);
+    if (!code)
+        code = channel_send(&client->channel, message, deadline_ns, call, &client->error);
+    message_fini(message);
+    return code;
+}
+
+int client_submit(struct gemmd *client, int code, struct message *message, struct gemmd_call **call)
+{
+    return submit_by(client, code, message, client_deadline(client), call);
+}
+
+int client_request(struct gemmd *client, int code, struct message *message,
+                   struct gemmd_value **reply)
+{
+    if (reply)
+        *reply = NULL;
+    const int64_t deadline_ns = client_deadline(client);
+    struct gemmd_call *call;
+    code = submit_by(client, code, message, deadline_ns, &call);
+    return code ? code : channel_wait(&client->channel, call, deadline_ns, reply, &client->error);
+}
+
+int gemmd_wait(struct gemmd *client, struct gemmd_call *call, struct gemmd_value **reply)
+{
+    if (reply)
+        *reply = NULL;
+    if (!call)
+        return FAIL(&client->error, GEMMD_EINVALID, NULL, "there is no call to wait for");
+    return channel_wait(&client->channel, call, client_deadline(client), reply, &client->error);
+}
+
+static void configure(struct gemmd *client, const char *url, const struct gemmd_options *options)
+{
+    if (abi_import(&client->options, sizeof client->options, options, "options",
+                   &client->setup_error))
+        return;
+    if (client->options.connect_timeout_ms == 0)
+        client->options.connect_timeout_ms = DEFAULT_CONNECT_TIMEOUT_MS;
+    const char *from_environment = secure_getenv("GEMMD_URL");
+    if (!url && from_environment && *from_environment)
+        url = from_environment;
+    client->has_url = url != NULL;
+    if (url)
+        url_parse(url, &client->url, &client->setup_error);
+}
+
+int gemmd_connect(const char *url, const struct gemmd_options *options, struct gemmd **client)
+{
+    *client = calloc(1, sizeof **client);
+    if (!*client)
+        return GEMMD_ENO_MEMORY;
+    channel_init(&(*client)->channel);
+    configure(*client, url, options);
+    return ensure_connected(*client, NO_DEADLINE);
+}
+
+void gemmd_close(struct gemmd *client)
+{
+    if (client)
+        channel_fini(&client->channel);
+    free(client);
+}
+
+const char *gemmd_error_message(const struct gemmd *client)
+{
+    return client ? client->error.message : NO_MEMORY_TEXT;
+}
+
+const char *gemmd_error_field(const struct gemmd *client)
+{
+    return client ? client->error.field : "";
+}
+
+const char *gemmd_code_name(int code)
+{
+    switch (code) {
+    case GEMMD_OK:
+        return "ok";
+    case GEMMD_ECONNECT:
+        return "connect";
+    case GEMMD_EDISCONNECTED:
+        return "disconnected";
+    case GEMMD_ETIMEOUT:
+        return "timeout";
+    case GEMMD_EPROTOCOL:
+        return "protocol";
+    default:
+        return code > 0 && code < STATUS_COUNT ? status_name((enum status)code) : "unknown";
+    }
+}

@@ -1,0 +1,24 @@
+/* A client: its settings, its latest error, and a channel that is opened whenever it is needed. */
+#ifndef CLIENT_CLIENT_H
+#define CLIENT_CLIENT_H
+
+#include "client/channel.h"
+
+struct gemmd {
+    struct gemmd_options options;
+    bool has_url; /* else the default sockets are tried */
+    struct url url;
+    struct error setup_error; /* of gemmd_connect's arguments; it fails every request */
+    struct error error;
+    int64_t max_message; /* of the daemon last greeted */
+    struct channel channel;
+};
+
+/* These two end MESSAGE, and send it unless CODE, the outcome of encoding it, is a failure. They
+ * set *CALL and *REPLY as the public functions do. */
+int client_submit(struct gemmd *client, int code, struct message *message,
+                  struct gemmd_call **call);
+int client_request(struct gemmd *client, int code, struct message *message,
+                   struct gemmd_value **reply);
+
+#endif

@@ -1,0 +1,24 @@
+/* Finding a daemon's socket and opening it. */
+#ifndef CLIENT_DIAL_H
+#define CLIENT_DIAL_H
+
+#include "client/fail.h"
+#include "proto/url.h"
+
+#define NO_DEADLINE INT64_MAX
+#define NS_PER_MS 1000000
+
+/* Connect to URL or, if that is NULL, to the user's private socket and failing that the system's.
+ * On success *FD is non-blocking and closed on exec, and *REACHED says where it leads. DEADLINE_NS
+ * is on clock_ns's scale, and does not bound the look-up of a host's name. */
+int dial(const struct url *url, int64_t deadline_ns, int *fd, struct url *reached,
+         struct error *error);
+
+/* Wait for poll's EVENTS on FD, through signals. Returns the events that came, 0 once the deadline
+ * has passed, or -1 with errno. */
+int dial_poll(int fd, short events, int64_t deadline_ns);
+
+/* strerror without a shared buffer. The text lasts to the end of the enclosing block. */
+#define ERRNO_TEXT(number) strerror_r(number, (char[64]){0}, 64)
+
+#endif

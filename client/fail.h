@@ -1,0 +1,14 @@
+/* The library's errors are the model's, with the further codes of enum gemmd_code. */
+#ifndef CLIENT_FAIL_H
+#define CLIENT_FAIL_H
+
+#include "client/gemmd.h"
+#include "engine/model/error.h"
+
+/* FAIL(error, code, field, format, ...) fills ERROR, and has the value CODE. */
+#define FAIL(error, code, ...) (error_set(error, (enum status)(code), __VA_ARGS__), (int)(code))
+
+#define NO_MEMORY_TEXT "the client is out of memory"
+#define FAIL_NO_MEMORY(error) FAIL(error, GEMMD_ENO_MEMORY, NULL, NO_MEMORY_TEXT)
+
+#endif

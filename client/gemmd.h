@@ -1,0 +1,386 @@
+/* libgemmd: matrix products from a gemmd daemon.
+ *
+ *     float a[2][3] = {{1, 2, 3}, {4, 5, 6}}, b[3][2] = {{1, 2}, {3, 4}, {5, 6}}, d[2][2];
+ *     struct gemmd_tensor ta = gemmd_matrix(GEMMD_F32, 2, 3, a);
+ *     struct gemmd_tensor tb = gemmd_matrix(GEMMD_F32, 3, 2, b);
+ *     struct gemmd_output td = gemmd_output_matrix(GEMMD_F32, 2, 2, d);
+ *     struct gemmd *client;
+ *     if (gemmd_connect(NULL, NULL, &client) || gemmd_gemm(client, &ta, &tb, &td, NULL, NULL))
+ *         fprintf(stderr, "%s\n", gemmd_error_message(client));
+ *     gemmd_close(client);
+ *
+ * Errors. A function that returns int returns GEMMD_OK, which is zero, or an enum gemmd_code. The
+ * library never prints, exits or raises SIGPIPE.
+ *
+ * Threads. The library starts none. One thread at a time may use a client; clients share nothing.
+ *
+ * Structs. Each starts with its size and grows only at the end, and zero in any other field asks
+ * for the default. Start from GEMMD_INIT or from one of the constructors below. Where zero is a
+ * value of its own, as for alpha, the field is a pointer and NULL asks for the default. No struct
+ * need outlive the function that it is passed to. */
+#ifndef GEMMD_H
+#define GEMMD_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __GNUC__
+#define GEMMD_API __attribute__((visibility("default")))
+#else
+#define GEMMD_API
+#endif
+
+/* An initialiser with every default: struct gemmd_options options = GEMMD_INIT(gemmd_options); */
+/* clang-format off */
+#ifdef __cplusplus
+#define GEMMD_INIT(tag) ([] { struct tag init_ {}; init_.size = sizeof init_; return init_; }())
+extern "C" {
+#else
+#define GEMMD_INIT(tag) {.size = sizeof(struct tag)}
+#endif
+/* clang-format on */
+
+/* Take a code that is not listed here as a failure. */
+enum gemmd_code {
+    GEMMD_OK = 0,
+
+    /* A refusal, by the daemon or by the library. The connection goes on. */
+    GEMMD_EINVALID = 1,
+    GEMMD_EUNSUPPORTED = 2,
+    GEMMD_ENOT_FOUND = 3,
+    GEMMD_ETOO_LARGE = 4,
+    GEMMD_ENO_MEMORY = 5,
+    GEMMD_EBUSY = 6,
+    GEMMD_EDEADLINE = 7,
+    GEMMD_EUNAUTHENTICATED = 8,
+    GEMMD_EDEVICE_LOST = 9,
+    GEMMD_EINTERNAL = 10, /* also any code of the daemon's that the library does not know */
+
+    /* No daemon could be reached, so the request did not run. */
+    GEMMD_ECONNECT = 100,
+
+    /* The connection is closed and every call in flight on it fails. Each may or may not have run,
+     * and none is repeated. The next request connects again. */
+    GEMMD_EDISCONNECTED = 101,
+    GEMMD_ETIMEOUT = 102,
+    GEMMD_EPROTOCOL = 103
+};
+
+enum gemmd_dtype {
+    GEMMD_F64 = 1,
+    GEMMD_F32 = 2,
+    GEMMD_F16 = 3,
+    GEMMD_BF16 = 4,
+    GEMMD_E4M3 = 5,
+    GEMMD_E5M2 = 6,
+    GEMMD_I8 = 7,
+    GEMMD_U8 = 8,
+    GEMMD_I32 = 9 /* not for A and B */
+};
+
+enum gemmd_layout {
+    GEMMD_LAYOUT_ROW = 0,
+    GEMMD_LAYOUT_COL = 1, /* the last two axes are column-major */
+    GEMMD_LAYOUT_NHWC = 2 /* rank 4, with the offsets of GEMMD_LAYOUT_ROW */
+};
+
+enum gemmd_distribution {
+    GEMMD_DIST_UNIFORM = 0,
+    GEMMD_DIST_GAUSSIAN = 1
+};
+
+enum gemmd_activation {
+    GEMMD_ACTIVATION_NONE = 0,
+    GEMMD_ACTIVATION_RELU = 1,
+    GEMMD_ACTIVATION_GELU = 2,
+    GEMMD_ACTIVATION_GELU_TANH = 3,
+    GEMMD_ACTIVATION_SILU = 4
+};
+
+enum gemmd_rounding {
+    GEMMD_ROUND_NEAREST = 0, /* ties to even */
+    GEMMD_ROUND_ZERO = 1,
+    GEMMD_ROUND_UP = 2,
+    GEMMD_ROUND_DOWN = 3
+};
+
+enum gemmd_precision {
+    GEMMD_PRECISION_FULL = 0, /* at least f32 accuracy, by the fastest means */
+    GEMMD_PRECISION_IEEE = 1, /* f32 fused multiply-adds only */
+    GEMMD_PRECISION_TF32 = 2  /* inputs may be rounded to tf32 */
+};
+
+enum gemmd_tensor_flag {
+    GEMMD_TRANSPOSE = 1 /* swap the last two axes, after all else */
+};
+
+#define GEMMD_MAX_RANK 4
+
+struct gemmd;       /* a client: one connection, made again when it is lost */
+struct gemmd_call;  /* a request that was sent and is not yet waited for */
+struct gemmd_value; /* a reply, or a part of one */
+
+struct gemmd_options {
+    uint32_t size;
+    uint32_t timeout_ms;         /* for each request, submit or wait; the default is no limit */
+    uint32_t connect_timeout_ms; /* for connecting and greeting; the default is 10000 */
+};
+
+/* Elements that the daemon draws. They depend on the seed and their row-major index alone. */
+struct gemmd_random {
+    uint32_t size;
+    uint32_t distribution; /* enum gemmd_distribution */
+    uint64_t seed;
+    const double *parameters; /* {min, max} or {mean, stddev}; the default is {0, 1} */
+    const int32_t *int_scale; /* fraction bits to keep; the default is all */
+};
+
+/* An input. Exactly one of DATA, NAME, FILL and RANDOM is set; with no elements, none need be. */
+struct gemmd_tensor {
+    uint32_t size;
+    uint32_t dtype;  /* enum gemmd_dtype; with NAME it is optional, and must match */
+    uint32_t rank;   /* 0 is one element; with NAME, 0 leaves the shape unsaid */
+    uint32_t layout; /* enum gemmd_layout */
+    int64_t shape[GEMMD_MAX_RANK];
+    uint64_t flags;         /* enum gemmd_tensor_flag */
+    const int64_t *strides; /* RANK of them, in elements, in place of LAYOUT's; 0 broadcasts */
+    const void *data;       /* the caller's memory */
+    const char *name;       /* a resident tensor */
+    const int64_t *rows;    /* with NAME: {begin, end} along the first axis */
+    const double *fill;     /* one number for every element */
+    const struct gemmd_random *random;
+};
+
+/* Where a result goes: into DATA, or to stay resident as NAME.
+ *
+ * With DATA, DTYPE and the shape are required, and the result must have that shape. Only the
+ * elements are written, never the padding between them; after a failure their values are
+ * unspecified. DATA may overlap the inputs of the same call.
+ *
+ * With NAME, DTYPE and LAYOUT are optional, and RANK and STRIDES stay zero. */
+struct gemmd_output {
+    uint32_t size;
+    uint32_t dtype; /* enum gemmd_dtype */
+    uint32_t rank;
+    uint32_t layout; /* enum gemmd_layout */
+    int64_t shape[GEMMD_MAX_RANK];
+    const int64_t *strides; /* in place of LAYOUT's; each axis must step over the smaller ones */
+    void *data;
+    const char *name;
+};
+
+/* D = convert(activation(alpha * scale_a * scale_b * A*B + beta * C + bias + uniform)) */
+struct gemmd_gemm_options {
+    uint32_t size;
+    uint32_t activation; /* enum gemmd_activation */
+    uint32_t rounding;   /* enum gemmd_rounding, for the conversion to D's type */
+    uint32_t precision;  /* enum gemmd_precision, for f32 inputs */
+    int64_t split_k;     /* at most this many partitions of K; by default the daemon chooses */
+    double uniform;
+    double threshold;    /* relu is max(x, threshold) */
+    const double *alpha; /* the default is 1. With 0, the data of A and B is not read */
+    const double *beta;  /* the default is 1 with C, else 0. With 0, C's data is not read */
+    /* These four are optional, and broadcast against D. */
+    const struct gemmd_tensor *c;
+    const struct gemmd_tensor *bias;
+    const struct gemmd_tensor *scale_a;
+    const struct gemmd_tensor *scale_b;
+    /* One element each, in place of ALPHA and BETA. */
+    const struct gemmd_tensor *alpha_tensor;
+    const struct gemmd_tensor *beta_tensor;
+};
+
+/* ---- Constructors. They are inline so that the size is the one that the caller compiled. ---- */
+
+/* A packed row-major matrix in the caller's memory. */
+static inline struct gemmd_tensor gemmd_matrix(uint32_t dtype, int64_t rows, int64_t columns,
+                                               const void *data)
+{
+    struct gemmd_tensor tensor = GEMMD_INIT(gemmd_tensor);
+    tensor.dtype = dtype;
+    tensor.rank = 2;
+    tensor.shape[0] = rows;
+    tensor.shape[1] = columns;
+    tensor.data = data;
+    return tensor;
+}
+
+static inline struct gemmd_tensor gemmd_resident(const char *name)
+{
+    struct gemmd_tensor tensor = GEMMD_INIT(gemmd_tensor);
+    tensor.name = name;
+    return tensor;
+}
+
+static inline struct gemmd_output gemmd_output_matrix(uint32_t dtype, int64_t rows, int64_t columns,
+                                                      void *data)
+{
+    struct gemmd_output output = GEMMD_INIT(gemmd_output);
+    output.dtype = dtype;
+    output.rank = 2;
+    output.shape[0] = rows;
+    output.shape[1] = columns;
+    output.data = data;
+    return output;
+}
+
+static inline struct gemmd_output gemmd_output_resident(const char *name)
+{
+    struct gemmd_output output = GEMMD_INIT(gemmd_output);
+    output.name = name;
+    return output;
+}
+
+/* ---- Clients ---- */
+
+/* The library's release, such as "1.2.0". */
+GEMMD_API const char *gemmd_version(void);
+
+/* Connect to URL (tcp://HOST:PORT or ipc://PATH). NULL means $GEMMD_URL, else the user's private
+ * socket, else the system service's. OPTIONS may be NULL.
+ *
+ * *CLIENT is set on failure too, so that it can tell why, and the caller always closes it. It is
+ * NULL only when memory ran out. After GEMMD_ECONNECT it can be kept: each request tries again.
+ *
+ * In the child of a fork a client makes a connection of its own. Calls that were in flight fail
+ * there with GEMMD_EDISCONNECTED, and go on in the parent. */
+GEMMD_API int gemmd_connect(const char *url, const struct gemmd_options *options,
+                            struct gemmd **client);
+
+/* Free CLIENT, which may be NULL, and the calls not yet waited for. Does not block. */
+GEMMD_API void gemmd_close(struct gemmd *client);
+
+/* Why CLIENT's latest function failed, and the field at fault as the protocol spells it, such as
+ * "b.shape". Each is one line of UTF-8, empty where there is nothing to say, and lasts until
+ * CLIENT is next used. A NULL client reports that memory ran out. */
+GEMMD_API const char *gemmd_error_message(const struct gemmd *client);
+GEMMD_API const char *gemmd_error_field(const struct gemmd *client);
+
+/* A constant word for CODE, such as "not_found". */
+GEMMD_API const char *gemmd_code_name(int code);
+
+/* ---- Blocking requests ----
+ *
+ * REPLY may be NULL. Otherwise *REPLY is for gemmd_value_free on success, and NULL on failure. */
+
+/* The reply has "version", "backend", "devices", "limits.max_message" and more. */
+GEMMD_API int gemmd_hello(struct gemmd *client, struct gemmd_value **reply);
+
+/* The reply has one key for each counter, such as "gemms" and "resident_bytes". */
+GEMMD_API int gemmd_stats(struct gemmd *client, struct gemmd_value **reply);
+
+/* Shapes follow numpy.matmul. OPTIONS may be NULL. The reply has "kernel", "time_us.compute",
+ * "d.dtype", "d.shape" and more. */
+GEMMD_API int gemmd_gemm(struct gemmd *client, const struct gemmd_tensor *a,
+                         const struct gemmd_tensor *b, const struct gemmd_output *d,
+                         const struct gemmd_gemm_options *options, struct gemmd_value **reply);
+
+/* Make TENSOR resident as NAME, in place of any tensor of that name.
+ *
+ * Data larger than the daemon's largest message goes as several requests, by rows, and is then not
+ * atomic: others can see it half loaded. If a later part is refused, NAME is freed. */
+GEMMD_API int gemmd_put(struct gemmd *client, const char *name, const struct gemmd_tensor *tensor);
+
+/* Overwrite the resident NAME from the first-axis index ROW on. Splits as gemmd_put does. */
+GEMMD_API int gemmd_put_rows(struct gemmd *client, const char *name, int64_t row,
+                             const struct gemmd_tensor *tensor);
+
+/* Copy TENSOR, which is usually resident, to OUTPUT's place, type and layout. */
+GEMMD_API int gemmd_get(struct gemmd *client, const struct gemmd_tensor *tensor,
+                        const struct gemmd_output *output);
+
+/* The reply's "tensors" is an array of maps with "name", "dtype" and "shape". */
+GEMMD_API int gemmd_list(struct gemmd *client, struct gemmd_value **reply);
+
+/* Drop the resident tensor NAME. */
+GEMMD_API int gemmd_free(struct gemmd *client, const char *name);
+
+/* ---- Pipelining ----
+ *
+ * A submit returns once its request is sent, so the inputs can be reused at once. While it waits
+ * for room it takes in replies, so any number of calls can be in flight. The daemon acts as if it
+ * ran a client's requests in order, blocking ones included.
+ *
+ * On success *CALL is for gemmd_wait, and until that returns any function of CLIENT may write the
+ * output's elements. On failure *CALL is NULL. */
+
+GEMMD_API int gemmd_submit_gemm(struct gemmd *client, const struct gemmd_tensor *a,
+                                const struct gemmd_tensor *b, const struct gemmd_output *d,
+                                const struct gemmd_gemm_options *options, struct gemmd_call **call);
+/* Never splits: data larger than a message is GEMMD_ETOO_LARGE. */
+GEMMD_API int gemmd_submit_put(struct gemmd *client, const char *name,
+                               const struct gemmd_tensor *tensor, struct gemmd_call **call);
+GEMMD_API int gemmd_submit_get(struct gemmd *client, const struct gemmd_tensor *tensor,
+                               const struct gemmd_output *output, struct gemmd_call **call);
+GEMMD_API int gemmd_submit_free(struct gemmd *client, const char *name, struct gemmd_call **call);
+
+/* Wait for CALL, in any order among the others, and free it whatever the outcome. Its output is
+ * never written afterwards, not even after a timeout. */
+GEMMD_API int gemmd_wait(struct gemmd *client, struct gemmd_call *call, struct gemmd_value **reply);
+
+/* ---- Replies ----
+ *
+ * A reply is a tree that is read by key, so that a newer daemon can say more. It does not depend
+ * on its client. A PATH is keys and array indices joined by dots, as in "tensors.0.shape"; NULL is
+ * VALUE itself. VALUE may be NULL, which holds nothing. Pointers last as long as the reply. */
+
+enum gemmd_kind {
+    GEMMD_KIND_NONE = 0, /* absent, nil, or a tensor's bytes */
+    GEMMD_KIND_BOOL = 1,
+    GEMMD_KIND_INT = 2,
+    GEMMD_KIND_REAL = 3,
+    GEMMD_KIND_TEXT = 4,
+    GEMMD_KIND_ARRAY = 5,
+    GEMMD_KIND_MAP = 6
+};
+
+/* An enum gemmd_kind. */
+GEMMD_API uint32_t gemmd_value_kind(const struct gemmd_value *value, const char *path);
+
+/* Each returns FALLBACK where PATH is absent or holds another kind. A bool reads as an integer,
+ * and an integer as a real. Text is as the daemon sent it. */
+GEMMD_API int64_t gemmd_value_int(const struct gemmd_value *value, const char *path,
+                                  int64_t fallback);
+GEMMD_API double gemmd_value_real(const struct gemmd_value *value, const char *path,
+                                  double fallback);
+GEMMD_API const char *gemmd_value_text(const struct gemmd_value *value, const char *path,
+                                       const char *fallback);
+
+/* The items of the array or map at PATH: how many, and one's value and key (NULL if none). */
+GEMMD_API size_t gemmd_value_count(const struct gemmd_value *value, const char *path);
+GEMMD_API const struct gemmd_value *gemmd_value_at(const struct gemmd_value *value,
+                                                   const char *path, size_t index);
+GEMMD_API const char *gemmd_value_key(const struct gemmd_value *value, const char *path,
+                                      size_t index);
+
+/* Free a whole reply, or nothing if it is NULL. */
+GEMMD_API void gemmd_value_free(struct gemmd_value *reply);
+
+/* ---- Layouts ----
+ *
+ * Arrays hold RANK numbers, and all numbers count elements. STRIDES, as an input, may be NULL for
+ * packed row-major or NHWC. Negative sizes and strides, and offsets past 2^63, are errors. */
+
+/* 0 if DTYPE is unknown. */
+GEMMD_API size_t gemmd_dtype_bytes(uint32_t dtype);
+
+GEMMD_API int gemmd_packed_strides(uint32_t layout, uint32_t rank, const int64_t *shape,
+                                   int64_t *strides);
+
+/* The elements that a buffer must hold: the highest offset plus one. -1 on error. */
+GEMMD_API int64_t gemmd_capacity(uint32_t rank, const int64_t *shape, const int64_t *strides);
+
+/* The offset of COORDINATE; -1 on error, or if it lies outside SHAPE. */
+GEMMD_API int64_t gemmd_offset(uint32_t rank, const int64_t *shape, const int64_t *strides,
+                               const int64_t *coordinate);
+
+/* The inverse, for strides that a gemmd_output may have. GEMMD_ENOT_FOUND if no element lies at
+ * OFFSET. */
+GEMMD_API int gemmd_coordinate(uint32_t rank, const int64_t *shape, const int64_t *strides,
+                               int64_t offset, int64_t *coordinate);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

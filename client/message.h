@@ -1,0 +1,55 @@
+/* A request's body while it is built: MessagePack text, with gaps where tensors' bytes go. Those
+ * stay in the caller's memory until they are sent. */
+#ifndef CLIENT_MESSAGE_H
+#define CLIENT_MESSAGE_H
+
+#include <msgpack.h>
+
+#include "client/walk.h"
+#include "engine/model/gemm.h"
+#include "proto/names.h"
+
+struct payload {
+    size_t at; /* the bytes of text that come before it */
+    struct walk walk;
+};
+
+/* Where the tensor in a reply goes. */
+struct destination {
+    const char *key; /* the reply's, such as "d"; NULL if no tensor comes back */
+    struct view view;
+    struct walk walk; /* in the order of the reply's bytes */
+};
+
+struct message {
+    msgpack_sbuffer text;
+    msgpack_packer packer;
+    bool out_of_memory; /* once set, the writers do nothing */
+    int depth;
+    size_t open_maps[3]; /* where each starts in TEXT: the request, a tensor, its `random` */
+    int payload_count;
+    struct payload payloads[ROLE_COUNT];
+    struct destination destination;
+};
+
+/* Start the request for OP. MESSAGE must not move until message_fini. */
+void message_init(struct message *message, enum op op);
+void message_fini(struct message *message);
+
+/* The length of the body, stopping at INT64_MAX. */
+int64_t message_bytes(const struct message *message);
+
+/* Each adds KEY to the innermost open map. */
+void message_open(struct message *message, const char *key);
+void message_true(struct message *message, const char *key);
+void message_int(struct message *message, const char *key, int64_t value);
+void message_unsigned(struct message *message, const char *key, uint64_t value);
+void message_real(struct message *message, const char *key, double value);
+void message_text(struct message *message, const char *key, const char *text);
+void message_ints(struct message *message, const char *key, const int64_t *values, int count);
+void message_payload(struct message *message, const char *key, struct walk walk);
+
+/* End the map of the latest message_open. */
+void message_close(struct message *message);
+
+#endif

@@ -1,0 +1,81 @@
+/* The public functions that each make one request. */
+#include "client/client.h"
+#include "client/encode.h"
+
+static int request_plain(struct gemmd *client, enum op op, struct gemmd_value **reply)
+{
+    struct message message;
+    message_init(&message, op);
+    return client_request(client, GEMMD_OK, &message, reply);
+}
+
+int gemmd_hello(struct gemmd *client, struct gemmd_value **reply)
+{
+    return request_plain(client, OP_HELLO, reply);
+}
+
+int gemmd_stats(struct gemmd *client, struct gemmd_value **reply)
+{
+    return request_plain(client, OP_STATS, reply);
+}
+
+int gemmd_list(struct gemmd *client, struct gemmd_value **reply)
+{
+    return request_plain(client, OP_LIST, reply);
+}
+
+int gemmd_gemm(struct gemmd *client, const struct gemmd_tensor *a, const struct gemmd_tensor *b,
+               const struct gemmd_output *d, const struct gemmd_gemm_options *options,
+               struct gemmd_value **reply)
+{
+    struct message message;
+    const int code = encode_gemm(&message, a, b, d, options, &client->error);
+    return client_request(client, code, &message, reply);
+}
+
+int gemmd_submit_gemm(struct gemmd *client, const struct gemmd_tensor *a,
+                      const struct gemmd_tensor *b, const struct gemmd_output *d,
+                      const struct gemmd_gemm_options *options, struct gemmd_call **call)
+{
+    struct message message;
+    const int code = encode_gemm(&message, a, b, d, options, &client->error);
+    return client_submit(client, code, &message, call);
+}
+
+int gemmd_submit_put(struct gemmd *client, const char *name, const struct gemmd_tensor *tensor,
+                     struct gemmd_call **call)
+{
+    struct message message;
+    const int code = encode_put(&message, name, NULL, tensor, &client->error);
+    return client_submit(client, code, &message, call);
+}
+
+int gemmd_get(struct gemmd *client, const struct gemmd_tensor *tensor,
+              const struct gemmd_output *output)
+{
+    struct message message;
+    const int code = encode_get(&message, tensor, output, &client->error);
+    return client_request(client, code, &message, NULL);
+}
+
+int gemmd_submit_get(struct gemmd *client, const struct gemmd_tensor *tensor,
+                     const struct gemmd_output *output, struct gemmd_call **call)
+{
+    struct message message;
+    const int code = encode_get(&message, tensor, output, &client->error);
+    return client_submit(client, code, &message, call);
+}
+
+int gemmd_free(struct gemmd *client, const char *name)
+{
+    struct message message;
+    const int code = encode_free(&message, name, &client->error);
+    return client_request(client, code, &message, NULL);
+}
+
+int gemmd_submit_free(struct gemmd *client, const char *name, struct gemmd_call **call)
+{
+    struct message message;
+    const int code = encode_free(&message, name, &client->error);
+    return client_submit(client, code, &message, call);
+}

@@ -1,0 +1,116 @@
+/* Stock libnanomsg as the client, on both transports. libgemmd's encoder and reader make and read
+ * the bodies; all of the framing is libnanomsg's own. */
+#include <nanomsg/nn.h>
+#include <nanomsg/reqrep.h>
+#include <string.h>
+
+#include "client/message.h"
+#include "client/value.h"
+#include "tests/lib/daemon.h"
+
+static int open_socket(const char *url)
+{
+    const int no_limit = -1;
+    const int patience_ms = PATIENCE_MS;
+    const int socket = nn_socket(AF_SP, NN_REQ);
+    assert_true(socket >= 0);
+    assert_int_equal(
+        nn_setsockopt(socket, NN_SOL_SOCKET, NN_RCVMAXSIZE, &no_limit, sizeof no_limit), 0);
+    assert_int_equal(
+        nn_setsockopt(socket, NN_SOL_SOCKET, NN_RCVTIMEO, &patience_ms, sizeof patience_ms), 0);
+    assert_true(nn_connect(socket, url) >= 0);
+    return socket;
+}
+
+static struct gemmd_value *call(int socket, const void *request, size_t bytes)
+{
+    assert_int_equal(nn_send(socket, request, bytes, 0), bytes);
+    void *received;
+    const int size = nn_recv(socket, (void *)&received, NN_MSG, 0);
+    assert_true(size > 0);
+    char *text = memcpy(allocate(size, 1), received, (size_t)size);
+    nn_freemsg(received);
+    struct gemmd_value *reply;
+    struct error error;
+    assert_int_equal(value_parse(text, (size_t)size, &reply, &error), GEMMD_OK);
+    return reply;
+}
+
+/* Multiply a column of ROWS values by the row [2]. */
+static struct gemmd_value *double_column(int socket, const float *values, int64_t rows)
+{
+    struct message message;
+    message_init(&message, OP_GEMM);
+    message_open(&message, "a");
+    message_text(&message, "dtype", "f32");
+    message_ints(&message, "shape", (int64_t[]){rows, 1}, 2);
+    message_payload(&message, "data", walk_flat(values, rows * (int64_t)sizeof *values));
+    msgpack_pack_bin_body(&message.packer, values, (size_t)rows * sizeof *values);
+    message_close(&message);
+    message_open(&message, "b");
+    message_text(&message, "dtype", "f32");
+    message_ints(&message, "shape", (int64_t[]){1, 1}, 2);
+    message_real(&message, "fill", 2);
+    struct gemmd_value *reply = call(socket, message.text.data, message.text.size);
+    message_fini(&message);
+    return reply;
+}
+
+static void assert_doubles(int socket, int64_t rows)
+{
+    float *values = counting_floats(rows);
+    struct gemmd_value *reply = double_column(socket, values, rows);
+    for (int64_t i = 0; i < rows; i++)
+        values[i] *= 2;
+    const msgpack_object *data = value_object(reply, "d.data");
+    assert_int_equal(data->type, MSGPACK_OBJECT_BIN);
+    assert_int_equal(data->via.bin.size, (size_t)rows * sizeof *values);
+    assert_memory_equal(data->via.bin.ptr, values, data->via.bin.size);
+    gemmd_value_free(reply);
+    free(values);
+}
+
+static void assert_error(struct gemmd_value *reply, const char *code)
+{
+    assert_string_equal(gemmd_value_text(reply, "error.code", ""), code);
+    gemmd_value_free(reply);
+}
+
+static void products_small_and_large(void **state)
+{
+    const int socket = open_socket(*state);
+    for (int64_t rows = 1; rows <= 600000; rows *= 9)
+        assert_doubles(socket, rows);
+    nn_close(socket);
+}
+
+/* A closed connection would make the socket send the same request for ever. */
+static void errors_leave_the_connection_usable(void **state)
+{
+    const int64_t rows = 1 << 21;
+    const int64_t connections = read_counter(test_client, "connections_total");
+    const int socket = open_socket(*state);
+    float *values = counting_floats(rows);
+    assert_error(call(socket, "not MessagePack", 15), "invalid");
+    assert_error(double_column(socket, values, rows), "too_large");
+    assert_doubles(socket, 5);
+    assert_int_equal(read_counter(test_client, "connections_total"), connections + 1);
+    free(values);
+    nn_close(socket);
+}
+
+#define OVER(transport, test)                                                                      \
+    {                                                                                              \
+#test "_" #transport, test, .initial_state = test_daemon.transport##_url                   \
+    }
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        OVER(tcp, products_small_and_large),
+        OVER(ipc, products_small_and_large),
+        OVER(tcp, errors_leave_the_connection_usable),
+        OVER(ipc, errors_leave_the_connection_usable),
+    };
+    return daemon_run_tests(tests, COUNT_OF(tests), "--max-message=4M");
+}
