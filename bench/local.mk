@@ -1,1 +1,8 @@
+# OpenBLAS is loaded at run time, so building its benchmark needs only jansson.
+if HAVE_JANSSON
+noinst_PROGRAMS += bench-cpu
+bench_cpu_SOURCES = bench/cpu.c bench/openblas.c bench/openblas.h bench/report.c bench/report.h
+bench_cpu_LDADD = $(ENGINE_LIBS) $(JANSSON_LIBS) -ldl
+endif
+
 include bench/gpu/local.mk
