@@ -27,3 +27,18 @@ libengine_a_SOURCES += \
 	engine/cpu/loops/multiply.h \
 	engine/cpu/loops/pack.h \
 	engine/cpu/loops/typed.h
+
+cpu_tests = test_cpu_philox test_cpu_plan test_cpu_team
+check_PROGRAMS += $(cpu_tests)
+c_tests += $(cpu_tests)
+
+test_cpu_philox_SOURCES = tests/unit/cpu/test_philox.c tests/unit/cpu/curand_stream.h
+test_cpu_philox_LDADD = $(ENGINE_TEST_LIBS)
+if HAVE_CUDA
+test_cpu_philox_SOURCES += tests/unit/cpu/curand_stream.cu
+CLEANFILES += tests/unit/cpu/curand_stream.d tests/unit/cpu/curand_stream.ptxas
+endif
+test_cpu_plan_SOURCES = tests/unit/cpu/test_plan.c
+test_cpu_plan_LDADD = $(ENGINE_TEST_LIBS)
+test_cpu_team_SOURCES = tests/unit/cpu/test_team.c
+test_cpu_team_LDADD = $(ENGINE_TEST_LIBS)

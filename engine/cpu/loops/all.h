@@ -36,6 +36,18 @@ INLINE_LOOP uint64_t bits_at(enum dtype dtype, const char *data)
     return element_read(dtype, data);
 }
 
+/* The hardware does not foresee the jump from one short row to the next, so packing asks ahead. */
+#define ROWS_AHEAD 4
+
+INLINE_LOOP void prefetch_row(const struct block *block, int64_t row)
+{
+    if (row >= block->rows || block->col_stride != 1)
+        return;
+    const char *data = block_at(block, row, 0);
+    for (int64_t at = 0; at < block->cols * dtype_bytes(block->dtype); at += CACHE_LINE_BYTES)
+        __builtin_prefetch(data + at, 0, 2);
+}
+
 /* Calls FUNCTION with DTYPE as a constant, so that each type gets a loop of its own. */
 #define DTYPE_CASE(dtype, function, ...)                                                           \
     case dtype:                                                                                    \

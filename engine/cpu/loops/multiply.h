@@ -88,7 +88,15 @@ INLINE_LOOP void TYPED(prefetch_tile)(const char *sums, int64_t row_bytes, int r
 INLINE_LOOP void TYPED(tiles)(int rows, const struct strip *strip)
 {
     const char *b = strip->b;
+    const char *next_a = strip->a + MR * PACKED_ROW_BYTES;
+    const int64_t depth_bytes = strip->k * VALUE_BYTES;
+    int64_t fetched = 0;
     for (int64_t col = 0; col < strip->cols; col += NR) {
+        /* Each tile brings a little of the next strip of A into the L2 cache. */
+        for (int i = 0; i < 4 && fetched < depth_bytes; i++, fetched += CACHE_LINE_BYTES) {
+            UNROLLED (row, rows)
+                __builtin_prefetch(next_a + row * PACKED_ROW_BYTES + fetched, 0, 2);
+        }
         TYPED(prefetch_tile)(strip->out, strip->out_row_bytes, rows, col);
         if (strip->partial && strip->partial != strip->out)
             TYPED(prefetch_tile)(strip->partial, strip->partial_row_bytes, rows, col);

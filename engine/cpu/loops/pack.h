@@ -95,6 +95,7 @@ LOOP void TYPED(pack_a)(const struct block *a, char *packed)
     } else {
         for (int64_t i = 0; i < a->rows; i++) {
             const struct run run = block_row(a, i);
+            prefetch_row(a, i + ROWS_AHEAD);
             TYPED(load)(&run, (value *)(packed + i * PACKED_ROW_BYTES));
         }
     }
@@ -110,6 +111,7 @@ INLINE_LOOP void TYPED(deal_rows)(struct block b, char *packed)
     const int64_t rest_bytes = b.cols % NR * VALUE_BYTES;
     for (int64_t i = 0; i < b.rows; i++) {
         const struct run run = block_row(&b, i);
+        prefetch_row(&b, i + ROWS_AHEAD);
         const char *from = TYPED(fetch)(&run, (char *)scratch);
         char *to = packed + i * PANEL_ROW_BYTES;
         for (int64_t j = 0; j < b.cols / NR; j++, from += PANEL_ROW_BYTES, to += step)
