@@ -64,7 +64,7 @@ int channel_lose(struct channel *channel, int number, struct error *error)
 {
     char url[URL_TEXT_BYTES];
     (void)FAIL(error, GEMMD_EDISCONNECTED, NULL, "lost the connection to %s: %s",
-               url_format(&channel->url, url), ERRNO_TEXT(number));
+               dial_url_text(&channel->url, url), ERRNO_TEXT(number));
     return channel_close(channel, error);
 }
 
@@ -244,7 +244,7 @@ int channel_pump(struct channel *channel, bool to_write, int64_t deadline_ns, st
     if (events == 0) {
         char url[URL_TEXT_BYTES];
         (void)FAIL(error, GEMMD_ETIMEOUT, NULL, "timed out waiting for %s",
-                   url_format(&channel->url, url));
+                   dial_url_text(&channel->url, url));
         return channel_close(channel, error);
     }
     return events == POLLOUT ? GEMMD_OK : receive(channel, error);

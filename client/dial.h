@@ -18,6 +18,9 @@ int dial(const struct url *url, int64_t deadline_ns, int *fd, struct url *reache
  * has passed, or -1 with errno. */
 int dial_poll(int fd, short events, int64_t deadline_ns);
 
+/* Spell URL for a message, with any odd bytes of its path escaped, and return TEXT. */
+const char *dial_url_text(const struct url *url, char text[URL_TEXT_BYTES]);
+
 /* strerror without a shared buffer. The text lasts to the end of the enclosing block. */
 #define ERRNO_TEXT(number) strerror_r(number, (char[64]){0}, 64)
 

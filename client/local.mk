@@ -23,7 +23,7 @@ client_parts = libclient.la libproto.la libmodel.la
 lib_LTLIBRARIES += libgemmd.la
 libgemmd_la_SOURCES =
 libgemmd_la_LIBADD = $(client_parts) $(MSGPACK_LIBS) -lm
-libgemmd_la_LDFLAGS = -shared -no-undefined -version-info 0:0:0 -Wl,--gc-sections
+libgemmd_la_LDFLAGS = $(AM_LDFLAGS) -shared -no-undefined -version-info 0:0:0 -Wl,--gc-sections
 
 # Hidden visibility does nothing for an archive. So the static library is one object, in which
 # every symbol but the public ones is local and cannot clash with a user's.
@@ -61,6 +61,7 @@ c_tests += $(client_tests)
 
 test_client_connection_SOURCES = tests/integration/test_client_connection.c
 test_client_connection_LDADD = $(integration_libs)
+test_client_connection_LDFLAGS = $(AM_LDFLAGS) -Wl,--wrap=malloc,--wrap=calloc,--wrap=realloc
 test_client_gemm_SOURCES = tests/integration/test_client_gemm.c
 test_client_gemm_LDADD = libtrial.a libfixtures.a libgemmd.a $(ENGINE_LIBS) $(MSGPACK_LIBS) $(CMOCKA_LIBS)
 test_client_layout_SOURCES = tests/integration/test_client_layout.c

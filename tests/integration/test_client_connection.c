@@ -74,6 +74,14 @@ static void url_then_environment_then_private_socket(void **state)
     assert_int_equal(read_counter(test_client, "connections_total"), 5);
 }
 
+static void a_path_stays_text_in_messages(void **state)
+{
+    (void)state;
+    char url[128];
+    (void)snprintf(url, sizeof url, "%s\nabsent", test_daemon.ipc_url);
+    assert_connect_fails(url, GEMMD_ECONNECT, ".sock\\x0aabsent");
+}
+
 static void an_unsafe_default_directory_is_refused(void **state)
 {
     (void)state;
@@ -181,6 +189,39 @@ static void closing_abandons_calls(void **state)
     assert_true(can_square(test_client, 8) && x[1] == 3);
 }
 
+/* The linker sends the library's allocations through these. */
+static int allocations_left = -1; /* before one fails */
+
+#define WRAP(function, parameters, arguments)                                                      \
+    void *__real_##function parameters;                                                            \
+    void *__wrap_##function parameters;                                                            \
+    void *__wrap_##function parameters                                                             \
+    {                                                                                              \
+        return allocations_left >= 0 && allocations_left-- == 0 ? NULL                             \
+                                                                : __real_##function arguments;     \
+    }
+
+WRAP(malloc, (size_t bytes), (bytes))
+WRAP(calloc, (size_t count, size_t bytes), (count, bytes))
+WRAP(realloc, (void *old, size_t bytes), (old, bytes))
+
+static void any_allocation_may_fail(void **state)
+{
+    (void)state;
+    int failures = 0;
+    for (bool failed = true; failed; failures += failed) {
+        struct gemmd *client;
+        allocations_left = failures;
+        failed = gemmd_connect(test_daemon.ipc_url, NULL, &client) || !can_square(client, 3);
+        assert_int_equal(failed, allocations_left < 0);
+        allocations_left = -1;
+        assert_int_equal(failed, strstr(gemmd_error_message(client), "memory") != NULL);
+        assert_true(!client || can_square(client, 4));
+        gemmd_close(client);
+    }
+    assert_true(failures > 5);
+}
+
 #define WITH_DAEMON(test) cmocka_unit_test_setup_teardown(test, start, stop)
 
 int main(void)
@@ -188,6 +229,7 @@ int main(void)
     (void)signal(SIGPIPE, SIG_DFL);
     const struct CMUnitTest tests[] = {
         WITH_DAEMON(url_then_environment_then_private_socket),
+        WITH_DAEMON(a_path_stays_text_in_messages),
         WITH_DAEMON(an_unsafe_default_directory_is_refused),
         WITH_DAEMON(a_default_directory_of_another_user_is_refused),
         WITH_DAEMON(a_restart_between_calls_goes_unnoticed),
@@ -195,6 +237,7 @@ int main(void)
         WITH_DAEMON(a_child_has_its_own_connection),
         WITH_DAEMON(a_child_keeps_descriptors_that_it_reused),
         WITH_DAEMON(closing_abandons_calls),
+        WITH_DAEMON(any_allocation_may_fail),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
