@@ -35,9 +35,8 @@ GEMMD_LIBRARY([OPENBLAS], [openblas], [libopenblas-dev], [missing_for_bench])
 
 GEMMD_CUDA
 
-dnl Every benchmark reports through jansson, so a peer is of no use without it.
+dnl Every benchmark reports through jansson. OpenBLAS is loaded at run time, so only the summary asks.
 AM_CONDITIONAL([HAVE_JANSSON], [test "$have_JANSSON" = yes])
-AM_CONDITIONAL([HAVE_OPENBLAS], [test "$have_JANSSON $have_OPENBLAS" = "yes yes"])
 AM_CONDITIONAL([HAVE_CUBLASLT], [test "$have_JANSSON $have_cublaslt" = "yes yes"])
 
 AC_CONFIG_FILES([Makefile])
