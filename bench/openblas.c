@@ -59,8 +59,8 @@ bool openblas_load(struct openblas *blas, const char *library, int threads)
 }
 
 #define GEMM_TYPE(real, integer)                                                                   \
-    void (*)(int, int, int, integer, integer, integer, real, const real *, integer, const real *,  \
-             integer, real, real *, integer)
+    void (*)(int, int, int, integer, integer, integer, real, const void *, integer, const void *,  \
+             integer, real, void *, integer)
 
 void openblas_gemm(const struct openblas *blas, const struct blas_product *product, const void *a,
                    const void *b, void *d)

@@ -1,5 +1,6 @@
-# Conversions and the epilogue are plain loops, which GCC vectorises at -O2 only when asked.
-AM_CFLAGS += -ftree-vectorize
+# Conversions and the epilogue are plain loops, which GCC vectorises at -O2 only when asked, and
+# only when it need not preserve the floating-point exception flags. Neither option changes a value.
+AM_CFLAGS += -ftree-vectorize -fno-trapping-math
 
 libengine_a_SOURCES += \
 	engine/cpu/backend.c \

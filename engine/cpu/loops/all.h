@@ -10,7 +10,7 @@
 
 #define LOOP static ISA_TARGET
 #define INLINE_LOOP PORTABLE ISA_TARGET
-#define UNROLLED(i, count) _Pragma("GCC unroll 16") for (int i = 0; (i) < (count); (i)++)
+#define UNROLLED(i, count) _Pragma("GCC unroll 16") for (int(i) = 0; (i) < (count); (i)++)
 
 #define PANEL_ROW_BYTES ((int64_t)2 * VECTOR_BYTES)
 #define VALUE_BYTES ((int64_t)sizeof(value))
