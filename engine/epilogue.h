@@ -26,7 +26,7 @@
 #else
 #define EPILOGUE_FUNCTION PORTABLE
 #define OVER_FRAGMENTS
-#define EACH_VALUE(i) for (int i = 0; (i) < fragment_count(at); (i)++)
+#define EACH_VALUE(i) for (int(i) = 0; (i) < fragment_count(at); (i)++)
 #define KEEP_ROLLED
 #endif
 

@@ -23,7 +23,7 @@ EPILOGUE_FUNCTION void OF_REAL(epilogue_activate)(const struct gemm_options *opt
         break;
     case ACTIVATION_GELU:
         EACH_VALUE (i)
-            x[i] = OF_REAL(gated)(x[i], MATH(erfc)(x[i] * (real)-0.7071067811865476) / 2);
+            x[i] = OF_REAL(gated)(x[i], (1 + MATH(erf)(x[i] * (real)M_SQRT1_2)) / 2);
         break;
     case ACTIVATION_GELU_TANH:
         EACH_VALUE (i) {

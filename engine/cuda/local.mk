@@ -1,0 +1,22 @@
+if HAVE_CUDA
+libengine_a_SOURCES += \
+	engine/cuda/backend.c \
+	engine/cuda/catalog.c engine/cuda/catalog.h \
+	engine/cuda/kernels.h \
+	engine/cuda/lane.c engine/cuda/lane.h \
+	engine/cuda/multiply.c engine/cuda/multiply.h \
+	engine/cuda/operand.c engine/cuda/operand.h \
+	engine/cuda/plan.c engine/cuda/plan.h \
+	engine/cuda/step.c engine/cuda/step.h
+
+cuda_objects += \
+	engine/cuda/kernels/hopper_direct.o \
+	engine/cuda/kernels/simt.o \
+	engine/cuda/kernels/hopper_promoted.o \
+	engine/cuda/kernels/mma.o \
+	engine/cuda/kernels/finish.o \
+	engine/cuda/kernels/generate.o \
+	engine/cuda/kernels/pack.o
+endif
+
+EXTRA_DIST += $(call sources_matching,engine/cuda/kernels/*.cu*)

@@ -1,0 +1,175 @@
+#include "bench/gpu/problem.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "engine/cuda/operand.h"
+#include "engine/model/arith.h"
+
+#define ROTATED_BYTES (256L << 20)
+#define MOST_SETS 256
+#define SAMPLES 12 /* along each axis of D */
+
+void must(int failure, const char *call)
+{
+    if (!failure)
+        return;
+    fprintf(stderr, "%s failed with code %d (%s)\n", call, failure,
+            cudaGetErrorString(cudaGetLastError()));
+    exit(EXIT_FAILURE);
+}
+
+static struct tensor random_tensor(enum dtype dtype, int64_t batch, int64_t rows, int64_t cols,
+                                   char order)
+{
+    struct tensor tensor = {.view = {dtype, 3, {batch, rows, cols}, {0}},
+                            .source = SOURCE_RANDOM,
+                            .random = {.distribution = DIST_GAUSSIAN,
+                                       .stddev = dtype == DTYPE_I8 ? 32 : 1,
+                                       .int_scale = -1}};
+    view_pack(&tensor.view, order == 'c' ? LAYOUT_COL : LAYOUT_ROW);
+    return tensor;
+}
+
+static int64_t set_bytes(const struct tensor *tensor)
+{
+    return tensor->source ? round_up(view_span_bytes(&tensor->view), 256) : 0;
+}
+
+void problem_init(struct problem *problem, const struct bench_case *bench, struct lane *lane)
+{
+    *problem = (struct problem){.bench = bench, .lane = lane};
+    problem->gemm.options = (struct gemm_options){
+        .alpha = 1, .activation = bench->activation, .precision = bench->precision};
+    struct tensor *tensors = problem->gemm.tensors;
+    tensors[ROLE_A] =
+        random_tensor(bench->dtype, bench->batch, bench->m, bench->k, bench->orders[0]);
+    tensors[ROLE_B] =
+        random_tensor(bench->dtype, bench->batch, bench->k, bench->n, bench->orders[1]);
+    if (bench->activation)
+        tensors[ROLE_BIAS] = random_tensor(bench->dtype, 1, 1, bench->n, 'r');
+    struct error error;
+    MUST(gemm_infer(&problem->gemm, &problem->shape, &error));
+    tensors[ROLE_D] =
+        random_tensor(bench_result_type(bench), bench->batch, bench->m, bench->n, 'r');
+
+    const int64_t input_bytes = set_bytes(&tensors[ROLE_A]) + set_bytes(&tensors[ROLE_B]);
+    problem->sets = (int)min_i64(ceil_div(ROTATED_BYTES, input_bytes), MOST_SETS);
+    for (enum role role = ROLE_A; role < ROLE_COUNT; role++) {
+        struct tensor *tensor = &tensors[role];
+        if (!tensor->source)
+            continue;
+        MUST(lane_allocate(lane, problem->sets * set_bytes(tensor),
+                           (void **)&problem->arrays[role]));
+        for (int set = 0; set < problem->sets && role != ROLE_D; set++) {
+            tensor->random.seed = (uint64_t)set * ROLE_COUNT + role;
+            MUST(launch_generate(tensor, problem->arrays[role] + set * set_bytes(tensor),
+                                 &lane->target));
+        }
+    }
+}
+
+void problem_fini(struct problem *problem)
+{
+    for (enum role role = ROLE_A; role < ROLE_COUNT; role++) {
+        if (problem->arrays[role])
+            MUST(cudaFreeAsync(problem->arrays[role], problem->lane->target.stream));
+    }
+}
+
+struct product problem_product(const struct problem *problem, int call)
+{
+    char *addresses[ROLE_COUNT] = {0};
+    for (enum role role = ROLE_A; role < ROLE_COUNT; role++) {
+        if (problem->arrays[role])
+            addresses[role] = problem->arrays[role] +
+                              call % problem->sets * set_bytes(&problem->gemm.tensors[role]);
+    }
+    struct product product;
+    product_init(&product, &problem->gemm, &problem->shape, addresses);
+    return product;
+}
+
+void problem_poison(const struct problem *problem)
+{
+    MUST(cudaMemsetAsync(problem->arrays[ROLE_D], 0x7f,
+                         (size_t)set_bytes(&problem->gemm.tensors[ROLE_D]),
+                         problem->lane->target.stream));
+}
+
+/* Fetch, as doubles, SAMPLES rows of LENGTH from the batch's last matrix, which has ROWS. */
+static double *fetch_rows(const struct problem *problem, struct matrix matrix, int64_t rows,
+                          int64_t length)
+{
+    struct lane *lane = problem->lane;
+    const size_t bytes = SAMPLES * length * sizeof(double);
+    char *wide = NULL;
+    MUST(lane_borrow(lane, (int64_t)bytes, &wide));
+    for (int i = 0; i < SAMPLES; i++) {
+        struct transfer row = {matrix,
+                               {wide + i * length * sizeof(double), {0, 0}, 0, 1, DTYPE_F64},
+                               {1, 1, 1, length}};
+        row.from.data +=
+            dtype_bytes(matrix.dtype) *
+            matrix_offset(&matrix, 0, problem->bench->batch - 1, i * (rows - 1) / (SAMPLES - 1), 0);
+        MUST(transfer_run(lane, row, ROUND_NEAREST));
+    }
+    double *values = malloc(bytes);
+    MUST(!values);
+    MUST(cudaMemcpyAsync(values, wide, bytes, cudaMemcpyDeviceToHost, lane->target.stream));
+    MUST(cudaStreamSynchronize(lane->target.stream));
+    lane_recycle(lane);
+    return values;
+}
+
+static double activate(enum activation activation, double x)
+{
+    if (activation == ACTIVATION_GELU_TANH)
+        return x / 2 * (1 + tanh(sqrt(2 / M_PI) * (x + 0.044715 * x * x * x)));
+    return activation == ACTIVATION_RELU ? fmax(x, 0) : x;
+}
+
+/* The error allowed, relative to the result plus the typical size of a sum. */
+static double tolerance(const struct bench_case *bench)
+{
+    switch (bench_result_type(bench)) {
+    case DTYPE_I32:
+        return 0;
+    case DTYPE_F64:
+        return 1e-13;
+    case DTYPE_F32:
+        return bench->precision == PRECISION_TF32 ? 2e-3 : 2e-5;
+    case DTYPE_F16:
+        return 1e-3;
+    default:
+        return 8e-3;
+    }
+}
+
+bool problem_is_solved(const struct problem *problem)
+{
+    const struct product p = problem_product(problem, 0);
+    const struct matrix *matrices = p.matrices;
+    double *a = fetch_rows(problem, matrices[ROLE_A], p.m, p.k);
+    double *b = fetch_rows(problem, matrix_transposed(matrices[ROLE_B]), p.n, p.k);
+    double *d = fetch_rows(problem, matrices[ROLE_D], p.m, p.n);
+    double *bias =
+        matrices[ROLE_BIAS].data ? fetch_rows(problem, matrices[ROLE_BIAS], 1, p.n) : NULL;
+    bool solved = true;
+    for (int sample = 0; sample < SAMPLES * SAMPLES; sample++) {
+        const int i = sample / SAMPLES;
+        const int j = sample % SAMPLES;
+        const int64_t col = j * (p.n - 1) / (SAMPLES - 1);
+        double sum = bias ? bias[col] : 0;
+        for (int64_t k = 0; k < p.k; k++)
+            sum += a[i * p.k + k] * b[j * p.k + k];
+        const double want = activate(p.options.activation, sum);
+        solved &= fabs(d[i * p.n + col] - want) <=
+                  tolerance(problem->bench) * (fabs(want) + sqrt((double)p.k));
+    }
+    free(bias);
+    free(d);
+    free(b);
+    free(a);
+    return solved;
+}

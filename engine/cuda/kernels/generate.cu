@@ -1,0 +1,53 @@
+/* Tensors made on the device: constants, and cuRAND's Philox stream. */
+#include <curand_kernel.h>
+
+#include "engine/cuda/kernels/fragment.cuh"
+#include "engine/random.h"
+
+using Run = Fragment<4>;
+
+/* The draws for the four elements from FIRST. Each call of the generator takes four words. */
+static DEVICE void draw(const tensor &tensor, int64_t first, double draws[Run::COUNT])
+{
+    const bool uniform = tensor.random.distribution == DIST_UNIFORM;
+    curandStatePhilox4_32_10_t state;
+    curand_init(tensor.random.seed, 0, first / random_draws_per_call(tensor.view.dtype) * 4,
+                &state);
+    if (tensor.view.dtype != DTYPE_F64) {
+        const float4 four = uniform ? curand_uniform4(&state) : curand_normal4(&state);
+        draws[0] = four.x, draws[1] = four.y, draws[2] = four.z, draws[3] = four.w;
+        return;
+    }
+    UNROLLED (call, 2) {
+        const double2 two =
+            uniform ? curand_uniform2_double(&state) : curand_normal2_double(&state);
+        draws[2 * call] = two.x, draws[2 * call + 1] = two.y;
+    }
+}
+
+static __global__ void __launch_bounds__(SWEEP_THREADS)
+    generate_kernel(const __grid_constant__ tensor tensor, const matrix to, int64_t count,
+                    uint64_t fill_bits)
+{
+    const int64_t first = thread_number() * Run::COUNT;
+    await_earlier_kernels();
+    if (first >= count)
+        return;
+    uint64_t bits[Run::COUNT] = {fill_bits};
+    if (tensor.source == SOURCE_RANDOM) {
+        double draws[Run::COUNT];
+        draw(tensor, first, draws);
+        UNROLLED (i, Run::COUNT)
+            bits[i] = random_element(&tensor.random, to.dtype, draws[i]);
+    }
+    fragment_store_bits(Run({0, 0, 0, first}, 1, count), to, bits);
+}
+
+cudaError_t launch_generate(const tensor *tensor, char *data, const target *target)
+{
+    const int64_t count = view_span(&tensor->view);
+    const matrix to = {data, {0, 0}, 0, 1, tensor->view.dtype};
+    const Grid grid = {ceil_div(count, Run::COUNT * SWEEP_THREADS), SWEEP_THREADS};
+    return launch<generate_kernel>(target, grid, *tensor, to, count,
+                                   encode_f64(to.dtype, ROUND_NEAREST, tensor->fill));
+}

@@ -1,0 +1,141 @@
+/* Hopper's barriers, clusters and tensor copies (TMA). Shared addresses are 32-bit offsets. */
+#ifndef ENGINE_CUDA_KERNELS_HOPPER_PTX_CUH
+#define ENGINE_CUDA_KERNELS_HOPPER_PTX_CUH
+
+#include <cuda.h>
+
+#include "engine/cuda/kernels/launch.cuh"
+
+constexpr int WARPGROUP = 4 * WARP;
+/* Tiles in shared memory are lines of this many bytes, their 16-byte chunks XORed with line % 8. */
+constexpr int SWIZZLE_BYTES = 128;
+
+/* True in one lane of a converged warp, always the same one. */
+static DEVICE bool elect_one()
+{
+    uint32_t elected;
+    asm volatile("{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p; }"
+                 : "=r"(elected));
+    return elected;
+}
+
+static DEVICE void barrier_init(uint32_t barrier, int arrivals)
+{
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(arrivals));
+}
+
+/* Arrive, and make the phase wait for BYTES more from tensor copies. */
+static DEVICE void barrier_expect(uint32_t barrier, int bytes)
+{
+    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes)
+                 : "memory");
+}
+
+/* Arrive on BARRIER in the cluster's block of that RANK. */
+static DEVICE void barrier_arrive(uint32_t barrier, int rank)
+{
+    asm volatile("{ .reg .b32 there; mapa.shared::cluster.u32 there, %0, %1;"
+                 "mbarrier.arrive.shared::cluster.b64 _, [there]; }" ::"r"(barrier),
+                 "r"(rank)
+                 : "memory");
+}
+
+/* Each try sleeps for a while. A pipeline that has stuck faults instead of hanging the card: by a
+ * store to address 0, since with a trap in the kernel ptxas disregards setmaxnreg's larger budget.
+ */
+static DEVICE void barrier_wait(uint32_t barrier, int parity)
+{
+    asm volatile("{ .reg .pred passed, stuck; .reg .u32 tries; mov.u32 tries, 0;"
+                 "mbarrier.try_wait.parity.shared::cta.b64 passed, [%0], %1;"
+                 "@passed bra done;"
+                 "again: add.u32 tries, tries, 1; setp.eq.u32 stuck, tries, 1 << 24;"
+                 "@stuck st.global.u32 [%2], tries;"
+                 "mbarrier.try_wait.parity.shared::cta.b64 passed, [%0], %1;"
+                 "@!passed bra again; done: }" ::"r"(barrier),
+                 "r"(parity), "l"(0UL)
+                 : "memory");
+}
+
+/* Make initialised barriers visible to the whole cluster, and wait for all of it. */
+static DEVICE void cluster_publish_barriers()
+{
+    asm volatile("fence.mbarrier_init.release.cluster;"
+                 "barrier.cluster.arrive.relaxed.aligned; barrier.cluster.wait.aligned;" ::
+                     : "memory");
+}
+
+template <int REGISTERS>
+static DEVICE void registers_shrink()
+{
+    asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(REGISTERS));
+}
+
+template <int REGISTERS>
+static DEVICE void registers_grow()
+{
+    asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(REGISTERS));
+}
+
+/* The corner of a box in a tensor map: along a line, which line, the batch, and the piece of an
+ * f32. */
+struct Box {
+    int along, line, inner, outer, piece;
+};
+
+static DEVICE void tma_prefetch_map(const CUtensorMap *map)
+{
+    asm volatile("prefetch.tensormap [%0];" ::"l"(map));
+}
+
+static DEVICE void tma_load(uint32_t to, const CUtensorMap *map, Box box, uint32_t barrier)
+{
+    asm volatile("cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes"
+                 " [%0], [%1, {%2, %3, %4, %5, %6}], [%7];" ::"r"(to),
+                 "l"(map), "r"(box.along), "r"(box.line), "r"(box.inner), "r"(box.outer),
+                 "r"(box.piece), "r"(barrier)
+                 : "memory");
+}
+
+/* The same, to the same addresses in each of the cluster's first BLOCKS blocks. */
+static DEVICE void tma_multicast(uint32_t to, const CUtensorMap *map, Box box, uint32_t barrier,
+                                 int blocks)
+{
+    asm volatile("cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes"
+                 ".multicast::cluster [%0], [%1, {%2, %3, %4, %5, %6}], [%7], %8;" ::"r"(to),
+                 "l"(map), "r"(box.along), "r"(box.line), "r"(box.inner), "r"(box.outer),
+                 "r"(box.piece), "r"(barrier), "h"((uint16_t)((1 << blocks) - 1))
+                 : "memory");
+}
+
+/* Let tensor copies see what this thread wrote to shared memory. */
+static DEVICE void tma_fence()
+{
+    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+}
+
+static DEVICE void tma_store(const CUtensorMap *map, Box box, uint32_t from)
+{
+    asm volatile("cp.async.bulk.tensor.5d.global.shared::cta.bulk_group"
+                 " [%0, {%1, %2, %3, %4, %5}], [%6]; cp.async.bulk.commit_group;" ::"l"(map),
+                 "r"(box.along), "r"(box.line), "r"(box.inner), "r"(box.outer), "r"(box.piece),
+                 "r"(from)
+                 : "memory");
+}
+
+/* Wait until at most PENDING of this thread's stores are still reading shared memory. */
+template <int PENDING>
+static DEVICE void tma_await_stores()
+{
+    asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(PENDING) : "memory");
+}
+
+/* Store four 8x8 matrices of 16-bit elements; lane i gives the address of row i % 8 of matrix i
+ * / 8. */
+static DEVICE void store_matrices(uint32_t row, const uint32_t *pairs)
+{
+    asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(row),
+                 "r"(pairs[0]), "r"(pairs[1]), "r"(pairs[2]), "r"(pairs[3])
+                 : "memory");
+}
+
+#endif

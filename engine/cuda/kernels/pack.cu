@@ -1,0 +1,142 @@
+/* Kernels that rearrange matrices: into what the tile kernels can read, and for copies. */
+#include "engine/cuda/kernels/fragment.cuh"
+
+constexpr int PATCH = 64; /* the side of what one block copies */
+
+/* Pass a patch through shared memory, so that reads and writes both follow their contiguous axis.
+ */
+template <typename T>
+static __global__ void __launch_bounds__(SWEEP_THREADS)
+    copy_kernel(const transfer transfer, const Sweep patches)
+{
+    __shared__ T patch[PATCH][PATCH + (sizeof(T) < 4 ? 4 / sizeof(T) : 1)];
+    Place corner = patches.place(blockIdx.x);
+    corner.row *= PATCH;
+    const int rows = (int)min_i64(transfer.extent[2] - corner.row, PATCH);
+    const int cols = (int)min_i64(transfer.extent[3] - corner.col, PATCH);
+
+    const auto each_element = [&](const matrix &matrix, auto visit) {
+        T *base = (T *)matrix.data + offset_of(matrix, corner);
+        const bool down = matrix.row_stride == 1;
+        UNROLLED (pass, PATCH * PATCH / SWEEP_THREADS) {
+            const int fast = threadIdx.x % PATCH;
+            const int slow = threadIdx.x / PATCH + pass * (SWEEP_THREADS / PATCH);
+            const int row = down ? fast : slow, col = down ? slow : fast;
+            if (row < rows && col < cols)
+                visit(patch[row][col], base[row * matrix.row_stride + col * matrix.col_stride]);
+        }
+    };
+    await_earlier_kernels();
+    each_element(transfer.from, [](T &shared, T &global) { shared = global; });
+    __syncthreads();
+    each_element(transfer.to, [](T &shared, T &global) { global = shared; });
+}
+
+cudaError_t launch_copy(const transfer *transfer, const target *target)
+{
+    const int64_t *extent = transfer->extent;
+    const int64_t coarse[] = {extent[0], extent[1], ceil_div(extent[2], PATCH), extent[3]};
+    const Sweep patches(coarse, PATCH);
+    const Grid grid = {patches.count, SWEEP_THREADS};
+    switch (dtype_bytes(transfer->from.dtype)) {
+    case 8:
+        return launch<copy_kernel<uint64_t>>(target, grid, *transfer, patches);
+    case 4:
+        return launch<copy_kernel<uint32_t>>(target, grid, *transfer, patches);
+    case 2:
+        return launch<copy_kernel<uint16_t>>(target, grid, *transfer, patches);
+    default:
+        return launch<copy_kernel<uint8_t>>(target, grid, *transfer, patches);
+    }
+}
+
+using Chunk = Vector<uint32_t, LINE_ALIGNMENT / 4>;
+constexpr int CHUNKS_PER_THREAD = 4;
+
+/* The 16 bytes at FROM, of which WANTED exist, cut from the aligned chunks that hold them. */
+static DEVICE Chunk read_unaligned(const char *from, int64_t wanted)
+{
+    const int skew = (uintptr_t)from % sizeof(Chunk);
+    const Chunk *aligned = (const Chunk *)(from - skew);
+    const Chunk low = aligned[0];
+    const Chunk high = aligned[skew != 0 && skew + wanted > (int)sizeof(Chunk)];
+    uint32_t words[] = {low.at[0],  low.at[1],  low.at[2],  low.at[3],
+                        high.at[0], high.at[1], high.at[2], high.at[3]};
+    UNROLLED (i, 6)
+        words[i] = skew & 8 ? words[i + 2] : words[i];
+    UNROLLED (i, 5)
+        words[i] = skew & 4 ? words[i + 1] : words[i];
+    Chunk chunk;
+    UNROLLED (i, 4)
+        chunk.at[i] = __funnelshift_r(words[i], words[i + 1], skew % 4 * 8);
+    return chunk;
+}
+
+static __global__ void __launch_bounds__(SWEEP_THREADS)
+    realign_kernel(const transfer transfer, const Sweep sweep, int bytes)
+{
+    const int64_t first = (int64_t)blockIdx.x * CHUNKS_PER_THREAD * SWEEP_THREADS + threadIdx.x;
+    Chunk chunks[CHUNKS_PER_THREAD];
+    Chunk *to[CHUNKS_PER_THREAD];
+    await_earlier_kernels();
+    UNROLLED (i, CHUNKS_PER_THREAD) {
+        const Place at = sweep.place(min_i64(first + i * SWEEP_THREADS, sweep.count - 1));
+        to[i] = (Chunk *)(transfer.to.data + offset_of(transfer.to, at) * bytes);
+        chunks[i] = read_unaligned(transfer.from.data + offset_of(transfer.from, at) * bytes,
+                                   (transfer.extent[3] - at.col) * bytes);
+    }
+    UNROLLED (i, CHUNKS_PER_THREAD) {
+        if (first + i * SWEEP_THREADS < sweep.count)
+            *to[i] = chunks[i];
+    }
+}
+
+cudaError_t launch_realign(const transfer *transfer, const target *target)
+{
+    const int bytes = dtype_bytes(transfer->from.dtype);
+    const Sweep sweep(transfer->extent, sizeof(Chunk) / bytes);
+    const Grid grid = {ceil_div(sweep.count, CHUNKS_PER_THREAD * SWEEP_THREADS), SWEEP_THREADS};
+    return launch<realign_kernel>(target, grid, *transfer, sweep, bytes);
+}
+
+using SplitRun = Fragment<8>;
+
+/* Inside this range no piece is subnormal, no product of pieces that matters underflows, and no sum
+ * of 2^31 products overflows. Infinity and NaN are outside it. */
+static DEVICE bool splits_well(float x)
+{
+    return x == 0 || (fabsf(x) >= 0x1p-48F && fabsf(x) <= 0x1p48F);
+}
+
+static __global__ void __launch_bounds__(SWEEP_THREADS)
+    split_kernel(const transfer transfer, const Sweep sweep, int64_t piece_stride, int *unfit)
+{
+    const SplitRun at(sweep.place(thread_number()), transfer.extent[2], transfer.extent[3]);
+    await_earlier_kernels();
+    if (thread_number() >= sweep.count)
+        return;
+
+    float rest[SplitRun::COUNT];
+    at.gather<float>(transfer.from, rest);
+    UNROLLED (i, SplitRun::COUNT) {
+        if (!splits_well(rest[i]))
+            *unfit = 1;
+    }
+    matrix to = transfer.to;
+    UNROLLED (piece, F32_PIECES) {
+        uint32_t bits[SplitRun::COUNT];
+        UNROLLED (i, SplitRun::COUNT) {
+            bits[i] = encode_nearest<DTYPE_BF16>(rest[i]);
+            rest[i] -= decode_f32(DTYPE_BF16, bits[i]);
+        }
+        at.scatter<uint16_t>(to, bits);
+        to.data += piece_stride * sizeof(uint16_t);
+    }
+}
+
+cudaError_t launch_split(const transfer *transfer, int64_t piece_stride, int *unfit,
+                         const target *target)
+{
+    const Sweep sweep(transfer->extent, SplitRun::COUNT);
+    return launch<split_kernel>(target, sweep.grid(), *transfer, sweep, piece_stride, unfit);
+}

@@ -1,0 +1,62 @@
+/* How the memory-bound kernels share a batch of matrices: each thread takes runs of one row. */
+#ifndef ENGINE_CUDA_KERNELS_SWEEP_CUH
+#define ENGINE_CUDA_KERNELS_SWEEP_CUH
+
+#include "engine/cuda/kernels/launch.cuh"
+
+constexpr int SWEEP_THREADS = 256;
+
+/* A place in a batch of matrices. */
+struct Place {
+    int64_t outer, inner, row, col;
+};
+
+static DEVICE int64_t offset_of(const matrix &matrix, Place at)
+{
+    return matrix_offset(&matrix, at.outer, at.inner, at.row, at.col);
+}
+
+/* Take the lowest digit, in base RADIX, off INDEX. Dividing 64 bits is slow, and seldom needed. */
+static DEVICE int64_t take_digit(int64_t &index, int64_t radix)
+{
+    const int64_t whole = index;
+    if (whole < radix)
+        index = 0;
+    else
+        index = whole >> 32 ? whole / radix : (uint32_t)whole / (uint32_t)radix;
+    return whole - index * radix;
+}
+
+struct Sweep {
+    int64_t inners, rows, runs_per_row, count;
+    int run;
+
+    Sweep(const int64_t extent[MAX_RANK], int run)
+        : inners(extent[1]), rows(extent[2]), runs_per_row(ceil_div(extent[3], run)),
+          count(extent[0] * inners * rows * runs_per_row), run(run)
+    {
+    }
+
+    Grid grid() const
+    {
+        return {ceil_div(count, SWEEP_THREADS), SWEEP_THREADS};
+    }
+
+    /* Where the run of number INDEX starts. */
+    DEVICE Place place(int64_t index) const
+    {
+        Place at;
+        at.col = take_digit(index, runs_per_row) * run;
+        at.row = take_digit(index, rows);
+        at.inner = take_digit(index, inners);
+        at.outer = index;
+        return at;
+    }
+};
+
+static DEVICE int64_t thread_number()
+{
+    return (int64_t)blockIdx.x * blockDim.x + threadIdx.x;
+}
+
+#endif

@@ -1,0 +1,117 @@
+/* The order in which blocks take tiles. Blocks that run together cover a squarish patch of D, so
+ * that they share their operands in L2, and each band of rows turns back where the last ended. */
+#ifndef ENGINE_CUDA_KERNELS_TILE_ORDER_CUH
+#define ENGINE_CUDA_KERNELS_TILE_ORDER_CUH
+
+#include <type_traits>
+
+#include "engine/cuda/kernels/sweep.cuh"
+
+/* One tile of D and one slice of K. */
+struct Tile {
+    Place corner;
+    int64_t first_k, depth;
+    int slice;
+
+    /* The corner in D, where each slice has a batch of its own. */
+    DEVICE Place output(const tile_job &job) const
+    {
+        return {slice * job.product.batch[0] + corner.outer, corner.inner, corner.row, corner.col};
+    }
+};
+
+/* Division of numbers below 2^31 by a multiplication, since the card has no instruction for it. */
+struct Divisor {
+    uint32_t value, multiplier, shift = 0;
+
+    Divisor(int64_t divisor) : value((uint32_t)min_i64(divisor, INT32_MAX))
+    {
+        while (1ULL << shift < value)
+            shift++;
+        multiplier = (uint32_t)((((1ULL << shift) - value) << 32) / value + 1);
+    }
+
+    DEVICE uint32_t divide(uint32_t number) const
+    {
+        return (__umulhi(number, multiplier) + number) >> shift;
+    }
+
+    /* Divide NUMBER and return the remainder. */
+    DEVICE uint32_t take_from(uint32_t &number) const
+    {
+        const uint32_t whole = number;
+        number = divide(whole);
+        return whole - number * value;
+    }
+};
+
+/* Launches of more than INT32_MAX tiles are refused, so 32 bits hold every index here. */
+struct TileOrder {
+    static constexpr int BAND_ROWS = 2048;
+
+    int tile_m, tile_n;
+    int64_t down, across, count;
+    Divisor band, last_band; /* their heights in tiles */
+    Divisor per_band, per_matrix, slices, inners;
+
+    TileOrder(const tile_job &job, int tile_m, int tile_n)
+        : tile_m(tile_m), tile_n(tile_n), down(ceil_div(job.product.m, tile_m)),
+          across(ceil_div(job.product.n, tile_n)),
+          count(down * across * job.slices * job.product.batch[0] * job.product.batch[1]),
+          band(BAND_ROWS / tile_m), last_band((down - 1) % band.value + 1),
+          per_band(band.value * across), per_matrix(down * across), slices(job.slices),
+          inners(job.product.batch[1])
+    {
+    }
+
+    DEVICE Tile tile(const tile_job &job, uint32_t index) const
+    {
+        uint32_t band_index = per_matrix.take_from(index);
+        uint32_t column = per_band.take_from(band_index);
+        const uint32_t top = band_index * band.value;
+        const Divisor height = top + band.value < (uint32_t)down ? band : last_band;
+        const uint32_t row = top + height.take_from(column);
+
+        Tile tile;
+        tile.corner.row = (int64_t)row * tile_m;
+        tile.corner.col =
+            (int64_t)(band_index % 2 ? (uint32_t)across - 1 - column : column) * tile_n;
+        tile.slice = slices.take_from(index);
+        tile.corner.inner = inners.take_from(index);
+        tile.corner.outer = index;
+        tile.first_k = tile.slice * job.slice_k;
+        tile.depth = min_i64(job.slice_k, job.product.k - tile.first_k);
+        return tile;
+    }
+};
+
+static DEVICE bool gate_is_shut(const tile_job &job)
+{
+    return job.gate && *job.gate != job.gate_open;
+}
+
+/* The element of OPERAND at the start of TILE's slice and at POSITION along M (for B, N). */
+template <typename T>
+static DEVICE const T *operand_at(const operand &operand, const Tile &tile, int64_t position)
+{
+    const int64_t within = operand.k_major ? position * operand.line_stride + tile.first_k
+                                           : tile.first_k * operand.line_stride + position;
+    return (const T *)operand.data + tile.corner.outer * operand.batch_strides[0] +
+           tile.corner.inner * operand.batch_strides[1] + within;
+}
+
+/* Call BODY with two compile-time booleans: whether A and B are K-major. */
+template <typename Body>
+static DEVICE void with_majors(const tile_job &job, Body body)
+{
+    if (job.a.k_major && job.b.k_major)
+        body(std::true_type(), std::true_type());
+    else if (job.a.k_major)
+        body(std::true_type(), std::false_type());
+    else if (job.b.k_major)
+        body(std::false_type(), std::true_type());
+    else
+        body(std::false_type(), std::false_type());
+}
+
+#endif

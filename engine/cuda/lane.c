@@ -1,0 +1,66 @@
+#include "engine/cuda/lane.h"
+
+#include <assert.h>
+
+#include "engine/model/arith.h"
+
+#define ALIGNMENT 256
+
+cudaError_t device_open(int ordinal, struct device *device, struct cudaDeviceProp *properties)
+{
+    CUDA_TRY(cudaSetDevice(ordinal));
+    CUDA_TRY(cudaGetDeviceProperties(properties, ordinal));
+    *device = (struct device){.capability = 10 * properties->major + properties->minor,
+                              .multiprocessors = properties->multiProcessorCount,
+                              .shared_bytes = (int)properties->sharedMemPerBlockOptin};
+
+    /* The pool keeps this much for later requests, where by default it would keep nothing. */
+    uint64_t kept_bytes = properties->totalGlobalMem / 4;
+    cudaMemPool_t pool = NULL;
+    CUDA_TRY(cudaDeviceGetDefaultMemPool(&pool, ordinal));
+    return cudaMemPoolSetAttribute(pool, cudaMemPoolAttrReleaseThreshold, &kept_bytes);
+}
+
+cudaError_t lane_init(struct lane *lane, const struct device *device, int64_t scratch_bytes)
+{
+    lane->target.device = device;
+    lane->scratch_bytes = scratch_bytes;
+    CUDA_TRY(cudaStreamCreateWithFlags(&lane->target.stream, cudaStreamNonBlocking));
+    return cudaMalloc((void **)&lane->scratch, (size_t)scratch_bytes);
+}
+
+void lane_fini(struct lane *lane)
+{
+    if (!lane->target.stream)
+        return;
+    cudaFree(lane->scratch);
+    cudaStreamDestroy(lane->target.stream);
+}
+
+cudaError_t lane_allocate(struct lane *lane, int64_t bytes, void **data)
+{
+    if (bytes > INT64_MAX - ALIGNMENT)
+        return cudaErrorMemoryAllocation;
+    return cudaMallocAsync(data, (size_t)round_up(max_i64(bytes, 1), ALIGNMENT),
+                           lane->target.stream);
+}
+
+cudaError_t lane_borrow(struct lane *lane, int64_t bytes, char **data)
+{
+    if (bytes <= lane->scratch_bytes - lane->scratch_used) {
+        *data = lane->scratch + lane->scratch_used;
+        lane->scratch_used += round_up(bytes, ALIGNMENT);
+        return cudaSuccess;
+    }
+    assert(lane->loan_count < LANE_MOST_LOANS);
+    CUDA_TRY(lane_allocate(lane, bytes, &lane->loans[lane->loan_count]));
+    *data = lane->loans[lane->loan_count++];
+    return cudaSuccess;
+}
+
+void lane_recycle(struct lane *lane)
+{
+    while (lane->loan_count > 0)
+        cudaFreeAsync(lane->loans[--lane->loan_count], lane->target.stream);
+    lane->scratch_used = 0;
+}

@@ -1,0 +1,12 @@
+/* One product, from operands on the device to D on the device. */
+#ifndef ENGINE_CUDA_MULTIPLY_H
+#define ENGINE_CUDA_MULTIPLY_H
+
+#include "engine/cuda/lane.h"
+#include "engine/cuda/plan.h"
+
+/* Queue PRODUCT, whose k is not 0, on LANE as PLAN says: any packing, the tile kernel, and any
+ * second pass. Only the last launch writes D, so running out of memory leaves D as it was. */
+cudaError_t multiply(struct lane *lane, struct product product, const struct plan *plan);
+
+#endif

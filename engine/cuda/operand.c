@@ -1,0 +1,122 @@
+#include "engine/cuda/operand.h"
+
+#include "engine/model/arith.h"
+
+/* Lines longer than this start on whole cache lines, which spares each tile a second one. */
+#define LONG_LINE_BYTES 1024
+#define CACHE_LINE_BYTES 128
+
+static void transfer_transpose(struct transfer *transfer)
+{
+    const int64_t rows = transfer->extent[2];
+    transfer->extent[2] = transfer->extent[3];
+    transfer->extent[3] = rows;
+    transfer->from = matrix_transposed(transfer->from);
+    transfer->to = matrix_transposed(transfer->to);
+}
+
+cudaError_t transfer_run(struct lane *lane, struct transfer transfer, enum rounding rounding)
+{
+    if (transfer.from.dtype == transfer.to.dtype)
+        return launch_copy(&transfer, &lane->target);
+    if (transfer.to.row_stride == 1)
+        transfer_transpose(&transfer);
+    /* A conversion is the end of a product whose sums are given and whose epilogue is empty. */
+    const bool wide = transfer.from.dtype == DTYPE_F64 || transfer.from.dtype == DTYPE_I32;
+    const struct product product = {.batch = {transfer.extent[0], transfer.extent[1]},
+                                    .m = transfer.extent[2],
+                                    .n = transfer.extent[3],
+                                    .k = 1,
+                                    .accumulator = wide ? DTYPE_F64 : DTYPE_F32,
+                                    .options = {.alpha = 1, .rounding = rounding},
+                                    .matrices[ROLE_D] = transfer.to};
+    return launch_finish(&product, &transfer.from, 1, &lane->target);
+}
+
+/* The start of a transfer from MATRIX, which is A or the transpose of B, with lines as rows. What
+ * the batch broadcasts is moved once. */
+static struct transfer lines_of(const struct product *product, enum role role, struct matrix matrix,
+                                bool k_major)
+{
+    struct transfer transfer = {.from = matrix,
+                                .extent = {matrix.batch_strides[0] ? product->batch[0] : 1,
+                                           matrix.batch_strides[1] ? product->batch[1] : 1,
+                                           role == ROLE_A ? product->m : product->n, product->k}};
+    if (!k_major)
+        transfer_transpose(&transfer);
+    return transfer;
+}
+
+static bool has_aligned_lines(const struct transfer *transfer)
+{
+    const struct matrix *from = &transfer->from;
+    const int64_t steps = from->row_stride | from->batch_strides[0] | from->batch_strides[1];
+    return (from->col_stride == 1 || transfer->extent[3] == 1) &&
+           (from->row_stride >= transfer->extent[3] || transfer->extent[2] == 1) &&
+           ((uintptr_t)from->data | (uintptr_t)steps * dtype_bytes(from->dtype)) % LINE_ALIGNMENT ==
+               0;
+}
+
+/* Give TRANSFER a destination in scratch, with room for COPIES that are *ELEMENTS apart. */
+static cudaError_t borrow_lines(struct lane *lane, struct transfer *transfer, enum dtype dtype,
+                                int copies, int64_t *elements)
+{
+    const int bytes = dtype_bytes(dtype);
+    const int64_t *extent = transfer->extent;
+    const int alignment = extent[3] * bytes > LONG_LINE_BYTES ? CACHE_LINE_BYTES : LINE_ALIGNMENT;
+    int64_t strides[3];
+    *elements = round_up(extent[3], alignment / bytes);
+    for (int axis = 2; axis >= 0; axis--) {
+        strides[axis] = extent[axis] > 1 ? *elements : 0;
+        *elements = saturating_mul(*elements, extent[axis]);
+    }
+    transfer->to = (struct matrix){NULL, {strides[0], strides[1]}, strides[2], 1, dtype};
+    return lane_borrow(lane, saturating_mul(*elements, (int64_t)bytes * copies),
+                       &transfer->to.data);
+}
+
+static struct operand operand_of(const struct matrix *lines, bool k_major)
+{
+    return (struct operand){.data = lines->data,
+                            .batch_strides = {lines->batch_strides[0], lines->batch_strides[1]},
+                            .line_stride = lines->row_stride,
+                            .dtype = lines->dtype,
+                            .k_major = k_major};
+}
+
+cudaError_t operand_prepare(struct lane *lane, const struct product *product, enum role role,
+                            enum dtype dtype, bool k_major_only, struct operand *operand)
+{
+    const struct matrix given = product->matrices[role];
+    const struct matrix matrix = role == ROLE_A ? given : matrix_transposed(given);
+    const bool k_major = k_major_only || matrix.col_stride == 1 || matrix.row_stride != 1;
+    struct transfer transfer = lines_of(product, role, matrix, k_major);
+    if (matrix.dtype == dtype && has_aligned_lines(&transfer)) {
+        *operand = operand_of(&transfer.from, k_major);
+        return cudaSuccess;
+    }
+    int64_t elements = 0;
+    CUDA_TRY(borrow_lines(lane, &transfer, dtype, 1, &elements));
+    *operand = operand_of(&transfer.to, k_major);
+    if (matrix.dtype == dtype && transfer.from.col_stride == 1)
+        return launch_realign(&transfer, &lane->target);
+    return transfer_run(lane, transfer, ROUND_NEAREST);
+}
+
+cudaError_t operand_split(struct lane *lane, const struct product *product, enum role role,
+                          int *unfit, struct operand *operand)
+{
+    const bool k_major = operand->k_major;
+    const struct matrix lines = {(char *)operand->data,
+                                 {operand->batch_strides[0], operand->batch_strides[1]},
+                                 operand->line_stride,
+                                 1,
+                                 DTYPE_F32};
+    struct transfer transfer =
+        lines_of(product, role, k_major ? lines : matrix_transposed(lines), k_major);
+    int64_t piece_stride = 0;
+    CUDA_TRY(borrow_lines(lane, &transfer, DTYPE_BF16, F32_PIECES, &piece_stride));
+    *operand = operand_of(&transfer.to, k_major);
+    operand->piece_stride = piece_stride;
+    return launch_split(&transfer, piece_stride, unfit, &lane->target);
+}

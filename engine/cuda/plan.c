@@ -1,0 +1,189 @@
+#include "engine/cuda/plan.h"
+
+#include "engine/model/arith.h"
+
+/* The cost model counts one multiprocessor's clocks. */
+#define L2_BYTES_PER_CLOCK 3400.0   /* to all multiprocessors together */
+#define DRAM_BYTES_PER_CLOCK 1600.0 /* likewise */
+#define LAUNCH_CLOCKS 3000.0        /* what one more kernel in the stream costs */
+#define CLUSTER_CLOCKS 800.0
+
+/* Below this depth SGEMM's own error is too small for sums of pieces to match. */
+#define PIECES_LEAST_K 256
+/* TMA's coordinates are 32 bits. */
+#define TENSOR_CORE_MOST_SIZE (INT32_MAX - 1024)
+
+/* The 16-bit type that holds both A and B exactly, if there is one. Either holds any 8-bit type. */
+static enum dtype half_type(enum dtype a, enum dtype b)
+{
+    if (dtype_bytes(a) == 1)
+        a = dtype_bytes(b) == 1 ? DTYPE_F16 : b;
+    return dtype_bytes(a) == 2 && (a == b || dtype_bytes(b) == 1) ? a : DTYPE_NONE;
+}
+
+/* The type in which ARITHMETIC reads A, or DTYPE_NONE if it may not compute PRODUCT. */
+static enum dtype operand_type(const struct product *product, enum arithmetic arithmetic)
+{
+    const enum dtype a = product->matrices[ROLE_A].dtype;
+    const enum dtype b = product->matrices[ROLE_B].dtype;
+    const bool has_f32 = a == DTYPE_F32 || b == DTYPE_F32;
+    const enum precision precision = product->options.precision;
+
+    if (product->accumulator == DTYPE_F64)
+        return arithmetic == ARITHMETIC_F64 ? DTYPE_F64 : DTYPE_NONE;
+    if (product->accumulator == DTYPE_I32)
+        return arithmetic == ARITHMETIC_INT8
+                   ? a
+                   : (arithmetic == ARITHMETIC_I32 ? DTYPE_I32 : DTYPE_NONE);
+    switch (arithmetic) {
+    case ARITHMETIC_FP8:
+        return a == b && dtype_is_fp8(a) ? a : DTYPE_NONE;
+    case ARITHMETIC_HALF:
+        return half_type(a, b);
+    case ARITHMETIC_TF32: /* holds every narrower type exactly */
+        return !has_f32 || precision == PRECISION_TF32 ? DTYPE_F32 : DTYPE_NONE;
+    case ARITHMETIC_PIECES:
+        return has_f32 && precision == PRECISION_FULL ? DTYPE_BF16 : DTYPE_NONE;
+    case ARITHMETIC_F32:
+        return DTYPE_F32;
+    default:
+        return DTYPE_NONE;
+    }
+}
+
+static bool kernel_serves(const struct tile_kernel *kernel, const struct device *device,
+                          const struct product *product, enum arithmetic arithmetic)
+{
+    const int64_t largest = max_i64(max_i64(product->m, product->n), product->k);
+    return kernel->arithmetics >> arithmetic & 1 && kernel_runs_on(kernel, device) &&
+           operand_type(product, arithmetic) != DTYPE_NONE &&
+           (kernel->family == FAMILY_SIMT || largest <= TENSOR_CORE_MOST_SIZE);
+}
+
+static int64_t step_k(const struct plan *plan)
+{
+    return STEP_BYTES / dtype_bytes(plan->dtype);
+}
+
+/* Cut K into at most SLICES of whole steps, none of them empty. */
+static void slice(struct plan *plan, const struct product *product, int64_t slices)
+{
+    const int64_t allowed = product->options.split_k;
+    slices = max_i64(allowed ? min_i64(slices, allowed) : slices, 1);
+    plan->slice_k = round_up(ceil_div(product->k, slices), step_k(plan));
+    plan->slices = (int)ceil_div(product->k, plan->slice_k);
+}
+
+/* Enough slices for every multiprocessor to stream a part of B, each a few steps deep at least. */
+static int64_t skinny_slices(const struct plan *plan, const struct device *device, int64_t n,
+                             int64_t k)
+{
+    const int64_t strip = plan->arithmetic < ARITHMETIC_F32 ? 128 : 64;
+    const int64_t blocks_each = plan->arithmetic < ARITHMETIC_F32 ? 1 : 4;
+    return min_i64(blocks_each * device->multiprocessors / ceil_div(n, strip),
+                   k / (8 * step_k(plan)));
+}
+
+static double cost(const struct plan *plan, const struct device *device,
+                   const struct product *product)
+{
+    const struct tile_kernel *kernel = plan->kernel;
+    const int64_t m = plan->transposed ? product->n : product->m;
+    const int64_t n = plan->transposed ? product->m : product->n;
+    const int64_t batch = product->batch[0] * product->batch[1];
+    const int64_t down = round_up(ceil_div(m, kernel->m), plan->cluster);
+    const int64_t tiles = batch * plan->slices * down * ceil_div(n, kernel->n);
+    const double rounds = (double)ceil_div(tiles, device->multiprocessors);
+    const int64_t steps = plan->slice_k / step_k(plan);
+    const int pieces = plan->arithmetic == ARITHMETIC_PIECES ? F32_PIECES : 1;
+
+    const int64_t lines = min_i64(m, kernel->m) + min_i64(n, kernel->n) / plan->cluster;
+    const double loading = (double)(tiles * lines * pieces) * STEP_BYTES / L2_BYTES_PER_CLOCK;
+    double clocks = (double)steps * fmax(rounds * kernel->step_clocks, loading) +
+                    rounds * kernel->tile_clocks + (plan->cluster > 1 ? CLUSTER_CLOCKS : 0);
+    if (plan->slices > 1)
+        clocks +=
+            LAUNCH_CLOCKS + 8.0 * (double)(plan->slices * batch * m * n) / DRAM_BYTES_PER_CLOCK;
+    if (pieces > 1)
+        clocks += 4 * LAUNCH_CLOCKS +
+                  10.0 * (double)(batch * (m + n) * product->k) / DRAM_BYTES_PER_CLOCK;
+    return clocks;
+}
+
+struct search {
+    const struct device *device;
+    const struct product *product;
+    bool forced;
+    struct plan best;
+    double least_cost;
+};
+
+static void consider(struct search *search, struct plan plan, int64_t slices)
+{
+    slice(&plan, search->product, slices);
+    for (plan.cluster = 1; plan.cluster <= 1 + (plan.kernel->family == FAMILY_HOPPER);
+         plan.cluster++) {
+        const double clocks = cost(&plan, search->device, search->product);
+        if (!search->best.kernel || clocks < search->least_cost) {
+            search->best = plan;
+            search->least_cost = clocks;
+        }
+    }
+}
+
+static void consider_kernel(struct search *search, const struct tile_kernel *kernel,
+                            enum arithmetic arithmetic)
+{
+    const struct product *product = search->product;
+    const struct matrix *d = &product->matrices[ROLE_D];
+    struct plan plan = {.kernel = kernel, .arithmetic = arithmetic};
+    plan.dtype = operand_type(product, arithmetic);
+    plan.transposed = product->m > SKINNY_ROWS && d->row_stride == 1 && d->col_stride > 1;
+
+    if (search->forced && product->options.split_k) {
+        consider(search, plan, search->device->multiprocessors);
+    } else if (product->m <= SKINNY_ROWS) {
+        consider(search, plan, skinny_slices(&plan, search->device, product->n, product->k));
+    } else {
+        /* More slices pay only where they fill a round of multiprocessors, or a few rounds. */
+        const int64_t tiles = product->batch[0] * product->batch[1] *
+                              ceil_div(product->m, kernel->m) * ceil_div(product->n, kernel->n);
+        consider(search, plan, 1);
+        for (int64_t rounds = 1; rounds <= 4 && tiles * 2 <= 4L * search->device->multiprocessors;
+             rounds++)
+            consider(search, plan, rounds * search->device->multiprocessors / tiles);
+    }
+}
+
+/* Whether KERNEL competes when none is forced. All that compete for a skinny product sum alike. */
+static bool competes(const struct search *search, const struct tile_kernel *kernel,
+                     enum arithmetic arithmetic)
+{
+    if (arithmetic == ARITHMETIC_PIECES)
+        return search->product->m > SKINNY_ROWS && search->product->k >= PIECES_LEAST_K;
+    const bool outclassed = kernel->family == FAMILY_MMA && arithmetic == ARITHMETIC_HALF &&
+                            search->device->capability == 90;
+    return !outclassed;
+}
+
+struct plan plan_product(const struct device *device, const struct product *product,
+                         const char *force)
+{
+    struct search search = {.device = device, .product = product};
+    for (int pass = force ? 0 : 1; !search.best.kernel; pass++) {
+        search.forced = pass == 0;
+        for (enum arithmetic arithmetic = 0; arithmetic < ARITHMETIC_COUNT; arithmetic++) {
+            for (const struct tile_kernel *kernel = tile_kernels;
+                 kernel < tile_kernels + TILE_KERNEL_COUNT; kernel++) {
+                if (kernel_serves(kernel, device, product, arithmetic) &&
+                    (search.forced ? strcmp(kernel->name, force) == 0
+                                   : competes(&search, kernel, arithmetic)))
+                    consider_kernel(&search, kernel, arithmetic);
+            }
+            /* The first arithmetic that serves wins, except that pieces must beat plain f32. */
+            if (search.best.kernel && arithmetic != ARITHMETIC_PIECES)
+                break;
+        }
+    }
+    return search.best;
+}

@@ -1,0 +1,26 @@
+/* Choosing how to compute a product: the kernel, its tile, and the slices of K. The choice depends
+ * on the product's sizes, types and options and on the card, never on addresses or load. */
+#ifndef ENGINE_CUDA_PLAN_H
+#define ENGINE_CUDA_PLAN_H
+
+#include "engine/cuda/catalog.h"
+
+/* Up to this many rows, the order of summation depends on n, k and the types alone. */
+#define SKINNY_ROWS 128
+
+struct plan {
+    const struct tile_kernel *kernel;
+    enum arithmetic arithmetic;
+    enum dtype dtype; /* in which the kernel reads A, and B unless both are 8-bit integers */
+    bool transposed;  /* the kernel computes D' = B' * A' */
+    int cluster;
+    int slices;
+    int64_t slice_k;
+};
+
+/* Plan PRODUCT, whose k is not 0. If the kernel named FORCE can serve it, that one does, with as
+ * many slices as split_k allows. FORCE may be NULL. */
+struct plan plan_product(const struct device *device, const struct product *product,
+                         const char *force);
+
+#endif
