@@ -27,3 +27,5 @@ gpu-kit: test-packages all $(check_PROGRAMS)
 
 clean-local:
 	rm -rf gpu-kit test-logs
+
+include tests/gpu.mk

@@ -1,0 +1,199 @@
+/* What must hold of every plan, on cards that need not be present. No test pins a tile, so the cost
+ * model is free to change. */
+#include <inttypes.h>
+
+#include "engine/cuda/plan.h"
+#include "tests/lib/describe.h"
+
+#define DRAWS 40 /* for each card and pair of types */
+
+static const struct device devices[] = {
+    {.capability = 75, .multiprocessors = 40, .shared_bytes = 64 * 1024},
+    {.capability = 80, .multiprocessors = 108, .shared_bytes = 163 * 1024},
+    {.capability = 86, .multiprocessors = 84, .shared_bytes = 99 * 1024},
+    {.capability = 90, .multiprocessors = 132, .shared_bytes = 227 * 1024},
+    {.capability = 90, .multiprocessors = 16, .shared_bytes = 227 * 1024},
+    {.capability = 120, .multiprocessors = 170, .shared_bytes = 99 * 1024},
+};
+
+struct query {
+    const struct device *device;
+    enum dtype a, b;
+    int64_t batch, m, n, k;
+    enum layout result_layout;
+    enum precision precision;
+    int64_t split_k;
+    const char *force;
+};
+
+#define EXPECT(query, condition) expect(query, condition, #condition)
+
+static void expect(const struct query *query, bool holds, const char *condition)
+{
+    if (!holds)
+        fail_msg("%s is false for capability %d, %s by %s, batch=%" PRId64 " m=%" PRId64
+                 " n=%" PRId64 " k=%" PRId64 " layout=%d precision=%d split_k=%" PRId64 " force=%s",
+                 condition, query->device->capability, dtype_name(query->a), dtype_name(query->b),
+                 query->batch, query->m, query->n, query->k, query->result_layout, query->precision,
+                 query->split_k, query->force ? query->force : "none");
+}
+
+/* B has a batch axis too, so the batch never becomes more rows. */
+static struct plan plan_of(const struct query *query)
+{
+    struct gemm gemm = gemm_of(VIEW(query->a, query->batch, query->m, query->k),
+                               VIEW(query->b, query->batch, query->k, query->n));
+    gemm.options.precision = query->precision;
+    gemm.options.split_k = query->split_k;
+    const struct gemm_shape shape = shape_of(gemm);
+    give(&gemm, ROLE_D, shape.result);
+    view_pack(&gemm.tensors[ROLE_D].view, query->result_layout);
+
+    static _Alignas(LINE_ALIGNMENT) char unread;
+    char *const addresses[ROLE_COUNT] = {
+        [ROLE_A] = &unread, [ROLE_B] = &unread, [ROLE_D] = &unread};
+    struct product product;
+    product_init(&product, &gemm, &shape, addresses);
+    const struct plan plan = plan_product(query->device, &product, query->force);
+    EXPECT(query, plan.kernel != NULL);
+    return plan;
+}
+
+/* From 1 to 2^BITS, with small sizes as likely as large ones. */
+static int64_t draw_size(uint64_t *seed, int bits)
+{
+    const uint64_t most = 2UL << next_random(seed) % bits;
+    return 1 + (int64_t)(next_random(seed) % most);
+}
+
+static struct query draw_query(uint64_t *seed, const struct device *device, enum dtype a,
+                               enum dtype b)
+{
+    struct query query = {.device = device, .a = a, .b = b};
+    query.batch = next_random(seed) % 4 ? 1 : draw_size(seed, 9);
+    query.m = draw_size(seed, 16);
+    query.n = draw_size(seed, 16);
+    /* Longer integer sums could overflow, and are refused. */
+    query.k = draw_size(seed, dtype_is_integer(a) && dtype_is_integer(b) ? 15 : 20);
+    query.result_layout = next_random(seed) % 2 ? LAYOUT_ROW : LAYOUT_COL;
+    query.precision = (enum precision)(next_random(seed) % PRECISION_COUNT);
+    query.split_k = next_random(seed) % 2 ? 0 : draw_size(seed, 8);
+    return query;
+}
+
+static void each_query(void (*check)(struct query query))
+{
+    uint64_t seed = 1;
+    for (size_t card = 0; card < COUNT_OF(devices); card++) {
+        for (enum dtype a = DTYPE_F64; a <= DTYPE_U8; a++) {
+            for (enum dtype b = DTYPE_F64; b <= DTYPE_U8; b++) {
+                for (int draw = 0; draw < DRAWS; draw++)
+                    check(draw_query(&seed, &devices[card], a, b));
+            }
+        }
+    }
+}
+
+/* Run CHECK on QUERY as it is, and with each kernel forced. */
+static void each_force(struct query query, void (*check)(const struct query *, struct plan))
+{
+    check(&query, plan_of(&query));
+    for (size_t i = 0; i < TILE_KERNEL_COUNT; i++) {
+        query.force = tile_kernels[i].name;
+        check(&query, plan_of(&query));
+    }
+}
+
+static void check_kernel(const struct query *query, struct plan plan)
+{
+    const int capability = query->device->capability;
+    EXPECT(query, kernel_runs_on(plan.kernel, query->device));
+    EXPECT(query, plan.kernel->family != FAMILY_HOPPER || capability == 90);
+    EXPECT(query, plan.kernel->family != FAMILY_MMA || capability >= 80);
+    EXPECT(query, plan.kernel->arithmetics >> plan.arithmetic & 1);
+}
+
+static void kernel_runs_on_the_card(struct query query)
+{
+    each_force(query, check_kernel);
+}
+
+static void check_slices(const struct query *query, struct plan plan)
+{
+    EXPECT(query, plan.slices >= 1);
+    EXPECT(query, plan.slices * plan.slice_k >= query->k);
+    EXPECT(query, (plan.slices - 1) * plan.slice_k < query->k);
+    EXPECT(query, query->split_k == 0 || plan.slices <= query->split_k);
+}
+
+static void slices_cover_k_within_split_k(struct query query)
+{
+    each_force(query, check_slices);
+}
+
+static void check_fma(const struct query *query, struct plan plan)
+{
+    EXPECT(query, plan.arithmetic == ARITHMETIC_F32);
+    EXPECT(query, plan.kernel->family == FAMILY_SIMT);
+}
+
+/* Precision speaks only of products that have an f32 operand and sum in f32. */
+static void ieee_f32_avoids_tensor_cores(struct query query)
+{
+    query.precision = PRECISION_IEEE;
+    if (query.a != DTYPE_F64 && query.b != DTYPE_F64 &&
+        (query.a == DTYPE_F32 || query.b == DTYPE_F32))
+        each_force(query, check_fma);
+}
+
+static void skinny_sums_ignore_m_and_batch(struct query query)
+{
+    const int64_t heights[] = {1, 16, 64, 65, SKINNY_ROWS, 1 + query.m % SKINNY_ROWS};
+    struct query one_row = query;
+    one_row.batch = one_row.m = 1;
+    const struct plan alone = plan_of(&one_row);
+    for (size_t i = 0; i < COUNT_OF(heights); i++) {
+        query.m = heights[i];
+        const struct plan plan = plan_of(&query);
+        EXPECT(&query, plan.arithmetic == alone.arithmetic);
+        EXPECT(&query,
+               plan.kernel->family == alone.kernel->family ||
+                   plan.arithmetic == ARITHMETIC_F64); /* test_cuda_numerics compares these */
+        EXPECT(&query, plan.slices == alone.slices);
+        EXPECT(&query, plan.slices == 1 || plan.slice_k == alone.slice_k);
+    }
+}
+
+static void halves_get_the_cards_tensor_cores(struct query query)
+{
+    const int capability = query.device->capability;
+    if (query.a != query.b || dtype_bytes(query.a) != 2 || capability < 80)
+        return;
+    const struct plan plan = plan_of(&query);
+    EXPECT(&query, plan.arithmetic == ARITHMETIC_HALF);
+    EXPECT(&query, plan.kernel->family == (capability == 90 ? FAMILY_HOPPER : FAMILY_MMA));
+}
+
+struct property {
+    void (*check)(struct query query);
+};
+
+static void test_property(void **state)
+{
+    each_query(((struct property *)*state)->check);
+}
+
+#define PROPERTY(check)                                                                            \
+    {                                                                                              \
+        .name = #check, .test_func = test_property, .initial_state = &(struct property){check},    \
+    }
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        PROPERTY(kernel_runs_on_the_card),           PROPERTY(slices_cover_k_within_split_k),
+        PROPERTY(ieee_f32_avoids_tensor_cores),      PROPERTY(skinny_sums_ignore_m_and_batch),
+        PROPERTY(halves_get_the_cards_tensor_cores),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
