@@ -28,6 +28,7 @@ libtrial_a_SOURCES = \
 	tests/lib/pattern.c tests/lib/pattern.h \
 	tests/lib/reference.c tests/lib/reference.h \
 	tests/lib/sample.c tests/lib/sample.h \
+	tests/lib/table.c tests/lib/table.h \
 	tests/lib/trial.c tests/lib/trial.h \
 	tests/lib/unit.h
 

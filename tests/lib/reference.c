@@ -38,15 +38,15 @@ static void multiply(struct reference *reference, int64_t index)
     const double *a = matrix_at(reference, ROLE_A, index);
     const double *b = matrix_at(reference, ROLE_B, index);
     for (int64_t row = 0; row < m; row++) {
-        for (int64_t col = 0; col < n; col++) {
-            double sum = 0, magnitude = 0;
-            for (int64_t i = 0; i < k; i++) {
-                const double product = a[row * k + i] * b[i * n + col];
-                sum += product;
-                magnitude += fabs(product);
+        double *sums = reference->sums + (index * m + row) * n;
+        double *magnitudes = reference->magnitudes + (index * m + row) * n;
+        for (int64_t i = 0; i < k; i++) {
+            const double factor = a[row * k + i];
+            for (int64_t col = 0; col < n; col++) {
+                const double product = factor * b[i * n + col];
+                sums[col] += product;
+                magnitudes[col] += fabs(product);
             }
-            reference->sums[(index * m + row) * n + col] = sum;
-            reference->magnitudes[(index * m + row) * n + col] = magnitude;
         }
     }
 }

@@ -21,6 +21,8 @@ static int64_t spaced_stride(enum spacing spacing, int back, int64_t tight, int 
         return tight + 1;
     case SPACING_REPEATED:
         return back == 1 ? 0 : tight;
+    case SPACING_OVERLAPPING:
+        return back == 1 ? 16 / element_bytes : tight;
     default:
         return tight;
     }
@@ -34,7 +36,9 @@ static void choose_strides(struct sample *sample)
         view_transpose(view);
     int64_t tight = sample->origin == ORIGIN_FILL ? 0 : 1;
     for (int back = 0; back < view->rank; back++) {
-        const int axis = view->rank - 1 - back;
+        /* Interleaving moves the rows from the second place to the last. */
+        const int skipped = back == view->rank - 1 ? 1 : back + 1;
+        const int axis = view->rank - 1 - (spacing == SPACING_INTERLEAVED && back ? skipped : back);
         view->strides[axis] =
             tight ? spaced_stride(spacing, back, tight, dtype_bytes(view->dtype)) : 0;
         tight = max_i64(tight, view->strides[axis] * view->shape[axis]);
@@ -119,6 +123,10 @@ void sample_init(struct sample *sample, uint64_t seed, bool coarse)
     const enum dtype dtype = tensor->view.dtype;
     sample_init_blank(sample);
     tensor->random = choose_range(dtype, seed, coarse);
+    if (sample->content == CONTENT_TINY || sample->content == CONTENT_HUGE) {
+        tensor->random.max = sample->content == CONTENT_TINY ? 0x1p-122 : 0x1p122;
+        tensor->random.min = -tensor->random.max;
+    }
     if (sample->origin == ORIGIN_RANDOM) {
         tensor->source = SOURCE_RANDOM;
         copy_stream(sample);

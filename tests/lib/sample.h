@@ -14,6 +14,8 @@ enum spacing {
     SPACING_ODD,      /* odd strides and offset; in host memory, elements are not even aligned */
     SPACING_SPREAD,   /* no stride is 1 */
     SPACING_REPEATED, /* the leading dimension is 0 */
+    SPACING_OVERLAPPING, /* it is 16 bytes, so that rows share elements */
+    SPACING_INTERLEAVED, /* a row of every matrix comes before the next row of any */
 };
 
 enum origin {
@@ -28,7 +30,9 @@ enum content {
     CONTENT_VARIED,
     CONTENT_ZERO,
     CONTENT_NAN,
-    CONTENT_SPECIAL /* varied, with a few infinities and NaNs */
+    CONTENT_SPECIAL, /* varied, with a few infinities and NaNs */
+    CONTENT_TINY,    /* varied, down among f32's subnormals */
+    CONTENT_HUGE     /* varied, and as large as those are small */
 };
 
 struct sample {

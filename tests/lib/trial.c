@@ -49,7 +49,8 @@ static void parse_attribute(struct parser *parser, enum role role, char *word)
     struct sample *sample = &parser->trial->samples[role];
     const enum dtype dtype = dtype_parse(word, strlen(word));
     const int layout = find_word("row col", word);
-    const int spacing = find_word("packed aligned gapped odd spread repeated", word);
+    const int spacing =
+        find_word("packed aligned gapped odd spread repeated overlapping interleaved", word);
     const int origin = find_word("host device unwritten fill random", word);
     if (word[0] == '[') {
         parse_shape(parser, word, &sample->tensor.view);
@@ -63,7 +64,7 @@ static void parse_attribute(struct parser *parser, enum role role, char *word)
     } else if (origin >= 0) {
         sample->origin = (enum origin)origin;
     } else {
-        sample->content = (enum content)require_word("varied zero nan special", word);
+        sample->content = (enum content)require_word("varied zero nan special tiny huge", word);
     }
 }
 

@@ -1,199 +1,43 @@
-/* One table of products and copies, run on every kernel of every back end against an f64 reference.
- * tests/lib/trial.h explains the words and tests/lib/pattern.h the braces.
+/* The table in tests/lib/table.c, on every kernel of every back end.
  *
  *     test_table              everything
  *     test_table 'ragged*'    the rows with such names
  *     test_table 'm=5 n=...'  a pattern of one's own, such as the line that a failure printed
  */
-#include <inttypes.h>
 #include <stdio.h>
 
 #include "tests/lib/engines.h"
-#include "tests/lib/pattern.h"
-#include "tests/lib/reference.h"
-#include "tests/lib/unit.h"
-
-#define OPERAND_TYPE "{f64|f32|f16|bf16|e4m3|e5m2|i8|u8}"
-#define ANY_TYPE "{f64|f32|f16|bf16|e4m3|e5m2|i8|u8|i32}"
-#define TYPE_FAMILY "{f64|f32|bf16|e4m3|i8}"
-#define ORDERS " a={row|col} b={row|col} "
-#define ROUNDING " round={nearest|zero|up|down} "
-#define SMALL " m=37 n=45 k=40 "
-#define TILES " m=136 n=264 k=72 "
-#define SKINNY " m=5 n=260 k=2100 "
-#define EVERY_TERM " alpha=-0.5 beta=2 c=f32 bias=[n] scale_a=[m,1] scale_b=[n] uniform=0.5 "
-
-struct row {
-    const char *name;
-    const char *pattern;
-};
-
-static const struct row table[] = {
-    {"empty", "{m=0 n=5 k=3|m=5 n=0 k=3|m=5 n=3 k=0|m=0 n=0 k=0|m=2 n=3 k=4 a=[0,m,k]} "
-              "ab={f32|bf16|i8} all={host|device} {|bias=[n] c=f32 activation=relu}"},
-    {"ones", "m={1|19} n={1|23} k={1|17} all={packed|aligned} ab=" OPERAND_TYPE},
-    {"ragged", "m=67 n=71 k=45 all={aligned|odd}:device ab=" OPERAND_TYPE ORDERS},
-    {"ragged_host", SMALL "all={packed|aligned|odd|spread} ab=" TYPE_FAMILY ORDERS},
-    {"ragged_epilogue", "m=131 n=67 k=21 all={aligned|odd}:device ab=" TYPE_FAMILY EVERY_TERM},
-    {"whole_tiles", "m=256 n=256 k=128 exact all=device ab={f16|bf16}" ORDERS},
-    {"many_tiles", "m=300 n=520 k=200 exact all=aligned:device b=col ab=" OPERAND_TYPE},
-    {"many_tiles_orders", "m=300 n=520 k=200 all=aligned ab=bf16" ORDERS},
-    {"more_tiles_than_processors", "m=1100 n=1300 k=136 all=aligned ab=bf16 bias=[n]"},
-    {"long_k", "m=130 n=40 k=1100 {|exact} all=aligned:device ab=" TYPE_FAMILY},
-    {"tall_and_wide", "{m=9000 n=9|m=9 n=9000} k=16 exact ab={f32|bf16}"},
-    {"skinny", SKINNY "exact all=aligned:device b={row|col} ab=" OPERAND_TYPE},
-    {"skinny_rows", "{m={1|8|17|64} n=136|m=136 n=3} k=520 all=aligned ab={f32|f16} b={row|col} "
-                    "bias=[n] activation=relu"},
-    {"vectors", SMALL "{a={[k]|[k] b=[k]|[k] b=[3,k,n]|[k] b=[2,3,k,n]}|b=[k] a={[m,k]|[2,3,m,k]}} "
-                      "ab={f32|bf16|i8} all={packed|spread} {|c=f32}"},
-    {"vector_terms", SMALL "{a=[k] b=[3,k,n] bias=[n]|a=[3,m,k] b=[k] scale_a=[m,1]}"},
-    {"batches", "m=21 n=24 k=40 a={[m,k]|[3,m,k]|[2,1,m,k]|[2,3,m,k]} b={[k,n]|[3,k,n]|[2,1,k,n]} "
-                "ab={f64|f32|bf16|i8} all={packed|odd} {|c=f32 bias=[m,1]}"},
-    {"batches_of_tiles", TILES "exact all=gapped:device a=[2,m,k] b=[2,k,n] ab=f16" ORDERS},
-    {"batch_terms", SMALL "a=[2,3,m,k] ab={f32|bf16} bias={[3,1,n]|[2,1,1,1]|[2,3,m,1]|[m,n]}"},
-    {"many_batches", "m=2 n=1 k=2 exact a=[2,33000,m,k] b=[33000,k,n] ab={f32|bf16}"},
-    {"nhwc", "n=24 k=40 a=[2,7,9,k]:{packed|aligned|gapped|odd} out={packed|aligned|gapped|odd} "
-             "ab={f32|f16} all={host|device} bias=[n]"},
-    {"repeated_rows", SMALL "ab={f32|bf16} {a|b|c}=repeated:{row|col} all={host|device}"},
-    {"mixed_types", SMALL "{|exact} all=aligned a=" OPERAND_TYPE " b=" OPERAND_TYPE},
-    {"longest_integer_sums", "m=2 n=3 {k=131071 ab=i8|k=65793 a=i8 b=u8|k=33025 ab=u8}"},
-    {"results", SMALL "exact alpha=0.375 ab=" TYPE_FAMILY " out=aligned:" ANY_TYPE ROUNDING},
-    {"result_layouts", SMALL "ab={f32|bf16} out={f64|f32|bf16|i8}:{row|col}:{aligned|odd|spread}"
-                             ":{host|device}"},
-    {"column_major_result",
-     TILES "all=aligned:device out=col ab=" TYPE_FAMILY " {|" EVERY_TERM "}"},
-    {"saturation", SMALL "exact ab={f32|bf16} alpha={64|4096|1073741824} out=" ANY_TYPE},
-    {"terms",
-     SMALL "ab={f64|f32|bf16|i8} all=aligned {c|bias|scale_a|scale_b}={[]|[n]|[m,1]|[m,n]}"},
-    {"term_types", SMALL "ab={f32|bf16} out=f32 {c={row|col}|bias=[n]|alpha=[1]}:" ANY_TYPE},
-    {"terms_across_tiles",
-     TILES "all=aligned:device ab=" OPERAND_TYPE EVERY_TERM "out=bf16 activation=relu"},
-    {"scalars", SMALL "ab={f64|f32|bf16|i8} c=f32 alpha={1|0.3|[1]|[]:device} "
-                      "beta={1|-0.7|[1,1]:device} uniform={0|0.1}"},
-    {"zero_beta", SMALL "ab=" TYPE_FAMILY " {beta=0 c={nan|unwritten}|beta=[1]:zero c=nan}"},
-    {"zero_alpha", SMALL "ab={f64|f32|bf16|e4m3}:nan scale_a=[m,1]:nan {|c=f32} "
-                         "{alpha=0 ab={host|unwritten}|alpha=[1]:zero}"},
-    {"activations", SMALL "ab=" TYPE_FAMILY " bias=[n] out={f64|f32|bf16} "
-                          "activation={relu|relu threshold=-0.25|gelu|gelu_tanh|silu}"},
-    {"special_terms", SMALL "ab={f64|f32|bf16} c=special out={f32|f16|e4m3|e5m2|i8|i32} "
-                            "activation={none|relu|gelu|gelu_tanh|silu}"},
-    {"special_operands", SMALL "all=aligned out=f32 {a|b}=special ab={f64|f32|f16|bf16|e4m3|e5m2}"},
-    {"split_k", "m=40 n=48 k={5|1030} all=aligned ab=" TYPE_FAMILY
-                " split_k={1|2|7|4096} exact " EVERY_TERM "activation=relu"},
-    {"split_k_batches", "m=9 n=24 k=1030 a=[3,m,k] b=[3,k,n] ab={f32|f16} split_k=4 c=f16"},
-    {"precisions", "m=70 n=72 k={8|136} all=aligned precision={full|ieee|tf32}" ORDERS},
-    {"precisions_across_tiles", TILES "{|exact} all=aligned precision={full|ieee|tf32} b=col"},
-    {"in_place", SMALL "in_place ab={f32|bf16} beta=-2 c={f32|bf16}:{row|col}:{aligned|odd} "
-                       "all={host|device}"},
-    {"in_place_across_tiles", "{" TILES "|" SKINNY "split_k=4} in_place ab={f32|f16} c=f32 "
-                              "all=aligned:{host|device}"},
-    {"generated", SMALL "ab=" TYPE_FAMILY " {a|b|ab|c|bias=[n] bias|alpha=[1] alpha}="
-                        "{fill|random:{row|col}}"},
-    {"copies", "copy m=37 k=45 a={f64|f32|bf16|i8}:{row|col}:{packed|odd}:{host|device} "
-               "out={row|col}:{packed|aligned|spread}:{host|device}"},
-    {"copies_of_every_rank", "copy a={[]|[0]|[77]|[3,0,2]|[3,5,7]|[2,3,5,7]}:{f32|f16}:"
-                             "{packed|gapped|repeated|fill|random} out={packed|odd}:{host|device}"},
-    {"converting_copies", "copy m=9 k=70 a=special:" ANY_TYPE " out=" ANY_TYPE ROUNDING},
-};
-
-/* Far too many to run them all. */
-#define DRAWS 600
-static const char *const exact_cases =
-    "exact m={1|2|7|8|16|31|64|65|129} n={1|3|8|24|40|63|64|72|136} k={0|1|7|16|33|64|96|130|264} "
-    "all={packed|aligned|gapped|odd}:{host|device} "
-    "{ab=" OPERAND_TYPE "|ab=" OPERAND_TYPE "|a=" OPERAND_TYPE " b=" OPERAND_TYPE "}" ORDERS
-    "{|||a=[2,m,k]|b=[2,k,n]|a=[2,1,m,k] b=[2,k,n]} {|||{a|b}={odd|spread|repeated|fill|random}} "
-    "{|out=" ANY_TYPE "} {||out={col|odd|spread}}" ROUNDING "{|c=" ANY_TYPE
-    ":{row|col} beta={0|1|-0.5|[1]} {||in_place}} alpha={1|1|-2|0.25|[1]} "
-    "{|bias={[n]|[m,1]}:" ANY_TYPE "} {||scale_a=[m,1]} {||scale_b=[n]:{f32|bf16}} "
-    "{||uniform=1.5} {|activation=relu threshold={0|-1}} split_k={0|0|1|3} "
-    "precision={full|ieee|tf32}";
+#include "tests/lib/table.h"
 
 #define MOST_KERNELS 64
-#define MOST_REPORTS 8 /* for each row */
 
-static int failures; /* in the current row */
 static int runs[2][MOST_KERNELS];
-
-/* Describe in FAULT what is wrong with IMAGE, if anything. Poisons IMAGE's elements. */
-static bool is_faulty(const struct sample *output, char *image, const struct interval *intervals,
-                      struct error *fault)
-{
-    const struct view *view = &output->tensor.view;
-    const int64_t cols = view->rank ? view->shape[view->rank - 1] : 1;
-    int64_t wrong = 0;
-    for (int64_t i = 0; i < output->count; i++) {
-        char *element = image + output->places[i];
-        const double x = decode_f64(view->dtype, element_read(view->dtype, element));
-        const struct interval want = intervals[i];
-        memset(element, POISON, (size_t)dtype_bytes(view->dtype));
-        if (!(isnan(want.low) ? isnan(x) : want.low <= x && x <= want.high) && wrong++ == 0)
-            error_set(fault, STATUS_INTERNAL, NULL,
-                      "row %" PRId64 " column %" PRId64 " is %.17g, not in [%.17g, %.17g]",
-                      i / cols, i % cols, x, want.low, want.high);
-    }
-    if (wrong)
-        return error_set(fault, STATUS_INTERNAL, NULL, "%s; %" PRId64 " of %" PRId64 " are wrong",
-                         fault->message, wrong, output->count);
-    for (int64_t i = 0; i < output->image_bytes; i++) {
-        if ((unsigned char)image[i] != POISON)
-            return error_set(fault, STATUS_INTERNAL, NULL,
-                             "wrote byte %" PRId64 " from D's start, which is in no element",
-                             i - output->tensor.offset);
-    }
-    return false;
-}
 
 /* Returns whether the kernel that FORCE names ran. */
 static bool check_kernel(const struct trial *trial, struct engine *engine, const char *force,
                          const struct interval *intervals)
 {
-    struct outcome outcome = trial_run(trial, engine, force);
-    if ((outcome.error.status != STATUS_OK ||
-         is_faulty(trial_output(trial), buffer_data(outcome.image), intervals, &outcome.error)) &&
-        failures++ < MOST_REPORTS)
-        print_error("%s\n    %s ran '%s', forcing %s: %s\n", trial->line,
-                    engine_info(engine)->backend, outcome.kernel, force ? force : "nothing",
-                    outcome.error.message);
+    const struct outcome outcome = trial_run(trial, engine, force);
+    char who[4 * KERNEL_NAME_BYTES];
+    (void)snprintf(who, sizeof who, "%s ran '%s', forcing %s", engine_info(engine)->backend,
+                   outcome.kernel, force ? force : "nothing");
+    table_judge(trial, who, outcome.error, buffer_data(outcome.image), intervals);
     buffer_unref(outcome.image);
     return force && strncmp(outcome.kernel, force, strlen(force)) == 0;
 }
 
-static void check_line(const char *line)
+static void run_on_every_kernel(const struct trial *trial, const struct reference *reference)
 {
-    struct trial trial;
-    struct reference reference;
-    trial_init(&trial, line);
-    reference_init(&reference, &trial);
     for (int e = 0; engines[e]; e++) {
-        struct interval *intervals = reference_intervals(&reference, engine_is_gpu(engines[e]));
+        struct interval *intervals = reference_intervals(reference, engine_is_gpu(engines[e]));
         const char *const *kernels = engine_info(engines[e])->kernels;
-        check_kernel(&trial, engines[e], NULL, intervals);
-        for (int i = 0; trial.step.kind == STEP_GEMM && kernels[i]; i++) {
+        check_kernel(trial, engines[e], NULL, intervals);
+        for (int i = 0; trial->step.kind == STEP_GEMM && kernels[i]; i++) {
             assert_true(i < MOST_KERNELS);
-            runs[e][i] += check_kernel(&trial, engines[e], kernels[i], intervals);
+            runs[e][i] += check_kernel(trial, engines[e], kernels[i], intervals);
         }
         free(intervals);
     }
-    reference_fini(&reference);
-    trial_fini(&trial);
-}
-
-static void check_pattern(void **state)
-{
-    failures = 0;
-    pattern_each(*state, check_line);
-    assert_int_equal(failures, 0);
-}
-
-static void drawn_cases_are_exact(void **state)
-{
-    (void)state;
-    uint64_t seed = 1;
-    failures = 0;
-    for (int i = 0; i < DRAWS; i++)
-        pattern_draw(exact_cases, &seed, check_line);
-    assert_int_equal(failures, 0);
 }
 
 static void every_kernel_ran(void **state)
@@ -213,18 +57,12 @@ static void every_kernel_ran(void **state)
 
 int main(int argc, char **argv)
 {
-    if (argc > 1 && strchr(argv[1], '=')) {
-        const struct CMUnitTest tests[] = {cmocka_unit_test_prestate(check_pattern, argv[1])};
-        return cmocka_run_group_tests(tests, engines_open, engines_close);
-    }
-    struct CMUnitTest tests[COUNT_OF(table) + 2] = {[COUNT_OF(table)] =
-                                                        cmocka_unit_test(drawn_cases_are_exact),
-                                                    cmocka_unit_test(every_kernel_ran)};
-    for (size_t i = 0; i < COUNT_OF(table); i++)
-        tests[i] = (struct CMUnitTest){.name = table[i].name,
-                                       .test_func = check_pattern,
-                                       .initial_state = (void *)table[i].pattern};
-    if (argc > 1)
+    const char *pattern = argc > 1 && strchr(argv[1], '=') ? argv[1] : NULL;
+    struct CMUnitTest tests[TABLE_MOST_TESTS + 1];
+    size_t count = table_tests(tests, pattern, run_on_every_kernel);
+    if (argc == 1)
+        tests[count++] = (struct CMUnitTest)cmocka_unit_test(every_kernel_ran);
+    else if (!pattern)
         cmocka_set_test_filter(argv[1]);
-    return cmocka_run_group_tests(tests, engines_open, engines_close);
+    return _cmocka_run_group_tests("table", tests, count, engines_open, engines_close);
 }
