@@ -1,5 +1,6 @@
 #include "proto/operand.h"
 
+#include <float.h>
 #include <inttypes.h>
 #include <stdlib.h>
 
@@ -76,7 +77,22 @@ static const struct field random_fields[RANDOM_KEYS] = {
     [KEY_STDDEV] = {"stddev", RANDOM(spec.stddev), .type = FIELD_FINITE},
 };
 
-static enum status decode_random(const struct value *value, struct random_spec *spec)
+/* Elements are scaled in f32, or in f64 for an f64 tensor, so the parameters must fit there. */
+static enum status check_random_range(const struct value *value, const struct random_spec *spec,
+                                      enum dtype dtype)
+{
+    const enum dtype scaled_in = dtype == DTYPE_F64 ? DTYPE_F64 : DTYPE_F32;
+    const double width =
+        scaled_in == DTYPE_F64 ? spec->max - spec->min : (float)spec->max - (float)spec->min;
+    const double reach = fmax(width, fmax(fabs(spec->mean), spec->stddev));
+    if (isfinite(width) && (scaled_in == DTYPE_F64 || reach <= FLT_MAX))
+        return STATUS_OK;
+    return value_fail(value, STATUS_INVALID, "has a range too wide for %s, in which it is computed",
+                      dtype_name(scaled_in));
+}
+
+static enum status decode_random(const struct value *value, enum dtype dtype,
+                                 struct random_spec *spec)
 {
     struct random_form form = {.spec = {.max = 1, .stddev = 1}, .int_scale = -1};
     struct value values[RANDOM_KEYS];
@@ -97,7 +113,7 @@ static enum status decode_random(const struct value *value, struct random_spec *
         return value_fail(&values[KEY_INT_SCALE], STATUS_INVALID, "may be at most %d",
                           MAX_INT_SCALE);
     spec->int_scale = (int)form.int_scale;
-    return STATUS_OK;
+    return check_random_range(value, spec, dtype);
 }
 
 /* The BITS of NUMBER as an element. Floats round to nearest; integers must hold it exactly. */
@@ -240,7 +256,7 @@ static enum status decode_elements(const struct value *values, const struct tens
     if (values[KEY_RANDOM].object) {
         tensor->source = SOURCE_RANDOM;
         view_pack(&tensor->view, LAYOUT_ROW);
-        return decode_random(&values[KEY_RANDOM], &tensor->random);
+        return decode_random(&values[KEY_RANDOM], tensor->view.dtype, &tensor->random);
     }
     tensor->source = SOURCE_BUFFER;
     return decode_data(&values[KEY_DATA], &tensor->view, values[KEY_STRIDES].object, operand);

@@ -116,6 +116,13 @@ def test_uniform_is_philox(client, seed):
     check(client, random([105], seed=seed, min=-3, max=5, int_scale=2), np.trunc(x * 4) / 4)
 
 
+@pytest.mark.parametrize(("dtype", "reach"), [("f32", 1.7e38), ("f64", 8.9e307)])
+def test_the_widest_uniform_range_stays_finite(client, dtype, reach):
+    x = array(get(client, random([1000], dtype, seed=3, min=-reach, max=reach))) / reach
+    assert -1.001 < x.min() < -0.9
+    assert 0.9 < x.max() < 1.001
+
+
 @pytest.mark.parametrize("dtype", ["f32", "f64"])
 def test_gaussian_has_its_moments(client, dtype):
     x = array(get(client, random([40000], dtype, seed=3, dist="gaussian", mean=5, stddev=2)))
