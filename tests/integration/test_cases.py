@@ -152,6 +152,27 @@ def test_every_term_broadcasts(client, shape):
     check(client, a @ b + term, a=a, b=b, bias=term)
 
 
+@pytest.mark.parametrize(
+    ("a_shape", "b_shape", "shape", "acts_as"),
+    [
+        ((4, 6), (6,), (4, 1), (4,)),
+        ((4, 6), (6,), (4,), (4,)),
+        ((6,), (6, 5), (1, 5), (5,)),
+        ((6,), (3, 6, 5), (3, 1, 5), (3, 5)),
+        ((6,), (3, 6, 5), (3, 1), (3, 1)),
+        ((3, 4, 6), (6,), (3, 4), (3, 4)),
+        ((3, 4, 6), (6,), (3, 1), (3, 1)),
+        ((4, 4, 6), (6,), (4, 1), (4,)),  # fits both ways, so [m, 1] wins
+        ((4, 4, 6), (6,), (4, 1, 1), (4, 1)),
+    ],
+)
+def test_terms_beside_a_vector_try_m_and_n_first(client, a_shape, b_shape, shape, acts_as):
+    a, b = whole(*a_shape), whole(*b_shape)
+    term = np.arange(1, math.prod(shape) + 1, dtype=np.float32).reshape(shape)
+    check(client, a @ b + term.reshape(acts_as), a=a, b=b, bias=term)
+    check(client, a @ b * term.reshape(acts_as), a=a, b=b, scale_a=term)
+
+
 @pytest.mark.parametrize("split_k", [None, 1, 2, 7, 2**63])
 @pytest.mark.parametrize("dtype", ["f64", "f32", "f16", "bf16", "i8"])
 def test_the_whole_epilogue_applies_once(client, dtype, split_k):
