@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "daemon/defaults.h"
 #include "engine/model/arith.h"
 #include "engine/model/clock.h"
 
@@ -162,6 +163,8 @@ void job_plan(const struct job *job, struct plan *plan)
         plan->answer_bytes += reply_result_bytes(request);
     if (delivers(request, DELIVER_LIST))
         plan->answer_bytes += result_bytes(request);
+    if (computes_on_host(engine_info(job->service->engine)))
+        plan->answer_bytes += request_random_bytes(request);
     if (request->op == OP_LIST)
         plan->answer_bytes += job->service->store.bound_tensors * LISTING_BYTES;
 }

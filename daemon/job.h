@@ -74,7 +74,7 @@ struct plan {
     struct error error;
     bool over_quota;      /* the error is one that freeing tensors could cure */
     bool makes_resident;  /* it takes memory from the store */
-    int64_t answer_bytes; /* at most */
+    int64_t answer_bytes; /* at most, with the host memory that computing it takes */
 };
 
 /* Changes nothing, so a job that has to wait is planned again later. */

@@ -4,6 +4,7 @@ libdaemon_a_SOURCES = \
 	daemon/budget.c daemon/budget.h \
 	daemon/conn.c daemon/conn.h \
 	daemon/container.h \
+	daemon/defaults.c daemon/defaults.h \
 	daemon/endpoint.c daemon/endpoint.h \
 	daemon/job.c daemon/job.h \
 	daemon/log.c daemon/log.h \
@@ -27,12 +28,13 @@ check_PROGRAMS += gemmd-fake
 gemmd_fake_SOURCES = daemon/main.c
 gemmd_fake_LDADD = $(daemon_test_libs)
 
-daemon_tests = tests/unit/test_budget tests/unit/test_endpoint tests/unit/test_options \
-	tests/unit/test_session tests/unit/test_store
+daemon_tests = tests/unit/test_budget tests/unit/test_defaults tests/unit/test_endpoint \
+	tests/unit/test_options tests/unit/test_session tests/unit/test_store
 check_PROGRAMS += $(daemon_tests)
 c_tests += $(daemon_tests)
 
 tests_unit_test_budget_LDADD = $(daemon_test_libs) $(CMOCKA_LIBS)
+tests_unit_test_defaults_LDADD = $(daemon_test_libs) $(CMOCKA_LIBS)
 tests_unit_test_endpoint_LDADD = $(daemon_test_libs) $(CMOCKA_LIBS)
 tests_unit_test_options_LDADD = $(daemon_test_libs) $(CMOCKA_LIBS)
 tests_unit_test_session_LDADD = $(daemon_test_libs) $(CMOCKA_LIBS)

@@ -14,6 +14,7 @@
 #define MIN_MESSAGE_BYTES 64
 /* Leaves room to add sizes without overflow. */
 #define MAX_SIZE_BYTES (INT64_C(1) << 50)
+#define MAX_FLOPS 1e18
 #define MAX_SECONDS 86400
 
 const char options_help[] =
@@ -25,8 +26,12 @@ const char options_help[] =
     "  --no-auth                allow listening beyond loopback, open to all\n"
     "  --backend auto|cuda|cpu  auto falls back to the CPU (default: auto)\n"
     "  --threads N              of the CPU back end (default: one per processor)\n"
-    "  --max-message SIZE       largest request (default: 2G)\n"
-    "  --max-reply SIZE         most tensor data in a reply (default: 2G)\n"
+    "  --max-message SIZE       largest request (default: 2G, at most 1/4 of memory)\n"
+    "  --max-reply SIZE         most tensor data in a reply (default: the same)\n"
+    "  --max-random SIZE        random tensors in one request (default: the GPU's\n"
+    "                           memory, or 1/6 of the machine's)\n"
+    "  --max-flops NUMBER       largest product, as 2*m*n*k (default: 4.5e15 on a\n"
+    "                           GPU, 1.8e13 on the CPU)\n"
     "  --max-resident SIZE      total of resident tensors (default: 3/4 of the\n"
     "                           GPU's memory, or 1/3 of the machine's)\n"
     "  --max-buffered SIZE      requests held in memory, and as much again for\n"
@@ -49,6 +54,8 @@ enum flag {
     FLAG_THREADS,
     FLAG_MAX_MESSAGE,
     FLAG_MAX_REPLY,
+    FLAG_MAX_RANDOM,
+    FLAG_MAX_FLOPS,
     FLAG_MAX_RESIDENT,
     FLAG_MAX_BUFFERED,
     FLAG_STALL_TIMEOUT,
@@ -64,6 +71,8 @@ static const struct option flags[] = {
     {"threads", required_argument, NULL, FLAG_THREADS},
     {"max-message", required_argument, NULL, FLAG_MAX_MESSAGE},
     {"max-reply", required_argument, NULL, FLAG_MAX_REPLY},
+    {"max-random", required_argument, NULL, FLAG_MAX_RANDOM},
+    {"max-flops", required_argument, NULL, FLAG_MAX_FLOPS},
     {"max-resident", required_argument, NULL, FLAG_MAX_RESIDENT},
     {"max-buffered", required_argument, NULL, FLAG_MAX_BUFFERED},
     {"stall-timeout", required_argument, NULL, FLAG_STALL_TIMEOUT},
@@ -119,6 +128,17 @@ static enum status parse_seconds(const char *text, int64_t *duration_ms, struct 
     return STATUS_OK;
 }
 
+static enum status parse_flops(const char *text, int64_t *flops, struct error *error)
+{
+    char *rest = NULL;
+    const double number = strtod(text, &rest);
+    if (*rest != '\0' || !(number >= 1 && number <= MAX_FLOPS))
+        return error_set(error, STATUS_INVALID, NULL, "'%s' is not a number from 1 to %g", text,
+                         MAX_FLOPS);
+    *flops = (int64_t)number;
+    return STATUS_OK;
+}
+
 static enum status parse_threads(const char *text, int64_t *threads, struct error *error)
 {
     char *rest = NULL;
@@ -166,6 +186,10 @@ static enum status apply(struct options *options, enum flag flag, const char *va
         return parse_size(value, MIN_MESSAGE_BYTES, MAX_SIZE_BYTES, &limits->max_message, error);
     case FLAG_MAX_REPLY:
         return parse_size(value, 0, MAX_BIN_BYTES, &limits->max_reply, error);
+    case FLAG_MAX_RANDOM:
+        return parse_size(value, 0, MAX_SIZE_BYTES, &limits->max_random, error);
+    case FLAG_MAX_FLOPS:
+        return parse_flops(value, &limits->max_flops, error);
     case FLAG_MAX_RESIDENT:
         return parse_size(value, 0, MAX_SIZE_BYTES, &options->max_resident, error);
     case FLAG_MAX_BUFFERED:
@@ -181,10 +205,12 @@ static enum status apply(struct options *options, enum flag flag, const char *va
 enum status options_parse(struct options *options, int argc, char **argv, struct error *error)
 {
     *options = (struct options){.limits = LIMITS_DEFAULT,
-                                .max_resident = -1,
-                                .max_buffered = -1,
+                                .max_resident = OPTION_UNSET,
+                                .max_buffered = OPTION_UNSET,
                                 .stall_timeout_ms = 30000,
                                 .stop_timeout_ms = 10000};
+    struct limits *limits = &options->limits;
+    limits->max_message = limits->max_reply = limits->max_random = limits->max_flops = OPTION_UNSET;
     optind = 0;
     for (;;) {
         const int64_t position = max_i64(optind, 1);

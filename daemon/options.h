@@ -8,6 +8,8 @@
 #include "proto/url.h"
 
 #define MAX_LISTENERS 16
+/* A limit that the command line leaves to defaults_apply. */
+#define OPTION_UNSET (-1)
 
 enum action {
     ACTION_SERVE,
@@ -29,7 +31,7 @@ struct options {
     enum backend_choice backend;
     int64_t threads; /* 0 leaves it to the engine */
     struct limits limits;
-    int64_t max_resident, max_buffered; /* bytes; negative where the machine decides */
+    int64_t max_resident, max_buffered; /* bytes */
     int64_t stall_timeout_ms, stop_timeout_ms;
 };
 

@@ -3,31 +3,15 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <uv.h>
 
+#include "daemon/defaults.h"
 #include "engine/model/arith.h"
 #include "engine/model/clock.h"
 
 #define RESERVE_BYTES (INT64_C(256) << 10)
-#define MOST_DEFAULT_BUFFERED_BYTES (INT64_C(8) << 30)
 /* A connection's cap is this part of a budget. */
 #define CAP_DIVISOR 4
-
-/* The machine's memory, or the control group's if that is less. */
-static int64_t host_memory_bytes(void)
-{
-    const uint64_t total = uv_get_total_memory();
-    const uint64_t allowed = uv_get_constrained_memory();
-    return (int64_t)(allowed != 0 && allowed < total ? allowed : total);
-}
-
-static int64_t default_max_resident(const struct engine_info *info)
-{
-    if (strcmp(info->backend, "cpu") == 0)
-        return host_memory_bytes() / 3;
-    return info->memory_bytes / 4 * 3;
-}
 
 static void name_instance(struct service *service)
 {
@@ -40,18 +24,15 @@ static void name_instance(struct service *service)
 void service_init(struct service *service, struct engine *engine, const struct options *options,
                   void (*notify)(struct service *service))
 {
+    struct options settled = *options;
+    defaults_apply(&settled, engine_info(engine), host_memory_bytes());
     *service = (struct service){
-        .engine = engine, .limits = options->limits, .started_ns = clock_ns(), .notify = notify};
+        .engine = engine, .limits = settled.limits, .started_ns = clock_ns(), .notify = notify};
     TAILQ_INIT(&service->contenders);
     name_instance(service);
+    store_init(&service->store, engine, settled.max_resident, settled.limits.max_tensors);
 
-    const int64_t resident = options->max_resident >= 0 ? options->max_resident
-                                                        : default_max_resident(engine_info(engine));
-    store_init(&service->store, engine, resident, options->limits.max_tensors);
-
-    const int64_t buffered = options->max_buffered >= 0
-                                 ? options->max_buffered
-                                 : min_i64(host_memory_bytes() / 8, MOST_DEFAULT_BUFFERED_BYTES);
+    const int64_t buffered = settled.max_buffered;
     budget_init(&service->input, buffered, buffered / CAP_DIVISOR, RESERVE_BYTES);
     budget_init(&service->output, buffered, buffered / CAP_DIVISOR, RESERVE_BYTES);
 }

@@ -13,6 +13,7 @@ struct limits {
     int64_t max_message;  /* bytes in a request's body; the daemon checks it */
     int64_t max_reply;    /* bytes of tensor data in a reply */
     int64_t max_elements; /* in one tensor */
+    int64_t max_random;   /* bytes in all the random tensors of a request */
     int64_t max_flops;    /* 2 * batch * m * n * k */
     int64_t max_list;     /* numbers in one list, either way */
     int64_t max_tensors;  /* resident at once; the daemon checks it */
@@ -21,8 +22,9 @@ struct limits {
 #define LIMITS_DEFAULT                                                                             \
     {                                                                                              \
         .max_message = INT64_C(2) << 30, .max_reply = INT64_C(2) << 30,                            \
-        .max_elements = INT64_C(1) << 37, .max_flops = INT64_C(1) << 52,                           \
-        .max_list = INT64_C(1) << 20, .max_tensors = INT64_C(1) << 16,                             \
+        .max_elements = INT64_C(1) << 37, .max_random = INT64_C(1) << 50,                          \
+        .max_flops = INT64_C(1) << 52, .max_list = INT64_C(1) << 20,                               \
+        .max_tensors = INT64_C(1) << 16,                                                           \
     }
 
 #endif

@@ -104,6 +104,7 @@ static void pack_limits(msgpack_packer *packer, const struct hello *hello)
         {"max_message", limits->max_message},
         {"max_reply", min_i64(limits->max_reply, MAX_BIN_BYTES)},
         {"max_elements", limits->max_elements},
+        {"max_random", limits->max_random},
         {"max_flops", limits->max_flops},
         {"max_list", limits->max_list},
         {"max_tensors", limits->max_tensors},

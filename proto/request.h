@@ -73,6 +73,9 @@ bool request_reads(const struct request *request, enum role role);
 enum status request_bind(struct request *request, enum role role, const struct view *resident,
                          struct error *error);
 
+/* The memory that generating the random tensors of REQUEST takes. */
+int64_t request_random_bytes(const struct request *request);
+
 /* Apply the shape rules, the rules of `out` and LIMITS. Ops without a result always pass. */
 enum status request_validate(struct request *request, const struct limits *limits,
                              struct error *error);

@@ -165,6 +165,29 @@ static enum status validate_gemm(struct request *request, const struct limits *l
     return describe_result(request, &request->shape.result, limits, error);
 }
 
+int64_t request_random_bytes(const struct request *request)
+{
+    int64_t bytes = 0;
+    for (enum role role = 0; role < ROLE_D; role++) {
+        const struct tensor *tensor = &request->gemm.tensors[role];
+        if (tensor->source == SOURCE_RANDOM)
+            bytes = saturating_add(bytes, view_span_bytes(&tensor->view));
+    }
+    return bytes;
+}
+
+static enum status check_random_size(const struct request *request, const struct limits *limits,
+                                     struct error *error)
+{
+    const int64_t bytes = request_random_bytes(request);
+    if (bytes > limits->max_random)
+        return error_set(error, STATUS_TOO_LARGE, NULL,
+                         "the random tensors take %" PRId64
+                         " bytes, which is past max_random (%" PRId64 ")",
+                         bytes, limits->max_random);
+    return STATUS_OK;
+}
+
 enum status request_validate(struct request *request, const struct limits *limits,
                              struct error *error)
 {
@@ -178,5 +201,5 @@ enum status request_validate(struct request *request, const struct limits *limit
     else
         status = describe_result(request, &request->gemm.tensors[ROLE_A].view, limits, error);
     request->gemm.tensors[ROLE_D].source = SOURCE_BUFFER;
-    return status;
+    return status ? status : check_random_size(request, limits, error);
 }

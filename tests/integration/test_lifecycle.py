@@ -78,6 +78,24 @@ def test_flags_show_in_hello(start_daemon):
     assert "3 threads" in reply["devices"][0]["name"]
 
 
+def test_work_past_a_flag_is_refused(start_daemon):
+    def dot(size, **source):
+        vector = {"dtype": "f32", "shape": [size], **source}
+        return {"op": "gemm", "a": vector, "b": vector}
+
+    with start_daemon("--max-random", "1K", "--max-flops", "1e3").connect() as client:
+        limits = client.call(HELLO)["limits"]
+        assert (limits["max_random"], limits["max_flops"]) == (1024, 1000)
+        for limit, size, source in [
+            ("max_random", 128, {"random": {"seed": 1}}),
+            ("max_flops", 500, {"fill": 1}),
+        ]:
+            error = client.call(dot(size + 1, **source))["error"]
+            assert error["code"] == "too_large"
+            assert limit in error["message"]
+            assert client.call(dot(size, **source))["ok"]
+
+
 def test_without_a_gpu_auto_says_why_and_cuda_fails(start_daemon, refusal):
     hidden = environment(CUDA_VISIBLE_DEVICES="-1")
     daemon = start_daemon(backend=None, env=hidden)

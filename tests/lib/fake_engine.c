@@ -26,8 +26,8 @@ const struct engine_info *engine_info(const struct engine *engine)
 {
     static const struct engine_info info = {
         .backend = "fake", .device_name = "nothing", .memory_bytes = INT64_C(1) << 30};
-    (void)engine;
-    return &info;
+    static const struct engine_info host_info = {.backend = "cpu", .device_name = "nothing"};
+    return engine->on_host ? &host_info : &info;
 }
 
 void fake_finish(struct engine *engine, int index, enum status status)

@@ -12,7 +12,8 @@ struct engine {
     struct task *tasks[FAKE_MAX_TASKS]; /* the unfinished ones, oldest first */
     int task_count;
     int buffer_count;
-    int fail_in; /* when this counts down to zero, that one buffer is refused */
+    bool on_host; /* it passes for the CPU back end */
+    int fail_in;  /* when this counts down to zero, that one buffer is refused */
 };
 
 /* End the task at INDEX with STATUS. */

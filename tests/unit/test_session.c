@@ -283,6 +283,22 @@ static void unread_replies_hold_up_large_ones_only(void **state)
     assert_int_equal(engine.task_count, 1);
 }
 
+static void random_tensors_in_host_memory_draw_on_the_budget(void **state)
+{
+    (void)state;
+    const char *dot = "op gemm a { dtype f32 shape [ 262144 ] random { seed 1 } } "
+                      "b { dtype f32 shape [ 262144 ] fill 1 }";
+    engine.on_host = true;
+    send_request(one, dot);
+    send_request(other, dot);
+    assert_int_equal(engine.task_count, 1);
+    finish_task(0, STATUS_OK);
+    assert_int_equal(engine.task_count, 1);
+    engine.on_host = false;
+    send_request(one, dot);
+    assert_int_equal(engine.task_count, 2);
+}
+
 static void the_window_bounds_unanswered_requests(void **state)
 {
     (void)state;
@@ -331,6 +347,7 @@ int main(void)
         TEST(a_put_waits_for_the_room_that_an_earlier_free_makes),
         TEST(a_full_store_is_overdrawn_by_one_tensor_at_most),
         TEST(unread_replies_hold_up_large_ones_only),
+        TEST(random_tensors_in_host_memory_draw_on_the_budget),
         TEST(the_window_bounds_unanswered_requests),
         TEST(each_refused_buffer_is_an_error_that_changes_nothing),
     };
