@@ -15,6 +15,10 @@ AC_SUBST([ARFLAGS], [cr])
 AC_PROG_CC
 AM_PROG_AR
 LT_INIT
+AC_ARG_VAR([OBJCOPY], [objcopy, which hides the static library's private symbols])
+AC_CHECK_TOOL([OBJCOPY], [objcopy])
+AS_IF([test -z "$OBJCOPY"],
+      [AC_MSG_ERROR([objcopy is missing. On Debian or Ubuntu: apt-get install binutils])])
 PKG_PROG_PKG_CONFIG
 PKG_INSTALLDIR
 

@@ -27,7 +27,6 @@ libgemmd_la_LDFLAGS = $(AM_LDFLAGS) -shared -no-undefined -version-info 0:0:0 -W
 
 # Hidden visibility does nothing for an archive. So the static library is one object, in which
 # every symbol but the public ones is local and cannot clash with a user's.
-OBJCOPY ?= objcopy
 lib_LIBRARIES = libgemmd.a
 libgemmd_a_SOURCES =
 libgemmd_a_LIBADD = client/libgemmd.o

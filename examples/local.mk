@@ -6,7 +6,7 @@ EXTRA_DIST += examples/plain_socket.py
 example_libgemmd_SOURCES = examples/first_product.c
 example_libgemmd_LDADD = $(CLIENT_LIBS)
 # The example includes <gemmd.h>, as a user's program does.
-AM_CPPFLAGS += -idirafter $(top_srcdir)/client
+AM_CPPFLAGS += -I$(top_srcdir)/client
 
 example_nanomsg_SOURCES = examples/plain_nanomsg.c
 example_nanomsg_LDADD = $(NANOMSG_LIBS) $(MSGPACK_LIBS)
