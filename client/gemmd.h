@@ -302,7 +302,10 @@ GEMMD_API int gemmd_free(struct gemmd *client, const char *name);
  * ran a client's requests in order, blocking ones included.
  *
  * On success *CALL is for gemmd_wait, and until that returns any function of CLIENT may write the
- * output's elements. On failure *CALL is NULL. */
+ * output's elements. On failure *CALL is NULL.
+ *
+ * Nothing is read between functions, and the daemon closes a connection whose replies stall, by
+ * default for 30 seconds. Wait for large outputs before turning to other long work. */
 
 GEMMD_API int gemmd_submit_gemm(struct gemmd *client, const struct gemmd_tensor *a,
                                 const struct gemmd_tensor *b, const struct gemmd_output *d,
