@@ -12,7 +12,7 @@
 #define SCRATCH_BYTES (2L << 30) /* a graph cannot borrow from the pool as a request does */
 #define TRIAL_US 1500.0
 #define ROUND_US 5000.0
-#define ROUNDS 9
+#define ROUNDS 15
 #define FINALISTS 3
 
 static const char usage[] =
@@ -71,7 +71,7 @@ static int record_finalists(struct peer *peer, struct replay finalists[FINALISTS
 /* Time the contenders in turn, starting each round with another, and give each one's median. */
 static void race(struct replay *contenders, int count, double *medians_us)
 {
-    double times_us[1 + FINALISTS][ROUNDS];
+    double times_us[FINALISTS][ROUNDS];
     for (int round = 0; round < ROUNDS; round++) {
         for (int turn = 0; turn < count; turn++) {
             const int i = (round + turn) % count;
@@ -80,8 +80,24 @@ static void race(struct replay *contenders, int count, double *medians_us)
     }
     for (int i = 0; i < count; i++) {
         medians_us[i] = median(times_us[i], ROUNDS);
-        replay_fini(&contenders[i]);
     }
+}
+
+/* The peer at its best. Choosing in a race of its own keeps the luck of that choice out of the
+ * comparison. */
+static struct replay record_peer(struct peer *peer)
+{
+    struct replay finalists[FINALISTS];
+    double medians_us[FINALISTS];
+    const int count = record_finalists(peer, finalists);
+    race(finalists, count, medians_us);
+    int best = 0;
+    for (int i = 1; i < count; i++) {
+        const bool faster = medians_us[i] < medians_us[best];
+        replay_fini(&finalists[faster ? best : i]);
+        best = faster ? i : best;
+    }
+    return finalists[best];
 }
 
 static void measure(struct report *report, struct lane *lane, const struct bench_case *bench,
@@ -94,20 +110,18 @@ static void measure(struct report *report, struct lane *lane, const struct bench
     struct ours ours = {.problem = &problem, .force = force};
     const bool correct = solves(&problem, ours_queue, &ours);
 
-    struct replay contenders[1 + FINALISTS];
-    double medians_us[1 + FINALISTS];
-    const int finalists = record_finalists(&peer, contenders + 1);
-    contenders[0] = replay_record(&problem, ours_queue, &ours, ROUND_US);
-    race(contenders, 1 + finalists, medians_us);
-    double peer_us = INFINITY;
-    for (int i = 1; i <= finalists; i++)
-        peer_us = fmin(peer_us, medians_us[i]);
+    struct replay contenders[2] = {record_peer(&peer)};
+    double medians_us[2];
+    contenders[1] = replay_record(&problem, ours_queue, &ours, ROUND_US);
+    race(contenders, 2, medians_us);
+    replay_fini(&contenders[0]);
+    replay_fini(&contenders[1]);
 
     char kernel[64];
     snprintf(kernel, sizeof kernel, "%s c%d s%d", ours.plan.kernel->name, ours.plan.cluster,
              ours.plan.slices);
     report_row(report, bench->group, name, kernel, (double)gemm_flops(&problem.shape),
-               medians_us[0], peer_us, correct);
+               medians_us[1], medians_us[0], correct);
     peer_fini(&peer);
     problem_fini(&problem);
 }

@@ -20,7 +20,7 @@ struct peer {
 void peer_init(struct peer *peer, const struct problem *problem);
 void peer_fini(struct peer *peer);
 
-/* Queue call number CALL of the problem with the chosen candidate. PEER is a struct peer. */
-void peer_queue(void *peer, int call);
+/* Queue call number CALL of the problem with the chosen candidate. CONTEXT is a struct peer. */
+void peer_queue(void *context, int call);
 
 #endif

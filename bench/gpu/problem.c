@@ -54,7 +54,7 @@ void problem_init(struct problem *problem, const struct bench_case *bench, struc
         random_tensor(bench_result_type(bench), bench->batch, bench->m, bench->n, 'r');
 
     const int64_t input_bytes = set_bytes(&tensors[ROLE_A]) + set_bytes(&tensors[ROLE_B]);
-    problem->sets = (int)min_i64(ceil_div(ROTATED_BYTES, input_bytes), MOST_SETS);
+    problem->sets = (int)min_i64(ceil_div(ROTATED_BYTES, max_i64(input_bytes, 1)), MOST_SETS);
     for (enum role role = ROLE_A; role < ROLE_COUNT; role++) {
         struct tensor *tensor = &tensors[role];
         if (!tensor->source)

@@ -34,12 +34,16 @@ static void start(struct lane *lane, struct task *task)
 {
     for (; task->steps_done < task->step_count; task->steps_done++) {
         const cudaError_t failure = step_queue(lane, &task->steps[task->steps_done]);
-        if (failure != cudaSuccess) {
+        if (failure == cudaSuccess)
+            continue;
+        if (failure == cudaErrorInvalidConfiguration)
+            error_set(&task->error, STATUS_TOO_LARGE, NULL,
+                      "the request has more than 2^31 tiles: send fewer matrices at a time");
+        else
             describe(&task->error,
                      failure == cudaErrorMemoryAllocation ? STATUS_NO_MEMORY : STATUS_INTERNAL,
                      failure);
-            return;
-        }
+        return;
     }
 }
 

@@ -8,7 +8,8 @@ static cudaError_t divert_sums(struct lane *lane, struct tile_job *job)
 {
     struct product *product = &job->product;
     const int bytes = dtype_bytes(product->accumulator);
-    const int64_t row = round_up(product->n, LINE_ALIGNMENT / bytes);
+    const int64_t row = round_up(product->n, 4); /* launch_finish reads four at a time */
+
     const int64_t inner = row * product->m;
     const int64_t outer = inner * product->batch[1];
 

@@ -78,10 +78,12 @@ static void slice(struct plan *plan, const struct product *product, int64_t slic
 static int64_t skinny_slices(const struct plan *plan, const struct device *device, int64_t n,
                              int64_t k)
 {
-    const int64_t strip = plan->arithmetic < ARITHMETIC_F32 ? 128 : 64;
-    const int64_t blocks_each = plan->arithmetic < ARITHMETIC_F32 ? 1 : 4;
-    return min_i64(blocks_each * device->multiprocessors / ceil_div(n, strip),
-                   k / (8 * step_k(plan)));
+    /* Half the multiprocessors can draw all of memory's bandwidth through TMA, and then a second
+     * pass costs more than it gains. */
+    const bool by_tma = device->capability == 90 && plan->arithmetic < ARITHMETIC_F32;
+    const int64_t blocks = by_tma ? device->multiprocessors / 2 : 4L * device->multiprocessors;
+    const int64_t slices = min_i64(blocks / ceil_div(n, 64), k / (8 * step_k(plan)));
+    return by_tma && k < 32 * step_k(plan) ? 1 : slices;
 }
 
 static double cost(const struct plan *plan, const struct device *device,
@@ -124,7 +126,9 @@ static void consider(struct search *search, struct plan plan, int64_t slices)
     for (plan.cluster = 1; plan.cluster <= 1 + (plan.kernel->family == FAMILY_HOPPER);
          plan.cluster++) {
         const double clocks = cost(&plan, search->device, search->product);
-        if (!search->best.kernel || clocks < search->least_cost) {
+        /* Tests force kernels on small products; those of even k then try clusters too. */
+        const bool insist = search->forced && plan.cluster > 1 && search->product->k % 2 == 0;
+        if (!search->best.kernel || clocks < search->least_cost || insist) {
             search->best = plan;
             search->least_cost = clocks;
         }
@@ -176,8 +180,8 @@ struct plan plan_product(const struct device *device, const struct product *prod
             for (const struct tile_kernel *kernel = tile_kernels;
                  kernel < tile_kernels + TILE_KERNEL_COUNT; kernel++) {
                 if (kernel_serves(kernel, device, product, arithmetic) &&
-                    (search.forced ? strcmp(kernel->name, force) == 0
-                                   : competes(&search, kernel, arithmetic)))
+                    (force && search.forced ? strcmp(kernel->name, force) == 0
+                                            : competes(&search, kernel, arithmetic)))
                     consider_kernel(&search, kernel, arithmetic);
             }
             /* The first arithmetic that serves wins, except that pieces must beat plain f32. */

@@ -87,6 +87,13 @@ static cudaError_t queue_copy(struct lane *lane, struct step *step, char *to)
     if (flat && source->source != SOURCE_BUFFER)
         return launch_generate(source, to, &lane->target);
 
+    if (source->source == SOURCE_FILL && source->view.dtype == view->dtype &&
+        view_span(view) == view_elements(view)) {
+        struct tensor whole = *source;
+        whole.view = *view;
+        return launch_generate(&whole, to, &lane->target);
+    }
+
     char *from = NULL;
     CUDA_TRY(place(lane, source, true, &from));
     if (flat)

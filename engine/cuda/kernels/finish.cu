@@ -6,29 +6,52 @@ using Run = Fragment<4>;
 
 /* Floats add in their own type. Integers add exactly, in f64. */
 template <typename Sum, typename real>
-static DEVICE void add_slices(Run at, const matrix &sums, int slices, int64_t outers, real *values)
+static DEVICE void add_slices(Place at, const matrix &sums, int slices, int64_t outers,
+                              real *values)
 {
-    constexpr int TOGETHER = 4; /* slices whose loads are in flight at once */
+    constexpr int TOGETHER = 32 / sizeof(Sum); /* slices whose loads are in flight at once */
     using Total = std::conditional_t<std::is_same_v<Sum, float>, float, double>;
+    using Part = Vector<Sum, Run::COUNT>;
+    const Sum *next = (const Sum *)sums.data + offset_of(sums, at);
+    const int64_t stride = outers * sums.batch_strides[0];
     Total total[Run::COUNT] = {};
+#pragma unroll 1
     for (int first = 0; first < slices; first += TOGETHER) {
-        Total parts[TOGETHER][Run::COUNT] = {};
+        Part parts[TOGETHER] = {};
         UNROLLED (s, TOGETHER) {
             if (first + s < slices)
-                at.gather<Sum>(sums, parts[s]);
-            at.first.outer += outers;
+                parts[s] = *(const Part *)next;
+            next += stride;
         }
         UNROLLED (s, TOGETHER) {
             UNROLLED (i, Run::COUNT)
-                total[i] += parts[s][i];
+                total[i] += parts[s].at[i];
         }
     }
     UNROLLED (i, Run::COUNT)
         values[i] = (real)total[i];
 }
 
-template <typename real>
+/* The commonest case has a kernel of its own, as short as it can be: sums that need only adding
+ * and rounding to DTYPE. */
+template <dtype DTYPE>
 static __global__ void __launch_bounds__(SWEEP_THREADS)
+    add_kernel(const matrix d, int64_t outers, int64_t cols, const matrix sums, int slices,
+               const Sweep sweep)
+{
+    const Run at(sweep.place(thread_number()), sweep.rows, cols);
+    await_earlier_kernels();
+    if (thread_number() >= sweep.count)
+        return;
+    float values[Run::COUNT];
+    add_slices<float>(at.first, sums, slices, outers, values);
+    matrix typed = d;
+    typed.dtype = DTYPE;
+    fragment_store(at, typed, values);
+}
+
+template <typename real>
+static __global__ void __launch_bounds__(SWEEP_THREADS, 3)
     finish_kernel(const __grid_constant__ product product, const matrix sums, int slices,
                   const Sweep sweep)
 {
@@ -41,11 +64,11 @@ static __global__ void __launch_bounds__(SWEEP_THREADS)
     if (slices == 1)
         fragment_load(at, sums, values);
     else if (sums.dtype == DTYPE_F32)
-        add_slices<float>(at, sums, slices, product.batch[0], values);
+        add_slices<float>(at.first, sums, slices, product.batch[0], values);
     else if (sums.dtype == DTYPE_I32)
-        add_slices<int32_t>(at, sums, slices, product.batch[0], values);
+        add_slices<int32_t>(at.first, sums, slices, product.batch[0], values);
     else
-        add_slices<double>(at, sums, slices, product.batch[0], values);
+        add_slices<double>(at.first, sums, slices, product.batch[0], values);
 
     const matrix &d = product.matrices[ROLE_D];
     if constexpr (std::is_same_v<real, double>) {
@@ -66,6 +89,20 @@ cudaError_t launch_finish(const product *product, const matrix *sums, int slices
 {
     const int64_t extent[] = {product->batch[0], product->batch[1], product->m, product->n};
     const Sweep sweep(extent, Run::COUNT);
+    const matrix &d = product->matrices[ROLE_D];
+    const auto add = [&](auto dtype) {
+        return launch<add_kernel<dtype.value>>(target, sweep.grid(), d, extent[0], extent[3], *sums,
+                                               slices, sweep);
+    };
+    if (slices > 1 && sums->dtype == DTYPE_F32 && product_is_plain(product) &&
+        product->options.rounding == ROUND_NEAREST) {
+        if (d.dtype == DTYPE_BF16)
+            return add(std::integral_constant<dtype, DTYPE_BF16>());
+        if (d.dtype == DTYPE_F16)
+            return add(std::integral_constant<dtype, DTYPE_F16>());
+        if (d.dtype == DTYPE_F32)
+            return add(std::integral_constant<dtype, DTYPE_F32>());
+    }
     if (product_is_wide(product))
         return launch<finish_kernel<double>>(target, sweep.grid(), *product, *sums, slices, sweep);
     return launch<finish_kernel<float>>(target, sweep.grid(), *product, *sums, slices, sweep);

@@ -79,9 +79,17 @@ struct Fragment {
             }
             return;
         }
+        gather_singly<T>(matrix, values);
+    }
+
+    /* The same, by loads that nothing waits for until VALUES are used. */
+    template <typename T, typename Value>
+    DEVICE void gather_singly(const matrix &matrix, Value *values) const
+    {
         UNROLLED (i, COUNT)
             values[i] = 0;
-        each_inside(matrix, base, [&](int i, const T *element) { values[i] = (Value)*element; });
+        each_inside(matrix, (const T *)matrix.data + offset_of(matrix, first),
+                    [&](int i, const T *element) { values[i] = (Value)*element; });
     }
 
     /* Write elements of type T. */
@@ -296,14 +304,16 @@ static DEVICE void fragment_finish(const F &at, const product &product, Sum *sum
 
 /* Copy part INDEX of SUMS to PART. Registers cannot be indexed at run time, but choosing among them
  * lets one copy of the epilogue, in a loop, serve every part. */
-template <typename T, int PARTS, int COUNT>
+template <int FIRST = 0, typename T, int PARTS, int COUNT>
 static DEVICE void select_part(const T (&sums)[PARTS][COUNT], int index, T (&part)[COUNT])
 {
-    UNROLLED (p, PARTS) {
-        if (p == 0 || p == index) {
-            UNROLLED (i, COUNT)
-                part[i] = sums[p][i];
-        }
+    if constexpr (FIRST + 1 < PARTS) {
+        if (index != FIRST)
+            return select_part<FIRST + 1>(sums, index, part);
+    }
+    UNROLLED (i, COUNT) {
+        part[i] = sums[FIRST][i];
+        asm volatile(""); /* one branch, not a select for each register */
     }
 }
 

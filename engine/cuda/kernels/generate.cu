@@ -33,7 +33,7 @@ static __global__ void __launch_bounds__(SWEEP_THREADS)
     await_earlier_kernels();
     if (first >= count)
         return;
-    uint64_t bits[Run::COUNT] = {fill_bits};
+    uint64_t bits[Run::COUNT] = {fill_bits, fill_bits, fill_bits, fill_bits};
     if (tensor.source == SOURCE_RANDOM) {
         double draws[Run::COUNT];
         draw(tensor, first, draws);

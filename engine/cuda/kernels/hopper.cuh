@@ -13,8 +13,9 @@ struct HopperJob {
     tile_job job;
     TileOrder order; /* of whole clusters' tiles */
     Divisor stage_k;
+    RingLayout layout;
     Route route;
-    bool plain; /* the sums are D's values already, or its bits */
+    Form form;
 };
 
 /* Call VISIT for each of this block's tiles, with its depth in stages. */
@@ -29,102 +30,133 @@ static DEVICE void each_tile(const HopperJob &p, Visit visit)
     }
 }
 
-/* Load this block's share of the tile of OPERAND that spans SIDE from POSITION, at K. */
+/* This block's share of the boxes of A, or of B, for one tile. */
 template <int SIDE>
-static DEVICE void load_tile(uint32_t to, const CUtensorMap *map, const operand &operand, Box batch,
-                             int position, int k, int sharers, uint32_t barrier)
-{
-    const int first_line = sharers == 1 ? 0 : blockIdx.x % 2 * (operand.k_major ? SIDE : 64) / 2;
-    const auto load = [&](int block, int along, int line) {
-        const Box box = {along, line + first_line, batch.inner, batch.outer, batch.piece};
-        const uint32_t at = to + block * BLOCK_BYTES + first_line * SWIZZLE_BYTES;
-        sharers == 1 ? tma_load(at, map, box, barrier) : tma_multicast(at, map, box, barrier, 2);
-    };
-    if (operand.k_major)
-        return load(0, k, position);
-    UNROLLED (block, SIDE / 64)
-        load(block, position + 64 * block, k);
-}
+struct Boxes {
+    bool k_major;
+    int first_line, position, size, inner, outer;
+
+    /* The tile spans SIDE from POSITION along an axis of SIZE, and SHARERS blocks load it. */
+    DEVICE Boxes(const operand &operand, const Tile &tile, int64_t position, int64_t size,
+                 int sharers)
+        : k_major(operand.k_major),
+          first_line(sharers == 1 ? 0 : blockIdx.x % 2 * (k_major ? SIDE : 64) / 2),
+          position((int)position + (k_major ? first_line : 0)), size((int)size),
+          inner(operand.batch_strides[1] ? (int)tile.corner.inner : 0),
+          outer(operand.batch_strides[0] ? (int)tile.corner.outer : 0)
+    {
+    }
+
+    /* A box wholly past the edge loads very slowly. Its sums are never stored, so any other does.
+     */
+    DEVICE int inside(int start) const
+    {
+        return start < size ? start : 0;
+    }
+
+    /* Call LOAD(offset in the tile, box) for each box of the step that starts at K. */
+    template <typename Load>
+    DEVICE void each(int k, int piece, Load load) const
+    {
+        const int offset = first_line * SWIZZLE_BYTES;
+        if (k_major)
+            return load(offset, Box{k, inside(position), inner, outer, piece});
+        UNROLLED (block, SIDE / 64)
+            load(offset + block * BLOCK_BYTES,
+                 Box{inside(position + 64 * block), k + first_line, inner, outer, piece});
+    }
+};
 
 template <typename Loop>
-static DEVICE void produce(const HopperJob &p, typename Loop::Stages ring)
+static DEVICE void produce(const HopperJob &p, Ring ring)
 {
     const tile_job &job = p.job;
     each_tile<Loop::M>(p, [&](const Tile &tile, int depth) {
-        const auto batch_of = [&](const operand &operand, int piece) {
-            return Box{0, 0, operand.batch_strides[1] ? (int)tile.corner.inner : 0,
-                       operand.batch_strides[0] ? (int)tile.corner.outer : 0, piece};
-        };
+        const Boxes<Loop::M> a(job.a, tile, tile.corner.row, job.product.m, 1);
+        const Boxes<Loop::N> b(job.b, tile, tile.corner.col, job.product.n, job.cluster);
+        const auto fill_stages = [&](auto load_b) {
 #pragma unroll 1
-        for (int step = 0, k = (int)tile.first_k; step < depth; step++, k += p.stage_k.value) {
+            for (int step = 0, k = (int)tile.first_k; step < depth; step++, k += p.stage_k.value) {
 #pragma unroll 1
-            for (int piece = Loop::PIECES - 1; piece >= 0; piece--) {
-                const int stage = ring.await_empty();
-                const uint32_t full = ring.full(stage);
-                barrier_expect(full, ring.STAGE_BYTES);
-                load_tile<Loop::N>(ring.b_tile(stage), &p.b_map, job.b, batch_of(job.b, piece),
-                                   (int)tile.corner.col, k, job.cluster, full);
-                load_tile<Loop::M>(ring.a_tile(stage), &p.a_map, job.a, batch_of(job.a, piece),
-                                   (int)tile.corner.row, k, 1, full);
+                for (int piece = Loop::PIECES - 1; piece >= 0; piece--) {
+                    const int stage = ring.await_empty();
+                    const uint32_t full = ring.full(stage);
+                    barrier_expect(full, ring.stage_bytes);
+                    b.each(k, piece, [&](int offset, Box box) {
+                        load_b(ring.b_tile(stage) + offset, &p.b_map, box, full);
+                    });
+                    a.each(k, piece, [&](int offset, Box box) {
+                        tma_load(ring.a_tile(stage) + offset, &p.a_map, box, full);
+                    });
+                }
             }
-        }
+        };
+        if (job.cluster > 1)
+            fill_stages([](auto... where) { tma_multicast(where..., 2); });
+        else
+            fill_stages([](auto... where) { tma_load(where...); });
     });
     /* The block must outlive its peer's last arrivals on its barriers. */
     if (job.cluster > 1) {
-        for (int i = 0; i < ring.STAGES; i++)
+        for (int i = 0; i < ring.stages; i++)
             ring.await_empty();
     }
 }
 
 template <typename Loop>
-static DEVICE void consume(const HopperJob &p, typename Loop::Stages ring, int warp)
+static DEVICE void consume(const HopperJob &p, Ring ring, int warp)
 {
-    Outbox outbox = {p.job.product, &p.d_map, p.route, ring.outboxes(warp)};
+    Outbox outbox = {p.job.product, &p.d_map, p.route, p.form, ring.outboxes(warp)};
     each_tile<Loop::M>(p, [&](const Tile &tile, int depth) {
         Place corner = tile.output(p.job);
         corner.row += 16 * warp;
-        if (!p.plain)
-            outbox.warm_terms<Loop::N>(corner);
+        ColumnBias<Loop::PARTS> bias;
+        if (p.form == FORM_LAYER)
+            bias.fetch(p.job.product, corner);
         typename Loop::Sums sums;
         Loop::run(p.job, ring, warp / 4 * BLOCK_BYTES, depth, sums);
-        outbox.finish(corner, sums, p.plain);
+        outbox.finish(corner, sums, bias);
     });
     tma_await_stores<0>();
 }
 
+/* The consumers come first. Beside two of them the producer is a whole warpgroup, so that it can
+ * give them its registers. */
 template <typename Loop>
-constexpr int HOPPER_THREADS = (Loop::M / WGMMA_M + 1) * WARPGROUP;
+constexpr bool IS_TALL = Loop::M > WGMMA_M;
+template <typename Loop>
+constexpr int HOPPER_THREADS = IS_TALL<Loop> ? 3 * WARPGROUP : WARPGROUP + WARP;
 
 template <typename Loop>
 static __global__ void __launch_bounds__(HOPPER_THREADS<Loop>, 1)
     hopper_kernel(const __grid_constant__ HopperJob p)
 {
+    constexpr int CONSUMER_WARPS = Loop::M / 16;
     extern __shared__ __align__(1024) char shared[];
-    const typename Loop::Stages ring = {(uint32_t)__cvta_generic_to_shared(shared), p.job.cluster};
+    const Ring ring = {p.layout, (uint32_t)__cvta_generic_to_shared(shared), p.job.cluster};
     /* The shuffle shows the compiler that a warp agrees on this. */
     const int warp = __shfl_sync(~0U, (int)threadIdx.x / WARP, 0);
-    if (warp == 1 && elect_one()) {
+    if (warp == CONSUMER_WARPS && elect_one()) {
         tma_prefetch_map(&p.a_map);
         tma_prefetch_map(&p.b_map);
         if (p.route == ROUTE_TMA)
             tma_prefetch_map(&p.d_map);
     }
-    ring.init();
+    ring.init(CONSUMER_WARPS);
+
     await_earlier_kernels();
     if (gate_is_shut(p.job))
         return;
 
-    /* Three warpgroups start with 168 registers a thread; the producer's go to the consumers. */
-    constexpr bool CROWDED = Loop::M > WGMMA_M;
-    if (warp < 4) {
-        if constexpr (CROWDED)
+    if (warp >= CONSUMER_WARPS) {
+        if constexpr (IS_TALL<Loop>)
             registers_shrink<40>();
-        if (warp == 0 && elect_one())
+        if (warp == CONSUMER_WARPS && elect_one())
             produce<Loop>(p, ring);
     } else {
-        if constexpr (CROWDED)
+        if constexpr (IS_TALL<Loop>)
             registers_grow<232>();
-        consume<Loop>(p, ring, warp - 4);
+        consume<Loop>(p, ring, warp);
     }
 }
 
@@ -132,23 +164,27 @@ template <typename Loop>
 static cudaError_t hopper_launch(const tile_job *job, const target *target)
 {
     const product &product = job->product;
+    /* TMA is slow at rows that are not there, so a short A gets a short box. */
+    const int a_lines = job->a.k_major ? (int)min_i64(round_up(product.m, 8), Loop::M) : Loop::M;
     HopperJob p = {{},
                    {},
                    {},
                    *job,
                    TileOrder(*job, Loop::M * job->cluster, Loop::N),
-                   SWIZZLE_BYTES / dtype_bytes(job->a.dtype)};
-    if (p.order.count > INT32_MAX || !map_operand(&p.a_map, *job, job->a, product.m, Loop::M, 1) ||
+                   SWIZZLE_BYTES / dtype_bytes(job->a.dtype),
+                   RingLayout(a_lines, Loop::N, Loop::M / 16, target->device->shared_bytes)};
+    if (p.order.count > INT32_MAX)
+        return cudaErrorInvalidConfiguration;
+    if (!map_operand(&p.a_map, *job, job->a, product.m, a_lines, 1) ||
         !map_operand(&p.b_map, *job, job->b, product.n, Loop::N, job->cluster))
         return cudaErrorInvalidValue;
     p.route = map_result(&p.d_map, *job);
-    p.plain = product_is_plain(&product) &&
-              (product.accumulator == DTYPE_F32 || product.matrices[ROLE_D].dtype == DTYPE_I32);
+    p.form = form_of(product);
 
     /* The fewest clusters that need no more rounds than all of them would. */
     const int64_t rounds = ceil_div(p.order.count, target->device->multiprocessors / job->cluster);
     const Grid grid = {ceil_div(p.order.count, rounds) * job->cluster, HOPPER_THREADS<Loop>,
-                       Loop::Stages::SHARED_BYTES, job->cluster};
+                       p.layout.bytes, job->cluster};
     return launch<hopper_kernel<Loop>>(target, grid, p);
 }
 

@@ -6,11 +6,13 @@
 #include "engine/cuda/kernels/hopper_pipeline.cuh"
 #include "engine/cuda/kernels/tile_order.cuh"
 
+/* Fewer than any ring's stages, or the first warpgroup would wait for one that the second holds. */
+constexpr int STAGGER_STEPS = 3;
+
 template <int M_, int N_, int PIECES_>
 struct LoopShape {
     static constexpr int M = M_, N = N_, PARTS = N / PART_COLS;
     static constexpr int PIECES = PIECES_; /* stages for each step along K */
-    using Stages = Ring<M, N>;
     using Sums = Part[N / PART_COLS];
 };
 
@@ -19,12 +21,18 @@ struct LoopShape {
 template <int M, int N>
 struct DirectLoop : LoopShape<M, N, 1> {
     template <typename In>
-    static DEVICE void run_as(Ring<M, N> &ring, int a_offset, int depth,
-                              Part (&sums)[N / PART_COLS])
+    static DEVICE void run_as(Ring &ring, int a_offset, int depth, Part (&sums)[N / PART_COLS])
     {
+        /* Near the end of a tile the second warpgroup lets the first go ahead, so that each has
+         * the tensor cores while the other is in its epilogue. */
+        const bool staggered = M > WGMMA_M && depth > ring.stages;
+        const int yield_step = staggered && a_offset > 0 ? depth - STAGGER_STEPS : -1;
         int previous = 0;
+        __builtin_assume(depth > 0);
 #pragma unroll 1
         for (int step = 0; step < depth; step++) {
+            if (step == yield_step)
+                consumers_wait();
             const int stage = ring.await_full();
             wgmma_begin();
             wgmma_stage<In>(sums, ring.a_tile(stage) + a_offset, ring.b_tile(stage), step == 0);
@@ -34,12 +42,14 @@ struct DirectLoop : LoopShape<M, N, 1> {
                 ring.release(previous);
             previous = stage;
         }
+        if (staggered && a_offset == 0)
+            consumers_signal();
         wgmma_wait<0>();
         wgmma_pin(sums);
         ring.release(previous);
     }
 
-    static DEVICE void run(const tile_job &job, Ring<M, N> &ring, int a_offset, int depth,
+    static DEVICE void run(const tile_job &job, Ring &ring, int a_offset, int depth,
                            Part (&sums)[N / PART_COLS])
     {
         const auto as = [&](auto in) { run_as<decltype(in)>(ring, a_offset, depth, sums); };
@@ -86,8 +96,7 @@ static DEVICE void promote(Part (&partial)[PARTS], Part *sums)
 template <int M, int N>
 struct Fp8Loop : LoopShape<M, N, 1> {
     template <typename In>
-    static DEVICE void run_as(Ring<M, N> &ring, int a_offset, int depth,
-                              Part (&sums)[N / PART_COLS])
+    static DEVICE void run_as(Ring &ring, int a_offset, int depth, Part (&sums)[N / PART_COLS])
     {
         Part partial[2];
         clear(partial);
@@ -107,7 +116,7 @@ struct Fp8Loop : LoopShape<M, N, 1> {
         }
     }
 
-    static DEVICE void run(const tile_job &job, Ring<M, N> &ring, int a_offset, int depth,
+    static DEVICE void run(const tile_job &job, Ring &ring, int a_offset, int depth,
                            Part (&sums)[N / PART_COLS])
     {
         clear(sums);
@@ -124,8 +133,7 @@ struct Fp8Loop : LoopShape<M, N, 1> {
 template <int M, int N>
 struct PiecesLoop : LoopShape<M, N, F32_PIECES> {
     template <typename In>
-    static DEVICE void run_as(Ring<M, N> &ring, int a_offset, int depth,
-                              Part (&sums)[N / PART_COLS])
+    static DEVICE void run_as(Ring &ring, int a_offset, int depth, Part (&sums)[N / PART_COLS])
     {
         Part partial[N / PART_COLS];
         clear(partial);
@@ -158,7 +166,7 @@ struct PiecesLoop : LoopShape<M, N, F32_PIECES> {
         }
     }
 
-    static DEVICE void run(const tile_job &job, Ring<M, N> &ring, int a_offset, int depth,
+    static DEVICE void run(const tile_job &job, Ring &ring, int a_offset, int depth,
                            Part (&sums)[N / PART_COLS])
     {
         clear(sums);

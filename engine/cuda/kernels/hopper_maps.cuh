@@ -39,7 +39,7 @@ static bool map_lines(CUtensorMap *map, const operand &lines, const int64_t (&ex
                                                      : CU_TENSOR_MAP_DATA_TYPE_UINT32;
     return encode && encode(map, type, AXES, (void *)lines.data, sizes, strides, box, dense,
                             CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
-                            CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
+                            CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
                             CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE) == CUDA_SUCCESS;
 }
 

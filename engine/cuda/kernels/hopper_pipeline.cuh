@@ -6,41 +6,49 @@
 
 #include "engine/cuda/kernels/hopper_wgmma.cuh"
 
-constexpr int HOPPER_SHARED_BYTES = 227 * 1024;
 /* Results leave through two boxes, of a warp's 16 rows, for each consumer warp. */
 constexpr int OUTBOX_BYTES = 16 * SWIZZLE_BYTES, OUTBOXES = 2;
 
-template <int M, int N>
-struct Ring {
-    static constexpr int CONSUMER_WARPS = M / 16;
-    static constexpr int A_BYTES = M * SWIZZLE_BYTES, STAGE_BYTES = (M + N) * SWIZZLE_BYTES;
-    static constexpr int ALL_OUTBOX_BYTES = CONSUMER_WARPS * OUTBOXES * OUTBOX_BYTES;
-    static constexpr int STAGES = (HOPPER_SHARED_BYTES - ALL_OUTBOX_BYTES) / (STAGE_BYTES + 16);
-    static constexpr int BARRIERS_AT = STAGES * STAGE_BYTES + ALL_OUTBOX_BYTES;
-    static constexpr int SHARED_BYTES = BARRIERS_AT + STAGES * 16;
+/* A block's shared memory: the stages, the outboxes, then the barriers. A's tile may be shorter
+ * than the rows that wgmma reads, which then come from B's tile and go to sums that nobody stores.
+ */
+struct RingLayout {
+    int a_bytes, stage_bytes, stages;
+    int barriers_at, bytes;
 
+    RingLayout(int a_lines, int b_lines, int consumer_warps, int budget_bytes)
+        : a_bytes(a_lines * SWIZZLE_BYTES), stage_bytes((a_lines + b_lines) * SWIZZLE_BYTES)
+    {
+        const int outbox_bytes = consumer_warps * OUTBOXES * OUTBOX_BYTES;
+        stages = (budget_bytes - outbox_bytes) / (stage_bytes + 16);
+        barriers_at = stages * stage_bytes + outbox_bytes;
+        bytes = barriers_at + stages * 16;
+    }
+};
+
+struct Ring : RingLayout {
     uint32_t base; /* of shared memory, a multiple of 1024 as the swizzle needs */
     int cluster;
     int stage = 0, phase = 0;
 
     DEVICE uint32_t a_tile(int which) const
     {
-        return base + which * STAGE_BYTES;
+        return base + which * stage_bytes;
     }
 
     DEVICE uint32_t b_tile(int which) const
     {
-        return a_tile(which) + A_BYTES;
+        return a_tile(which) + a_bytes;
     }
 
     DEVICE uint32_t outboxes(int warp) const
     {
-        return a_tile(STAGES) + warp * OUTBOXES * OUTBOX_BYTES;
+        return a_tile(stages) + warp * OUTBOXES * OUTBOX_BYTES;
     }
 
     DEVICE uint32_t full(int which) const
     {
-        return base + BARRIERS_AT + which * 16;
+        return base + barriers_at + which * 16;
     }
 
     DEVICE uint32_t empty(int which) const
@@ -49,11 +57,11 @@ struct Ring {
     }
 
     /* For every thread of the cluster. */
-    DEVICE void init() const
+    DEVICE void init(int consumer_warps) const
     {
-        if (threadIdx.x < STAGES) {
+        if (threadIdx.x < stages) {
             barrier_init(full(threadIdx.x), 1);
-            barrier_init(empty(threadIdx.x), CONSUMER_WARPS * cluster);
+            barrier_init(empty(threadIdx.x), consumer_warps * cluster);
         }
         __syncthreads();
         if (cluster > 1)
@@ -63,7 +71,7 @@ struct Ring {
     DEVICE int advance()
     {
         const int taken = stage;
-        if (++stage == STAGES) {
+        if (++stage == stages) {
             stage = 0;
             phase ^= 1;
         }

@@ -64,6 +64,17 @@ static DEVICE void cluster_publish_barriers()
                      : "memory");
 }
 
+/* One consumer warpgroup signals, without waiting, and the other waits for that. */
+static DEVICE void consumers_signal()
+{
+    asm volatile("bar.arrive 1, %0;" ::"n"(2 * WARPGROUP));
+}
+
+static DEVICE void consumers_wait()
+{
+    asm volatile("bar.sync 1, %0;" ::"n"(2 * WARPGROUP));
+}
+
 template <int REGISTERS>
 static DEVICE void registers_shrink()
 {
@@ -87,6 +98,7 @@ static DEVICE void tma_prefetch_map(const CUtensorMap *map)
     asm volatile("prefetch.tensormap [%0];" ::"l"(map));
 }
 
+/* With no cache hint: any hint makes a box that many blocks read markedly slower. */
 static DEVICE void tma_load(uint32_t to, const CUtensorMap *map, Box box, uint32_t barrier)
 {
     asm volatile("cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes"

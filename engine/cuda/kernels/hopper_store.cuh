@@ -14,10 +14,70 @@ enum Route {
     ROUTE_FRAGMENTS /* anything else, straight from registers */
 };
 
+/* How much of the epilogue a product needs. The shorter forms give the same bits, in less code and
+ * without waiting for memory. */
+enum Form {
+    FORM_PLAIN, /* the sums are D's values already, or its bits */
+    FORM_LAYER, /* an activation, after perhaps a 16- or 32-bit float bias for each column */
+    FORM_GENERAL
+};
+
+static Form form_of(const product &given)
+{
+    if (product_is_plain(&given) &&
+        (given.accumulator == DTYPE_F32 || given.matrices[ROLE_D].dtype == DTYPE_I32))
+        return FORM_PLAIN;
+    const matrix &bias = given.matrices[ROLE_BIAS];
+    product rest = given;
+    rest.options.activation = ACTIVATION_NONE;
+    if (bias.row_stride == 0 &&
+        (bias.dtype == DTYPE_F32 || bias.dtype == DTYPE_F16 || bias.dtype == DTYPE_BF16))
+        rest.matrices[ROLE_BIAS].data = nullptr;
+    return product_is_plain(&rest) && given.accumulator == DTYPE_F32 ? FORM_LAYER : FORM_GENERAL;
+}
+
+/* A tile's bias, fetched before its main loop: each lane holds two columns of each part. */
+template <int PARTS>
+struct ColumnBias {
+    uint32_t bits[PARTS][2] = {};
+
+    DEVICE void fetch(const product &product, Place corner)
+    {
+        const matrix &bias = product.matrices[ROLE_BIAS];
+        if (!bias.data)
+            return;
+        corner.col += unhoisted(threadIdx.x % WARP * 2);
+        const Fragment<2, 1, PARTS, PART_COLS> at(corner, INT32_MAX, product.n);
+        if (bias.dtype == DTYPE_F32)
+            at.template gather_singly<uint32_t>(bias, bits[0]);
+        else
+            at.template gather_singly<uint16_t>(bias, bits[0]);
+    }
+
+    DEVICE void add(const matrix &bias, int part, float *values) const
+    {
+        if (!bias.data)
+            return;
+        uint32_t own[2];
+        select_part(bits, part, own);
+        UNROLLED (c, 2) {
+            const float value = bias.dtype == DTYPE_F16
+                                    ? decode_f32(DTYPE_F16, own[c])
+                                    : f32_from_bits(own[c] << (bias.dtype == DTYPE_BF16 ? 16 : 0));
+            UNROLLED (group, PART_COLS / 8) {
+                const float term = __shfl_sync(~0U, value, 4 * group + threadIdx.x % 4);
+                values[4 * group + c] += term;
+                values[4 * group + 2 + c] += term;
+            }
+        }
+    }
+};
+
 struct Outbox {
     const product &job;
     const CUtensorMap *map;
     Route route;
+    Form form;
     uint32_t boxes;
     int turn = 0;
 
@@ -90,68 +150,70 @@ struct Outbox {
         }
     }
 
-    /* Bring the warp's share of column vectors into L1 while the main loop runs. */
-    template <int N>
-    DEVICE void warm_terms(Place corner) const
+    /* Send a part of 16- or 32-bit elements through shared memory. */
+    DEVICE void send_part(Place corner, dtype dtype, Route by, const float *values)
     {
-        corner.col += threadIdx.x % WARP * (N / WARP);
-#pragma unroll 1
-        for (int role = ROLE_SCALE_A; role <= ROLE_BIAS; role++) {
-            const matrix &term = job.matrices[role];
-            if (role != ROLE_C && term.data && term.row_stride == 0 && corner.col < job.n)
-                asm volatile("prefetch.global.L1 [%0];" ::"l"(
-                    term.data + offset_of(term, corner) * dtype_bytes(term.dtype)));
-        }
+        if (dtype_bytes(dtype) == 4)
+            return send_32_bit(corner, values);
+        dtype == DTYPE_F16 ? fill_16_bit<DTYPE_F16>(values) : fill_16_bit<DTYPE_BF16>(values);
+        by == ROUTE_TMA ? send(corner) : copy_lines(corner);
     }
 
-    /* The commonest case, in a straight line: sums that only need rounding to 16 bits. */
+    /* The commonest case, in a straight line. */
     template <dtype DTYPE, int PARTS>
     DEVICE void finish_plain(Place corner, const Part (&sums)[PARTS])
     {
         UNROLLED (p, PARTS) {
             float values[PART_COLS / 2];
-            UNROLLED (i, PART_COLS / 2)
-                values[i] = f32_from_bits(sums[p][i]);
-            fill_16_bit<DTYPE>(values);
-            send(corner);
+            decode_all<DTYPE_F32, PART_COLS / 2>(sums[p], values);
+            send_part(corner, DTYPE, ROUTE_TMA, values);
             corner.col += PART_COLS;
         }
     }
 
-    template <int PARTS>
-    DEVICE void finish(Place corner, const Part (&sums)[PARTS], bool plain)
+    /* Each form has a loop of its own, which keeps the code that it runs close together. */
+    template <Form FORM, int PARTS>
+    DEVICE void finish_as(Place corner, const Part (&sums)[PARTS], const ColumnBias<PARTS> &bias)
     {
         const matrix &d = job.matrices[ROLE_D];
-        if (corner.row >= job.m)
-            return;
-        if (plain && route == ROUTE_TMA && d.dtype == DTYPE_BF16)
-            return finish_plain<DTYPE_BF16>(corner, sums);
-        if (plain && route == ROUTE_TMA && d.dtype == DTYPE_F16)
-            return finish_plain<DTYPE_F16>(corner, sums);
 #pragma unroll 1
         for (int p = 0; p < PARTS && corner.col < job.n; p++, corner.col += PART_COLS) {
             const MmaFragment<PART_COLS> at(mma_lane_place(corner), job.m, job.n);
             Part bits;
             float values[PART_COLS / 2];
             select_part(sums, p, bits);
-            UNROLLED (i, PART_COLS / 2)
-                values[i] = f32_from_bits(bits[i]);
-            if (!plain) {
+            decode_all<DTYPE_F32, PART_COLS / 2>(bits, values);
+            if constexpr (FORM == FORM_LAYER) {
+                bias.add(job.matrices[ROLE_BIAS], p, values);
+                epilogue_activate_f32(&job.options, &at, values);
+            } else if (form != FORM_PLAIN) {
                 if (job.accumulator == DTYPE_I32)
                     decode_all<DTYPE_I32, PART_COLS / 2>(bits, values);
                 epilogue_apply_f32(&job, &at, values);
             }
-
-            if (route == ROUTE_FRAGMENTS) {
+            if (FORM == FORM_GENERAL && route == ROUTE_FRAGMENTS)
                 fragment_store(at, d, values);
-            } else if (dtype_bytes(d.dtype) == 4) {
-                send_32_bit(corner, values);
-            } else {
-                d.dtype == DTYPE_F16 ? fill_16_bit<DTYPE_F16>(values)
-                                     : fill_16_bit<DTYPE_BF16>(values);
-                route == ROUTE_TMA ? send(corner) : copy_lines(corner);
-            }
+            else
+                send_part(corner, d.dtype, route, values);
         }
+    }
+
+    template <int PARTS>
+    DEVICE void finish(Place corner, const Part (&sums)[PARTS], const ColumnBias<PARTS> &bias)
+    {
+        const dtype dtype = job.matrices[ROLE_D].dtype;
+        if (corner.row >= job.m)
+            return;
+        if (form == FORM_GENERAL || route == ROUTE_FRAGMENTS)
+            finish_as<FORM_GENERAL>(corner, sums, bias);
+        else if (form == FORM_LAYER || route == ROUTE_LINES)
+            finish_as<FORM_LAYER>(corner, sums, bias);
+        else if (dtype == DTYPE_BF16)
+            finish_plain<DTYPE_BF16>(corner, sums);
+        else if (dtype == DTYPE_F16)
+            finish_plain<DTYPE_F16>(corner, sums);
+        else
+            finish_plain<DTYPE_F32>(corner, sums);
     }
 };
 

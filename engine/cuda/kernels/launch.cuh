@@ -2,6 +2,8 @@
 #ifndef ENGINE_CUDA_KERNELS_LAUNCH_CUH
 #define ENGINE_CUDA_KERNELS_LAUNCH_CUH
 
+#include <atomic>
+
 #include "engine/cuda/kernels.h"
 #include "engine/model/arith.h"
 
@@ -30,17 +32,21 @@ static DEVICE void await_earlier_kernels()
 struct Grid {
     int64_t blocks;
     int threads;
-    int shared_bytes = 0; /* the same at every launch of one kernel */
+    int shared_bytes = 0;
     int cluster = 1;
 };
 
 template <auto KERNEL, typename... Arguments>
 static cudaError_t launch(const target *target, Grid grid, const Arguments &...arguments)
 {
-    static const cudaError_t prepared = cudaFuncSetAttribute(
-        KERNEL, cudaFuncAttributeMaxDynamicSharedMemorySize, grid.shared_bytes);
-    if (prepared != cudaSuccess)
-        return prepared;
+    static std::atomic_bool prepared; /* a failure, such as a full card, is tried again */
+    if (grid.shared_bytes > 0 && !prepared) {
+        const cudaError_t failure = cudaFuncSetAttribute(
+            KERNEL, cudaFuncAttributeMaxDynamicSharedMemorySize, target->device->shared_bytes);
+        if (failure != cudaSuccess)
+            return failure;
+        prepared = true;
+    }
     if (grid.blocks > INT32_MAX)
         return cudaErrorInvalidConfiguration;
 
