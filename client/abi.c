@@ -57,7 +57,8 @@ PIN(gemmd_gemm_options, scale_a, 72);
 PIN(gemmd_gemm_options, scale_b, 80);
 PIN(gemmd_gemm_options, alpha_tensor, 88);
 PIN(gemmd_gemm_options, beta_tensor, 96);
-PIN_END(gemmd_gemm_options, beta_tensor);
+PIN(gemmd_gemm_options, deadline_ms, 104);
+PIN_END(gemmd_gemm_options, deadline_ms);
 #endif
 
 /* The public constants are passed to the model unchanged. */

@@ -211,6 +211,8 @@ static int encode_scalars(struct message *message, const struct gemmd_gemm_optio
         message_real(message, "threshold", options->threshold);
     if (options->split_k != 0)
         message_int(message, "split_k", options->split_k);
+    if (options->deadline_ms != 0)
+        message_int(message, "deadline_ms", options->deadline_ms);
     int code = encode_choice(message, "activation", options->activation, activation_names,
                              ACTIVATION_COUNT, error);
     if (!code)

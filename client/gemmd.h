@@ -188,6 +188,8 @@ struct gemmd_gemm_options {
     /* One element each, in place of ALPHA and BETA. */
     const struct gemmd_tensor *alpha_tensor;
     const struct gemmd_tensor *beta_tensor;
+    /* Work not started this long after it arrives is GEMMD_EDEADLINE. The default is no limit. */
+    int64_t deadline_ms;
 };
 
 /* ---- Constructors. They are inline so that the size is the one that the caller compiled. ---- */
@@ -320,6 +322,31 @@ GEMMD_API int gemmd_submit_free(struct gemmd *client, const char *name, struct g
 /* Wait for CALL, in any order among the others, and free it whatever the outcome. Its output is
  * never written afterwards, not even after a timeout. */
 GEMMD_API int gemmd_wait(struct gemmd *client, struct gemmd_call *call, struct gemmd_value **reply);
+
+/* ---- Shared buffers ----
+ *
+ * Memory that a daemon on ipc:// reads and writes where it lies. Use a pointer anywhere into a
+ * buffer as the DATA of any tensor or output of the same client. Where the memory cannot be shared,
+ * as over TCP, its bytes travel like any others, with the same results. Two rules differ from
+ * ordinary memory:
+ *
+ * - Leave an input unchanged, and an output unread, until the call's gemmd_wait returns.
+ * - A call that fails with a code above GEMMD_ECONNECT may still be running, and may yet write its
+ *   output. Free that buffer: the library never hands out its memory again.
+ *
+ * Buffers outlive a lost connection. After a fork, parent and child see the same bytes in those
+ * that existed, and new ones are each process's own. */
+
+/* Set *DATA to BYTES of unspecified content, aligned to 256, or to NULL on failure. Needs no
+ * daemon. The buffer lasts until it is freed or CLIENT is closed. */
+GEMMD_API int gemmd_buffer_alloc(struct gemmd *client, size_t bytes, void **data);
+
+/* DATA is NULL or from CLIENT's gemmd_buffer_alloc, and no call in flight uses it. */
+GEMMD_API int gemmd_buffer_free(struct gemmd *client, void *data);
+
+/* Share the buffer that DATA points into now, and not at its first use. A failure says why its
+ * bytes would travel in messages. */
+GEMMD_API int gemmd_buffer_share(struct gemmd *client, const void *data);
 
 /* ---- Replies ----
  *
