@@ -25,6 +25,8 @@ extern const struct backend cpu_backend;
 extern const struct backend cuda_backend; /* only where HAVE_CUDA is defined */
 
 bool buffer_is_host(const struct buffer *buffer);
+/* Whether it is a host buffer over a client's shared memory. */
+bool buffer_is_region(const struct buffer *buffer);
 
 /* A device buffer's storage, which is NULL until the back end sets it. */
 char *buffer_storage(const struct buffer *buffer);
@@ -32,5 +34,7 @@ void buffer_set_storage(struct buffer *buffer, void *storage);
 
 /* Wait until pinning a host buffer's memory has been tried, and say whether it worked. */
 bool buffer_await_pin(struct buffer *buffer);
+/* Whether that has been tried, so that buffer_await_pin returns at once. Never blocks. */
+bool buffer_is_pin_settled(const struct buffer *buffer);
 
 #endif

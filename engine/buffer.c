@@ -10,6 +10,7 @@ struct buffer {
     int64_t bytes;
     struct piece host; /* its data is NULL in a device buffer */
     void *storage;
+    struct copy_set copies;
     struct chore releasing;
 };
 
@@ -31,6 +32,16 @@ struct buffer *buffer_new_host(struct engine *engine, int64_t bytes)
     return buffer;
 }
 
+struct buffer *buffer_new_region(struct engine *engine, void *base, int64_t bytes)
+{
+    struct buffer *buffer = buffer_new_device(engine, bytes);
+    if (buffer && !pool_adopt(engine->pool, base, bytes, &buffer->host)) {
+        free(buffer);
+        return NULL;
+    }
+    return buffer;
+}
+
 char *buffer_data(const struct buffer *buffer)
 {
     return buffer->host.data;
@@ -46,6 +57,21 @@ bool buffer_is_host(const struct buffer *buffer)
     return buffer->host.data != NULL;
 }
 
+struct engine *buffer_engine(const struct buffer *buffer)
+{
+    return buffer->engine;
+}
+
+struct copy_set *buffer_copies(struct buffer *buffer)
+{
+    return &buffer->copies;
+}
+
+bool buffer_is_region(const struct buffer *buffer)
+{
+    return buffer_is_host(buffer) && pool_is_adopted(&buffer->host);
+}
+
 char *buffer_storage(const struct buffer *buffer)
 {
     return buffer->storage;
@@ -59,6 +85,11 @@ void buffer_set_storage(struct buffer *buffer, void *storage)
 bool buffer_await_pin(struct buffer *buffer)
 {
     return pool_await_pin(&buffer->host);
+}
+
+bool buffer_is_pin_settled(const struct buffer *buffer)
+{
+    return !buffer_is_host(buffer) || pool_is_pin_settled(&buffer->host);
 }
 
 struct buffer *buffer_ref(struct buffer *buffer)
@@ -78,6 +109,8 @@ void buffer_unref(struct buffer *buffer)
 {
     if (!buffer || atomic_fetch_sub_explicit(&buffer->references, 1, memory_order_acq_rel) > 1)
         return;
+    if (!buffer_is_host(buffer))
+        copies_forget(buffer);
     if (buffer->storage) {
         housekeeper_post(buffer->engine->housekeeper, &buffer->releasing, release_storage, buffer);
         return;

@@ -56,6 +56,8 @@ struct task {
     struct step *steps;
     int step_count;
     uint64_t owner; /* owners take turns; one owner's tasks start roughly in the order given */
+    /* Unless 0: if clock_ns() is past this at the task's turn, it fails with STATUS_DEADLINE. */
+    int64_t deadline_ns;
     void (*done)(struct task *task);
 
     /* Out. */
@@ -81,9 +83,24 @@ const struct engine_info *engine_info(const struct engine *engine);
  * caller keeps TASK, its steps and a reference to each of their buffers until then. */
 void engine_submit(struct engine *engine, struct task *task);
 
+/* A back end may keep a repacked copy of a device buffer for later steps. Let such copies take
+ * BYTES in all, and evict the least recently used until they do. At first there is no room. */
+void engine_set_copy_room(struct engine *engine, int64_t bytes);
+
+struct copy_stats {
+    int64_t bytes; /* held now, which includes evicted copies that a step still reads */
+    int64_t made;  /* since the engine was opened */
+};
+
+struct copy_stats engine_copy_stats(struct engine *engine);
+
 /* Pooled host memory that the device reads and writes quickly, aligned to 256 bytes, with
  * arbitrary contents and one reference. NULL when memory has run out. */
 struct buffer *buffer_new_host(struct engine *engine, int64_t bytes);
+
+/* A host buffer with one reference that takes over the mapping of BYTES at BASE. It is pinned, and
+ * in the end unmapped, in the background. NULL, and the mapping stays, when memory has run out. */
+struct buffer *buffer_new_region(struct engine *engine, void *base, int64_t bytes);
 
 /* Memory on the device, with one reference; only steps reach its contents. The first step that
  * writes it obtains the storage, and fails with STATUS_NO_MEMORY if there is none. */

@@ -30,6 +30,7 @@ struct block {
     char *base;
     int64_t bytes;
     struct buddy *buddy; /* only while the block is shared */
+    bool adopted;
     _Atomic enum pin_state pin_state;
     atomic_bool retired;
     struct chore pinning, unmapping;
@@ -92,6 +93,16 @@ static void unmap_block(void *subject)
     free(block);
 }
 
+static void block_init(struct block *block, struct pool *pool, void *base, int64_t bytes)
+{
+    *block = (struct block){.pool = pool,
+                            .base = base,
+                            .bytes = bytes,
+                            .pin_state = pool->backend->pin ? PIN_PENDING : PIN_REFUSED};
+    if (pool->backend->pin)
+        housekeeper_post(pool->housekeeper, &block->pinning, pin_block, block);
+}
+
 static struct block *block_new(struct pool *pool, int64_t bytes)
 {
     struct block *block = malloc(sizeof *block);
@@ -101,12 +112,7 @@ static struct block *block_new(struct pool *pool, int64_t bytes)
         return NULL;
     }
     ASAN_POISON_MEMORY_REGION(base, bytes);
-    *block = (struct block){.pool = pool,
-                            .base = base,
-                            .bytes = bytes,
-                            .pin_state = pool->backend->pin ? PIN_PENDING : PIN_REFUSED};
-    if (pool->backend->pin)
-        housekeeper_post(pool->housekeeper, &block->pinning, pin_block, block);
+    block_init(block, pool, base, bytes);
     return block;
 }
 
@@ -135,7 +141,7 @@ static void trim_idle(struct pool *pool, int64_t limit_bytes)
 
 static void give_block(struct pool *pool, struct block *block)
 {
-    if (block->bytes > pool->idle_limit_bytes) {
+    if (block->adopted || block->bytes > pool->idle_limit_bytes) {
         retire(block);
         return;
     }
@@ -282,6 +288,27 @@ void pool_give(const struct piece *piece)
     else
         give_block(pool, piece->block);
     pthread_mutex_unlock(&pool->lock);
+}
+
+bool pool_adopt(struct pool *pool, void *base, int64_t bytes, struct piece *piece)
+{
+    struct block *block = malloc(sizeof *block);
+    if (!block)
+        return false;
+    block_init(block, pool, base, bytes);
+    block->adopted = true;
+    *piece = (struct piece){.data = base, .bytes = bytes, .block = block};
+    return true;
+}
+
+bool pool_is_adopted(const struct piece *piece)
+{
+    return piece->block->adopted;
+}
+
+bool pool_is_pin_settled(const struct piece *piece)
+{
+    return piece->block->pin_state != PIN_PENDING;
 }
 
 bool pool_await_pin(const struct piece *piece)

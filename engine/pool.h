@@ -27,7 +27,13 @@ void pool_free(struct pool *pool);
 bool pool_take(struct pool *pool, int64_t bytes, struct piece *piece);
 void pool_give(const struct piece *piece);
 
+/* Make PIECE of the caller's mapping, which is pinned like any block but never reused: giving it
+ * back unmaps it. False when memory has run out. */
+bool pool_adopt(struct pool *pool, void *base, int64_t bytes, struct piece *piece);
+bool pool_is_adopted(const struct piece *piece);
+
 /* Wait until pinning PIECE has been tried, and say whether it worked. */
 bool pool_await_pin(const struct piece *piece);
+bool pool_is_pin_settled(const struct piece *piece);
 
 #endif
