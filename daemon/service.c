@@ -59,6 +59,7 @@ void service_stats(const struct service *service, int64_t own_input_bytes, int64
                    struct reply *reply)
 {
     const struct totals *totals = &service->totals;
+    const struct copy_stats copies = engine_copy_stats(service->engine);
     const struct counter counters[] = {
         {"uptime_ms", (clock_ns() - service->started_ns) / 1000000},
         {"requests", totals->requests},
@@ -67,6 +68,8 @@ void service_stats(const struct service *service, int64_t own_input_bytes, int64
         {"flops", totals->flops},
         {"resident_tensors", service->store.bound_tensors},
         {"resident_bytes", service->store.bound_bytes},
+        {"repacked_bytes", copies.bytes},
+        {"repacks", copies.made},
         {"pending_requests", service->job_count - 1},
         {"input_bytes", service->input.held - own_input_bytes},
         {"reply_bytes", service->output.held - own_output_bytes},

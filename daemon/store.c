@@ -15,6 +15,13 @@ struct slot {
     char text[];
 };
 
+/* The engine's repacked copies get whatever part of the quota the tensors leave. */
+static void add_live_bytes(struct store *store, int64_t bytes)
+{
+    store->live_bytes += bytes;
+    engine_set_copy_room(store->engine, store->max_bytes - store->live_bytes);
+}
+
 struct resident *resident_new(struct store *store, const struct view *view)
 {
     struct resident *resident = malloc(sizeof *resident);
@@ -29,7 +36,7 @@ struct resident *resident_new(struct store *store, const struct view *view)
         free(resident);
         return NULL;
     }
-    store->live_bytes += bytes;
+    add_live_bytes(store, bytes);
     return resident;
 }
 
@@ -48,8 +55,8 @@ void resident_unref(struct resident *resident)
 {
     if (!resident || --resident->refs > 0)
         return;
-    resident->store->live_bytes -= resident_bytes(resident);
     buffer_unref(resident->buffer);
+    add_live_bytes(resident->store, -resident_bytes(resident));
     free(resident);
 }
 

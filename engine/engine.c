@@ -28,7 +28,8 @@ static enum status start(struct engine *engine, const struct engine_options *opt
                          "this build has no CUDA back end: configure it --with-cuda");
     engine->queue = queue_new();
     engine->housekeeper = housekeeper_new();
-    if (!engine->queue || !engine->housekeeper)
+    engine->copies = copies_new();
+    if (!engine->queue || !engine->housekeeper || !engine->copies)
         return lack_memory(error);
 
     const enum status status =
@@ -63,6 +64,7 @@ void engine_close(struct engine *engine)
         queue_close(engine->queue);
         engine->backend->close(engine->state);
     }
+    copies_free(engine->copies);
     queue_free(engine->queue);
     free(engine);
 }
@@ -76,5 +78,6 @@ void engine_submit(struct engine *engine, struct task *task)
 {
     task->steps_done = 0;
     task->error = (struct error){.status = STATUS_OK};
+    copies_begin_task(task);
     queue_push(engine->queue, task);
 }

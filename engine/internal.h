@@ -1,7 +1,8 @@
-/* The engine's state, which only engine.c and buffer.c see. */
+/* The engine's state, which only the files of its core see. */
 #ifndef ENGINE_INTERNAL_H
 #define ENGINE_INTERNAL_H
 
+#include "engine/copies.h"
 #include "engine/pool.h"
 
 struct engine {
@@ -11,6 +12,10 @@ struct engine {
     struct queue *queue;
     struct housekeeper *housekeeper;
     struct pool *pool;
+    struct copies *copies;
 };
+
+struct engine *buffer_engine(const struct buffer *buffer);
+struct copy_set *buffer_copies(struct buffer *buffer);
 
 #endif

@@ -12,6 +12,7 @@ libengine_a_SOURCES += \
 	engine/backend.h \
 	engine/buddy.c engine/buddy.h \
 	engine/buffer.c \
+	engine/copies.c engine/copies.h \
 	engine/engine.c engine/engine.h \
 	engine/epilogue.h engine/epilogue_steps.h \
 	engine/housekeeper.c engine/housekeeper.h \

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <sys/queue.h>
 
+#include "engine/copies.h"
 #include "engine/model/clock.h"
 
 #define BUCKET_BITS 10
@@ -140,5 +141,6 @@ void task_finish(struct task *task)
 {
     task->queue_ns = task->started_ns - task->submitted_ns;
     task->compute_ns = clock_ns() - task->started_ns;
+    copies_end_task(task);
     task->done(task);
 }

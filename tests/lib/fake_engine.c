@@ -50,6 +50,18 @@ void engine_submit(struct engine *engine, struct task *task)
         fake_finish(engine, 0, STATUS_DEVICE_LOST);
 }
 
+void engine_set_copy_room(struct engine *engine, int64_t bytes)
+{
+    (void)engine;
+    (void)bytes;
+}
+
+struct copy_stats engine_copy_stats(struct engine *engine)
+{
+    (void)engine;
+    return (struct copy_stats){0};
+}
+
 struct buffer *buffer_new_host(struct engine *engine, int64_t bytes)
 {
     if (engine->fail_in > 0 && --engine->fail_in == 0)
