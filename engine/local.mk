@@ -34,7 +34,7 @@ libtrial_a_SOURCES = \
 	tests/lib/unit.h
 
 engine_tests = test_convert test_engine test_error test_gemm test_pool test_product test_queue \
-	test_table test_tensor
+	test_copies test_table test_tensor
 check_PROGRAMS += $(engine_tests)
 c_tests += $(engine_tests)
 
@@ -43,6 +43,8 @@ ENGINE_TEST_LIBS = libtrial.a $(ENGINE_LIBS) $(CMOCKA_LIBS)
 
 test_convert_SOURCES = tests/unit/test_convert.c
 test_convert_LDADD = $(MODEL_TEST_LIBS)
+test_copies_SOURCES = tests/unit/test_copies.c
+test_copies_LDADD = $(ENGINE_TEST_LIBS)
 test_engine_SOURCES = tests/unit/test_engine.c
 test_engine_LDADD = $(ENGINE_TEST_LIBS)
 test_error_SOURCES = tests/unit/test_error.c

@@ -100,17 +100,36 @@ static struct task *take_turn(struct queue *queue, struct lane *lane)
     return task;
 }
 
-struct task *queue_take(struct queue *queue, task_filter accept, void *context)
+/* Under the lock. */
+static struct task *take(struct queue *queue, task_filter accept, void *context)
 {
-    pthread_mutex_lock(&queue->lock);
     struct lane *lane = TAILQ_FIRST(&queue->turns);
     while (lane && accept && !accept(lane->first, context))
         lane = TAILQ_NEXT(lane, in_turn);
-    struct task *task = lane ? take_turn(queue, lane) : NULL;
-    pthread_mutex_unlock(&queue->lock);
+    if (!lane)
+        return NULL;
+    lane->first->started_ns = clock_ns();
+    return take_turn(queue, lane);
+}
 
-    if (task)
-        task->started_ns = clock_ns();
+struct task *queue_take(struct queue *queue, task_filter accept, void *context)
+{
+    pthread_mutex_lock(&queue->lock);
+    struct task *task = take(queue, accept, context);
+    pthread_mutex_unlock(&queue->lock);
+    return task;
+}
+
+struct task *queue_await(struct queue *queue, task_filter accept, void *context)
+{
+    pthread_mutex_lock(&queue->lock);
+    struct task *task;
+    while (!(task = take(queue, accept, context)) && !queue->closed)
+        pthread_cond_wait(&queue->changed, &queue->lock);
+    /* Sleepers have not been offered the task that was behind this one. */
+    if (queue->occupied)
+        pthread_cond_signal(&queue->changed);
+    pthread_mutex_unlock(&queue->lock);
     return task;
 }
 

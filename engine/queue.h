@@ -18,6 +18,10 @@ void queue_push(struct queue *queue, struct task *task);
  * and send that owner to the back. NULL if there is none. ACCEPT runs under the queue's lock. */
 struct task *queue_take(struct queue *queue, task_filter accept, void *context);
 
+/* The same, but sleep until there is such a task; NULL once the queue is closed. All callers must
+ * accept the same tasks, and one that makes ACCEPT more willing must call again. */
+struct task *queue_await(struct queue *queue, task_filter accept, void *context);
+
 /* Whether nothing waits. Takes no lock, so a polling worker may ask all the time. */
 bool queue_is_empty(const struct queue *queue);
 

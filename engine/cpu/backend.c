@@ -1,22 +1,29 @@
 /* The CPU back end. A few runners each take a task and work through it, sharing its large loops
- * with one team of helpers. So a small task seldom waits for a large one. */
+ * with one team of helpers. Long tasks may occupy all the runners but one, so a short task never
+ * waits for a long one of another owner. */
 #include "engine/backend.h"
 
 #include <errno.h>
 #include <pthread.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "engine/cpu/plan.h"
 #include "engine/cpu/step.h"
 
-#define MAX_RUNNERS 4
+#define MAX_LONG_TASKS 4
+#define MAX_RUNNERS (MAX_LONG_TASKS + 1)
 #define MAX_THREADS 1024
+
+/* The most that a short task costs: a few hundredths of a second on one core. */
+#define SHORT_COST (INT64_C(1) << 30)
 
 struct runner {
     struct cpu *cpu;
     struct worker worker;
     pthread_t thread;
+    bool has_long_task;
 };
 
 struct cpu {
@@ -26,6 +33,7 @@ struct cpu {
     struct team *team;
     struct runner runners[MAX_RUNNERS];
     int runner_count;
+    atomic_int long_vacancies; /* how many more long tasks may start */
 };
 
 static void run_task(const struct runner *runner, struct task *task)
@@ -39,14 +47,35 @@ static void run_task(const struct runner *runner, struct task *task)
     task_finish(task);
 }
 
+static bool is_long(const struct task *task)
+{
+    int64_t cost = 0;
+    for (int i = 0; i < task->step_count; i++)
+        cost = saturating_add(cost, cpu_step_cost(&task->steps[i]));
+    return cost > SHORT_COST;
+}
+
+/* A task_filter. The queue's lock keeps two runners from filling one vacancy. */
+static bool admit(const struct task *task, void *context)
+{
+    struct runner *runner = context;
+    runner->has_long_task = is_long(task);
+    if (!runner->has_long_task)
+        return true;
+    if (runner->cpu->long_vacancies == 0)
+        return false;
+    runner->cpu->long_vacancies--;
+    return true;
+}
+
 static void *run_tasks(void *argument)
 {
-    const struct runner *runner = argument;
-    struct queue *queue = runner->cpu->queue;
-    while (queue_wait(queue)) {
-        struct task *task = queue_take(queue, NULL, NULL);
-        if (task)
-            run_task(runner, task);
+    struct runner *runner = argument;
+    struct task *task;
+    while ((task = queue_await(runner->cpu->queue, admit, runner))) {
+        run_task(runner, task);
+        if (runner->has_long_task)
+            runner->cpu->long_vacancies++;
     }
     return NULL;
 }
@@ -57,7 +86,9 @@ static int start_threads(struct cpu *cpu, int threads)
     cpu->team = team_new(threads, WORKSPACE_BYTES);
     if (!cpu->team)
         return errno;
-    for (; cpu->runner_count < min_i64(threads, MAX_RUNNERS); cpu->runner_count++) {
+    const int long_tasks = (int)min_i64(threads, MAX_LONG_TASKS);
+    cpu->long_vacancies = long_tasks;
+    for (; cpu->runner_count < long_tasks + 1; cpu->runner_count++) {
         struct runner *runner = &cpu->runners[cpu->runner_count];
         runner->cpu = cpu;
         int failure = worker_init(&runner->worker, cpu->team);

@@ -17,10 +17,14 @@ libengine_a_SOURCES += \
 	engine/cpu/philox.h \
 	engine/cpu/plan.c \
 	engine/cpu/plan.h \
+	engine/cpu/prepack.c \
+	engine/cpu/prepack.h \
 	engine/cpu/processor.c \
 	engine/cpu/processor.h \
 	engine/cpu/step.c \
 	engine/cpu/step.h \
+	engine/cpu/storage.c \
+	engine/cpu/storage.h \
 	engine/cpu/team.c \
 	engine/cpu/team.h \
 	engine/cpu/loops/all.h \
@@ -29,10 +33,12 @@ libengine_a_SOURCES += \
 	engine/cpu/loops/pack.h \
 	engine/cpu/loops/typed.h
 
-cpu_tests = test_cpu_philox test_cpu_plan test_cpu_team
+cpu_tests = test_cpu_backend test_cpu_philox test_cpu_plan test_cpu_prepack test_cpu_team
 check_PROGRAMS += $(cpu_tests)
 c_tests += $(cpu_tests)
 
+test_cpu_backend_SOURCES = tests/unit/cpu/test_backend.c
+test_cpu_backend_LDADD = $(ENGINE_TEST_LIBS)
 test_cpu_philox_SOURCES = tests/unit/cpu/test_philox.c tests/unit/cpu/curand_stream.h
 test_cpu_philox_LDADD = $(ENGINE_TEST_LIBS)
 if HAVE_CUDA
@@ -41,5 +47,7 @@ CLEANFILES += tests/unit/cpu/curand_stream.d tests/unit/cpu/curand_stream.ptxas
 endif
 test_cpu_plan_SOURCES = tests/unit/cpu/test_plan.c
 test_cpu_plan_LDADD = $(ENGINE_TEST_LIBS)
+test_cpu_prepack_SOURCES = tests/unit/cpu/test_prepack.c
+test_cpu_prepack_LDADD = $(ENGINE_TEST_LIBS)
 test_cpu_team_SOURCES = tests/unit/cpu/test_team.c
 test_cpu_team_LDADD = $(ENGINE_TEST_LIBS)

@@ -2,7 +2,7 @@
  * block at a time and stays in the L2 cache while strips of mr rows of A, each in L1, sweep it. */
 #include <assert.h>
 
-#include "engine/cpu/plan.h"
+#include "engine/cpu/prepack.h"
 
 #define MAX_ROWS 1032 /* a multiple of every mr */
 #define MAX_COLS 1024 /* and of every nr */
@@ -22,7 +22,8 @@ struct pass {
     struct place place;
     int64_t depth;
     bool first, last;
-    char *sums; /* of PLACE */
+    const char *b; /* packed */
+    char *sums;    /* of PLACE */
 };
 
 /* Whether the micro-kernel may write D itself. */
@@ -39,7 +40,7 @@ static void sweep(const struct plan *plan, const struct pass *pass, struct works
     const struct block d = matrix_block(&plan->product.matrices[ROLE_D], &pass->place);
     const bool direct = pass->last && d.cols % kernels->nr == 0 && sums_are_results(&plan->product);
     struct strip strip = {
-        .cols = d.cols, .k = pass->depth, .b = workspace->b, .partial_row_bytes = row_bytes};
+        .cols = d.cols, .k = pass->depth, .b = pass->b, .partial_row_bytes = row_bytes};
     for (int64_t row = 0; row < d.rows; row += kernels->mr) {
         /* Sums that wait for no other pass can all use the same rows. */
         char *sums = pass->sums + (pass->first && pass->last ? 0 : row * row_bytes);
@@ -60,6 +61,16 @@ static void sweep(const struct plan *plan, const struct pass *pass, struct works
     }
 }
 
+static const char *packed_b(const struct plan *plan, const struct pass *pass, int64_t first,
+                            struct workspace *workspace)
+{
+    if (plan->prepacked)
+        return prepacked_panels(plan, &pass->place, first);
+    const struct block b = plan_b(plan, pass->place, first, pass->depth);
+    plan->kernels->pack_b(&b, workspace->b);
+    return workspace->b;
+}
+
 static void compute(const struct plan *plan, const struct place *tile, char *memory)
 {
     struct workspace *workspace = (struct workspace *)memory;
@@ -78,8 +89,7 @@ static void compute(const struct plan *plan, const struct place *tile, char *mem
             pass.place.col = tile->col + col;
             pass.place.cols = min_i64(plan->nb, tile->cols - col);
             pass.sums = workspace->sums + col * padded_rows * plan->value_bytes;
-            const struct block b = plan_b(plan, pass.place, first, pass.depth);
-            plan->kernels->pack_b(&b, workspace->b);
+            pass.b = packed_b(plan, &pass, first, workspace);
             sweep(plan, &pass, workspace, min_i64(plan->nb, padded_cols - col) * plan->value_bytes);
         }
     }

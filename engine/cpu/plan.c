@@ -1,7 +1,6 @@
 #include "engine/cpu/plan.h"
 
 /* Costs count multiply-adds in the micro-kernel. */
-#define ELEMENT_COST 24     /* packing an element of A or B, or writing one of D */
 #define TILE_COST 2000      /* starting a tile */
 #define THREAD_COST 1500000 /* the least work that is worth waking a thread for */
 
@@ -19,14 +18,16 @@ static const struct method *few_rows_method(const struct product *product)
     return product->n >= MIN_ROW_LENGTH ? &method_rows : NULL;
 }
 
-/* Choose a method, and transpose PRODUCT if that suits it. */
-static const struct method *choose_method(struct product *product)
+static bool is_better_transposed(const struct product *product)
 {
     const struct matrix *d = &product->matrices[ROLE_D];
     const bool thin = min_i64(product->m, product->n) <= FEW_ROWS &&
                       max_i64(product->m, product->n) >= MIN_ROW_LENGTH;
-    if (thin ? product->n < product->m : is_column_major(d->row_stride, d->col_stride))
-        product_transpose(product);
+    return thin ? product->n < product->m : is_column_major(d->row_stride, d->col_stride);
+}
+
+static const struct method *choose_method(const struct product *product)
+{
     const struct method *method = few_rows_method(product);
     if (method)
         return method;
@@ -86,6 +87,10 @@ void plan_init(struct plan *plan, const struct product *product, const struct is
                int64_t l2_bytes, int threads)
 {
     plan->product = *product;
+    plan->prepacked = NULL;
+    plan->transposed = is_better_transposed(product);
+    if (plan->transposed)
+        product_transpose(&plan->product);
     plan->method = choose_method(&plan->product);
     plan->isa = isa;
     plan->kernels = isa->kernels[product->accumulator];

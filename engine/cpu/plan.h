@@ -12,6 +12,9 @@
 /* The most rows for which B is read where it lies instead of being packed. */
 #define FEW_ROWS 4
 
+/* Packing an element of A or B, or writing one of D, takes as long as this many multiply-adds. */
+#define ELEMENT_COST 24
+
 struct plan;
 
 struct method {
@@ -26,14 +29,16 @@ extern const struct method method_packed;
 extern const struct method method_rows, method_dots;
 
 struct plan {
-    struct product product; /* perhaps transposed */
+    struct product product;
+    bool transposed; /* PRODUCT's B is the A that was given */
     const struct method *method;
     const struct isa *isa;
     const struct kernels *kernels;
     int64_t value_bytes; /* of the accumulator */
     int64_t kc, nb;      /* the block of packed B that stays in the L2 cache */
     struct grid grid;
-    int64_t grain; /* tiles that a thread takes at once */
+    int64_t grain;   /* tiles that a thread takes at once */
+    char *prepacked; /* all of B, if prepack_b has it */
 };
 
 /* Plan PRODUCT, which is not empty. */

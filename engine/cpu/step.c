@@ -1,16 +1,17 @@
 #include "engine/cpu/step.h"
 
 #include <inttypes.h>
-#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "engine/backend.h"
 #include "engine/cpu/copy.h"
 #include "engine/cpu/philox.h"
-#include "engine/cpu/plan.h"
+#include "engine/cpu/prepack.h"
+#include "engine/cpu/storage.h"
 
 #define RANDOM_GRAIN 16384
+#define RANDOM_COST 256 /* generating an element, in multiply-adds */
 
 /* Where a step's tensors are in memory. */
 struct operands {
@@ -24,37 +25,19 @@ struct generation {
     char *data;
 };
 
-static char *allocate(int64_t bytes)
-{
-    if (bytes > PTRDIFF_MAX - CACHE_LINE_BYTES)
-        return NULL;
-    return aligned_alloc(CACHE_LINE_BYTES, (size_t)round_up(max_i64(bytes, 1), CACHE_LINE_BYTES));
-}
-
 static enum status out_of_memory(enum role role, int64_t bytes, struct error *error)
 {
     return error_set(error, STATUS_NO_MEMORY, role_name(role),
                      "out of memory for the %" PRId64 " bytes of %s", bytes, role_name(role));
 }
 
-/* Tasks that write different parts of a new buffer may run at once, and must agree on storage. */
-static char *device_storage(struct buffer *buffer, bool create)
-{
-    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-    pthread_mutex_lock(&lock);
-    if (create && !buffer_storage(buffer))
-        buffer_set_storage(buffer, allocate(buffer_bytes(buffer)));
-    char *storage = buffer_storage(buffer);
-    pthread_mutex_unlock(&lock);
-    return storage;
-}
-
 static enum status locate_buffer(const struct tensor *tensor, enum role role, char **address,
                                  struct error *error)
 {
     struct buffer *buffer = tensor->buffer;
-    char *base =
-        buffer_is_host(buffer) ? buffer_data(buffer) : device_storage(buffer, role == ROLE_D);
+    char *base = buffer_data(buffer);
+    if (!buffer_is_host(buffer))
+        base = role == ROLE_D ? storage_obtain(buffer) : storage_find(buffer);
     if (!base && role == ROLE_D)
         return out_of_memory(role, buffer_bytes(buffer), error);
     if (!base)
@@ -84,7 +67,7 @@ static enum status locate(const struct worker *worker, const struct tensor *tens
         operands->addresses[role] = operands->fills[role];
         return STATUS_OK;
     }
-    const struct generation generation = {tensor, allocate(view_span_bytes(view))};
+    const struct generation generation = {tensor, storage_new(view_span_bytes(view))};
     if (!generation.data)
         return out_of_memory(role, view_span_bytes(view), error);
     worker_share(worker, view_span(view), RANDOM_GRAIN, generate, &generation);
@@ -97,6 +80,18 @@ static bool uses(const struct step *step, enum role role)
     if (role == ROLE_D)
         return true;
     return step->kind == STEP_COPY ? role == ROLE_A : gemm_needs(&step->gemm, &step->shape, role);
+}
+
+int64_t cpu_step_cost(const struct step *step)
+{
+    int64_t cost = step->kind == STEP_GEMM ? gemm_flops(&step->shape) / 2 : 0;
+    for (enum role role = 0; role < ROLE_COUNT; role++) {
+        const struct tensor *tensor = &step->gemm.tensors[role];
+        const int64_t each = tensor->source == SOURCE_RANDOM ? RANDOM_COST : ELEMENT_COST;
+        if (tensor->source != SOURCE_NONE)
+            cost = saturating_add(cost, saturating_mul(view_elements(&tensor->view), each));
+    }
+    return cost;
 }
 
 static const struct isa *choose_isa(const struct processor *processor, const char *force)
@@ -115,7 +110,10 @@ static void multiply(const struct processor *processor, const struct worker *wor
     struct plan plan;
     product_init(&product, &step->gemm, &step->shape, addresses);
     plan_init(&plan, &product, isa, processor->l2_bytes, team_threads(worker->team));
+    const struct tensor *b = &step->gemm.tensors[plan.transposed ? ROLE_A : ROLE_B];
+    struct copy *copy = b->source == SOURCE_BUFFER ? prepack_b(worker, &plan, b->buffer) : NULL;
     worker_share(worker, grid_tiles(&plan.grid), plan.grain, plan_compute, &plan);
+    copy_unref(copy);
     snprintf(step->kernel, sizeof step->kernel, "%s_%s_%s", isa->name,
              dtype_name(product.accumulator), plan.method->name);
 }

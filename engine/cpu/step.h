@@ -7,8 +7,11 @@
 #include "engine/engine.h"
 
 /* Run STEP on WORKER's thread and its team, and name the kernel. A step that fails has written
- * nothing. A device buffer's storage comes from aligned_alloc. */
+ * nothing. A device buffer's storage comes from storage_new. */
 enum status cpu_run_step(const struct processor *processor, const struct worker *worker,
                          struct step *step, struct error *error);
+
+/* Roughly how long STEP takes, in multiply-adds of the micro-kernel. */
+int64_t cpu_step_cost(const struct step *step);
 
 #endif

@@ -81,6 +81,21 @@ struct step copy_step(struct tensor from, struct tensor to)
     return (struct step){.kind = STEP_COPY, .gemm.tensors = {[ROLE_A] = from, [ROLE_D] = to}};
 }
 
+struct tensor filled(struct view view, double fill)
+{
+    memset(view.strides, 0, sizeof view.strides);
+    return (struct tensor){.view = view, .source = SOURCE_FILL, .fill = fill};
+}
+
+struct step product_step(struct tensor a, struct tensor b, struct tensor d)
+{
+    struct step step = {
+        .gemm = {.tensors = {[ROLE_A] = a, [ROLE_B] = b, [ROLE_D] = d}, .options.alpha = 1}};
+    struct error error;
+    assert_int_equal(gemm_infer(&step.gemm, &step.shape, &error), STATUS_OK);
+    return step;
+}
+
 struct buffer *fetch(struct engine *engine, struct tensor from, enum dtype dtype,
                      enum rounding rounding)
 {

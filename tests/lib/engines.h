@@ -20,7 +20,9 @@ void run_task(struct engine *engine, struct task *task, const char *what);
 void run_step(struct engine *engine, struct step step);
 
 struct tensor tensor_in(struct buffer *buffer, struct view view);
+struct tensor filled(struct view view, double fill);
 struct step copy_step(struct tensor from, struct tensor to);
+struct step product_step(struct tensor a, struct tensor b, struct tensor d);
 
 /* A new host buffer with FROM's elements, row-major, as DTYPE. */
 struct buffer *fetch(struct engine *engine, struct tensor from, enum dtype dtype,

@@ -25,21 +25,6 @@ static double value_at(const struct buffer *buffer, enum dtype dtype, int64_t in
     return decode_f64(dtype, bits_at(buffer, dtype, index));
 }
 
-static struct tensor filled(struct view view, double fill)
-{
-    memset(view.strides, 0, sizeof view.strides);
-    return (struct tensor){.view = view, .source = SOURCE_FILL, .fill = fill};
-}
-
-static struct step product_step(struct tensor a, struct tensor b, struct tensor d)
-{
-    struct step step = {
-        .gemm = {.tensors = {[ROLE_A] = a, [ROLE_B] = b, [ROLE_D] = d}, .options.alpha = 1}};
-    struct error error;
-    assert_int_equal(gemm_infer(&step.gemm, &step.shape, &error), STATUS_OK);
-    return step;
-}
-
 /* Check FROM, a packed vector in host memory, converted to DTYPE. */
 static void check_conversion(struct engine *engine, struct tensor from, enum dtype dtype,
                              enum rounding rounding)

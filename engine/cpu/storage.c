@@ -1,0 +1,36 @@
+#include "engine/cpu/storage.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+
+#include "engine/backend.h"
+#include "engine/cpu/isa.h"
+#include "engine/model/arith.h"
+
+/* Tasks that write different parts of a new buffer may run at once, and must agree on storage. */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+
+char *storage_new(int64_t bytes)
+{
+    if (bytes > PTRDIFF_MAX - CACHE_LINE_BYTES)
+        return NULL;
+    return aligned_alloc(CACHE_LINE_BYTES, (size_t)round_up(max_i64(bytes, 1), CACHE_LINE_BYTES));
+}
+
+char *storage_find(struct buffer *buffer)
+{
+    pthread_mutex_lock(&lock);
+    char *storage = buffer_storage(buffer);
+    pthread_mutex_unlock(&lock);
+    return storage;
+}
+
+char *storage_obtain(struct buffer *buffer)
+{
+    pthread_mutex_lock(&lock);
+    if (!buffer_storage(buffer))
+        buffer_set_storage(buffer, storage_new(buffer_bytes(buffer)));
+    char *storage = buffer_storage(buffer);
+    pthread_mutex_unlock(&lock);
+    return storage;
+}
