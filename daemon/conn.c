@@ -6,6 +6,7 @@
 #include <sys/ioctl.h>
 
 #include "daemon/container.h"
+#include "daemon/descriptors.h"
 #include "daemon/reader.h"
 #include "engine/model/arith.h"
 
@@ -189,7 +190,11 @@ static void on_read(uv_stream_t *stream, ssize_t bytes, const uv_buf_t *buf)
     struct conn *conn = stream->data;
     if (bytes > 0) {
         reader_fill(&conn->reader, (size_t)bytes);
-        take_requests(conn);
+        if (conn->reader.transport == TRANSPORT_IPC &&
+            !descriptors_collect(&conn->socket.pipe, &conn->session.inbox))
+            conn_close(conn);
+        else
+            take_requests(conn);
     } else if (bytes == UV_EOF) {
         conn->peer_done = true;
         reader_end(&conn->reader);
@@ -257,13 +262,14 @@ static void on_turn(uv_idle_t *turn)
         uv_idle_stop(turn);
 }
 
-void stream_init(union stream *stream, uv_loop_t *loop, enum transport transport)
+void stream_init(union stream *stream, uv_loop_t *loop, enum transport transport,
+                 bool takes_descriptors)
 {
     /* Neither call makes a socket, so neither fails. */
     if (transport == TRANSPORT_TCP)
         uv_tcp_init(loop, &stream->tcp);
     else
-        uv_pipe_init(loop, &stream->pipe, 0);
+        uv_pipe_init(loop, &stream->pipe, takes_descriptors);
 }
 
 void conns_init(struct conns *conns, uv_loop_t *loop, struct service *service,
@@ -298,7 +304,7 @@ bool conns_accept(struct conns *conns, uv_stream_t *listener, enum transport tra
     STAILQ_INIT(&conn->sending);
     session_init(&conn->session, conns->service, wake, conn);
     reader_init(&conn->reader, &conn->session, transport);
-    stream_init(&conn->socket, listener->loop, transport);
+    stream_init(&conn->socket, listener->loop, transport, true);
     conn->socket.handle.data = conn;
     if (uv_accept(listener, &conn->socket.stream) != 0) {
         conn_close(conn);

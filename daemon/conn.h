@@ -14,7 +14,9 @@ union stream {
     uv_pipe_t pipe;
 };
 
-void stream_init(union stream *stream, uv_loop_t *loop, enum transport transport);
+/* TAKES_DESCRIPTORS applies to ipc, where libuv forbids it in a listener. */
+void stream_init(union stream *stream, uv_loop_t *loop, enum transport transport,
+                 bool takes_descriptors);
 
 struct conn;
 TAILQ_HEAD(conn_list, conn);

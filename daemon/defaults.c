@@ -33,6 +33,7 @@ void defaults_apply(struct options *options, const struct engine_info *info, int
     struct limits *limits = &options->limits;
     settle(&limits->max_message, min_i64(host_bytes / 4, most.max_message));
     settle(&limits->max_reply, min_i64(host_bytes / 4, most.max_reply));
+    settle(&options->max_shared, host_bytes / 4);
     settle(&options->max_buffered, min_i64(host_bytes / 8, MOST_BUFFERED_BYTES));
 
     /* A GPU refuses memory that it lacks. Linux promises it, and kills the process later. */

@@ -10,6 +10,7 @@
 /* Bounds on an answer apart from its tensors, and on each entry of `list`. */
 #define PLAIN_ANSWER_BYTES 2048
 #define LISTING_BYTES (MAX_NAME_BYTES + 128)
+#define NS_PER_MS 1000000
 
 int64_t answer_bytes(const struct answer *answer)
 {
@@ -25,7 +26,7 @@ void answer_free(struct answer *answer)
     free(answer);
 }
 
-struct job *job_new(struct service *service, const struct frame_id *id)
+struct job *job_new(struct service *service, struct regions *regions, const struct frame_id *id)
 {
     struct job *job = calloc(1, sizeof *job);
     struct answer *answer = calloc(1, sizeof *answer);
@@ -37,6 +38,7 @@ struct job *job_new(struct service *service, const struct frame_id *id)
     answer->id = *id;
     job->answer = answer;
     job->service = service;
+    job->regions = regions;
     job->arrived_ns = clock_ns();
     job->task.steps = job->steps;
     return job;
@@ -70,6 +72,7 @@ void job_free(struct job *job)
         buffer_unref(job->lists[role]);
     }
     resident_unref(job->scratch);
+    footprint_fini(&job->footprint);
     request_fini(&job->request);
     buffer_unref(job->body);
     answer_free(job->answer);
@@ -90,6 +93,30 @@ void job_decode(struct job *job, struct buffer *body, int64_t bytes)
     if (request->operands[ROLE_D].name[0] != '\0')
         job->writes = request->operands[ROLE_D].name;
     job->surveys = request->op == OP_LIST || request->op == OP_STATS;
+    /* The other two ops have run by the time that a deadline could pass. */
+    if (request->op != OP_ATTACH && request->op != OP_DETACH && request->deadline_ms != INT64_MAX)
+        job->task.deadline_ns =
+            saturating_add(job->arrived_ns, saturating_mul(request->deadline_ms, NS_PER_MS));
+}
+
+void job_use_regions(struct job *job, const struct parcel *parcel)
+{
+    struct request *request = &job->request;
+    struct error *error = &job->error;
+    if (error->status != STATUS_OK)
+        return;
+    if (request->op == OP_ATTACH) {
+        regions_attach(job->regions, parcel, &request->region, error);
+    } else if (parcel->count > 0) {
+        error_set(error, STATUS_INVALID, NULL, "%s came with a descriptor, which only attach takes",
+                  op_names[request->op]);
+    } else if (request->op == OP_DETACH) {
+        struct region *region = regions_find(job->regions, request->region, NULL, error);
+        if (region)
+            regions_detach(job->regions, region);
+    } else {
+        footprint_init(&job->footprint, request, job->regions, error);
+    }
 }
 
 int64_t job_decoded_bytes(const struct job *job)
@@ -142,8 +169,11 @@ static enum status check(const struct job *job, struct plan *plan)
             request_bind(request, role, resident ? &resident->view : NULL, error) != STATUS_OK)
             return error->status;
     }
-    if (request_validate(request, &service->limits, error) != STATUS_OK)
+    if (request_validate(request, &service->limits, error) != STATUS_OK ||
+        footprint_check(&job->footprint, request, error) != STATUS_OK ||
+        task_check_deadline(&job->task, error) != STATUS_OK)
         return error->status;
+    footprint_settle(&plan->footprint, request);
     if (!delivers(request, DELIVER_RESIDENT))
         return STATUS_OK;
     plan->over_quota =
@@ -154,8 +184,10 @@ static enum status check(const struct job *job, struct plan *plan)
 void job_plan(const struct job *job, struct plan *plan)
 {
     const struct request *request = &plan->request;
-    *plan = (struct plan){
-        .request = job->request, .error = job->error, .answer_bytes = PLAIN_ANSWER_BYTES};
+    *plan = (struct plan){.request = job->request,
+                          .footprint = job->footprint,
+                          .error = job->error,
+                          .answer_bytes = PLAIN_ANSWER_BYTES};
     if (plan->error.status != STATUS_OK || check(job, plan) != STATUS_OK)
         return;
     plan->makes_resident = delivers(request, DELIVER_RESIDENT) || copies_within(request);
@@ -174,7 +206,7 @@ static void fail_for_memory(struct job *job)
     error_set(&job->error, STATUS_NO_MEMORY, NULL, "the daemon is out of host memory");
 }
 
-/* Point the tensor of ROLE at its elements, if it is named or inline. */
+/* Point the tensor of ROLE at its elements, if it is named, shared or inline. */
 static bool hold_input(struct job *job, enum role role)
 {
     const struct operand *operand = &job->request.operands[role];
@@ -183,6 +215,8 @@ static bool hold_input(struct job *job, enum role role)
     if (resident) {
         job->residents[role] = resident_ref(resident);
         tensor->buffer = resident->buffer;
+    } else if (operand->shared) {
+        tensor->buffer = job->footprint.extents[role].region->buffer;
     } else if (operand->converted) {
         const int64_t bytes = view_span_bytes(&tensor->view);
         tensor->buffer = job->lists[role] = buffer_new_host(job->service->engine, bytes);
@@ -196,12 +230,17 @@ static bool hold_input(struct job *job, enum role role)
     return true;
 }
 
-/* Results are packed, so the engine writes every byte of a recycled buffer that is ever sent. */
+/* Results in replies are packed, so the engine writes every byte of a recycled buffer that is ever
+ * sent. */
 static bool hold_result(struct job *job)
 {
     struct tensor *result = &job->request.gemm.tensors[ROLE_D];
     struct resident **resident = &job->residents[ROLE_D];
     result->source = SOURCE_BUFFER;
+    if (job->request.delivery == DELIVER_REGION) {
+        result->buffer = job->footprint.extents[ROLE_D].region->buffer;
+        return true;
+    }
     if (!job->writes) {
         job->answer->result = buffer_new_host(job->service->engine, result_bytes(&job->request));
         result->buffer = job->answer->result;
@@ -264,6 +303,7 @@ void job_start(struct job *job, const struct plan *plan)
     if (job->error.status != STATUS_OK)
         return;
     job->request = plan->request;
+    job->footprint = plan->footprint;
     if ((job->writes && !claim_name(job)) || (has_result(&job->request) && !make_steps(job)))
         fail_for_memory(job);
     request_fini(&job->request);
@@ -298,7 +338,7 @@ static void succeed(struct job *job)
     job->claim = NULL;
     switch (job->request.op) {
     case OP_HELLO:
-        service_hello(service, reply);
+        service_hello(service, job->regions->supported, reply);
         break;
     case OP_STATS:
         service_stats(service, job->charge, job->answer->charge, reply);
@@ -307,6 +347,10 @@ static void succeed(struct job *job)
         if (!service_list(service, reply))
             fail_for_memory(job);
         break;
+    case OP_ATTACH:
+        reply_attached(reply, job->request.region);
+        break;
+    case OP_DETACH:
     case OP_FREE:
         reply_ok(reply);
         break;

@@ -3,6 +3,7 @@
 #ifndef DAEMON_JOB_H
 #define DAEMON_JOB_H
 
+#include "daemon/footprint.h"
 #include "daemon/service.h"
 #include "proto/frame.h"
 
@@ -18,7 +19,7 @@ struct answer {
 STAILQ_HEAD(answers, answer);
 
 enum job_state {
-    JOB_WAITING, /* holds nothing but its request */
+    JOB_WAITING, /* holds nothing but its request and the regions that it names */
     JOB_STARTED, /* holds all that it needs; a put by rows stays here until earlier readers end */
     JOB_RUNNING  /* the engine has it */
 };
@@ -37,7 +38,10 @@ struct job {
     const char *writes; /* the name that it binds, overwrites or frees; or NULL */
     bool surveys;       /* its answer depends on every name */
 
+    struct footprint footprint;
+
     struct service *service;
+    struct regions *regions; /* its connection's */
     int64_t arrived_ns;
     struct error error;
     struct answer *answer;
@@ -55,13 +59,16 @@ struct job {
 };
 
 /* A job with no request yet. NULL when memory has run out. */
-struct job *job_new(struct service *service, const struct frame_id *id);
+struct job *job_new(struct service *service, struct regions *regions, const struct frame_id *id);
 /* Release all that JOB holds, leaving names as they are. The engine must not have it. */
 void job_free(struct job *job);
 
 /* Take over the reference to BODY and decode its first BYTES. A failure, here or at any later
  * stage, is kept in the job's error and becomes its answer. */
 void job_decode(struct job *job, struct buffer *body, int64_t bytes);
+/* Do what a decoded job does to its connection's regions, which is never put off: attach PARCEL,
+ * the descriptors that came with it; detach; or refer to those that its tensors lie in. */
+void job_use_regions(struct job *job, const struct parcel *parcel);
 /* The memory that decoding took beyond the body. */
 int64_t job_decoded_bytes(const struct job *job);
 
@@ -71,6 +78,7 @@ bool job_is_contended(const struct job *job);
 /* A request checked against the store as it is now. */
 struct plan {
     struct request request;
+    struct footprint footprint; /* borrows the job's regions */
     struct error error;
     bool over_quota;      /* the error is one that freeing tensors could cure */
     bool makes_resident;  /* it takes memory from the store */

@@ -5,11 +5,15 @@ libdaemon_a_SOURCES = \
 	daemon/conn.c daemon/conn.h \
 	daemon/container.h \
 	daemon/defaults.c daemon/defaults.h \
+	daemon/descriptors.c daemon/descriptors.h \
 	daemon/endpoint.c daemon/endpoint.h \
+	daemon/footprint.c daemon/footprint.h \
+	daemon/inbox.c daemon/inbox.h \
 	daemon/job.c daemon/job.h \
 	daemon/log.c daemon/log.h \
 	daemon/options.c daemon/options.h \
 	daemon/reader.c daemon/reader.h \
+	daemon/region.c daemon/region.h \
 	daemon/server.c daemon/server.h \
 	daemon/service.c daemon/service.h \
 	daemon/session.c daemon/session.h \

@@ -34,6 +34,8 @@ const char options_help[] =
     "                           GPU, 1.8e13 on the CPU)\n"
     "  --max-resident SIZE      total of resident tensors (default: 3/4 of the\n"
     "                           GPU's memory, or 1/3 of the machine's)\n"
+    "  --max-shared SIZE        total of clients' shared memory that is mapped and\n"
+    "                           pinned (default: 1/4 of memory)\n"
     "  --max-buffered SIZE      requests held in memory, and as much again for\n"
     "                           replies (default: 1/8 of memory, at most 8G)\n"
     "  --stall-timeout SECONDS  close a transfer that has stalled (default: 30)\n"
@@ -57,6 +59,7 @@ enum flag {
     FLAG_MAX_RANDOM,
     FLAG_MAX_FLOPS,
     FLAG_MAX_RESIDENT,
+    FLAG_MAX_SHARED,
     FLAG_MAX_BUFFERED,
     FLAG_STALL_TIMEOUT,
     FLAG_STOP_TIMEOUT
@@ -74,6 +77,7 @@ static const struct option flags[] = {
     {"max-random", required_argument, NULL, FLAG_MAX_RANDOM},
     {"max-flops", required_argument, NULL, FLAG_MAX_FLOPS},
     {"max-resident", required_argument, NULL, FLAG_MAX_RESIDENT},
+    {"max-shared", required_argument, NULL, FLAG_MAX_SHARED},
     {"max-buffered", required_argument, NULL, FLAG_MAX_BUFFERED},
     {"stall-timeout", required_argument, NULL, FLAG_STALL_TIMEOUT},
     {"stop-timeout", required_argument, NULL, FLAG_STOP_TIMEOUT},
@@ -192,6 +196,8 @@ static enum status apply(struct options *options, enum flag flag, const char *va
         return parse_flops(value, &limits->max_flops, error);
     case FLAG_MAX_RESIDENT:
         return parse_size(value, 0, MAX_SIZE_BYTES, &options->max_resident, error);
+    case FLAG_MAX_SHARED:
+        return parse_size(value, 0, MAX_SIZE_BYTES, &options->max_shared, error);
     case FLAG_MAX_BUFFERED:
         return parse_size(value, 0, MAX_SIZE_BYTES, &options->max_buffered, error);
     case FLAG_STALL_TIMEOUT:
@@ -206,6 +212,7 @@ enum status options_parse(struct options *options, int argc, char **argv, struct
 {
     *options = (struct options){.limits = LIMITS_DEFAULT,
                                 .max_resident = OPTION_UNSET,
+                                .max_shared = OPTION_UNSET,
                                 .max_buffered = OPTION_UNSET,
                                 .stall_timeout_ms = 30000,
                                 .stop_timeout_ms = 10000};

@@ -31,7 +31,7 @@ struct options {
     enum backend_choice backend;
     int64_t threads; /* 0 leaves it to the engine */
     struct limits limits;
-    int64_t max_resident, max_buffered; /* bytes */
+    int64_t max_resident, max_shared, max_buffered; /* bytes */
     int64_t stall_timeout_ms, stop_timeout_ms;
 };
 

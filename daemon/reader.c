@@ -16,6 +16,7 @@ void reader_init(struct reader *reader, struct session *session, enum transport 
     memset(reader, 0, offsetof(struct reader, staging));
     reader->session = session;
     reader->transport = transport;
+    session->regions.supported = transport == TRANSPORT_IPC;
 }
 
 void reader_end(struct reader *reader)
@@ -56,6 +57,7 @@ char *reader_space(struct reader *reader, size_t *bytes)
 
 void reader_fill(struct reader *reader, size_t bytes)
 {
+    inbox_begin_read(&reader->session->inbox);
     reader->total_bytes += (int64_t)bytes;
     if (reader->state == READER_BODY)
         reader->missing_bytes -= (int64_t)bytes;
@@ -135,7 +137,14 @@ static enum reader_result read_body(struct reader *reader)
     const struct frame *frame = &reader->frame;
     reader->state = READER_PREFIX;
     reader->total_frames++;
-    return !kept || session_receive(reader->session, &frame->id, reader->body, frame->body_bytes)
+    struct inbox *inbox = &reader->session->inbox;
+    inbox->read_is_spent = staged_bytes(reader) == 0;
+    if (!kept) {
+        struct parcel unwanted = inbox_take(inbox, false);
+        parcel_close(&unwanted);
+        return READER_YIELDED;
+    }
+    return session_receive(reader->session, &frame->id, reader->body, frame->body_bytes)
                ? READER_YIELDED
                : READER_BROKEN;
 }

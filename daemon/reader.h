@@ -45,7 +45,8 @@ void reader_end(struct reader *reader);
 
 /* Where the next bytes go, and in BYTES how many fit: at least one after READER_HUNGRY. */
 char *reader_space(struct reader *reader, size_t *bytes);
-/* Record that BYTES have been put there. */
+/* Record that BYTES have been put there. Descriptors that came with them then go to the
+ * session's inbox. */
 void reader_fill(struct reader *reader, size_t bytes);
 
 /* Pass complete requests to the session. */

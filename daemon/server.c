@@ -63,7 +63,7 @@ static enum status add_listener(struct server *server, const struct url *url, st
     if (endpoint_open(&listener->url, server->options->no_auth, &fd, error) != STATUS_OK)
         return error->status;
     server->listener_count++;
-    stream_init(socket, &server->loop, url->transport);
+    stream_init(socket, &server->loop, url->transport, false);
     int failure = url->transport == TRANSPORT_TCP ? uv_tcp_open(&socket->tcp, fd)
                                                   : uv_pipe_open(&socket->pipe, fd);
     if (failure == 0)

@@ -31,6 +31,9 @@ void service_init(struct service *service, struct engine *engine, const struct o
     TAILQ_INIT(&service->contenders);
     name_instance(service);
     store_init(&service->store, engine, settled.max_resident, settled.limits.max_tensors);
+    service->sharing = (struct sharing){.engine = engine,
+                                        .max_bytes = settled.max_shared,
+                                        .max_per_connection = settled.limits.max_regions};
 
     const int64_t buffered = settled.max_buffered;
     budget_init(&service->input, buffered, buffered / CAP_DIVISOR, RESERVE_BYTES);
@@ -42,7 +45,7 @@ void service_fini(struct service *service)
     store_fini(&service->store);
 }
 
-void service_hello(const struct service *service, struct reply *reply)
+void service_hello(const struct service *service, bool shares, struct reply *reply)
 {
     const struct engine_info *info = engine_info(service->engine);
     const struct hello hello = {.version = PACKAGE_VERSION,
@@ -51,7 +54,9 @@ void service_hello(const struct service *service, struct reply *reply)
                                 .device_name = info->device_name,
                                 .device_memory_bytes = info->memory_bytes,
                                 .limits = &service->limits,
-                                .max_resident = service->store.max_bytes};
+                                .max_resident = service->store.max_bytes,
+                                .max_shared = service->sharing.max_bytes,
+                                .shares = shares};
     reply_hello(reply, &hello);
 }
 
@@ -70,6 +75,8 @@ void service_stats(const struct service *service, int64_t own_input_bytes, int64
         {"resident_bytes", service->store.bound_bytes},
         {"repacked_bytes", copies.bytes},
         {"repacks", copies.made},
+        {"regions", service->sharing.count},
+        {"shared_bytes", service->sharing.bytes},
         {"pending_requests", service->job_count - 1},
         {"input_bytes", service->input.held - own_input_bytes},
         {"reply_bytes", service->output.held - own_output_bytes},

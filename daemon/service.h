@@ -7,6 +7,7 @@
 
 #include "daemon/budget.h"
 #include "daemon/options.h"
+#include "daemon/region.h"
 #include "daemon/store.h"
 
 struct job;
@@ -21,6 +22,7 @@ struct service {
     struct engine *engine;
     struct limits limits;
     struct store store;
+    struct sharing sharing;
     struct budget input, output;
     TAILQ_HEAD(, session) contenders; /* sessions with a job that waits for the store to change */
 
@@ -42,8 +44,9 @@ void service_init(struct service *service, struct engine *engine, const struct o
 /* Every session must have ended. */
 void service_fini(struct service *service);
 
-/* Fill REPLY with the answer to the op of that name. */
-void service_hello(const struct service *service, struct reply *reply);
+/* Fill REPLY with the answer to the op of that name. SHARES says whether the asking connection
+ * can attach regions. */
+void service_hello(const struct service *service, bool shares, struct reply *reply);
 /* Leaves out the asking request itself, and the bytes of each budget that it holds. */
 void service_stats(const struct service *service, int64_t own_input_bytes, int64_t own_output_bytes,
                    struct reply *reply);

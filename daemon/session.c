@@ -10,6 +10,7 @@ void session_init(struct session *session, struct service *service, void (*wake)
 {
     *session = (struct session){.service = service,
                                 .number = (uint64_t)++service->totals.sessions,
+                                .regions.sharing = &service->sharing,
                                 .wake = wake,
                                 .context = context};
     TAILQ_INIT(&session->jobs);
@@ -62,7 +63,7 @@ static bool uses_names(const struct job *job)
 
 static void unblock_followers(const struct job *job)
 {
-    if (!uses_names(job))
+    if (!uses_names(job) && !job->footprint.roles)
         return;
     for (struct job *later = TAILQ_NEXT(job, link); later; later = TAILQ_NEXT(later, link))
         if (later->blocker == job)
@@ -152,6 +153,17 @@ enum attempt {
     ATTEMPT_NO_ROOM /* for its answer; later jobs must not take its place in line */
 };
 
+/* Make JOB wait if, run as PLAN says, it would share bytes of a region with an earlier job. */
+static bool wait_for_bytes(struct job *job, const struct plan *plan)
+{
+    if (!plan->footprint.roles || plan->error.status != STATUS_OK)
+        return false;
+    job->blocker = TAILQ_PREV(job, jobs, link);
+    while (job->blocker && !footprints_conflict(&plan->footprint, &job->blocker->footprint))
+        job->blocker = TAILQ_PREV(job->blocker, jobs, link);
+    return job->blocker != NULL;
+}
+
 static enum attempt try_to_start(struct job *job)
 {
     struct session *session = job->session;
@@ -163,6 +175,8 @@ static enum attempt try_to_start(struct job *job)
     }
     struct plan plan;
     job_plan(job, &plan);
+    if (wait_for_bytes(job, &plan))
+        return ATTEMPT_BLOCKED;
     /* An earlier job may be about to make room. */
     if (plan.over_quota && wait_behind(job, is_writer))
         return ATTEMPT_BLOCKED;
@@ -242,13 +256,16 @@ static void add_job(struct session *session, struct job *job, int64_t body_bytes
 bool session_receive(struct session *session, const struct frame_id *id, struct buffer *body,
                      int64_t bytes)
 {
-    struct job *job = job_new(session->service, id);
+    struct job *job = job_new(session->service, &session->regions, id);
     if (!job) {
         buffer_unref(body);
         session_cancel(session, bytes);
         return false;
     }
     job_decode(job, body, bytes);
+    struct parcel parcel = inbox_take(&session->inbox, job->request.op == OP_ATTACH);
+    job_use_regions(job, &parcel);
+    parcel_close(&parcel);
     add_job(session, job, bytes);
     return true;
 }
@@ -256,7 +273,7 @@ bool session_receive(struct session *session, const struct frame_id *id, struct 
 bool session_refuse(struct session *session, const struct frame_id *id, int64_t bytes,
                     const struct error *error)
 {
-    struct job *job = job_new(session->service, id);
+    struct job *job = job_new(session->service, &session->regions, id);
     if (!job) {
         session_cancel(session, bytes);
         return false;
@@ -277,6 +294,8 @@ void session_abandon(struct session *session)
     account_withdraw(&session->input);
     account_withdraw(&session->output);
     stop_contending(session);
+    inbox_clear(&session->inbox);
+    regions_detach_all(&session->regions);
     for (struct job *job = TAILQ_FIRST(&session->jobs), *next; job; job = next) {
         next = TAILQ_NEXT(job, link);
         if (job->state != JOB_RUNNING)

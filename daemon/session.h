@@ -1,8 +1,8 @@
 /* One connection's requests, without its socket: bodies go in and answers come out.
  *
- * Jobs see names as if they ran in the order received, and otherwise start as early as they can.
- * A job waits only for earlier jobs of its session, for jobs that have started, or for answers to
- * be sent, and it starts by taking all that it needs at once. So no wait is circular.
+ * Jobs see names and regions as if they ran in the order received, and otherwise start as early as
+ * they can. A job waits only for earlier jobs of its session, for jobs that have started, or for
+ * answers to be sent, and it starts by taking all that it needs at once. So no wait is circular.
  * Loop thread only. */
 #ifndef DAEMON_SESSION_H
 #define DAEMON_SESSION_H
@@ -19,6 +19,8 @@ struct session {
     int job_count;
     struct answers answers; /* for the owner to take, send and pass to session_release */
     struct account input, output;
+    struct inbox inbox;     /* for the owner to fill */
+    struct regions regions; /* the owner says whether they are supported */
     bool contending;
     TAILQ_ENTRY(session) contender_link;
 
@@ -31,7 +33,8 @@ struct session {
 void session_init(struct session *session, struct service *service, void (*wake)(void *context),
                   void *context);
 
-/* The client has gone: drop the answers, and the jobs that the engine does not have. */
+/* The client has gone: drop the regions, the answers, and the jobs that the engine does not have.
+ */
 void session_abandon(struct session *session);
 /* Whether no job and no answer is left. Only then may session_fini be called. */
 bool session_is_idle(const struct session *session);

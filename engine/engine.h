@@ -5,6 +5,7 @@
 
 #include <stddef.h>
 
+#include "engine/model/clock.h"
 #include "engine/model/gemm.h"
 
 struct engine;
@@ -69,6 +70,15 @@ struct task {
     struct task *next;
     int64_t submitted_ns, started_ns;
 };
+
+/* Whether TASK may still start. */
+static inline enum status task_check_deadline(const struct task *task, struct error *error)
+{
+    if (task->deadline_ns == 0 || clock_ns() < task->deadline_ns)
+        return STATUS_OK;
+    return error_set(error, STATUS_DEADLINE, "deadline_ms",
+                     "deadline_ms passed before the work could start");
+}
 
 /* Start the back end. On failure ERROR says why, and no other back end is tried. */
 enum status engine_open(const struct engine_options *options, struct engine **engine,

@@ -100,16 +100,29 @@ static struct task *take_turn(struct queue *queue, struct lane *lane)
     return task;
 }
 
-/* Under the lock. */
+/* Whether TASK is due to leave the queue: to run, or with its error set. */
+static bool is_due(struct task *task, task_filter accept, void *context)
+{
+    return task_check_deadline(task, &task->error) != STATUS_OK || !accept || accept(task, context);
+}
+
+/* Under the lock, which it gives up while it finishes a late task. */
 static struct task *take(struct queue *queue, task_filter accept, void *context)
 {
-    struct lane *lane = TAILQ_FIRST(&queue->turns);
-    while (lane && accept && !accept(lane->first, context))
-        lane = TAILQ_NEXT(lane, in_turn);
-    if (!lane)
-        return NULL;
-    lane->first->started_ns = clock_ns();
-    return take_turn(queue, lane);
+    for (;;) {
+        struct lane *lane = TAILQ_FIRST(&queue->turns);
+        while (lane && !is_due(lane->first, accept, context))
+            lane = TAILQ_NEXT(lane, in_turn);
+        if (!lane)
+            return NULL;
+        struct task *task = take_turn(queue, lane);
+        task->started_ns = clock_ns();
+        if (task->error.status != STATUS_DEADLINE)
+            return task;
+        pthread_mutex_unlock(&queue->lock);
+        task_finish(task);
+        pthread_mutex_lock(&queue->lock);
+    }
 }
 
 struct task *queue_take(struct queue *queue, task_filter accept, void *context)

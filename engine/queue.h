@@ -15,7 +15,8 @@ void queue_free(struct queue *queue);
 void queue_push(struct queue *queue, struct task *task);
 
 /* Take the oldest task of the first owner in turn whose oldest task ACCEPT takes (NULL takes any),
- * and send that owner to the back. NULL if there is none. ACCEPT runs under the queue's lock. */
+ * and send that owner to the back. NULL if there is none. ACCEPT runs under the queue's lock.
+ * Tasks found past their deadline on the way are finished here, and ACCEPT never sees them. */
 struct task *queue_take(struct queue *queue, task_filter accept, void *context);
 
 /* The same, but sleep until there is such a task; NULL once the queue is closed. All callers must

@@ -7,7 +7,7 @@
 #include <stdint.h>
 
 #include "engine/model/error.h"
-#include "engine/model/tensor.h"
+#include "proto/request.h"
 
 /* A value and where it stands. The root has no parent and no key. */
 struct value {
@@ -31,11 +31,6 @@ enum field_type {
     FIELD_CHOICE,      /* an enum, by the field's names */
     FIELD_DTYPE,       /* enum dtype */
     FIELD_NAME         /* char[MAX_NAME_BYTES + 1] */
-};
-
-struct sizes {
-    int count;
-    int64_t at[MAX_RANK];
 };
 
 struct field {

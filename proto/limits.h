@@ -17,6 +17,7 @@ struct limits {
     int64_t max_flops;    /* 2 * batch * m * n * k */
     int64_t max_list;     /* numbers in one list, either way */
     int64_t max_tensors;  /* resident at once; the daemon checks it */
+    int64_t max_regions;  /* attached to one connection; the daemon checks it */
 };
 
 #define LIMITS_DEFAULT                                                                             \
@@ -24,7 +25,7 @@ struct limits {
         .max_message = INT64_C(2) << 30, .max_reply = INT64_C(2) << 30,                            \
         .max_elements = INT64_C(1) << 37, .max_random = INT64_C(1) << 50,                          \
         .max_flops = INT64_C(1) << 52, .max_list = INT64_C(1) << 20,                               \
-        .max_tensors = INT64_C(1) << 16,                                                           \
+        .max_tensors = INT64_C(1) << 16, .max_regions = 256,                                       \
     }
 
 #endif

@@ -6,19 +6,21 @@ libproto_la_SOURCES += \
 	proto/limits.h \
 	proto/names.c proto/names.h \
 	proto/operand.c proto/operand.h \
+	proto/overlap.c proto/overlap.h \
 	proto/reply.c proto/reply.h \
-	proto/request.c proto/request.h proto/validate.c \
+	proto/request.c proto/request.h proto/placement.c proto/validate.c \
 	proto/scan.c proto/scan.h \
 	proto/text.c proto/text.h \
 	proto/url.c proto/url.h
 
-proto_tests = tests/unit/test_frame tests/unit/test_request tests/unit/test_scan \
-	tests/unit/test_text tests/unit/test_url
+proto_tests = tests/unit/test_frame tests/unit/test_overlap tests/unit/test_request \
+	tests/unit/test_scan tests/unit/test_text tests/unit/test_url
 check_PROGRAMS += $(proto_tests)
 c_tests += $(proto_tests)
 
 proto_test_libs = libproto.la libmodel.la $(MSGPACK_LIBS) $(CMOCKA_LIBS) -lm
 tests_unit_test_frame_LDADD = $(proto_test_libs)
+tests_unit_test_overlap_LDADD = $(proto_test_libs)
 tests_unit_test_request_LDADD = $(proto_test_libs)
 tests_unit_test_request_LDFLAGS = $(AM_LDFLAGS) -Wl,--wrap=realloc
 tests_unit_test_scan_LDADD = $(proto_test_libs)

@@ -17,6 +17,8 @@ enum op {
     OP_LIST,
     OP_FREE,
     OP_STATS,
+    OP_ATTACH, /* this and the next are served on ipc:// only */
+    OP_DETACH,
     OP_COUNT
 };
 

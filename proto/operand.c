@@ -15,11 +15,11 @@ struct tensor_form {
     struct operand operand;
     enum dtype dtype;
     struct sizes shape, strides, rows;
+    int64_t offset;
     double fill;
 };
 
 enum tensor_key {
-    KEY_REGION,
     KEY_OFFSET,
     KEY_DTYPE,
     KEY_SHAPE,
@@ -31,13 +31,13 @@ enum tensor_key {
     KEY_NAME,
     KEY_FILL,
     KEY_RANDOM,
+    KEY_REGION,
     TENSOR_KEYS
 };
 
 #define TENSOR(member) offsetof(struct tensor_form, member)
 static const struct field tensor_fields[TENSOR_KEYS] = {
-    [KEY_REGION] = {"region", .type = FIELD_UNSUPPORTED},
-    [KEY_OFFSET] = {"offset", .type = FIELD_UNSUPPORTED},
+    [KEY_OFFSET] = {"offset", TENSOR(offset), .type = FIELD_SIZE},
     [KEY_DTYPE] = {"dtype", TENSOR(dtype), .type = FIELD_DTYPE},
     [KEY_SHAPE] = {"shape", TENSOR(shape), .type = FIELD_SIZES},
     [KEY_LAYOUT] = {"layout", TENSOR(operand.layout), layout_names, .type = FIELD_CHOICE},
@@ -48,6 +48,7 @@ static const struct field tensor_fields[TENSOR_KEYS] = {
     [KEY_NAME] = {"name", TENSOR(operand.name), .type = FIELD_NAME},
     [KEY_FILL] = {"fill", TENSOR(fill), .type = FIELD_NUMBER},
     [KEY_RANDOM] = {"random", .type = FIELD_ANY},
+    [KEY_REGION] = {"region", TENSOR(operand.region), .type = FIELD_SIZE},
 };
 
 struct random_form {
@@ -206,11 +207,11 @@ enum status operand_check_layout(const struct value *place, const struct view *v
 
 /* A stride that never leads to an element is not bounded by the data's length, so it stays packed
  * rather than reach the engine's arithmetic. */
-static enum status apply_strides(const struct value *value, const struct sizes *strides,
-                                 struct view *view)
+enum status operand_apply_strides(const struct value *place, const struct sizes *strides,
+                                  struct view *view)
 {
     if (strides->count != view->rank)
-        return value_fail(value, STATUS_INVALID, "has %d numbers, but the shape has %d axes",
+        return value_fail(place, STATUS_INVALID, "has %d numbers, but the shape has %d axes",
                           strides->count, view->rank);
     for (int axis = 0; axis < view->rank; axis++)
         if (view->shape[axis] > 1 && view_elements(view) > 0)
@@ -242,7 +243,7 @@ static enum status decode_view(const struct value *values, const struct tensor_f
         return status;
     view_pack(view, form->operand.layout);
     if (values[KEY_STRIDES].object)
-        return apply_strides(&values[KEY_STRIDES], &form->strides, view);
+        return operand_apply_strides(&values[KEY_STRIDES], &form->strides, view);
     return STATUS_OK;
 }
 
@@ -259,6 +260,10 @@ static enum status decode_elements(const struct value *values, const struct tens
         return decode_random(&values[KEY_RANDOM], tensor->view.dtype, &tensor->random);
     }
     tensor->source = SOURCE_BUFFER;
+    tensor->offset = form->offset;
+    operand->shared = values[KEY_REGION].object;
+    if (operand->shared)
+        return STATUS_OK;
     return decode_data(&values[KEY_DATA], &tensor->view, values[KEY_STRIDES].object, operand);
 }
 
@@ -289,7 +294,10 @@ static enum status check_one_source(const struct value *value, const struct valu
             source = values[key].key;
     }
     if (!source)
-        return value_fail(value, STATUS_INVALID, "needs one of data, name, fill and random");
+        return value_fail(value, STATUS_INVALID,
+                          "needs one of data, name, fill, random and region");
+    if (values[KEY_OFFSET].object && !values[KEY_REGION].object)
+        return value_fail(&values[KEY_OFFSET], STATUS_INVALID, "applies only to a region");
     return STATUS_OK;
 }
 

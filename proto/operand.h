@@ -14,6 +14,10 @@ enum status operand_decode(const struct value *value, const struct limits *limit
 enum status operand_check_size(const struct value *place, const struct view *view,
                                const struct limits *limits);
 
+/* Replace VIEW's packed strides with STRIDES, which stand at PLACE. */
+enum status operand_apply_strides(const struct value *place, const struct sizes *strides,
+                                  struct view *view);
+
 /* Check that a tensor of VIEW's rank can have LAYOUT, blaming PLACE. */
 enum status operand_check_layout(const struct value *place, const struct view *view,
                                  enum layout layout);

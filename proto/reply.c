@@ -97,6 +97,13 @@ void reply_error(struct reply *reply, const struct error *error)
     writer_end(&writer, reply);
 }
 
+void reply_attached(struct reply *reply, int64_t region)
+{
+    struct writer writer;
+    pack_integer_pair(writer_begin(&writer, true, 1), "region", region);
+    writer_end(&writer, reply);
+}
+
 static void pack_limits(msgpack_packer *packer, const struct hello *hello)
 {
     const struct limits *limits = hello->limits;
@@ -111,7 +118,8 @@ static void pack_limits(msgpack_packer *packer, const struct hello *hello)
         {"max_resident", hello->max_resident},
         {"max_rank", MAX_RANK},
         {"max_batch", 0},
-        {"max_regions", 0},
+        {"max_regions", limits->max_regions},
+        {"max_shared", hello->max_shared},
     };
     msgpack_pack_map(packer, COUNT_OF(stated));
     pack_counters(packer, stated, COUNT_OF(stated));
@@ -131,8 +139,9 @@ void reply_hello(struct reply *reply, const struct hello *hello)
     pack_text_pair(packer, "name", hello->device_name);
     pack_integer_pair(packer, "memory_bytes", hello->device_memory_bytes);
     pack_text(packer, "features");
-    msgpack_pack_array(packer, OP_COUNT);
-    for (enum op op = 0; op < OP_COUNT; op++)
+    const enum op served = hello->shares ? OP_COUNT : OP_ATTACH;
+    msgpack_pack_array(packer, served);
+    for (enum op op = 0; op < served; op++)
         pack_text(packer, op_names[op]);
     pack_text(packer, "limits");
     pack_limits(packer, hello);
@@ -146,15 +155,22 @@ void reply_stats(struct reply *reply, const struct counter *counters, size_t cou
     writer_end(&writer, reply);
 }
 
-/* Start a tensor's map, leaving one more key to the caller. */
-static void pack_description(msgpack_packer *packer, const struct view *view, enum layout layout)
+static void pack_sizes_pair(msgpack_packer *packer, const char *key, const int64_t *sizes,
+                            int count)
 {
-    msgpack_pack_map(packer, layout == LAYOUT_ROW ? 3 : 4);
+    pack_text(packer, key);
+    msgpack_pack_array(packer, (size_t)count);
+    for (int axis = 0; axis < count; axis++)
+        msgpack_pack_int64(packer, sizes[axis]);
+}
+
+/* Start a tensor's map, leaving KEYS more to the caller. */
+static void pack_description(msgpack_packer *packer, const struct view *view, enum layout layout,
+                             size_t keys)
+{
+    msgpack_pack_map(packer, keys + (layout == LAYOUT_ROW ? 2 : 3));
     pack_text_pair(packer, "dtype", dtype_name(view->dtype));
-    pack_text(packer, "shape");
-    msgpack_pack_array(packer, (size_t)view->rank);
-    for (int axis = 0; axis < view->rank; axis++)
-        msgpack_pack_int64(packer, view->shape[axis]);
+    pack_sizes_pair(packer, "shape", view->shape, view->rank);
     if (layout != LAYOUT_ROW)
         pack_text_pair(packer, "layout", layout_names[layout]);
 }
@@ -162,7 +178,7 @@ static void pack_description(msgpack_packer *packer, const struct view *view, en
 /* It is a tensor that a request may name as it stands, so it has no layout. */
 static void pack_resident(msgpack_packer *packer, const char *name, const struct view *view)
 {
-    pack_description(packer, view, LAYOUT_ROW);
+    pack_description(packer, view, LAYOUT_ROW, 1);
     pack_text_pair(packer, "name", name);
 }
 
@@ -191,6 +207,17 @@ static void pack_numbers(msgpack_packer *packer, const struct view *view, const 
     }
 }
 
+static void pack_shared(msgpack_packer *packer, const struct request *request)
+{
+    const struct tensor *result = &request->gemm.tensors[ROLE_D];
+    const struct sizes *strides = &request->out_strides;
+    pack_description(packer, &result->view, request->layout, strides->count >= 0 ? 3 : 2);
+    pack_integer_pair(packer, "region", request->operands[ROLE_D].region);
+    pack_integer_pair(packer, "offset", result->offset);
+    if (strides->count >= 0)
+        pack_sizes_pair(packer, "strides", strides->at, strides->count);
+}
+
 /* With DELIVER_BYTES this ends in the bin's header, for the payload to follow. */
 static void pack_result(msgpack_packer *packer, const struct request *request, const char *data)
 {
@@ -201,7 +228,11 @@ static void pack_result(msgpack_packer *packer, const struct request *request, c
                       request->delivery == DELIVER_ROWS ? &operand->claimed : view);
         return;
     }
-    pack_description(packer, view, request->layout);
+    if (operand->shared) {
+        pack_shared(packer, request);
+        return;
+    }
+    pack_description(packer, view, request->layout, 1);
     pack_text(packer, "data");
     if (request->delivery == DELIVER_LIST)
         pack_numbers(packer, view, data);

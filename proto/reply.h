@@ -22,7 +22,8 @@ struct hello {
     const char *device_name;
     int64_t device_memory_bytes;
     const struct limits *limits;
-    int64_t max_resident; /* bytes; stated among the limits */
+    int64_t max_resident, max_shared; /* bytes; stated among the limits */
+    bool shares;                      /* the connection can attach regions */
 };
 
 /* What came of running a request. */
@@ -46,6 +47,7 @@ struct listing {
 /* Nothing but success, as for `free`. */
 void reply_ok(struct reply *reply);
 void reply_error(struct reply *reply, const struct error *error);
+void reply_attached(struct reply *reply, int64_t region);
 void reply_hello(struct reply *reply, const struct hello *hello);
 void reply_stats(struct reply *reply, const struct counter *counters, size_t count);
 void reply_list(struct reply *reply, const struct listing *tensors, size_t count);

@@ -17,6 +17,7 @@ enum key {
     KEY_OUT = ROLE_D,
     KEY_NAME,
     KEY_ROW,
+    KEY_REGION,
     KEY_UNIFORM,
     KEY_ACTIVATION,
     KEY_THRESHOLD,
@@ -37,7 +38,7 @@ enum key {
 /* A daemon without tokens ignores `token`. */
 #define COMMON_FIELDS                                                                              \
     [KEY_OP] = {"op", .type = FIELD_ANY}, [KEY_TOKEN] = {"token", .type = FIELD_ANY},              \
-    [KEY_DEADLINE_MS] = {"deadline_ms", .type = FIELD_UNSUPPORTED},                                \
+    [KEY_DEADLINE_MS] = {"deadline_ms", AT(deadline_ms), .type = FIELD_SIZE},                      \
     [KEY_ONCE] = {"once", .type = FIELD_UNSUPPORTED}
 
 static const struct field plain_fields[KEY_COUNT] = {COMMON_FIELDS};
@@ -80,10 +81,15 @@ static const struct field free_fields[KEY_COUNT] = {
     [KEY_NAME] = {"name", AT(operands[ROLE_D].name), .type = FIELD_NAME, .required = true},
 };
 
+static const struct field detach_fields[KEY_COUNT] = {
+    COMMON_FIELDS,
+    [KEY_REGION] = {"region", AT(region), .type = FIELD_SIZE, .required = true},
+};
+
 static const struct field *const op_fields[OP_COUNT] = {
-    [OP_HELLO] = plain_fields, [OP_GEMM] = gemm_fields,  [OP_PUT] = put_fields,
-    [OP_GET] = get_fields,     [OP_LIST] = plain_fields, [OP_FREE] = free_fields,
-    [OP_STATS] = plain_fields,
+    [OP_HELLO] = plain_fields, [OP_GEMM] = gemm_fields,    [OP_PUT] = put_fields,
+    [OP_GET] = get_fields,     [OP_LIST] = plain_fields,   [OP_FREE] = free_fields,
+    [OP_STATS] = plain_fields, [OP_ATTACH] = plain_fields, [OP_DETACH] = detach_fields,
 };
 
 enum out_key {
@@ -91,6 +97,7 @@ enum out_key {
     OUT_OFFSET,
     OUT_STRIDES,
     OUT_DTYPE,
+    OUT_SHAPE,
     OUT_LAYOUT,
     OUT_AS,
     OUT_NAME,
@@ -100,10 +107,11 @@ enum out_key {
 static const char *const as_names[] = {[DELIVER_BYTES] = "bytes", [DELIVER_LIST] = "list", NULL};
 
 static const struct field out_fields[OUT_KEYS] = {
-    [OUT_REGION] = {"region", .type = FIELD_UNSUPPORTED},
-    [OUT_OFFSET] = {"offset", .type = FIELD_UNSUPPORTED},
-    [OUT_STRIDES] = {"strides", .type = FIELD_UNSUPPORTED},
+    [OUT_REGION] = {"region", AT(operands[ROLE_D].region), .type = FIELD_SIZE},
+    [OUT_OFFSET] = {"offset", AT(gemm.tensors[ROLE_D].offset), .type = FIELD_SIZE},
+    [OUT_STRIDES] = {"strides", AT(out_strides), .type = FIELD_SIZES},
     [OUT_DTYPE] = {"dtype", AT(gemm.tensors[ROLE_D].view.dtype), .type = FIELD_DTYPE},
+    [OUT_SHAPE] = {"shape", AT(out_shape), .type = FIELD_SIZES},
     [OUT_LAYOUT] = {"layout", AT(layout), layout_names, .type = FIELD_CHOICE},
     [OUT_AS] = {"as", AT(delivery), as_names, .type = FIELD_CHOICE},
     [OUT_NAME] = {"name", AT(operands[ROLE_D].name), .type = FIELD_NAME},
@@ -111,7 +119,7 @@ static const struct field out_fields[OUT_KEYS] = {
 
 static enum status decode_op(struct request *request, const struct value *root)
 {
-    static const char *const unsupported[] = {"batch", "attach", "detach", "conv2d", NULL};
+    static const char *const unsupported[] = {"batch", "conv2d", NULL};
     static const struct field field = {"op", AT(op), op_names, .type = FIELD_CHOICE};
     const struct value op = field_find(root, field.key);
     if (!op.object)
@@ -125,12 +133,29 @@ static enum status decode_op(struct request *request, const struct value *root)
     return field_read(&op, &field, request);
 }
 
+static enum status decode_out_region(struct request *request, const struct value *values)
+{
+    for (int key = OUT_AS; key <= OUT_NAME; key++)
+        if (values[key].object)
+            return value_fail(&values[key], STATUS_INVALID, "does not apply with out.region");
+    request->delivery = DELIVER_REGION;
+    request->operands[ROLE_D].shared = true;
+    return STATUS_OK;
+}
+
 static enum status decode_out(struct request *request, const struct value *out)
 {
     struct value values[OUT_KEYS];
     const enum status status = fields_read(out, out_fields, OUT_KEYS, request, values);
-    if (status || !values[OUT_NAME].object)
+    if (status)
         return status;
+    if (values[OUT_REGION].object)
+        return decode_out_region(request, values);
+    for (int key = OUT_OFFSET; key <= OUT_STRIDES; key++)
+        if (values[key].object)
+            return value_fail(&values[key], STATUS_INVALID, "applies only with out.region");
+    if (!values[OUT_NAME].object)
+        return STATUS_OK;
     if (values[OUT_AS].object)
         return value_fail(&values[OUT_AS], STATUS_INVALID,
                           "does not apply with out.name, which keeps the result resident");
@@ -150,7 +175,7 @@ static enum status decode_scalar(struct request *request, enum role role, const 
     struct tensor *tensor = &request->gemm.tensors[role];
     struct operand *operand = &request->operands[role];
     const enum status status = operand_decode(value, limits, tensor, operand);
-    if (status || operand->name[0] || tensor->source == SOURCE_RANDOM ||
+    if (status || operand->name[0] || operand->shared || tensor->source == SOURCE_RANDOM ||
         view_elements(&tensor->view) != 1)
         return status;
     const enum dtype dtype = tensor->view.dtype;
@@ -205,7 +230,8 @@ static enum status decode_map(struct request *request, const struct value *root,
 enum status request_decode(struct request *request, const char *body, size_t bytes,
                            const struct limits *limits, struct error *error)
 {
-    *request = (struct request){0};
+    *request =
+        (struct request){.out_shape.count = -1, .out_strides.count = -1, .deadline_ms = INT64_MAX};
     const struct scan_bounds bounds = {
         .max_list = limits->max_list,
         .max_values = saturating_add(saturating_mul(limits->max_list, FULL_LISTS), OTHER_VALUES),

@@ -1,8 +1,9 @@
-/* A request, from a message's body to checked work, in three steps:
+/* A request, from a message's body to checked work, in four steps:
  *
  *   1. request_decode reads the body.
  *   2. request_bind, for each role where request_reads() holds, supplies the resident's view.
  *   3. request_validate checks the whole and describes the result.
+ *   4. request_place checks the tensors that lie in regions.
  *
  * Every op keeps its tensors by role. `put` and `get` copy ROLE_A (their `tensor`) to ROLE_D, and
  * the `name` of `put` and `free` is ROLE_D's. No function here looks at or sets a tensor's buffer.
@@ -16,8 +17,14 @@
 #include "proto/limits.h"
 #include "proto/names.h"
 
-/* What the wire says of a tensor beyond struct tensor. One given by `name` or by `data` has the
- * source SOURCE_BUFFER, and the caller finds it that buffer. */
+/* A number for each axis. */
+struct sizes {
+    int count;
+    int64_t at[MAX_RANK];
+};
+
+/* What the wire says of a tensor beyond struct tensor. One given by `name`, `data` or `region` has
+ * the source SOURCE_BUFFER, and the caller finds it that buffer. */
 struct operand {
     /* Of a resident tensor: UTF-8 without control characters. Otherwise empty. */
     char name[MAX_NAME_BYTES + 1];
@@ -26,6 +33,9 @@ struct operand {
      * they came as a list of numbers: then DATA is CONVERTED, which the request owns. */
     const char *data;
     char *converted;
+
+    bool shared; /* it lies in REGION, at its tensor's offset */
+    int64_t region;
 
     enum layout layout; /* as stated; `put` stores the tensor so */
 
@@ -39,6 +49,7 @@ struct operand {
 enum delivery {
     DELIVER_BYTES,
     DELIVER_LIST,
+    DELIVER_REGION,
     DELIVER_RESIDENT, /* bind ROLE_D's name to a new tensor */
     DELIVER_ROWS      /* put with `row`: write into the tensor that has ROLE_D's name */
 };
@@ -46,12 +57,22 @@ enum delivery {
 struct request {
     enum op op;
     /* After request_validate, ROLE_D's view is the result's. It is packed and its offset is 0,
-     * except with DELIVER_ROWS. An alpha or beta with a value in the request is in the options. */
+     * except with DELIVER_ROWS and DELIVER_REGION. An alpha or beta with a value in the request
+     * is in the options. */
     struct gemm gemm;
     struct gemm_shape shape; /* OP_GEMM, after request_validate */
     struct operand operands[ROLE_COUNT];
     enum delivery delivery;
-    enum layout layout; /* of the result */
+    enum layout layout;                  /* of the result */
+    struct sizes out_shape, out_strides; /* the count is -1 where `out` has none */
+    int64_t region;      /* of `detach`; the daemon records here the one that `attach` made */
+    int64_t deadline_ms; /* INT64_MAX if there is none */
+};
+
+/* A region, as far as checking a request goes. */
+struct region_info {
+    uint64_t file; /* equal for regions that map the same memory */
+    int64_t bytes;
 };
 
 /* Fill REQUEST from the BYTES at BODY, which must last as long as any operand's data is used. The
@@ -62,6 +83,9 @@ enum status request_decode(struct request *request, const char *body, size_t byt
 
 /* Free the converted lists; the rest stays readable. Harmless twice, or on a zeroed request. */
 void request_fini(struct request *request);
+
+/* The key of REQUEST that holds the tensor of ROLE, such as "tensor" or "out". */
+const char *operand_key(const struct request *request, enum role role);
 
 /* Whether ROLE names a tensor that must exist: a named input, or ROLE_D of `free` and of `put`
  * with `row`. */
@@ -79,5 +103,10 @@ int64_t request_random_bytes(const struct request *request);
 /* Apply the shape rules, the rules of `out` and LIMITS. Ops without a result always pass. */
 enum status request_validate(struct request *request, const struct limits *limits,
                              struct error *error);
+
+/* Check that each tensor lies within its role's entry of REGIONS, unless that is NULL, and that a
+ * result there overlaps nothing that it may not. */
+enum status request_place(const struct request *request,
+                          const struct region_info *const regions[ROLE_COUNT], struct error *error);
 
 #endif

@@ -17,9 +17,16 @@ static struct value top_key(const char *key, struct error *error)
 #define KEY_OF(owner, name)                                                                        \
     (&(struct value){.parent = (owner), .key = (name), .error = (owner)->error})
 
+const char *operand_key(const struct request *request, enum role role)
+{
+    if (role == ROLE_D)
+        return "out";
+    return request->op == OP_GEMM ? role_name(role) : "tensor";
+}
+
 static struct value input_key(const struct request *request, enum role role, struct error *error)
 {
-    return top_key(request->op == OP_GEMM ? role_name(role) : "tensor", error);
+    return top_key(operand_key(request, role), error);
 }
 
 /* Whether A and B have one rank, and the same sizes from the axis FIRST on. */
@@ -123,12 +130,26 @@ static enum status check_reply_size(const struct request *request, const struct 
                           "would list %" PRId64 " numbers, which is past max_list (%" PRId64
                           "): ask for bytes",
                           view_elements(view), limits->max_list);
-    if (request->delivery != DELIVER_RESIDENT && view_span_bytes(view) > max_reply)
+    const bool in_reply = request->delivery == DELIVER_BYTES || request->delivery == DELIVER_LIST;
+    if (in_reply && view_span_bytes(view) > max_reply)
         return value_fail(out, STATUS_TOO_LARGE,
                           "would be %" PRId64 " bytes, which is past max_reply (%" PRId64
                           "): keep it resident with out.name, and get it by rows",
                           view_span_bytes(view), max_reply);
     return STATUS_OK;
+}
+
+static enum status check_shape(const struct value *place, const struct sizes *shape,
+                               const struct view *result)
+{
+    struct view stated = {.rank = shape->count};
+    memcpy(stated.shape, shape->at, sizeof stated.shape);
+    if (stated.rank < 0 || same_axes(&stated, result, 0))
+        return STATUS_OK;
+    char given[SHAPE_TEXT_BYTES];
+    char actual[SHAPE_TEXT_BYTES];
+    return value_fail(place, STATUS_INVALID, "is %s, but the result is %s",
+                      view_shape_text(&stated, given), view_shape_text(result, actual));
 }
 
 /* Give ROLE_D the shape of NATURAL, and its dtype too unless `out` chose one. */
@@ -143,10 +164,14 @@ static enum status describe_result(struct request *request, const struct view *n
     const struct value out = top_key("out", error);
     enum status status = operand_check_size(&out, view, limits);
     if (!status)
+        status = check_shape(KEY_OF(&out, "shape"), &request->out_shape, view);
+    if (!status)
         status = operand_check_layout(KEY_OF(&out, "layout"), view, request->layout);
     if (status)
         return status;
     view_pack(view, request->layout);
+    if (request->out_strides.count >= 0)
+        return operand_apply_strides(KEY_OF(&out, "strides"), &request->out_strides, view);
     return check_reply_size(request, &out, limits);
 }
 

@@ -156,19 +156,28 @@ INVALID = [
     (put(row=0, tensor=fill(1, 2)), "tensor.shape", "resident tensor is 2x3"),
     (put(row=0, tensor=fill(3)), "tensor.shape", "resident tensor is 2x3"),
     ({"op": "free"}, "name", "missing"),
+    ({"op": "detach"}, "region", "missing"),
+    ({"op": "hello", "deadline_ms": -1}, "deadline_ms", "-1"),
+    (with_a(offset=0), "a.offset", "only to a region"),
+    (with_a(region=1), "a", "both data and region"),
+    (gemm(out={"strides": [4, 1]}), "out.strides", "only with out.region"),
+    (gemm(out={"shape": [7]}), "out.shape", "is 7, but the result is"),
+    (gemm(out={"offset": 0}), "out.offset", "only with out.region"),
+    (gemm(out={"region": 1, "name": "d"}), "out.name", "not apply with out.region"),
+    (gemm(out={"region": 1, "as": "list"}), "out.as", "not apply with out.region"),
 ]
 
 UNSUPPORTED = [
-    *(({"op": op, "region": 1}, "op", op) for op in ["batch", "attach", "detach", "conv2d"]),
+    *(({"op": op, "region": 1}, "op", op) for op in ["batch", "conv2d"]),
     (gemm(top_k=1), "top_k", "not supported"),
     (gemm(once="key"), "once", "not supported"),
-    ({"op": "hello", "deadline_ms": 5}, "deadline_ms", "not supported"),
-    (with_a(data=None, region=1, offset=0), "a.region", "not supported"),
-    (gemm(out={"strides": [4, 1], "region": 1}), "out.region", "not supported"),
     (with_a(dtype="i32"), "a.dtype", "i8 or u8"),
 ]
 
 NOT_FOUND = [
+    ({"op": "detach", "region": 0}, "region", "not attached"),
+    (with_a(data=None, region=1), "a.region", "not attached"),
+    (gemm(out={"region": 1}), "out.region", "not attached"),
     (gemm(bias={"name": "absent"}), "bias.name", '"absent"'),
     ({"op": "get", "tensor": {"name": NAME.upper()}}, "tensor.name", NAME.upper()),
     (put(name="absent", row=0), "name", '"absent"'),

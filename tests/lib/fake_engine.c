@@ -2,6 +2,7 @@
 
 #include <assert.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 
 struct buffer {
     struct engine *engine;
@@ -76,6 +77,15 @@ struct buffer *buffer_new_host(struct engine *engine, int64_t bytes)
 struct buffer *buffer_new_device(struct engine *engine, int64_t bytes)
 {
     return buffer_new_host(engine, bytes);
+}
+
+/* No task here reads the memory, so the mapping need not last. */
+struct buffer *buffer_new_region(struct engine *engine, void *base, int64_t bytes)
+{
+    struct buffer *buffer = buffer_new_host(engine, 0);
+    if (buffer)
+        munmap(base, (size_t)bytes);
+    return buffer;
 }
 
 char *buffer_data(const struct buffer *buffer)

@@ -53,6 +53,23 @@ static void count_done(struct task *task)
     task->steps_done++;
 }
 
+static void a_late_task_fails_without_being_handed_out(void **state)
+{
+    (void)state;
+    struct task tasks[3];
+    struct queue *queue = queue_of("aab", tasks);
+    tasks[0].deadline_ns = tasks[2].deadline_ns = clock_ns();
+    tasks[0].done = tasks[2].done = count_done;
+    tasks[1].deadline_ns = INT64_MAX;
+    assert_ptr_equal(queue_take(queue, is_task, &tasks[1]), &tasks[1]);
+    assert_true(queue_is_empty(queue));
+    for (size_t i = 0; i < COUNT_OF(tasks); i++) {
+        assert_int_equal(tasks[i].steps_done, i != 1);
+        assert_int_equal(tasks[i].error.status, i == 1 ? STATUS_OK : STATUS_DEADLINE);
+    }
+    queue_free(queue);
+}
+
 static void *work(void *queue)
 {
     while (queue_wait(queue)) {
@@ -93,6 +110,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(owners_take_turns),
         cmocka_unit_test(a_filter_passes_over_owners_but_not_their_tasks),
+        cmocka_unit_test(a_late_task_fails_without_being_handed_out),
         cmocka_unit_test(workers_finish_each_task_once),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,0 +1,63 @@
+/* The last check of a request: its tensors against the regions that they lie in. */
+#include <inttypes.h>
+
+#include "engine/model/arith.h"
+#include "proto/operand.h"
+#include "proto/overlap.h"
+#include "proto/request.h"
+
+static enum status check_bounds(const struct request *request, enum role role,
+                                const struct region_info *region, struct error *error)
+{
+    const struct tensor *tensor = &request->gemm.tensors[role];
+    const struct value place = {.key = operand_key(request, role), .error = error};
+    const struct value offset = {.parent = &place, .key = "offset", .error = error};
+    if (tensor->offset % dtype_bytes(tensor->view.dtype) != 0 && tensor->offset <= region->bytes)
+        return value_fail(&offset, STATUS_INVALID,
+                          "is %" PRId64 ", which is not a whole number of %s elements",
+                          tensor->offset, dtype_name(tensor->view.dtype));
+    const int64_t bytes = view_span_bytes(&tensor->view);
+    if (saturating_add(tensor->offset, bytes) > region->bytes)
+        return value_fail(&offset, STATUS_INVALID,
+                          "is %" PRId64 " and the tensor spans %" PRId64
+                          " bytes, which is past the end of a region of %" PRId64,
+                          tensor->offset, bytes, region->bytes);
+    return STATUS_OK;
+}
+
+/* Through two mappings of one file, a back end could not tell that C is D. */
+static bool updates_in_place(const struct request *request)
+{
+    const struct tensor *tensors = request->gemm.tensors;
+    return request->operands[ROLE_C].region == request->operands[ROLE_D].region &&
+           overlap_is_exact(&tensors[ROLE_C], &tensors[ROLE_D]);
+}
+
+static enum status check_overlap(const struct request *request,
+                                 const struct region_info *const regions[ROLE_COUNT],
+                                 struct error *error)
+{
+    const struct tensor *tensors = request->gemm.tensors;
+    const struct value out = {.key = "out", .error = error};
+    if (overlap_within(&tensors[ROLE_D].view))
+        return value_fail(&(struct value){.parent = &out, .key = "strides", .error = error},
+                          STATUS_INVALID, "make the result overlap itself");
+    for (enum role role = 0; role < ROLE_D; role++) {
+        if (!regions[role] || regions[role]->file != regions[ROLE_D]->file ||
+            (role == ROLE_C && updates_in_place(request)))
+            continue;
+        if (overlap_between(&tensors[role], &tensors[ROLE_D]))
+            return value_fail(&out, STATUS_INVALID, "overlaps %s%s", operand_key(request, role),
+                              role == ROLE_C ? " without being exactly its view" : "");
+    }
+    return STATUS_OK;
+}
+
+enum status request_place(const struct request *request,
+                          const struct region_info *const regions[ROLE_COUNT], struct error *error)
+{
+    for (enum role role = 0; role < ROLE_COUNT; role++)
+        if (regions[role] && check_bounds(request, role, regions[role], error) != STATUS_OK)
+            return error->status;
+    return regions[ROLE_D] ? check_overlap(request, regions, error) : STATUS_OK;
+}
