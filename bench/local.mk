@@ -6,3 +6,4 @@ bench_cpu_LDADD = $(ENGINE_LIBS) $(JANSSON_LIBS) -ldl
 endif
 
 include bench/gpu/local.mk
+include bench/service/local.mk

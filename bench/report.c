@@ -7,7 +7,8 @@
 
 struct report {
     json_t *document;
-    json_t *groups; /* a member of DOCUMENT: for each group's name, an object with its "rows" */
+    json_t *groups;  /* a member of DOCUMENT: for each group's name, an object with its "rows" */
+    json_t *figures; /* another member: an array */
     FILE *json_file;
     int wrong_rows;
 };
@@ -27,7 +28,9 @@ struct report *report_open(const char *device, const char *peer, const char *jso
             return NULL;
         }
     }
-    report->document = json_pack("{s:s, s:s, s:{}}", "device", device, "peer", peer, "groups");
+    report->document =
+        json_pack("{s:s, s:s, s:{}, s:[]}", "device", device, "peer", peer, "groups", "figures");
+    report->figures = json_object_get(report->document, "figures");
     report->groups = json_object_get(report->document, "groups");
     printf("device: %s\npeer:   %s\n\n", device, peer);
     printf("%-12s %-30s %11s %9s %11s %9s %6s  %s\n", "group", "case", "ours us", "TFLOP/s",
@@ -58,6 +61,28 @@ void report_row(struct report *report, const char *group, const char *name, cons
                   number_or_null(flops), "ours_us", number_or_null(ours_us), "peer_us",
                   number_or_null(peer_us), "ratio", number_or_null(ratio), "correct", correct);
     json_array_append_new(json_object_get(json_object_get(report->groups, group), "rows"), row);
+}
+
+void report_figure(struct report *report, const char *name, double value, enum bound bound,
+                   double target)
+{
+    const bool met = bound == BOUND_AT_LEAST ? value >= target : value <= target;
+    report->wrong_rows += !isfinite(value);
+    json_array_append_new(report->figures,
+                          json_pack("{s:s, s:o, s:s, s:f, s:b}", "name", name, "value",
+                                    number_or_null(value), "bound",
+                                    bound == BOUND_AT_LEAST ? "at least" : "at most", "target",
+                                    target, "met", met));
+}
+
+static void print_figure(const json_t *figure)
+{
+    const json_t *value = json_object_get(figure, "value");
+    printf("%-40s %9.3f  %-8s %7.3g  %s\n", json_string_value(json_object_get(figure, "name")),
+           json_is_real(value) ? json_real_value(value) : NAN,
+           json_string_value(json_object_get(figure, "bound")),
+           json_real_value(json_object_get(figure, "target")),
+           json_is_true(json_object_get(figure, "met")) ? "met" : "MISSED");
 }
 
 static void summarise(const char *name, json_t *group)
@@ -97,9 +122,14 @@ int report_close(struct report *report)
     json_t *group;
     putchar('\n');
     json_object_foreach(report->groups, name, group) summarise(name, group);
+    const size_t figure_count = json_array_size(report->figures);
+    if (figure_count > 0)
+        putchar('\n');
+    for (size_t i = 0; i < figure_count; i++)
+        print_figure(json_array_get(report->figures, i));
     fflush(stdout);
 
-    const bool empty = json_object_size(report->groups) == 0;
+    const bool empty = json_object_size(report->groups) == 0 && figure_count == 0;
     bool failed = empty || report->wrong_rows > 0;
     if (empty)
         fputs("no case was measured\n", stderr);

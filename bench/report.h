@@ -18,8 +18,18 @@ struct report *report_open(const char *device, const char *peer, const char *jso
 void report_row(struct report *report, const char *group, const char *name, const char *kernel,
                 double flops, double ours_us, double peer_us, bool correct);
 
-/* Print each group's geometric mean and worst ratio, write the JSON and free REPORT. Returns an
- * exit status: nonzero if a row was wrong, there were no rows, or the file could not be written. */
+enum bound {
+    BOUND_AT_LEAST,
+    BOUND_AT_MOST
+};
+
+/* Record a figure beside its TARGET. A miss is only shown, but NaN counts as a wrong result. */
+void report_figure(struct report *report, const char *name, double value, enum bound bound,
+                   double target);
+
+/* Print each group's geometric mean and worst ratio and the figures, write the JSON and free
+ * REPORT. Returns an exit status: nonzero if a result was wrong, there were none, or the file could
+ * not be written. */
 int report_close(struct report *report);
 
 /* The median of COUNT values, at least one. Sorts them. */

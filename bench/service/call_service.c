@@ -1,0 +1,105 @@
+/* Our side: a libgemmd client. */
+#include <stdio.h>
+
+#include "bench/service/load.h"
+#include "client/gemmd.h"
+#include "engine/model/arith.h"
+
+static struct connection {
+    struct gemmd *client;
+    struct gemmd_call *call;
+} * connections;
+static int connection_count, turn;
+static struct operands operands;
+static struct gemmd_tensor a, b;
+static struct gemmd_output d, host_d;
+
+static void check(const struct gemmd *client, int code)
+{
+    if (code != GEMMD_OK)
+        caller_fail(gemmd_code_name(code), gemmd_error_message(client));
+}
+
+static void open_connections(const struct load *load)
+{
+    connection_count = (int)max_i64(load->connections, 1);
+    connections = caller_memory((size_t)connection_count * sizeof *connections);
+    for (int i = 0; i < connection_count; i++) {
+        const int code = gemmd_connect(load->url, NULL, &connections[i].client);
+        check(connections[i].client, code);
+    }
+}
+
+static void open_service(const struct load *load, int index)
+{
+    open_connections(load);
+    struct gemmd *client = connections[0].client;
+    operands = operands_of(load->size);
+    void *memory = NULL;
+    if (load->shared) {
+        check(client, gemmd_buffer_alloc(client, operands.total_bytes, &memory));
+        check(client, gemmd_buffer_share(client, memory));
+    } else {
+        memory = caller_memory(operands.total_bytes);
+    }
+    operands_fill(&operands, memory, index);
+
+    const struct dimensions *size = &load->size;
+    const uint32_t dtype = size->dtype == DTYPE_F32 ? GEMMD_F32 : GEMMD_BF16;
+    a = gemmd_matrix(dtype, size->m, size->k, operands.a);
+    b = gemmd_matrix(dtype, size->n, size->k, operands.b);
+    d = host_d = gemmd_output_matrix(dtype, size->m, size->n, operands.d);
+    if (load->resident_b || load->resident_all) {
+        if (index == 0)
+            check(client, gemmd_put(client, "b", &b));
+        b = gemmd_resident("b");
+    }
+    if (load->resident_all) {
+        check(client, gemmd_put(client, "a", &a));
+        a = gemmd_resident("a");
+        d = gemmd_output_resident("d");
+    }
+    b.flags = GEMMD_TRANSPOSE;
+}
+
+static void collect(struct connection *connection)
+{
+    if (connection->call)
+        check(connection->client, gemmd_wait(connection->client, connection->call, NULL));
+    connection->call = NULL;
+}
+
+/* Several connections take turns to collect one call and submit the next. */
+static void call_service(void)
+{
+    struct connection *connection = &connections[turn];
+    struct gemmd *client = connection->client;
+    if (connection_count == 1) {
+        check(client, gemmd_gemm(client, &a, &b, &d, NULL, NULL));
+        return;
+    }
+    collect(connection);
+    check(client, gemmd_submit_gemm(client, &a, &b, &d, NULL, &connection->call));
+    turn = (turn + 1) % connection_count;
+}
+
+static bool finish_service(char kernel[KERNEL_NAME_BYTES])
+{
+    struct gemmd *client = connections[0].client;
+    for (int i = 0; i < connection_count; i++)
+        collect(&connections[i]);
+    if (d.name) {
+        const struct gemmd_tensor result = gemmd_resident(d.name);
+        check(client, gemmd_get(client, &result, &host_d));
+    }
+    const bool solved = operands_are_solved(&operands);
+
+    /* The timed calls ask for no reply, so one more learns the kernel. */
+    struct gemmd_value *reply = NULL;
+    check(client, gemmd_gemm(client, &a, &b, &d, NULL, &reply));
+    snprintf(kernel, KERNEL_NAME_BYTES, "%s", gemmd_value_text(reply, "kernel", ""));
+    gemmd_value_free(reply);
+    return solved;
+}
+
+const struct caller service_caller = {open_service, call_service, finish_service};

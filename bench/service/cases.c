@@ -1,0 +1,233 @@
+#include "bench/service/cases.h"
+
+#include <math.h>
+#include <stdio.h>
+
+#include "bench/service/crew.h"
+#include "engine/model/clock.h"
+
+#define SHORT_MS 250
+#define LONG_MS 750
+#define IDLE_MS 2000
+#define USUAL_PROCESSES 12
+#define LARGE_SOCKET_BUFFERS (4 << 20)
+#define BUFFERED_MIB 64
+#define ALLOWANCE_MIB 0.25 /* of each budget, for each connection */
+#define NO_TARGET 0
+
+static const struct dimensions tiny = {DTYPE_BF16, 64, 64, 64};
+
+static struct dimensions cube(const struct service_bench *bench, enum dtype dtype, int side)
+{
+    side /= bench->divisor;
+    return (struct dimensions){dtype, side, side, side};
+}
+
+static struct dimensions few_rows(const struct service_bench *bench)
+{
+    return (struct dimensions){DTYPE_BF16, 8, 4096 / bench->divisor, 4096 / bench->divisor};
+}
+
+/* From one client, in shared memory. */
+static struct load service_load(const struct service_bench *bench, struct dimensions size)
+{
+    return (struct load){&service_caller, size, .url = bench->server.ipc_url, .shared = true};
+}
+
+static struct outcome measure_with(const struct caller *caller, struct load load, int duration_ms)
+{
+    load.caller = caller;
+    return crew_measure(&load, duration_ms);
+}
+
+/* One row of the table. TARGET is the least ratio of the peer's time to ours. */
+struct comparison {
+    const char *group, *label;
+    double target;
+    double ours_us, peer_us;
+};
+
+static void compare(const struct service_bench *bench, struct comparison row,
+                    const struct load *load, const struct outcome *ours, bool peer_correct)
+{
+    const struct dimensions *size = &load->size;
+    const bool correct = ours->correct && peer_correct;
+    char name[64];
+    snprintf(name, sizeof name, "%s %dx%dx%d %s", dtype_name(size->dtype), (int)size->m,
+             (int)size->n, (int)size->k, row.label);
+    report_row(bench->report, row.group, name, ours->kernel,
+               2.0 * (double)(size->m * size->n * size->k), row.ours_us, row.peer_us, correct);
+    if (row.target == NO_TARGET)
+        return;
+    snprintf(name, sizeof name, "%s, %s: ratio", row.group, row.label);
+    report_figure(bench->report, name, correct ? row.peer_us / row.ours_us : NAN, BOUND_AT_LEAST,
+                  row.target);
+}
+
+static void run_idle(const struct service_bench *bench, const char *name)
+{
+    (void)name;
+    const struct load load = service_load(bench, tiny);
+    const bool worked = crew_stop(crew_start(&load)).correct;
+    const double before_s = server_cpu_s(&bench->server);
+    sleep_ms(IDLE_MS);
+    const double share = (server_cpu_s(&bench->server) - before_s) / (IDLE_MS / 1e3);
+    report_figure(bench->report, "idle after work: % of a core", worked ? 100 * share : NAN,
+                  BOUND_AT_MOST, 1);
+    report_figure(bench->report, "start to first reply: s", bench->server.ready_s, BOUND_AT_MOST,
+                  2);
+}
+
+static void run_merge(const struct service_bench *bench, const char *name)
+{
+    struct load load = service_load(bench, few_rows(bench));
+    load.processes = USUAL_PROCESSES;
+    load.resident_b = true;
+    const struct outcome peer = measure_with(&cublas_caller, load, LONG_MS);
+    const struct outcome ours = crew_measure(&load, LONG_MS);
+    compare(bench, (struct comparison){name, "12 callers", 5, ours.interval_us, peer.interval_us},
+            &load, &ours, peer.correct);
+}
+
+static void run_overlap(const struct service_bench *bench, const char *name, enum dtype dtype,
+                        double target)
+{
+    const struct load load = service_load(bench, cube(bench, dtype, 8192));
+    const struct outcome peer = measure_with(&cublas_caller, load, SHORT_MS);
+    const struct outcome ours = crew_measure(&load, SHORT_MS);
+    compare(bench, (struct comparison){name, "shared", target, ours.median_us, peer.median_us},
+            &load, &ours, peer.correct);
+}
+
+static void run_overlap_bf16(const struct service_bench *bench, const char *name)
+{
+    run_overlap(bench, name, DTYPE_BF16, 1.25);
+}
+
+static void run_overlap_f32(const struct service_bench *bench, const char *name)
+{
+    run_overlap(bench, name, DTYPE_F32, 1.6);
+}
+
+/* Against a socket's round trip plus copy, launch and copy. */
+static void run_latency(const struct service_bench *bench, const char *name)
+{
+    struct load load = service_load(bench, tiny);
+    const struct outcome device = measure_with(&cublas_caller, load, SHORT_MS);
+    for (int shared = 1; shared >= 0; shared--) {
+        load.shared = shared;
+        const struct outcome wire = measure_with(&socket_caller, load, SHORT_MS);
+        const struct outcome ours = crew_measure(&load, SHORT_MS);
+        const struct comparison row = {name, shared ? "shared" : "inline",
+                                       shared ? 1 / 1.5 : NO_TARGET, ours.median_us,
+                                       wire.median_us + device.median_us};
+        compare(bench, row, &load, &ours, wire.correct && device.correct);
+    }
+}
+
+/* Against the same bytes both ways on a bare socket, with the better of two buffer sizes. */
+static void run_inline(const struct service_bench *bench, const char *name, const char *url)
+{
+    struct load load = {&service_caller, cube(bench, DTYPE_BF16, 8192), .url = url};
+    const struct outcome plain = measure_with(&socket_caller, load, SHORT_MS);
+    load.socket_buffers = LARGE_SOCKET_BUFFERS;
+    const struct outcome roomy = measure_with(&socket_caller, load, SHORT_MS);
+    const struct outcome ours = crew_measure(&load, SHORT_MS);
+    const double wire_us = fmin(plain.median_us, roomy.median_us);
+    compare(bench, (struct comparison){name, "inline", 0.7, ours.median_us, wire_us}, &load, &ours,
+            plain.correct && roomy.correct);
+}
+
+static void run_inline_ipc(const struct service_bench *bench, const char *name)
+{
+    run_inline(bench, name, bench->server.ipc_url);
+}
+
+static void run_inline_tcp(const struct service_bench *bench, const char *name)
+{
+    run_inline(bench, name, bench->server.tcp_url);
+}
+
+/* A small request's 99th percentile beside a stream of large ones, against one of those alone. */
+static void run_fair(const struct service_bench *bench, const char *name, bool resident)
+{
+    const struct load small = service_load(bench, tiny);
+    struct load large = service_load(bench, cube(bench, DTYPE_BF16, 16384));
+    large.resident_all = resident;
+    struct crew *stream = crew_start(&large);
+    crew_time(stream, SHORT_MS);
+    const struct outcome ours = crew_measure(&small, LONG_MS);
+    const struct outcome alone = crew_stop(stream);
+    compare(bench, (struct comparison){name, "p99", 1 / 0.25, ours.p99_us, alone.median_us}, &small,
+            &ours, alone.correct);
+}
+
+static void run_fair_shared(const struct service_bench *bench, const char *name)
+{
+    run_fair(bench, name, false);
+}
+
+static void run_fair_resident(const struct service_bench *bench, const char *name)
+{
+    run_fair(bench, name, true);
+}
+
+/* Ten processes with a hundred connections each, against the same with one each. */
+static void run_connections(const struct service_bench *bench, const char *name)
+{
+    struct load load = {&service_caller, few_rows(bench), .processes = 10,
+                        .url = bench->server.ipc_url, .resident_b = true};
+    const struct outcome few = crew_measure(&load, LONG_MS);
+    load.connections = 100;
+    const struct outcome many = crew_measure(&load, LONG_MS);
+    compare(bench, (struct comparison){name, "1000 vs 10", 1, many.interval_us, few.interval_us},
+            &load, &many, few.correct);
+}
+
+/* NaN if the load fails. */
+static double peak_resident_mib(const struct server *server, const struct load *load)
+{
+    struct crew *crew = crew_start(load);
+    double peak = NAN;
+    for (const int64_t end = clock_ns() + SHORT_MS * INT64_C(1000000); clock_ns() < end;) {
+        peak = fmax(peak, server_resident_mib(server));
+        sleep_ms(1);
+    }
+    return crew_stop(crew).correct ? peak : NAN;
+}
+
+/* A daemon of its own, with budgets that the usual load fits and ten times that far exceeds. The
+ * base is its size with one client, which has loaded the kernel. */
+static void run_memory(const struct service_bench *bench, const char *name)
+{
+    (void)name;
+    char flag[32];
+    snprintf(flag, sizeof flag, "--max-buffered=%dM", BUFFERED_MIB);
+    struct server server = {.backend = bench->server.backend, .flag = flag};
+    const int processes = 10 * USUAL_PROCESSES;
+    double growth_mib = NAN;
+    if (server_start(&server)) {
+        struct load load = {&service_caller, cube(bench, DTYPE_BF16, 1024), .url = server.ipc_url};
+        const double base_mib = peak_resident_mib(&server, &load);
+        load.processes = processes;
+        growth_mib = peak_resident_mib(&server, &load) - base_mib;
+    }
+    server_stop(&server);
+    report_figure(bench->report, "growth from 1 to 120 callers: MiB", growth_mib, BOUND_AT_MOST,
+                  2 * (BUFFERED_MIB + processes * ALLOWANCE_MIB));
+}
+
+const struct service_case service_cases[] = {
+    {"idle", run_idle},
+    {"latency", run_latency},
+    {"merge", run_merge},
+    {"overlap-bf16", run_overlap_bf16},
+    {"overlap-f32", run_overlap_f32},
+    {"inline-ipc", run_inline_ipc},
+    {"inline-tcp", run_inline_tcp},
+    {"fair-shared", run_fair_shared},
+    {"fair-named", run_fair_resident},
+    {"connections", run_connections},
+    {"memory", run_memory},
+    {NULL, NULL},
+};

@@ -1,0 +1,31 @@
+/* Runs a load in forked processes and times it. Every wait is bounded. A crew that fails says why
+ * on standard error, and its figures are NaN. The calling process must never initialise CUDA. */
+#ifndef BENCH_SERVICE_CREW_H
+#define BENCH_SERVICE_CREW_H
+
+#include "bench/service/load.h"
+
+struct outcome {
+    double median_us, p99_us; /* of one call, in the first process */
+    double interval_us;       /* between calls of all the processes: the median of a few periods */
+    bool correct;
+    char kernel[KERNEL_NAME_BYTES];
+};
+
+struct crew;
+
+/* Return once every process is warm. They go on calling until crew_stop. */
+struct crew *crew_start(const struct load *load);
+
+/* Time the calls for DURATION_MS, or for longer if they are too few. Once for each crew. */
+void crew_time(struct crew *crew, int duration_ms);
+
+/* Have the results checked, wait for the processes to end, and free CREW. */
+struct outcome crew_stop(struct crew *crew);
+
+/* All three in turn. */
+struct outcome crew_measure(const struct load *load, int duration_ms);
+
+void sleep_ms(int duration_ms);
+
+#endif
