@@ -9,7 +9,6 @@
 #include "engine/model/arith.h"
 
 #define SCRATCH_BYTES (1L << 30)
-#define FALLBACK_KERNEL "simt_f32_128x256"
 
 static const char usage[] =
     "Usage: bench-accuracy\n"
@@ -136,10 +135,7 @@ static bool fell_back(const struct problem *problem, const struct plan *plan, co
 {
     if (plan->arithmetic != ARITHMETIC_PIECES)
         return false;
-    const struct product product = problem_product(problem, 0);
-    struct plan fallback = plan_product(problem->lane->target.device, &product, FALLBACK_KERNEL);
-    fallback.slices = plan->slices;
-    fallback.slice_k = plan->slice_k;
+    const struct plan fallback = plan_fallback(plan);
     float *expected = our_result(problem, &fallback);
     bool same = true;
     for (int64_t i = elements(problem, ROLE_D) - 1; i >= 0 && same; i--)

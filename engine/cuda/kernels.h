@@ -35,6 +35,12 @@ struct operand {
     bool k_major;
 };
 
+/* Given two FLAGS on the device, a kernel does nothing unless their OR equals OPEN. */
+struct gate {
+    const int *flags[2];
+    int open;
+};
+
 /* One launch of a tile kernel. K is cut into SLICES of SLICE_K, and slice s of the batch's outer
  * index o goes to D's outer index s * batch[0] + o. The epilogue must be one that
  * tiles_can_finish() accepts. */
@@ -44,9 +50,7 @@ struct tile_job {
     int64_t slice_k;
     int slices;
     int cluster; /* Hopper: how many blocks, stacked along M, share each tile of B */
-    /* When GATE is given, the kernel does nothing unless the flag there equals GATE_OPEN. */
-    const int *gate;
-    int gate_open;
+    struct gate gate;
 };
 
 /* Tile kernels round to nearest, and compute the epilogue in the precision of their sums. */
@@ -71,7 +75,7 @@ tile_launcher hopper_f32_128x128;
 
 /* Add the SLICES of SUMS in order, laid out as for a tile_job's D, and apply any epilogue. */
 cudaError_t launch_finish(const struct product *product, const struct matrix *sums, int slices,
-                          const struct target *target);
+                          struct gate gate, const struct target *target);
 
 /* A batch of matrices on its way from one place to another. */
 struct transfer {
@@ -85,8 +89,8 @@ cudaError_t launch_copy(const struct transfer *transfer, const struct target *ta
 /* The same, faster, from contiguous rows to aligned ones, whose padding it may overwrite. */
 cudaError_t launch_realign(const struct transfer *transfer, const struct target *target);
 
-/* Cut f32 into bf16 pieces, PIECE_STRIDE elements apart in TO. Sets *UNFIT to 1 if a value
- * lies outside the range in which products of pieces are as good as f32's. */
+/* Cut values, as f32, into bf16 pieces, PIECE_STRIDE elements apart in TO. Sets *UNFIT to 1 if a
+ * value lies outside the range in which products of pieces are as good as f32's. */
 cudaError_t launch_split(const struct transfer *transfer, int64_t piece_stride, int *unfit,
                          const struct target *target);
 

@@ -20,23 +20,34 @@ static cudaError_t divert_sums(struct lane *lane, struct tile_job *job)
     return lane_borrow(lane, outer * product->batch[0] * job->slices * bytes, &sums->data);
 }
 
-/* Whether f32 operands split well is known only on the device. So both kernels are queued, and the
- * flag that splitting leaves behind lets just one of them work. */
-static cudaError_t run_in_pieces(struct lane *lane, const struct product *product,
-                                 const struct plan *plan, struct tile_job whole)
+/* Queue JOB's tiles as PLAN says, and a second pass if it needs one. */
+static cudaError_t run_tiles(struct lane *lane, struct tile_job job, const struct plan *plan)
 {
-    char *flag = NULL;
-    CUDA_TRY(lane_borrow(lane, sizeof(int), &flag));
-    int *unfit = (int *)flag;
-    CUDA_TRY(cudaMemsetAsync(unfit, 0, sizeof *unfit, lane->target.stream));
-    whole.gate = unfit;
+    const struct product product = job.product;
+    job.slice_k = plan->slice_k;
+    job.slices = plan->slices;
+    job.cluster = plan->cluster;
+    if (plan->slices == 1 && tiles_can_finish(&product))
+        return plan->kernel->launch(&job, &lane->target);
+    CUDA_TRY(divert_sums(lane, &job));
+    CUDA_TRY(plan->kernel->launch(&job, &lane->target));
+    return launch_finish(&product, &job.product.matrices[ROLE_D], plan->slices, job.gate,
+                         &lane->target);
+}
 
+/* Whether f32 operands split well is known only on the device. So the product is queued twice, in
+ * pieces and whole, and the flags that splitting leaves behind let just one of them work. */
+static cudaError_t run_in_pieces(struct lane *lane, struct tile_job whole, const struct plan *plan)
+{
     struct tile_job pieces = whole;
-    CUDA_TRY(operand_split(lane, product, ROLE_A, unfit, &pieces.a));
-    CUDA_TRY(operand_split(lane, product, ROLE_B, unfit, &pieces.b));
-    CUDA_TRY(plan->kernel->launch(&pieces, &lane->target));
-    whole.gate_open = 1;
-    return simt_f32_128x256(&whole, &lane->target);
+    CUDA_TRY(operand_split(lane, &whole.product, ROLE_A, &pieces.a, &pieces.gate.flags[0]));
+    CUDA_TRY(operand_split(lane, &whole.product, ROLE_B, &pieces.b, &pieces.gate.flags[1]));
+    CUDA_TRY(run_tiles(lane, pieces, plan));
+
+    const struct plan fallback = plan_fallback(plan);
+    whole.gate = pieces.gate;
+    whole.gate.open = 1;
+    return run_tiles(lane, whole, &fallback);
 }
 
 cudaError_t multiply(struct lane *lane, struct product product, const struct plan *plan)
@@ -47,10 +58,7 @@ cudaError_t multiply(struct lane *lane, struct product product, const struct pla
         plan->kernel->family == FAMILY_HOPPER && dtype_bytes(plan->dtype) != 2;
     if (plan->transposed)
         product_transpose(&product);
-    struct tile_job job = {.product = product,
-                           .slice_k = plan->slice_k,
-                           .slices = plan->slices,
-                           .cluster = plan->cluster};
+    struct tile_job job = {.product = product};
     for (enum role role = ROLE_A; role <= ROLE_B; role++) {
         const enum dtype own = product.matrices[role].dtype;
         const enum dtype dtype =
@@ -58,13 +66,5 @@ cudaError_t multiply(struct lane *lane, struct product product, const struct pla
         CUDA_TRY(operand_prepare(lane, &product, role, dtype, k_major_only,
                                  role == ROLE_A ? &job.a : &job.b));
     }
-
-    const bool second_pass = plan->slices > 1 || !tiles_can_finish(&product);
-    if (second_pass)
-        CUDA_TRY(divert_sums(lane, &job));
-    CUDA_TRY(in_pieces ? run_in_pieces(lane, &product, plan, job)
-                       : plan->kernel->launch(&job, &lane->target));
-    if (!second_pass)
-        return cudaSuccess;
-    return launch_finish(&product, &job.product.matrices[ROLE_D], plan->slices, &lane->target);
+    return in_pieces ? run_in_pieces(lane, job, plan) : run_tiles(lane, job, plan);
 }

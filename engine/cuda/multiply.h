@@ -6,7 +6,7 @@
 #include "engine/cuda/plan.h"
 
 /* Queue PRODUCT, whose k is not 0, on LANE as PLAN says: any packing, the tile kernel, and any
- * second pass. Only the last launch writes D, so running out of memory leaves D as it was. */
+ * second pass. After a failure D may have been written. */
 cudaError_t multiply(struct lane *lane, struct product product, const struct plan *plan);
 
 #endif

@@ -1,5 +1,6 @@
 #include "engine/cuda/operand.h"
 
+#include "engine/cuda/packed.h"
 #include "engine/model/arith.h"
 
 /* Lines longer than this start on whole cache lines, which spares each tile a second one. */
@@ -30,19 +31,22 @@ cudaError_t transfer_run(struct lane *lane, struct transfer transfer, enum round
                                     .accumulator = wide ? DTYPE_F64 : DTYPE_F32,
                                     .options = {.alpha = 1, .rounding = rounding},
                                     .matrices[ROLE_D] = transfer.to};
-    return launch_finish(&product, &transfer.from, 1, &lane->target);
+    return launch_finish(&product, &transfer.from, 1, (struct gate){0}, &lane->target);
 }
 
-/* The start of a transfer from MATRIX, which is A or the transpose of B, with lines as rows. What
- * the batch broadcasts is moved once. */
-static struct transfer lines_of(const struct product *product, enum role role, struct matrix matrix,
-                                bool k_major)
+/* The start of a transfer from PRODUCT's A or B, with lines as rows. They run along K if *K_MAJOR
+ * is set already, or unless the other axis is the contiguous one. What the batch broadcasts moves
+ * once. */
+static struct transfer lines_of(const struct product *product, enum role role, bool *k_major)
 {
+    const struct matrix given = product->matrices[role];
+    const struct matrix matrix = role == ROLE_A ? given : matrix_transposed(given);
     struct transfer transfer = {.from = matrix,
                                 .extent = {matrix.batch_strides[0] ? product->batch[0] : 1,
                                            matrix.batch_strides[1] ? product->batch[1] : 1,
                                            role == ROLE_A ? product->m : product->n, product->k}};
-    if (!k_major)
+    *k_major = *k_major || matrix.col_stride == 1 || matrix.row_stride != 1;
+    if (!*k_major)
         transfer_transpose(&transfer);
     return transfer;
 }
@@ -57,22 +61,20 @@ static bool has_aligned_lines(const struct transfer *transfer)
                0;
 }
 
-/* Give TRANSFER a destination in scratch, with room for COPIES that are *ELEMENTS apart. */
-static cudaError_t borrow_lines(struct lane *lane, struct transfer *transfer, enum dtype dtype,
-                                int copies, int64_t *elements)
+/* Lay out TRANSFER's destination as aligned lines of DTYPE, and return how many elements it has. */
+static int64_t lay_out_lines(struct transfer *transfer, enum dtype dtype)
 {
     const int bytes = dtype_bytes(dtype);
     const int64_t *extent = transfer->extent;
     const int alignment = extent[3] * bytes > LONG_LINE_BYTES ? CACHE_LINE_BYTES : LINE_ALIGNMENT;
     int64_t strides[3];
-    *elements = round_up(extent[3], alignment / bytes);
+    int64_t elements = round_up(extent[3], alignment / bytes);
     for (int axis = 2; axis >= 0; axis--) {
-        strides[axis] = extent[axis] > 1 ? *elements : 0;
-        *elements = saturating_mul(*elements, extent[axis]);
+        strides[axis] = extent[axis] > 1 ? elements : 0;
+        elements = saturating_mul(elements, extent[axis]);
     }
     transfer->to = (struct matrix){NULL, {strides[0], strides[1]}, strides[2], 1, dtype};
-    return lane_borrow(lane, saturating_mul(*elements, (int64_t)bytes * copies),
-                       &transfer->to.data);
+    return elements;
 }
 
 static struct operand operand_of(const struct matrix *lines, bool k_major)
@@ -87,36 +89,39 @@ static struct operand operand_of(const struct matrix *lines, bool k_major)
 cudaError_t operand_prepare(struct lane *lane, const struct product *product, enum role role,
                             enum dtype dtype, bool k_major_only, struct operand *operand)
 {
-    const struct matrix given = product->matrices[role];
-    const struct matrix matrix = role == ROLE_A ? given : matrix_transposed(given);
-    const bool k_major = k_major_only || matrix.col_stride == 1 || matrix.row_stride != 1;
-    struct transfer transfer = lines_of(product, role, matrix, k_major);
-    if (matrix.dtype == dtype && has_aligned_lines(&transfer)) {
+    bool k_major = k_major_only;
+    struct transfer transfer = lines_of(product, role, &k_major);
+    const bool converts = transfer.from.dtype != dtype;
+    if (!converts && has_aligned_lines(&transfer)) {
         *operand = operand_of(&transfer.from, k_major);
         return cudaSuccess;
     }
-    int64_t elements = 0;
-    CUDA_TRY(borrow_lines(lane, &transfer, dtype, 1, &elements));
+    const int64_t bytes = saturating_mul(lay_out_lines(&transfer, dtype), dtype_bytes(dtype));
+    bool filled = false;
+    CUDA_TRY(packed_borrow(lane, &transfer, bytes, &filled));
     *operand = operand_of(&transfer.to, k_major);
-    if (matrix.dtype == dtype && transfer.from.col_stride == 1)
+    if (filled)
+        return cudaSuccess;
+    if (!converts && transfer.from.col_stride == 1)
         return launch_realign(&transfer, &lane->target);
     return transfer_run(lane, transfer, ROUND_NEAREST);
 }
 
 cudaError_t operand_split(struct lane *lane, const struct product *product, enum role role,
-                          int *unfit, struct operand *operand)
+                          struct operand *operand, const int **unfit)
 {
-    const bool k_major = operand->k_major;
-    const struct matrix lines = {(char *)operand->data,
-                                 {operand->batch_strides[0], operand->batch_strides[1]},
-                                 operand->line_stride,
-                                 1,
-                                 DTYPE_F32};
-    struct transfer transfer =
-        lines_of(product, role, k_major ? lines : matrix_transposed(lines), k_major);
-    int64_t piece_stride = 0;
-    CUDA_TRY(borrow_lines(lane, &transfer, DTYPE_BF16, F32_PIECES, &piece_stride));
+    bool k_major = false;
+    struct transfer transfer = lines_of(product, role, &k_major);
+    const int64_t piece_stride = lay_out_lines(&transfer, DTYPE_BF16);
+    const int64_t flag_at = saturating_mul(piece_stride, F32_PIECES * sizeof(uint16_t));
+    bool filled = false;
+    CUDA_TRY(packed_borrow(lane, &transfer, saturating_add(flag_at, sizeof(int)), &filled));
     *operand = operand_of(&transfer.to, k_major);
     operand->piece_stride = piece_stride;
-    return launch_split(&transfer, piece_stride, unfit, &lane->target);
+    int *flag = (int *)(transfer.to.data + flag_at);
+    *unfit = flag;
+    if (filled)
+        return cudaSuccess;
+    CUDA_TRY(cudaMemsetAsync(flag, 0, sizeof *flag, lane->target.stream));
+    return launch_split(&transfer, piece_stride, flag, &lane->target);
 }

@@ -7,13 +7,13 @@
 /* Copy TRANSFER's elements: bit for bit when the dtypes agree, else converted by ROUNDING. */
 cudaError_t transfer_run(struct lane *lane, struct transfer transfer, enum rounding rounding);
 
-/* PRODUCT's A or B as an operand of DTYPE: in place if it is one already, else packed into the
- * lane's scratch. It keeps its major unless K_MAJOR_ONLY. */
+/* PRODUCT's A or B as an operand of DTYPE: in place if it is one already, else packed (see
+ * packed.h). It keeps its major unless K_MAJOR_ONLY. */
 cudaError_t operand_prepare(struct lane *lane, const struct product *product, enum role role,
                             enum dtype dtype, bool k_major_only, struct operand *operand);
 
-/* Replace OPERAND, PRODUCT's A or B in f32, by its bf16 pieces. See launch_split for UNFIT. */
+/* PRODUCT's A or B as bf16 pieces. *UNFIT points to a flag on the device: see launch_split. */
 cudaError_t operand_split(struct lane *lane, const struct product *product, enum role role,
-                          int *unfit, struct operand *operand);
+                          struct operand *operand, const int **unfit);
 
 #endif

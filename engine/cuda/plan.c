@@ -2,11 +2,15 @@
 
 #include "engine/model/arith.h"
 
-/* The cost model counts one multiprocessor's clocks. */
-#define L2_BYTES_PER_CLOCK 3400.0   /* to all multiprocessors together */
-#define DRAM_BYTES_PER_CLOCK 1600.0 /* likewise */
-#define LAUNCH_CLOCKS 3000.0        /* what one more kernel in the stream costs */
-#define CLUSTER_CLOCKS 800.0
+/* The cost model counts one multiprocessor's clocks. Its figures, like the catalog's, were fitted
+ * so that it picks the fastest plan for a hundred shapes on an H200; they are weights, not peak
+ * rates. */
+#define L2_BYTES_PER_CLOCK 11300.0 /* to all multiprocessors together */
+#define DRAM_BYTES_PER_CLOCK 3150.0
+#define LINE_CLOCKS 1.31     /* for one multiprocessor to load one line of one step */
+#define STRADDLE_FACTOR 2.29 /* when each such line lies across two cache lines */
+#define LAUNCH_CLOCKS 2760.0 /* what one more kernel in the stream costs */
+#define CLUSTER_CLOCKS 530.0
 
 /* Below this depth SGEMM's own error is too small for sums of pieces to match. */
 #define PIECES_LEAST_K 256
@@ -81,9 +85,18 @@ static int64_t skinny_slices(const struct plan *plan, const struct device *devic
     /* Half the multiprocessors can draw all of memory's bandwidth through TMA, and then a second
      * pass costs more than it gains. */
     const bool by_tma = device->capability == 90 && plan->arithmetic < ARITHMETIC_F32;
-    const int64_t blocks = by_tma ? device->multiprocessors / 2 : 4L * device->multiprocessors;
-    const int64_t slices = min_i64(blocks / ceil_div(n, 64), k / (8 * step_k(plan)));
+    const int64_t strips = ceil_div(n, plan->arithmetic == ARITHMETIC_FP8 ? 128 : 64);
+    const int64_t blocks =
+        by_tma ? device->multiprocessors / 2
+               : device->multiprocessors * (plan->arithmetic == ARITHMETIC_F32 ? 8L : 2L);
+    const int64_t slices = min_i64(blocks / strips, k / (8 * step_k(plan)));
     return by_tma && k < 32 * step_k(plan) ? 1 : slices;
+}
+
+/* Three things at once take somewhat longer than the slowest of them. */
+static double overlapped(double a, double b, double c)
+{
+    return cbrt(a * a * a + b * b * b + c * c * c);
 }
 
 static double cost(const struct plan *plan, const struct device *device,
@@ -96,19 +109,26 @@ static double cost(const struct plan *plan, const struct device *device,
     const int64_t down = round_up(ceil_div(m, kernel->m), plan->cluster);
     const int64_t tiles = batch * plan->slices * down * ceil_div(n, kernel->n);
     const double rounds = (double)ceil_div(tiles, device->multiprocessors);
-    const int64_t steps = plan->slice_k / step_k(plan);
+    const double steps = (double)ceil_div(plan->slice_k, step_k(plan));
     const int pieces = plan->arithmetic == ARITHMETIC_PIECES ? F32_PIECES : 1;
+    const int bytes = dtype_bytes(plan->dtype);
 
-    const int64_t lines = min_i64(m, kernel->m) + min_i64(n, kernel->n) / plan->cluster;
-    const double loading = (double)(tiles * lines * pieces) * STEP_BYTES / L2_BYTES_PER_CLOCK;
-    double clocks = (double)steps * fmax(rounds * kernel->step_clocks, loading) +
-                    rounds * kernel->tile_clocks + (plan->cluster > 1 ? CLUSTER_CLOCKS : 0);
-    if (plan->slices > 1)
-        clocks +=
-            LAUNCH_CLOCKS + 8.0 * (double)(plan->slices * batch * m * n) / DRAM_BYTES_PER_CLOCK;
-    if (pieces > 1)
-        clocks += 4 * LAUNCH_CLOCKS +
-                  10.0 * (double)(batch * (m + n) * product->k) / DRAM_BYTES_PER_CLOCK;
+    /* Rows that are not even a multiple of LINE_ALIGNMENT get packed, onto whole cache lines. */
+    const int64_t row_bytes = product->k * bytes;
+    const bool straddles = row_bytes % STEP_BYTES && row_bytes % LINE_ALIGNMENT == 0 && pieces == 1;
+    const int64_t own_lines = min_i64(m, kernel->m) + min_i64(n, kernel->n) / plan->cluster;
+    const double lines = (double)(own_lines * pieces) * (straddles ? STRADDLE_FACTOR : 1);
+    const double inputs = (double)batch * (double)(m + n) * (double)product->k;
+    const double outputs = (double)batch * (double)m * (double)n;
+
+    double clocks = overlapped(rounds * steps * fmax(kernel->step_clocks, lines * LINE_CLOCKS),
+                               (double)tiles * steps * lines * STEP_BYTES / L2_BYTES_PER_CLOCK,
+                               (inputs + outputs) * bytes / DRAM_BYTES_PER_CLOCK);
+    clocks += rounds * kernel->tile_clocks + (plan->cluster > 1 ? CLUSTER_CLOCKS : 0);
+    if (plan->slices > 1) /* each partial sum is written and read */
+        clocks += LAUNCH_CLOCKS + 8 * plan->slices * outputs / DRAM_BYTES_PER_CLOCK;
+    if (pieces > 1) /* each input is read, and its pieces are written */
+        clocks += 4 * LAUNCH_CLOCKS + 10 * inputs / DRAM_BYTES_PER_CLOCK;
     return clocks;
 }
 
@@ -170,8 +190,8 @@ static bool competes(const struct search *search, const struct tile_kernel *kern
     return !outclassed;
 }
 
-struct plan plan_product(const struct device *device, const struct product *product,
-                         const char *force)
+static struct plan search_plans(const struct device *device, const struct product *product,
+                                const char *force)
 {
     struct search search = {.device = device, .product = product};
     for (int pass = force ? 0 : 1; !search.best.kernel; pass++) {
@@ -190,4 +210,30 @@ struct plan plan_product(const struct device *device, const struct product *prod
         }
     }
     return search.best;
+}
+
+struct plan plan_product(const struct device *device, const struct product *product,
+                         const char *force)
+{
+    struct plan plan = search_plans(device, product, force);
+    if (plan.arithmetic == ARITHMETIC_PIECES) {
+        struct product exact = *product;
+        exact.options.precision = PRECISION_IEEE;
+        const struct plan fallback = search_plans(device, &exact, NULL);
+        plan.fallback_kernel = fallback.kernel;
+        plan.fallback_slices = fallback.slices;
+        plan.fallback_slice_k = fallback.slice_k;
+    }
+    return plan;
+}
+
+struct plan plan_fallback(const struct plan *plan)
+{
+    return (struct plan){.kernel = plan->fallback_kernel,
+                         .arithmetic = ARITHMETIC_F32,
+                         .dtype = DTYPE_F32,
+                         .transposed = plan->transposed,
+                         .cluster = 1,
+                         .slices = plan->fallback_slices,
+                         .slice_k = plan->fallback_slice_k};
 }

@@ -16,11 +16,19 @@ struct plan {
     int cluster;
     int slices;
     int64_t slice_k;
+    /* With ARITHMETIC_PIECES: the choices of PRECISION_IEEE, for operands that do not split well.
+     */
+    const struct tile_kernel *fallback_kernel;
+    int fallback_slices;
+    int64_t fallback_slice_k;
 };
 
 /* Plan PRODUCT, whose k is not 0. If the kernel named FORCE can serve it, that one does, with as
  * many slices as split_k allows. FORCE may be NULL. */
 struct plan plan_product(const struct device *device, const struct product *product,
                          const char *force);
+
+/* The plan that takes over from PLAN, whose arithmetic is ARITHMETIC_PIECES. */
+struct plan plan_fallback(const struct plan *plan);
 
 #endif

@@ -37,11 +37,11 @@ static DEVICE void add_slices(Place at, const matrix &sums, int slices, int64_t 
 template <dtype DTYPE>
 static __global__ void __launch_bounds__(SWEEP_THREADS)
     add_kernel(const matrix d, int64_t outers, int64_t cols, const matrix sums, int slices,
-               const Sweep sweep)
+               const Sweep sweep, const gate gate)
 {
     const Run at(sweep.place(thread_number()), sweep.rows, cols);
     await_earlier_kernels();
-    if (thread_number() >= sweep.count)
+    if (thread_number() >= sweep.count || gate_is_shut(gate))
         return;
     float values[Run::COUNT];
     add_slices<float>(at.first, sums, slices, outers, values);
@@ -53,11 +53,11 @@ static __global__ void __launch_bounds__(SWEEP_THREADS)
 template <typename real>
 static __global__ void __launch_bounds__(SWEEP_THREADS, 3)
     finish_kernel(const __grid_constant__ product product, const matrix sums, int slices,
-                  const Sweep sweep)
+                  const Sweep sweep, const gate gate)
 {
     const Run at(sweep.place(thread_number()), product.m, product.n);
     await_earlier_kernels();
-    if (thread_number() >= sweep.count)
+    if (thread_number() >= sweep.count || gate_is_shut(gate))
         return;
 
     real values[Run::COUNT] = {};
@@ -84,7 +84,7 @@ static __global__ void __launch_bounds__(SWEEP_THREADS, 3)
     fragment_store_bits(at, d, bits);
 }
 
-cudaError_t launch_finish(const product *product, const matrix *sums, int slices,
+cudaError_t launch_finish(const product *product, const matrix *sums, int slices, gate gate,
                           const target *target)
 {
     const int64_t extent[] = {product->batch[0], product->batch[1], product->m, product->n};
@@ -92,7 +92,7 @@ cudaError_t launch_finish(const product *product, const matrix *sums, int slices
     const matrix &d = product->matrices[ROLE_D];
     const auto add = [&](auto dtype) {
         return launch<add_kernel<dtype.value>>(target, sweep.grid(), d, extent[0], extent[3], *sums,
-                                               slices, sweep);
+                                               slices, sweep, gate);
     };
     if (slices > 1 && sums->dtype == DTYPE_F32 && product_is_plain(product) &&
         product->options.rounding == ROUND_NEAREST) {
@@ -104,6 +104,7 @@ cudaError_t launch_finish(const product *product, const matrix *sums, int slices
             return add(std::integral_constant<dtype, DTYPE_F32>());
     }
     if (product_is_wide(product))
-        return launch<finish_kernel<double>>(target, sweep.grid(), *product, *sums, slices, sweep);
-    return launch<finish_kernel<float>>(target, sweep.grid(), *product, *sums, slices, sweep);
+        return launch<finish_kernel<double>>(target, sweep.grid(), *product, *sums, slices, sweep,
+                                             gate);
+    return launch<finish_kernel<float>>(target, sweep.grid(), *product, *sums, slices, sweep, gate);
 }

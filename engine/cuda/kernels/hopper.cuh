@@ -71,7 +71,7 @@ template <typename Loop>
 static DEVICE void produce(const HopperJob &p, Ring ring)
 {
     const tile_job &job = p.job;
-    each_tile<Loop::M>(p, [&](const Tile &tile, int depth) {
+    each_tile<Loop::M>(p, [&](const Tile &tile, int depth) INLINED {
         const Boxes<Loop::M> a(job.a, tile, tile.corner.row, job.product.m, 1);
         const Boxes<Loop::N> b(job.b, tile, tile.corner.col, job.product.n, job.cluster);
         const auto fill_stages = [&](auto load_b) {
@@ -107,7 +107,7 @@ template <typename Loop>
 static DEVICE void consume(const HopperJob &p, Ring ring, int warp)
 {
     Outbox outbox = {p.job.product, &p.d_map, p.route, p.form, ring.outboxes(warp)};
-    each_tile<Loop::M>(p, [&](const Tile &tile, int depth) {
+    each_tile<Loop::M>(p, [&](const Tile &tile, int depth) INLINED {
         Place corner = tile.output(p.job);
         corner.row += 16 * warp;
         ColumnBias<Loop::PARTS> bias;
@@ -115,7 +115,7 @@ static DEVICE void consume(const HopperJob &p, Ring ring, int warp)
             bias.fetch(p.job.product, corner);
         typename Loop::Sums sums;
         Loop::run(p.job, ring, warp / 4 * BLOCK_BYTES, depth, sums);
-        outbox.finish(corner, sums, bias);
+        outbox.finish<std::is_same_v<Loop, DirectLoop<128, 256>>>(corner, sums, bias);
     });
     tma_await_stores<0>();
 }
@@ -145,7 +145,7 @@ static __global__ void __launch_bounds__(HOPPER_THREADS<Loop>, 1)
     ring.init(CONSUMER_WARPS);
 
     await_earlier_kernels();
-    if (gate_is_shut(p.job))
+    if (gate_is_shut(p.job.gate))
         return;
 
     if (warp >= CONSUMER_WARPS) {

@@ -6,6 +6,9 @@
 
 #include "engine/cuda/kernels/launch.cuh"
 
+/* For large lambdas: a real call anywhere in a kernel serialises its wgmma. */
+#define INLINED __attribute__((always_inline))
+
 constexpr int WARPGROUP = 4 * WARP;
 /* Tiles in shared memory are lines of this many bytes, their 16-byte chunks XORed with line % 8. */
 constexpr int SWIZZLE_BYTES = 128;

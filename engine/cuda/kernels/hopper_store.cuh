@@ -54,18 +54,25 @@ struct ColumnBias {
             at.template gather_singly<uint16_t>(bias, bits[0]);
     }
 
-    DEVICE void add(const matrix &bias, int part, float *values) const
+    /* Turn what was fetched into f32. Adding minus zero changes no value, not even a zero. */
+    DEVICE void decode(const matrix &bias)
     {
-        if (!bias.data)
-            return;
+        UNROLLED (i, 2 * PARTS) {
+            uint32_t &own = bits[i / 2][i % 2];
+            const uint32_t half = f32_bits(__half2float(__ushort_as_half((uint16_t)own)));
+            own = bias.dtype == DTYPE_F16 ? half : own << (bias.dtype == DTYPE_BF16 ? 16 : 0);
+            own = bias.data ? own : f32_bits(-0.0F);
+        }
+    }
+
+    DEVICE void add(int part, float *values) const
+    {
         uint32_t own[2];
         select_part(bits, part, own);
-        UNROLLED (c, 2) {
-            const float value = bias.dtype == DTYPE_F16
-                                    ? decode_f32(DTYPE_F16, own[c])
-                                    : f32_from_bits(own[c] << (bias.dtype == DTYPE_BF16 ? 16 : 0));
-            UNROLLED (group, PART_COLS / 8) {
-                const float term = __shfl_sync(~0U, value, 4 * group + threadIdx.x % 4);
+        UNROLLED (group, PART_COLS / 8) {
+            UNROLLED (c, 2) {
+                const float term =
+                    f32_from_bits(__shfl_sync(~0U, own[c], 4 * group + threadIdx.x % 4));
                 values[4 * group + c] += term;
                 values[4 * group + 2 + c] += term;
             }
@@ -159,16 +166,37 @@ struct Outbox {
         by == ROUTE_TMA ? send(corner) : copy_lines(corner);
     }
 
-    /* The commonest case, in a straight line. */
-    template <dtype DTYPE, int PARTS>
-    DEVICE void finish_plain(Place corner, const Part (&sums)[PARTS])
+    /* Finish by TMA in a straight line: STEP(p, values) on each part, then rounding to DTYPE. */
+    template <dtype DTYPE, int PARTS, typename Step>
+    DEVICE void finish_straight(Place corner, const Part (&sums)[PARTS], Step step)
     {
         UNROLLED (p, PARTS) {
             float values[PART_COLS / 2];
             decode_all<DTYPE_F32, PART_COLS / 2>(sums[p], values);
+            step(p, values);
             send_part(corner, DTYPE, ROUTE_TMA, values);
             corner.col += PART_COLS;
         }
+    }
+
+    /* A layer to 16 bits, with a straight line of code for each activation. */
+    template <int ACTIVATION = ACTIVATION_NONE, int PARTS>
+    DEVICE void finish_layer(Place corner, const Part (&sums)[PARTS], const ColumnBias<PARTS> &bias)
+    {
+        if constexpr (ACTIVATION + 1 < ACTIVATION_COUNT) {
+            if (job.options.activation != ACTIVATION)
+                return finish_layer<ACTIVATION + 1>(corner, sums, bias);
+        }
+        gemm_options options = job.options;
+        options.activation = (activation)ACTIVATION;
+        const MmaFragment<PART_COLS> at(corner, job.m, job.n);
+        const auto step = [&](int p, float *values) INLINED
+        {
+            bias.add(p, values);
+            epilogue_activate_f32(&options, &at, values);
+        };
+        job.matrices[ROLE_D].dtype == DTYPE_F16 ? finish_straight<DTYPE_F16>(corner, sums, step)
+                                                : finish_straight<DTYPE_BF16>(corner, sums, step);
     }
 
     /* Each form has a loop of its own, which keeps the code that it runs close together. */
@@ -184,7 +212,7 @@ struct Outbox {
             select_part(sums, p, bits);
             decode_all<DTYPE_F32, PART_COLS / 2>(bits, values);
             if constexpr (FORM == FORM_LAYER) {
-                bias.add(job.matrices[ROLE_BIAS], p, values);
+                bias.add(p, values);
                 epilogue_activate_f32(&job.options, &at, values);
             } else if (form != FORM_PLAIN) {
                 if (job.accumulator == DTYPE_I32)
@@ -198,22 +226,30 @@ struct Outbox {
         }
     }
 
-    template <int PARTS>
-    DEVICE void finish(Place corner, const Part (&sums)[PARTS], const ColumnBias<PARTS> &bias)
+    /* Straight-line code is the fastest but the largest, so only the widest tile, which large
+     * products get, has it for layers. */
+    template <bool WIDEST, int PARTS>
+    DEVICE void finish(Place corner, const Part (&sums)[PARTS], ColumnBias<PARTS> &bias)
     {
         const dtype dtype = job.matrices[ROLE_D].dtype;
+        const auto nothing = [](int, float *) {};
         if (corner.row >= job.m)
             return;
+        if (form == FORM_PLAIN && route == ROUTE_TMA) {
+            if (dtype == DTYPE_BF16)
+                return finish_straight<DTYPE_BF16>(corner, sums, nothing);
+            if (dtype == DTYPE_F16)
+                return finish_straight<DTYPE_F16>(corner, sums, nothing);
+            return finish_straight<DTYPE_F32>(corner, sums, nothing);
+        }
         if (form == FORM_GENERAL || route == ROUTE_FRAGMENTS)
-            finish_as<FORM_GENERAL>(corner, sums, bias);
-        else if (form == FORM_LAYER || route == ROUTE_LINES)
-            finish_as<FORM_LAYER>(corner, sums, bias);
-        else if (dtype == DTYPE_BF16)
-            finish_plain<DTYPE_BF16>(corner, sums);
-        else if (dtype == DTYPE_F16)
-            finish_plain<DTYPE_F16>(corner, sums);
-        else
-            finish_plain<DTYPE_F32>(corner, sums);
+            return finish_as<FORM_GENERAL>(corner, sums, bias);
+        bias.decode(job.matrices[ROLE_BIAS]);
+        if constexpr (WIDEST) {
+            if (route == ROUTE_TMA && dtype_bytes(dtype) == 2)
+                return finish_layer(corner, sums, bias);
+        }
+        finish_as<FORM_LAYER>(corner, sums, bias);
     }
 };
 

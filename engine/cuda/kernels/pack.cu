@@ -1,4 +1,5 @@
 /* Kernels that rearrange matrices: into what the tile kernels can read, and for copies. */
+#include "engine/cuda/gather.h"
 #include "engine/cuda/kernels/fragment.cuh"
 
 constexpr int PATCH = 64; /* the side of what one block copies */
@@ -99,6 +100,27 @@ cudaError_t launch_realign(const transfer *transfer, const target *target)
     return launch<realign_kernel>(target, grid, *transfer, sweep, bytes);
 }
 
+static __global__ void __launch_bounds__(SWEEP_THREADS)
+    gather_kernel(const __grid_constant__ gather gather, int blocks_each)
+{
+    const segment &segment = gather.segments[blockIdx.x / blocks_each];
+    const int64_t at =
+        ((int64_t)(blockIdx.x % blocks_each) * SWEEP_THREADS + threadIdx.x) * sizeof(Chunk);
+    await_earlier_kernels();
+    if (at < segment.bytes)
+        *(Chunk *)(segment.to + at) = read_unaligned(segment.from + at, sizeof(Chunk));
+}
+
+cudaError_t launch_gather(const gather *gather, const target *target)
+{
+    int64_t longest = 0;
+    for (int i = 0; i < gather->count; i++)
+        longest = max_i64(longest, gather->segments[i].bytes);
+    const int blocks_each = (int)ceil_div(longest, SWEEP_THREADS * sizeof(Chunk));
+    return launch<gather_kernel>(target, {(int64_t)gather->count * blocks_each, SWEEP_THREADS},
+                                 *gather, blocks_each);
+}
+
 using SplitRun = Fragment<8>;
 
 /* Inside this range no piece is subnormal, no product of pieces that matters underflows, and no sum
@@ -117,7 +139,7 @@ static __global__ void __launch_bounds__(SWEEP_THREADS)
         return;
 
     float rest[SplitRun::COUNT];
-    at.gather<float>(transfer.from, rest);
+    fragment_load(at, transfer.from, rest);
     UNROLLED (i, SplitRun::COUNT) {
         if (!splits_well(rest[i]))
             *unfit = 1;

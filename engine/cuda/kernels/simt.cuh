@@ -163,7 +163,7 @@ static __global__ void __launch_bounds__(SIMT_THREADS, 1)
     extern __shared__ __align__(16) char shared[];
     const Tile tile = order.tile(job, blockIdx.x);
     await_earlier_kernels();
-    if (gate_is_shut(job))
+    if (gate_is_shut(job.gate))
         return;
     Block block;
     with_majors(job, [&](auto a, auto b) {

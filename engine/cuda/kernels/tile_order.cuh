@@ -85,11 +85,6 @@ struct TileOrder {
     }
 };
 
-static DEVICE bool gate_is_shut(const tile_job &job)
-{
-    return job.gate && *job.gate != job.gate_open;
-}
-
 /* The element of OPERAND at the start of TILE's slice and at POSITION along M (for B, N). */
 template <typename T>
 static DEVICE const T *operand_at(const operand &operand, const Tile &tile, int64_t position)
