@@ -59,12 +59,12 @@ static bool is_long(const struct task *task)
 static bool admit(const struct task *task, void *context)
 {
     struct runner *runner = context;
-    runner->has_long_task = is_long(task);
-    if (!runner->has_long_task)
+    if (!is_long(task))
         return true;
     if (runner->cpu->long_vacancies == 0)
         return false;
     runner->cpu->long_vacancies--;
+    runner->has_long_task = true;
     return true;
 }
 
@@ -76,6 +76,7 @@ static void *run_tasks(void *argument)
         run_task(runner, task);
         if (runner->has_long_task)
             runner->cpu->long_vacancies++;
+        runner->has_long_task = false;
     }
     return NULL;
 }
