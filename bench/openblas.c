@@ -2,7 +2,10 @@
 
 #include <dlfcn.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include "engine/model/arith.h"
 
@@ -31,8 +34,38 @@ static function find(void *library, const char *name)
     return (function)address;
 }
 
+/* The best of OpenBLAS's older kernels that this processor runs, or NULL. */
+static const char *core_for_flags(void)
+{
+#ifdef __x86_64__
+    if (__builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512bw") &&
+        __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512cd"))
+        return "SkylakeX";
+    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
+        return "Haswell";
+#endif
+    return NULL;
+}
+
+/* OpenBLAS takes a processor newer than itself for a Prescott, which has only SSE3. It chooses
+ * once, as it is loaded, so a child process asks. */
+static bool falls_back(const char *library)
+{
+    const pid_t child = fork();
+    if (child == 0) {
+        void *handle = dlopen(library, RTLD_NOW);
+        const function core = handle ? find(handle, "openblas_get_corename") : NULL;
+        _exit(core && strcmp(((char *(*)(void))core)(), "Prescott") == 0 ? 0 : 1);
+    }
+    int status = -1;
+    return child > 0 && waitpid(child, &status, 0) == child && status == 0;
+}
+
 bool openblas_load(struct openblas *blas, const char *library, int threads)
 {
+    const char *better_core = core_for_flags();
+    if (better_core && !getenv("OPENBLAS_CORETYPE") && falls_back(library))
+        setenv("OPENBLAS_CORETYPE", better_core, 1);
     void *handle = dlopen(library, RTLD_NOW);
     if (!handle) {
         fprintf(stderr, "cannot load the peer: %s\n", dlerror());
