@@ -35,12 +35,12 @@ struct member {
 
 /* Mapped in all the processes. */
 struct crew {
+    struct member members[MAX_PROCESSES];
     atomic_bool started, timing, stopping;
     bool failed;
     int count;
     double interval_us;
     char kernel[KERNEL_NAME_BYTES];
-    struct member members[MAX_PROCESSES];
     atomic_int sample_count;
     double samples_us[MAX_SAMPLES];
 };
