@@ -7,4 +7,12 @@ test_cuda_numerics_SOURCES = tests/unit/test_cuda_numerics.c
 test_cuda_numerics_LDADD = $(ENGINE_TEST_LIBS)
 test_cuda_plan_SOURCES = tests/unit/test_cuda_plan.c
 test_cuda_plan_LDADD = $(ENGINE_TEST_LIBS)
+
+check_PROGRAMS += test_cuda_cut test_cuda_flow
+c_tests += test_cuda_cut test_cuda_flow
+
+test_cuda_cut_SOURCES = tests/unit/test_cuda_cut.c
+test_cuda_cut_LDADD = $(ENGINE_TEST_LIBS)
+test_cuda_flow_SOURCES = tests/unit/test_cuda_flow.c
+test_cuda_flow_LDADD = $(ENGINE_TEST_LIBS)
 endif

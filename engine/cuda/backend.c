@@ -1,5 +1,6 @@
 /* The CUDA back end: one worker thread that starts tasks on free lanes and watches them end. It
- * polls while any is in flight, which answers sooner than any of CUDA's ways to sleep. */
+ * polls while any is in flight, which answers sooner than any of CUDA's ways to sleep. Short tasks
+ * have lanes of their own, so they never wait for a long one to end. */
 #include "engine/backend.h"
 
 #include <pthread.h>
@@ -8,76 +9,92 @@
 #include <stdlib.h>
 
 #include "engine/cuda/catalog.h"
-#include "engine/cuda/step.h"
+#include "engine/cuda/estimate.h"
+#include "engine/cuda/merge.h"
+#include "engine/cuda/runner.h"
+#include "engine/model/clock.h"
 
-#define LANES 4
-#define LANE_SCRATCH_BYTES (32 << 20)
+#define CREW_RUNNERS 4
+/* After its last task the worker polls for this long, since waking it would delay the next. */
+#define LINGER_NS 200000
+/* Short tasks go first, but after so long without a pause they leave one for a long task's turn. */
+#define MOST_RUSH_NS 2000000
+
+/* The runners for one kind of task. */
+struct crew {
+    struct runner runners[CREW_RUNNERS];
+    task_filter accepts;
+    int64_t next_look_ns;
+};
 
 struct cuda {
     int ordinal;
     struct device device;
     struct queue *queue;
-    struct lane lanes[LANES];
-    struct task *running[LANES];
+    struct crew urgent, patient;
+    int64_t pause_ns; /* when the urgent crew last had nothing to do, or nobody to hold up */
     cudaStream_t housekeeping;
     pthread_t worker;
     const char *kernel_names[TILE_KERNEL_COUNT + 1];
 };
 
-static void describe(struct error *error, enum status status, cudaError_t failure)
+static bool is_urgent(const struct task *task, void *context)
 {
-    error_set(error, status, NULL, "CUDA: %s (%s)", cudaGetErrorString(failure),
-              cudaGetErrorName(failure));
+    (void)context;
+    return task_is_short(task) && task_is_ready(task);
 }
 
-static void start(struct lane *lane, struct task *task)
+static bool is_patient(const struct task *task, void *context)
 {
-    for (; task->steps_done < task->step_count; task->steps_done++) {
-        const cudaError_t failure = step_queue(lane, &task->steps[task->steps_done]);
-        if (failure == cudaSuccess)
-            continue;
-        if (failure == cudaErrorInvalidConfiguration)
-            error_set(&task->error, STATUS_TOO_LARGE, NULL,
-                      "the request has more than 2^31 tiles: send fewer matrices at a time");
-        else
-            describe(&task->error,
-                     failure == cudaErrorMemoryAllocation ? STATUS_NO_MEMORY : STATUS_INTERNAL,
-                     failure);
-        return;
+    return !is_urgent(task, context);
+}
+
+/* Returns whether any of CREW is still busy. */
+static bool crew_tend(struct crew *crew)
+{
+    bool busy = false;
+    for (int i = 0; i < CREW_RUNNERS; i++) {
+        runner_tend(&crew->runners[i]);
+        busy |= crew->runners[i].tasks != NULL;
     }
+    return busy;
 }
 
-/* Finish TASK if LANE has drained. An error that a stream reports is sticky: the context is gone.
- */
-static bool try_finish(struct lane *lane, struct task *task)
+/* Start a task if there is one for CREW and a free runner. Returns whether there was. */
+static bool crew_take(struct crew *crew, struct queue *queue)
 {
-    const cudaError_t state = cudaStreamQuery(lane->target.stream);
-    if (state == cudaErrorNotReady)
+    struct runner *runner = crew->runners;
+    while (runner < crew->runners + CREW_RUNNERS && runner->tasks)
+        runner++;
+    if (runner == crew->runners + CREW_RUNNERS || queue_is_empty(queue))
         return false;
-    if (state != cudaSuccess) {
-        describe(&task->error, STATUS_DEVICE_LOST, state);
-        task->steps_done = 0;
+    const int64_t look_ns = clock_ns();
+    if (look_ns < crew->next_look_ns)
+        return false;
+
+    struct task *task = queue_take(queue, crew->accepts, NULL);
+    if (!task) {
+        /* A search in vain visits every owner under the queue's lock, so it must not be constant.
+         */
+        crew->next_look_ns = look_ns + 4 * (clock_ns() - look_ns);
+        return false;
     }
-    task_finish(task);
+    merge_waiting(&runner->lane, queue, task);
+    runner_start(runner, task);
     return true;
 }
 
-/* One look at every lane. Returns whether any is still busy. */
-static bool tend_lanes(struct cuda *cuda)
+/* One look at every runner. Returns whether there is still work. */
+static bool tend(struct cuda *cuda)
 {
-    bool busy = false;
-    for (int i = 0; i < LANES; i++) {
-        struct task **task = &cuda->running[i];
-        if (*task && try_finish(&cuda->lanes[i], *task))
-            *task = NULL;
-        if (!*task && !queue_is_empty(cuda->queue)) {
-            *task = queue_take(cuda->queue, NULL, NULL);
-            if (*task)
-                start(&cuda->lanes[i], *task);
-        }
-        busy |= *task != NULL;
-    }
-    return busy;
+    const bool urgent_busy = crew_tend(&cuda->urgent);
+    const bool patient_busy = crew_tend(&cuda->patient);
+    const int64_t now_ns = clock_ns();
+    if (!urgent_busy || !patient_busy)
+        cuda->pause_ns = now_ns;
+    bool started = now_ns - cuda->pause_ns < MOST_RUSH_NS && crew_take(&cuda->urgent, cuda->queue);
+    started |= crew_take(&cuda->patient, cuda->queue);
+    return urgent_busy || patient_busy || started;
 }
 
 static void *work(void *state)
@@ -85,8 +102,12 @@ static void *work(void *state)
     struct cuda *cuda = state;
     cudaSetDevice(cuda->ordinal);
     while (queue_wait(cuda->queue)) {
-        while (tend_lanes(cuda))
-            sched_yield();
+        for (int64_t idle_ns = clock_ns();; sched_yield()) {
+            if (tend(cuda))
+                idle_ns = clock_ns();
+            else if (clock_ns() - idle_ns > LINGER_NS)
+                break;
+        }
     }
     return NULL;
 }
@@ -98,8 +119,12 @@ static cudaError_t open_device(struct cuda *cuda, struct engine_info *info)
     if (cuda->device.capability < 75)
         return cudaErrorNoKernelImageForDevice;
     CUDA_TRY(cudaStreamCreateWithFlags(&cuda->housekeeping, cudaStreamNonBlocking));
-    for (int i = 0; i < LANES; i++)
-        CUDA_TRY(lane_init(&cuda->lanes[i], &cuda->device, LANE_SCRATCH_BYTES));
+    cuda->urgent.accepts = is_urgent;
+    cuda->patient.accepts = is_patient;
+    for (int i = 0; i < CREW_RUNNERS; i++) {
+        CUDA_TRY(runner_init(&cuda->urgent.runners[i], &cuda->device, true));
+        CUDA_TRY(runner_init(&cuda->patient.runners[i], &cuda->device, false));
+    }
 
     for (int i = 0, named = 0; i < TILE_KERNEL_COUNT; i++) {
         if (kernel_runs_on(&tile_kernels[i], &cuda->device))
@@ -114,8 +139,10 @@ static cudaError_t open_device(struct cuda *cuda, struct engine_info *info)
 
 static void cuda_free(struct cuda *cuda)
 {
-    for (int i = 0; i < LANES; i++)
-        lane_fini(&cuda->lanes[i]);
+    for (int i = 0; i < CREW_RUNNERS; i++) {
+        runner_fini(&cuda->urgent.runners[i]);
+        runner_fini(&cuda->patient.runners[i]);
+    }
     if (cuda->housekeeping)
         cudaStreamDestroy(cuda->housekeeping);
     free(cuda);
@@ -132,7 +159,7 @@ static enum status cuda_open(const struct engine_options *options, struct queue 
 
     const cudaError_t failure = open_device(cuda, info);
     if (failure != cudaSuccess) {
-        describe(error, STATUS_UNSUPPORTED, failure);
+        error_from_cuda(error, STATUS_UNSUPPORTED, failure);
     } else if (pthread_create(&cuda->worker, NULL, work, cuda) != 0) {
         error_set(error, STATUS_NO_MEMORY, NULL, "cannot start the CUDA worker thread");
     } else {

@@ -25,7 +25,19 @@ cudaError_t lane_init(struct lane *lane, const struct device *device, int64_t sc
 {
     lane->target.device = device;
     lane->scratch_bytes = scratch_bytes;
-    CUDA_TRY(cudaStreamCreateWithFlags(&lane->target.stream, cudaStreamNonBlocking));
+
+    int ordinal = 0;
+    int same_addresses = 0;
+    CUDA_TRY(cudaGetDevice(&ordinal));
+    CUDA_TRY(cudaDeviceGetAttribute(&same_addresses, cudaDevAttrCanUseHostPointerForRegisteredMem,
+                                    ordinal));
+    lane->reaches_host = same_addresses;
+
+    int lowest = 0;
+    int highest = 0;
+    CUDA_TRY(cudaDeviceGetStreamPriorityRange(&lowest, &highest));
+    CUDA_TRY(cudaStreamCreateWithPriority(&lane->target.stream, cudaStreamNonBlocking,
+                                          lane->urgent ? highest : lowest));
     return cudaMalloc((void **)&lane->scratch, (size_t)scratch_bytes);
 }
 
@@ -60,7 +72,17 @@ cudaError_t lane_borrow(struct lane *lane, int64_t bytes, char **data)
 
 void lane_recycle(struct lane *lane)
 {
-    while (lane->loan_count > 0)
+    lane_rewind(lane, (struct lane_mark){0});
+}
+
+struct lane_mark lane_mark(const struct lane *lane)
+{
+    return (struct lane_mark){lane->scratch_used, lane->loan_count};
+}
+
+void lane_rewind(struct lane *lane, struct lane_mark mark)
+{
+    while (lane->loan_count > mark.loan_count)
         cudaFreeAsync(lane->loans[--lane->loan_count], lane->target.stream);
-    lane->scratch_used = 0;
+    lane->scratch_used = mark.scratch_used;
 }

@@ -1,8 +1,9 @@
-/* A lane is a stream with scratch memory of its own. It runs one task at a time. */
+/* A lane is a stream with scratch memory of its own.  */
 #ifndef ENGINE_CUDA_LANE_H
 #define ENGINE_CUDA_LANE_H
 
 #include "engine/cuda/kernels.h"
+#include "engine/cuda/packed.h"
 
 /* Return from the calling function if CALL fails. */
 #define CUDA_TRY(call)                                                                             \
@@ -16,7 +17,10 @@
 #define LANE_MOST_LOANS 24
 
 struct lane {
+    struct packed packed;
     struct target target;
+    bool urgent;       /* set before lane_init: its kernels go before those of other lanes */
+    bool reaches_host; /* kernels can use pinned memory at its own address */
     char *scratch;
     int64_t scratch_bytes, scratch_used;
     void *loans[LANE_MOST_LOANS]; /* from the device's pool, for what does not fit in SCRATCH */
@@ -36,5 +40,14 @@ cudaError_t lane_allocate(struct lane *lane, int64_t bytes, void **data);
 /* Memory for work queued on the lane between now and lane_recycle. */
 cudaError_t lane_borrow(struct lane *lane, int64_t bytes, char **data);
 void lane_recycle(struct lane *lane);
+
+struct lane_mark {
+    int64_t scratch_used;
+    int loan_count;
+};
+
+/* lane_rewind recycles only what has been borrowed since lane_mark. */
+struct lane_mark lane_mark(const struct lane *lane);
+void lane_rewind(struct lane *lane, struct lane_mark mark);
 
 #endif

@@ -2,11 +2,19 @@ if HAVE_CUDA
 libengine_a_SOURCES += \
 	engine/cuda/backend.c \
 	engine/cuda/catalog.c engine/cuda/catalog.h \
-	engine/cuda/kernels.h \
+	engine/cuda/cut.c engine/cuda/cut.h \
+	engine/cuda/estimate.c engine/cuda/estimate.h \
+	engine/cuda/flow.c engine/cuda/flow.h \
+	engine/cuda/gather.h engine/cuda/kernels.h \
 	engine/cuda/lane.c engine/cuda/lane.h \
+	engine/cuda/merge.c engine/cuda/merge.h \
 	engine/cuda/multiply.c engine/cuda/multiply.h \
 	engine/cuda/operand.c engine/cuda/operand.h \
+	engine/cuda/packed.c engine/cuda/packed.h \
+	engine/cuda/patch.c engine/cuda/patch.h \
+	engine/cuda/place.c engine/cuda/place.h \
 	engine/cuda/plan.c engine/cuda/plan.h \
+	engine/cuda/runner.c engine/cuda/runner.h \
 	engine/cuda/step.c engine/cuda/step.h
 
 cuda_objects += \

@@ -2,67 +2,33 @@
 
 #include <stdio.h>
 
-#include "engine/backend.h"
+#include "engine/cuda/estimate.h"
 #include "engine/cuda/multiply.h"
 #include "engine/cuda/operand.h"
+#include "engine/cuda/place.h"
 
-static bool is_on_host(const struct tensor *tensor)
+/* Up to this size, kernels write a result to the host sooner than a copy would follow them. */
+#define IN_PLACE_RESULT_BYTES (64 << 10)
+
+void step_name_kernel(struct step *step, const struct plan *plan)
 {
-    return tensor->source == SOURCE_BUFFER && buffer_is_host(tensor->buffer);
+    snprintf(step->kernel, sizeof step->kernel, plan->slices > 1 ? "%s_split%d" : "%s",
+             plan->kernel->name, plan->slices);
 }
 
-static cudaError_t copy_span(struct lane *lane, const struct tensor *tensor, char *device,
-                             enum cudaMemcpyKind direction)
+static cudaError_t queue_gemm(struct lane *lane, struct step *step, char *result)
 {
-    /* Memory that could not be pinned is still copied, only more slowly. */
-    buffer_await_pin(tensor->buffer);
-    char *host = buffer_data(tensor->buffer) + tensor->offset;
-    const bool up = direction == cudaMemcpyHostToDevice;
-    return cudaMemcpyAsync(up ? device : host, up ? host : device,
-                           (size_t)view_span_bytes(&tensor->view), direction, lane->target.stream);
-}
-
-static cudaError_t ensure_storage(struct lane *lane, struct buffer *buffer)
-{
-    if (buffer_storage(buffer))
-        return cudaSuccess;
-    void *storage = NULL;
-    CUDA_TRY(lane_allocate(lane, buffer_bytes(buffer), &storage));
-    buffer_set_storage(buffer, storage);
-    return cudaSuccess;
-}
-
-/* Find or make TENSOR's flat array on the device. It holds TENSOR's elements if FILLED. */
-static cudaError_t place(struct lane *lane, const struct tensor *tensor, bool filled,
-                         char **address)
-{
-    if (tensor->source == SOURCE_BUFFER && !is_on_host(tensor)) {
-        CUDA_TRY(ensure_storage(lane, tensor->buffer));
-        *address = buffer_storage(tensor->buffer) + tensor->offset;
-        return cudaSuccess;
-    }
-    CUDA_TRY(lane_borrow(lane, view_span_bytes(&tensor->view), address));
-    if (!filled)
-        return cudaSuccess;
-    return is_on_host(tensor) ? copy_span(lane, tensor, *address, cudaMemcpyHostToDevice)
-                              : launch_generate(tensor, *address, &lane->target);
-}
-
-static cudaError_t queue_gemm(struct lane *lane, struct step *step, char *addresses[ROLE_COUNT])
-{
-    for (enum role role = ROLE_A; role < ROLE_D; role++) {
-        if (gemm_needs(&step->gemm, &step->shape, role))
-            CUDA_TRY(place(lane, &step->gemm.tensors[role], true, &addresses[role]));
-    }
+    char *addresses[ROLE_COUNT] = {0};
+    addresses[ROLE_D] = result;
+    CUDA_TRY(place_inputs(lane, step, addresses));
     struct product product;
     product_init(&product, &step->gemm, &step->shape, addresses);
     if (product.k == 0) {
         snprintf(step->kernel, sizeof step->kernel, "epilogue");
-        return launch_finish(&product, &(struct matrix){0}, 0, &lane->target);
+        return launch_finish(&product, &(struct matrix){0}, 0, (struct gate){0}, &lane->target);
     }
     const struct plan plan = plan_product(lane->target.device, &product, step->force);
-    snprintf(step->kernel, sizeof step->kernel, plan.slices > 1 ? "%s_split%d" : "%s",
-             plan.kernel->name, plan.slices);
+    step_name_kernel(step, &plan);
     return multiply(lane, product, &plan);
 }
 
@@ -82,8 +48,8 @@ static cudaError_t queue_copy(struct lane *lane, struct step *step, char *to)
     const struct view *view = &step->gemm.tensors[ROLE_D].view;
     const bool flat = same_flat_array(&source->view, view);
     snprintf(step->kernel, sizeof step->kernel, "copy");
-    if (flat && is_on_host(source))
-        return copy_span(lane, source, to, cudaMemcpyHostToDevice);
+    if (flat && tensor_is_on_host(source))
+        return upload(lane, source, to);
     if (flat && source->source != SOURCE_BUFFER)
         return launch_generate(source, to, &lane->target);
 
@@ -95,7 +61,7 @@ static cudaError_t queue_copy(struct lane *lane, struct step *step, char *to)
     }
 
     char *from = NULL;
-    CUDA_TRY(place(lane, source, true, &from));
+    CUDA_TRY(place_input(lane, source, &from));
     if (flat)
         return cudaMemcpyAsync(to, from, (size_t)view_span_bytes(view), cudaMemcpyDeviceToDevice,
                                lane->target.stream);
@@ -105,26 +71,97 @@ static cudaError_t queue_copy(struct lane *lane, struct step *step, char *to)
     return transfer_run(lane, transfer, step->gemm.options.rounding);
 }
 
-static cudaError_t queue_with_scratch(struct lane *lane, struct step *step)
+static cudaError_t queue_at_once(struct lane *lane, struct step *step)
 {
     const struct tensor *d = &step->gemm.tensors[ROLE_D];
-    if (view_elements(&d->view) == 0) {
+    if (step->kind == STEP_GEMM && view_span_bytes(&d->view) <= IN_PLACE_RESULT_BYTES &&
+        view_is_packed(&d->view, LAYOUT_ROW) && lane_reaches(lane, d))
+        return queue_gemm(lane, step, tensor_host_data(d));
+    char *result = NULL;
+    CUDA_TRY(place_room(lane, d, &result));
+    CUDA_TRY(step->kind == STEP_GEMM ? queue_gemm(lane, step, result)
+                                     : queue_copy(lane, step, result));
+    return tensor_is_on_host(d) ? download(lane, d, result) : cudaSuccess;
+}
+
+static cudaError_t start_gemm_flow(struct lane *lane, struct flow *flow, struct step *step)
+{
+    const struct tensor *tensors = step->gemm.tensors;
+    char *addresses[ROLE_COUNT] = {0};
+    CUDA_TRY(place_room(lane, &tensors[ROLE_D], &addresses[ROLE_D]));
+    for (enum role role = ROLE_A; role < ROLE_D; role++) {
+        if (gemm_needs(&step->gemm, &step->shape, role))
+            CUDA_TRY(tensor_is_on_host(&tensors[role])
+                         ? place_room(lane, &tensors[role], &addresses[role])
+                         : place_input(lane, &tensors[role], &addresses[role]));
+    }
+    struct product product;
+    product_init(&product, &step->gemm, &step->shape, addresses);
+
+    char *hosts[ROLE_COUNT] = {0};
+    for (enum role role = ROLE_A; role < ROLE_COUNT; role++) {
+        if (!addresses[role] || !tensor_is_on_host(&tensors[role]))
+            continue;
+        if (cut_can_stream(&product, role))
+            hosts[role] = tensor_host_data(&tensors[role]);
+        else if (role != ROLE_D)
+            CUDA_TRY(upload(lane, &tensors[role], addresses[role]));
+    }
+    /* One plan for all blocks gives the bits of the uncut product. */
+    const struct plan plan = plan_product(lane->target.device, &product, step->force);
+    step_name_kernel(step, &plan);
+    return flow_start(flow, &product, &plan, hosts);
+}
+
+static cudaError_t start_copy_flow(struct lane *lane, struct flow *flow, struct step *step)
+{
+    const struct tensor *from = &step->gemm.tensors[ROLE_A];
+    const struct tensor *to = &step->gemm.tensors[ROLE_D];
+    const bool up = tensor_is_on_host(from);
+    char *device = NULL;
+    CUDA_TRY(up ? place_room(lane, to, &device) : place_input(lane, from, &device));
+    snprintf(step->kernel, sizeof step->kernel, "copy");
+    return flow_start_copy(flow, tensor_host_data(up ? from : to), device,
+                           view_span_bytes(&to->view),
+                           up ? cudaMemcpyHostToDevice : cudaMemcpyDeviceToHost);
+}
+
+static bool can_flow(const struct step *step)
+{
+    const struct tensor *a = &step->gemm.tensors[ROLE_A];
+    const struct tensor *d = &step->gemm.tensors[ROLE_D];
+    if (step->kind == STEP_GEMM)
+        return step->shape.k > 0 && gemm_needs(&step->gemm, &step->shape, ROLE_A);
+    return tensor_is_on_host(a) != tensor_is_on_host(d) && same_flat_array(&a->view, &d->view);
+}
+
+static cudaError_t start(struct lane *lane, struct flow *flow, struct step *step)
+{
+    if (view_elements(&step->gemm.tensors[ROLE_D].view) == 0) {
         snprintf(step->kernel, sizeof step->kernel, "empty");
         return cudaSuccess;
     }
-    /* A result on the host comes down as one span, so any gaps in it go up first. */
-    const bool has_gaps = view_span(&d->view) != view_elements(&d->view);
-    char *addresses[ROLE_COUNT] = {0};
-    CUDA_TRY(place(lane, d, has_gaps, &addresses[ROLE_D]));
-    CUDA_TRY(step->kind == STEP_GEMM ? queue_gemm(lane, step, addresses)
-                                     : queue_copy(lane, step, addresses[ROLE_D]));
-    return is_on_host(d) ? copy_span(lane, d, addresses[ROLE_D], cudaMemcpyDeviceToHost)
-                         : cudaSuccess;
+    packed_begin(&lane->packed, step);
+    if (!flow || step_is_short(step) || !can_flow(step))
+        return queue_at_once(lane, step);
+    return step->kind == STEP_GEMM ? start_gemm_flow(lane, flow, step)
+                                   : start_copy_flow(lane, flow, step);
 }
 
-cudaError_t step_queue(struct lane *lane, struct step *step)
+static cudaError_t resume(struct lane *lane, struct flow *flow, const struct step *step)
 {
-    const cudaError_t result = queue_with_scratch(lane, step);
-    lane_recycle(lane);
+    const struct tensor *d = &step->gemm.tensors[ROLE_D];
+    CUDA_TRY(flow_advance(flow));
+    if (flow->active || !tensor_is_on_host(d) || cut_streams(&flow->cut, ROLE_D))
+        return cudaSuccess;
+    return download(lane, d, flow->product.matrices[ROLE_D].data);
+}
+
+cudaError_t step_queue(struct lane *lane, struct flow *flow, struct step *step)
+{
+    const cudaError_t result =
+        flow && flow->active ? resume(lane, flow, step) : start(lane, flow, step);
+    if (!flow || !flow->active)
+        lane_recycle(lane);
     return result;
 }

@@ -2,10 +2,14 @@
 #ifndef ENGINE_CUDA_STEP_H
 #define ENGINE_CUDA_STEP_H
 
-#include "engine/cuda/lane.h"
+#include "engine/cuda/flow.h"
 #include "engine/engine.h"
 
-/* Queue STEP on LANE and name its kernel. After a failure, part of it may still be queued. */
-cudaError_t step_queue(struct lane *lane, struct step *step);
+/* Queue STEP on LANE and name its kernel. If FLOW, the lane's, is not NULL, a long step leaves it
+ * active: call again until it is not. After a failure, part of the step may still be queued. */
+cudaError_t step_queue(struct lane *lane, struct flow *flow, struct step *step);
+
+/* Say in STEP that PLAN computes it. */
+void step_name_kernel(struct step *step, const struct plan *plan);
 
 #endif

@@ -1,0 +1,184 @@
+#include "engine/cuda/place.h"
+
+#include "engine/backend.h"
+#include "engine/model/arith.h"
+
+/* Few enough that queueing them neither takes long nor fills the stream. */
+#define MOST_PIECES 64
+/* Copy engines are slow at runs shorter than this. */
+#define LEAST_RUN_BYTES 64
+/* Inputs that lie this close together go up in one copy. */
+#define BUNDLE_BYTES (128 << 10)
+/* Every tile reads its inputs across the bus again, so only this much reading is done in place. */
+#define IN_PLACE_ELEMENTS (32 << 10)
+#define SMALLEST_TILE 64
+
+bool tensor_is_on_host(const struct tensor *tensor)
+{
+    return tensor->source == SOURCE_BUFFER && buffer_is_host(tensor->buffer);
+}
+
+char *tensor_host_data(const struct tensor *tensor)
+{
+    return buffer_data(tensor->buffer) + tensor->offset;
+}
+
+bool lane_reaches(const struct lane *lane, const struct tensor *tensor)
+{
+    return lane->reaches_host && tensor_is_on_host(tensor) &&
+           (uintptr_t)tensor_host_data(tensor) % LINE_ALIGNMENT == 0 &&
+           buffer_await_pin(tensor->buffer);
+}
+
+cudaError_t patch_copy(struct patch patch, char *host, char *device, enum cudaMemcpyKind direction,
+                       cudaStream_t stream)
+{
+    const bool up = direction == cudaMemcpyHostToDevice;
+    char *to = (up ? device : host) + patch.offset;
+    const char *from = (up ? host : device) + patch.offset;
+    if (patch.height == 1)
+        return cudaMemcpyAsync(to, from, (size_t)patch.width, direction, stream);
+    return cudaMemcpy2DAsync(to, (size_t)patch.pitch, from, (size_t)patch.pitch,
+                             (size_t)patch.width, (size_t)patch.height, direction, stream);
+}
+
+static cudaError_t copy_in_pieces(struct lane *lane, struct patch patch, struct buffer *buffer,
+                                  int64_t offset, char *device, enum cudaMemcpyKind direction)
+{
+    /* Memory that could not be pinned is still copied, only more slowly. */
+    buffer_await_pin(buffer);
+    const int64_t bytes = patch.width * patch.height;
+    const int64_t piece_bytes = round_up(ceil_div(bytes, MOST_PIECES), PIECE_BYTES);
+    while (bytes > 0 && patch.height > 0)
+        CUDA_TRY(patch_copy(patch_take(&patch, piece_bytes), buffer_data(buffer) + offset, device,
+                            direction, lane->target.stream));
+    return cudaSuccess;
+}
+
+cudaError_t upload(struct lane *lane, const struct tensor *tensor, char *device)
+{
+    const struct patch span = {.width = view_span_bytes(&tensor->view), .height = 1};
+    return copy_in_pieces(lane, span, tensor->buffer, tensor->offset, device,
+                          cudaMemcpyHostToDevice);
+}
+
+/* A kernel writes the elements to pinned memory; a byte of each at a time if they are unaligned. */
+static cudaError_t scatter(struct lane *lane, const struct tensor *tensor, char *device)
+{
+    char *host = tensor_host_data(tensor);
+    struct view view = tensor->view;
+    const int bytes = dtype_bytes(view.dtype);
+    const int passes = (uintptr_t)host % bytes == 0 ? 1 : bytes;
+    if (passes > 1) {
+        view.dtype = DTYPE_U8;
+        for (int axis = 0; axis < view.rank; axis++)
+            view.strides[axis] = saturating_mul(view.strides[axis], bytes);
+    }
+    for (int pass = 0; pass < passes; pass++) {
+        struct transfer transfer;
+        transfer.from = matrix_of_view(&view, device + pass, transfer.extent);
+        transfer.to = matrix_of_view(&view, host + pass, transfer.extent);
+        CUDA_TRY(launch_copy(&transfer, &lane->target));
+    }
+    return cudaSuccess;
+}
+
+cudaError_t download(struct lane *lane, const struct tensor *tensor, char *device)
+{
+    struct view repeats;
+    struct patch patch = patch_of_view(&tensor->view, &repeats);
+    const int64_t count = view_elements(&repeats);
+    const bool awkward = count > 1 || (patch.height > 1 && patch.width < LEAST_RUN_BYTES);
+    if (awkward && lane->reaches_host && buffer_await_pin(tensor->buffer))
+        return scatter(lane, tensor, device);
+
+    for (int64_t i = 0; i < count; i++) {
+        patch.offset = 0;
+        for (int64_t axis = 0, rest = i; axis < repeats.rank; rest /= repeats.shape[axis++])
+            patch.offset += rest % repeats.shape[axis] * repeats.strides[axis];
+        patch.offset *= dtype_bytes(repeats.dtype);
+        CUDA_TRY(copy_in_pieces(lane, patch, tensor->buffer, tensor->offset, device,
+                                cudaMemcpyDeviceToHost));
+    }
+    return cudaSuccess;
+}
+
+cudaError_t place_room(struct lane *lane, const struct tensor *tensor, char **address)
+{
+    if (tensor->source != SOURCE_BUFFER || tensor_is_on_host(tensor))
+        return lane_borrow(lane, view_span_bytes(&tensor->view), address);
+    if (!buffer_storage(tensor->buffer)) {
+        void *storage = NULL;
+        CUDA_TRY(lane_allocate(lane, buffer_bytes(tensor->buffer), &storage));
+        buffer_set_storage(tensor->buffer, storage);
+    }
+    *address = buffer_storage(tensor->buffer) + tensor->offset;
+    return cudaSuccess;
+}
+
+cudaError_t place_input(struct lane *lane, const struct tensor *tensor, char **address)
+{
+    CUDA_TRY(place_room(lane, tensor, address));
+    if (tensor->source != SOURCE_BUFFER)
+        return launch_generate(tensor, *address, &lane->target);
+    return tensor_is_on_host(tensor) ? upload(lane, tensor, *address) : cudaSuccess;
+}
+
+static bool reads_little(const struct gemm_shape *shape)
+{
+    const int64_t tiles = ceil_div(shape->m, SMALLEST_TILE) * ceil_div(shape->n, SMALLEST_TILE);
+    const double each = SMALLEST_TILE * (2.0 * (double)shape->k + SMALLEST_TILE);
+    return (double)(shape->batch[0] * shape->batch[1] * tiles) * each <= IN_PLACE_ELEMENTS;
+}
+
+static bool is_wanted(const struct step *step, char *const addresses[ROLE_COUNT], enum role role)
+{
+    return !addresses[role] && gemm_needs(&step->gemm, &step->shape, role);
+}
+
+/* Upload the host input FIRST, and with it any later ones that lie near it, aligned as it is. */
+static cudaError_t place_bundle(struct lane *lane, const struct step *step, enum role first,
+                                char *addresses[ROLE_COUNT])
+{
+    const struct tensor *tensors = step->gemm.tensors;
+    int64_t start = tensors[first].offset;
+    int64_t end = start + view_span_bytes(&tensors[first].view);
+    unsigned members = 1U << first;
+    for (enum role role = first + 1; role < ROLE_D; role++) {
+        const struct tensor *other = &tensors[role];
+        if (other->source != SOURCE_BUFFER || other->buffer != tensors[first].buffer ||
+            (other->offset - start) % LINE_ALIGNMENT != 0 || !is_wanted(step, addresses, role))
+            continue;
+        const int64_t low = min_i64(start, other->offset);
+        const int64_t high = max_i64(end, other->offset + view_span_bytes(&other->view));
+        if (high - low <= BUNDLE_BYTES) {
+            start = low;
+            end = high;
+            members |= 1U << role;
+        }
+    }
+    char *device = NULL;
+    CUDA_TRY(lane_borrow(lane, end - start, &device));
+    for (enum role role = first; role < ROLE_D; role++) {
+        if (members >> role & 1)
+            addresses[role] = device + (tensors[role].offset - start);
+    }
+    return copy_in_pieces(lane, (struct patch){.width = end - start, .height = 1},
+                          tensors[first].buffer, start, device, cudaMemcpyHostToDevice);
+}
+
+cudaError_t place_inputs(struct lane *lane, const struct step *step, char *addresses[ROLE_COUNT])
+{
+    const bool in_place = reads_little(&step->shape);
+    for (enum role role = ROLE_A; role < ROLE_D; role++) {
+        const struct tensor *tensor = &step->gemm.tensors[role];
+        if (!is_wanted(step, addresses, role))
+            continue;
+        if (in_place && lane_reaches(lane, tensor))
+            addresses[role] = tensor_host_data(tensor);
+        else
+            CUDA_TRY(tensor_is_on_host(tensor) ? place_bundle(lane, step, role, addresses)
+                                               : place_input(lane, tensor, &addresses[role]));
+    }
+    return cudaSuccess;
+}

@@ -1,0 +1,180 @@
+/* Blocks and patches, on a card that need not be present. */
+#include "engine/cuda/cut.h"
+#include "tests/lib/describe.h"
+
+#define ALL_STREAMED (1U << ROLE_A | 1U << ROLE_B | 1U << ROLE_D)
+
+static const struct device hopper = {90, 132, 227 * 1024};
+
+/* Count a visit to each byte of PATCH, taken in pieces of MOST_BYTES. */
+static void visit(char *visits, struct patch patch, int64_t most_bytes)
+{
+    while (patch.height > 0) {
+        const struct patch piece = patch_take(&patch, most_bytes);
+        assert_true(piece.height == 1 || piece.pitch >= piece.width);
+        assert_true(piece.height == 1 || piece.height * piece.width <= most_bytes);
+        for (int64_t run = 0; run < piece.height; run++) {
+            for (int64_t i = 0; i < piece.width; i++)
+                visits[piece.offset + run * piece.pitch + i]++;
+        }
+    }
+}
+
+/* The offset in bytes of VIEW's element number INDEX. */
+static int64_t offset_of(const struct view *view, int64_t index)
+{
+    int64_t offset = 0;
+    for (int axis = view->rank - 1; axis >= 0; index /= view->shape[axis--])
+        offset += index % view->shape[axis] * view->strides[axis];
+    return offset * dtype_bytes(view->dtype);
+}
+
+/* Each byte of VIEW's elements must have had one visit, and its gaps none. Frees VISITS. */
+static void expect_one_visit_each(char *visits, const struct view *view)
+{
+
+    for (int64_t i = 0, count = view_elements(view); i < count; i++) {
+        for (int64_t byte = 0; byte < dtype_bytes(view->dtype); byte++)
+            visits[offset_of(view, i) + byte]--;
+    }
+    int64_t wrong = 0;
+    for (int64_t i = view_span_bytes(view); i >= 0; i--)
+        wrong += visits[i] != 0;
+    free(visits);
+    assert_int_equal(wrong, 0);
+}
+
+static struct view padded(int64_t rows, int64_t cols, bool by_columns, int64_t padding)
+{
+    struct view view = VIEW(DTYPE_BF16, rows, cols);
+    view_pack(&view, by_columns ? LAYOUT_COL : LAYOUT_ROW);
+    view.strides[by_columns] += padding;
+    return view;
+}
+
+/* The product of A and B into D, whose addresses are never used. */
+static struct product product_of(struct view a, struct view b, struct view d)
+{
+    static char somewhere;
+    char *addresses[ROLE_COUNT] = {[ROLE_A] = &somewhere, &somewhere, [ROLE_D] = &somewhere};
+    struct gemm gemm = gemm_of(a, b);
+    const struct gemm_shape shape = shape_of(gemm);
+    give(&gemm, ROLE_D, d);
+    struct product product;
+    product_init(&product, &gemm, &shape, addresses);
+    return product;
+}
+
+static void check_walk(const struct cut *cut, const struct product *product, enum role role,
+                       const struct view *view)
+{
+    assert_true(cut_can_stream(product, role));
+    char *visits = allocate(view_span_bytes(view), 1);
+    for (struct walk walk = {0}; walk.index < cut_blocks(cut); walk_next(&walk, cut)) {
+        visit(visits, walk_patch(&walk, cut, product, role), 100);
+        /* The block's own part must be there by now. */
+        const int64_t first =
+            matrix_offset(&product->matrices[role], 0, 0, role == ROLE_B ? 0 : walk.row,
+                          role == ROLE_A ? 0 : walk.col);
+        assert_int_equal(visits[first * dtype_bytes(view->dtype)], 1);
+    }
+    expect_one_visit_each(visits, view);
+}
+
+static void test_walks_move_each_element_once_and_in_time(void **state)
+{
+    (void)state;
+    uint64_t seed = 1;
+    for (int draw = 0; draw < 2000; draw++) {
+        int64_t sizes[5];
+        for (size_t i = 0; i < COUNT_OF(sizes); i++)
+            sizes[i] = 1 + (int64_t)(next_random(&seed) % (i < 3 ? 24 : 9));
+        const uint64_t bits = next_random(&seed);
+        const struct view a = padded(sizes[0], sizes[2], bits & 1, bits & 8 ? 3 : 0);
+        const struct view b = padded(sizes[2], sizes[1], bits & 2, bits & 16 ? 3 : 0);
+        const struct view d = padded(sizes[0], sizes[1], bits & 4, bits & 32 ? 3 : 0);
+        const struct product product = product_of(a, b, d);
+        const struct cut cut = {product.m, product.n, sizes[3], sizes[4],
+                                (unsigned)(bits >> 6 & 3) | 1U << ROLE_D};
+        if (cut_streams(&cut, ROLE_A))
+            check_walk(&cut, &product, ROLE_A, &a);
+        if (cut_streams(&cut, ROLE_B))
+            check_walk(&cut, &product, ROLE_B, &b);
+        check_walk(&cut, &product, ROLE_D, &d);
+    }
+}
+
+static void test_odd_layouts_are_not_streamed(void **state)
+{
+    (void)state;
+    const int64_t strides[][2] = {{20, 2}, {0, 1}, {4, 1}, {1, 4}, {INT32_MAX, 1}};
+    for (size_t i = 0; i < COUNT_OF(strides); i++) {
+        struct view a = F32(8, 8);
+        memcpy(a.strides, strides[i], sizeof strides[i]);
+        const struct product product = product_of(a, F32(8, 8), F32(8, 8));
+        assert_false(cut_can_stream(&product, ROLE_A));
+    }
+    const struct product batch = product_of(F32(2, 8, 8), F32(2, 8, 8), F32(2, 8, 8));
+    assert_false(cut_can_stream(&batch, ROLE_D));
+}
+
+static void test_patches_of_a_view_miss_its_gaps(void **state)
+{
+    (void)state;
+    uint64_t seed = 2;
+    for (int draw = 0; draw < 2000; draw++) {
+        struct view view = {.dtype = DTYPE_F32, .rank = draw % (MAX_RANK + 1)};
+        int64_t stride = 1;
+        for (int i = 0; i < view.rank; i++) {
+            const int axis = ((draw & 1 ? i : view.rank - 1 - i) + draw / 10) % view.rank;
+            view.shape[axis] = 1 + (int64_t)(next_random(&seed) % 4);
+            view.strides[axis] = stride + (next_random(&seed) % 3 == 0);
+            stride = view.strides[axis] * view.shape[axis];
+        }
+        struct view repeats;
+        struct patch patch = patch_of_view(&view, &repeats);
+        if (view_span(&view) == view_elements(&view))
+            assert_int_equal(patch.width, view_span_bytes(&view));
+        char *visits = allocate(view_span_bytes(&view), 1);
+        for (int64_t i = 0; i < view_elements(&repeats); i++) {
+            patch.offset = offset_of(&repeats, i);
+            visit(visits, patch, 24);
+        }
+        expect_one_visit_each(visits, &view);
+    }
+}
+
+static struct cut cut_of_cube(enum dtype dtype, int64_t side, unsigned streamed)
+{
+    const struct view view = VIEW(dtype, side, side);
+    const struct product product = product_of(view, view, view);
+    const struct plan plan = plan_product(&hopper, &product, NULL);
+    const struct cut cut = cut_product(&hopper, &product, &plan, streamed);
+    assert_true(cut.rows == side || cut.rows % BLOCK_UNIT == 0);
+    assert_true(cut.cols == side || cut.cols % BLOCK_UNIT == 0);
+    return cut;
+}
+
+static void test_only_long_or_streamed_products_are_cut(void **state)
+{
+    (void)state;
+    struct cut cut = cut_of_cube(DTYPE_BF16, 4096, 0);
+    assert_int_equal(cut_blocks(&cut), 1);
+    cut = cut_of_cube(DTYPE_BF16, 16384, 0);
+    assert_in_range(cut_blocks(&cut), 16, 64);
+    for (int64_t side = 8191; side <= 8193; side++) {
+        cut = cut_of_cube(side % 2 ? DTYPE_F32 : DTYPE_BF16, side, ALL_STREAMED);
+        assert_in_range(cut_blocks(&cut), 9, 128);
+    }
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(test_walks_move_each_element_once_and_in_time),
+        cmocka_unit_test(test_odd_layouts_are_not_streamed),
+        cmocka_unit_test(test_patches_of_a_view_miss_its_gaps),
+        cmocka_unit_test(test_only_long_or_streamed_products_are_cut),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
