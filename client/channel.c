@@ -8,11 +8,13 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "client/descriptor.h"
 #include "client/dial.h"
 #include "engine/model/arith.h"
 
-void channel_init(struct channel *channel)
+void channel_init(struct channel *channel, struct arena *arena)
 {
+    channel->arena = arena;
     channel->fd = -1;
     channel->next_id = 0;
     channel->body.text = NULL;
@@ -40,10 +42,7 @@ static void release_socket(const struct channel *channel)
         close(channel->fd);
         return;
     }
-    /* A child may have closed what it inherited, and have the number for something else by now. */
-    struct stat status;
-    if (fstat(channel->fd, &status) == 0 && status.st_dev == channel->device &&
-        status.st_ino == channel->inode)
+    if (descriptor_is(channel->fd, channel->device, channel->inode))
         close(channel->fd);
 }
 
@@ -53,10 +52,13 @@ int channel_close(struct channel *channel, const struct error *cause)
         release_socket(channel);
     channel->fd = -1;
     body_fini(&channel->body);
+    bool abandoned = false;
     for (struct gemmd_call *call; (call = TAILQ_FIRST(&channel->in_flight));) {
+        abandoned = abandoned || call->names_region;
         call->error = *cause;
         finish_call(channel, call);
     }
+    arena_disconnect(channel->arena, abandoned);
     return (int)cause->status;
 }
 

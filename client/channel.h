@@ -1,12 +1,13 @@
 /* One connection and the calls in flight on it. channel.c opens, closes and reads it;
  * channel_send.c writes it. Any failure of the stream closes it and fails every call in flight, so
- * that nothing can reach the caller's memory later. */
+ * that the library writes none of the caller's memory later. */
 #ifndef CLIENT_CHANNEL_H
 #define CLIENT_CHANNEL_H
 
 #include <sys/queue.h>
 #include <sys/types.h>
 
+#include "client/arena.h"
 #include "client/body.h"
 #include "proto/frame.h"
 
@@ -16,6 +17,7 @@ struct gemmd_call {
     TAILQ_ENTRY(gemmd_call) entry;
     uint32_t id;
     struct destination destination;
+    bool names_region;
     bool finished; /* then ERROR holds the outcome, and REPLY is set if that is success */
     struct error error;
     struct gemmd_value *reply;
@@ -29,6 +31,7 @@ struct channel {
     pid_t owner; /* the process that opened FD */
     dev_t device;
     ino_t inode;
+    struct arena *arena; /* told when the connection ends */
     uint32_t next_id;
     struct call_list in_flight, finished;
 
@@ -41,7 +44,7 @@ struct channel {
 };
 
 /* CHANNEL starts closed, and must not move. The end frees its calls. */
-void channel_init(struct channel *channel);
+void channel_init(struct channel *channel, struct arena *arena);
 void channel_fini(struct channel *channel);
 
 /* Connect a closed CHANNEL, as dial does, and send the handshake. */
@@ -69,5 +72,9 @@ int channel_pump(struct channel *channel, bool to_write, int64_t deadline_ns, st
 /* Wait for CALL, free it and return its outcome. Only success sets *REPLY, which may be NULL. */
 int channel_wait(struct channel *channel, struct gemmd_call *call, int64_t deadline_ns,
                  struct gemmd_value **reply, struct error *error);
+
+/* Send MESSAGE, end it, and wait for its outcome. */
+int channel_request(struct channel *channel, struct message *message, int64_t deadline_ns,
+                    struct gemmd_value **reply, struct error *error);
 
 #endif

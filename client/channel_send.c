@@ -10,7 +10,8 @@ struct sender {
     struct channel *channel;
     int64_t deadline_ns;
     struct error *error;
-    int code; /* once it is set, nothing more is sent */
+    int code;       /* once it is set, nothing more is sent */
+    int descriptor; /* still to be sent, or -1 */
     size_t count, staged_bytes;
     struct iovec pieces[WALK_MAX_PIECES];
 };
@@ -28,13 +29,30 @@ static void skip_sent(struct msghdr *header, size_t bytes)
     }
 }
 
+/* sendmsg, with DESCRIPTOR unless that is -1. */
+static ssize_t send_with(int fd, struct msghdr header, int descriptor)
+{
+    _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof descriptor)] = {0};
+    if (descriptor >= 0) {
+        header.msg_control = control;
+        header.msg_controllen = sizeof control;
+        struct cmsghdr *rights = CMSG_FIRSTHDR(&header);
+        rights->cmsg_level = SOL_SOCKET;
+        rights->cmsg_type = SCM_RIGHTS;
+        rights->cmsg_len = CMSG_LEN(sizeof descriptor);
+        memcpy(CMSG_DATA(rights), &descriptor, sizeof descriptor);
+    }
+    return sendmsg(fd, &header, MSG_NOSIGNAL);
+}
+
 static void flush(struct sender *sender)
 {
     struct channel *channel = sender->channel;
     struct msghdr header = {.msg_iov = sender->pieces, .msg_iovlen = sender->count};
     while (header.msg_iovlen > 0 && !sender->code) {
-        const ssize_t bytes = sendmsg(channel->fd, &header, MSG_NOSIGNAL);
+        const ssize_t bytes = send_with(channel->fd, header, sender->descriptor);
         if (bytes >= 0) {
+            sender->descriptor = -1;
             skip_sent(&header, (size_t)bytes);
         } else if (errno == EAGAIN || errno == EINTR || errno == EPIPE || errno == ECONNRESET) {
             /* The daemon may not read on until its replies are read. If it has gone, the replies
@@ -97,14 +115,27 @@ int channel_send(struct channel *channel, const struct message *message, int64_t
     const struct frame frame = {frame_id_of(channel->next_id++), message_bytes(message)};
     sent->id = frame_id_number(&frame.id);
     sent->destination = message->destination;
+    sent->names_region = message->names_region;
     /* A refusal can come before the request is all sent. */
     TAILQ_INSERT_TAIL(&channel->in_flight, sent, entry);
 
-    struct sender sender = {.channel = channel, .deadline_ns = deadline_ns, .error = error};
+    struct sender sender = {.channel = channel,
+                            .deadline_ns = deadline_ns,
+                            .error = error,
+                            .descriptor = message->descriptor};
     send_frame(&sender, &frame, message);
     if (sender.code)
         channel_wait(channel, sent, deadline_ns, NULL, &(struct error){0});
     else
         *call = sent;
     return sender.code;
+}
+
+int channel_request(struct channel *channel, struct message *message, int64_t deadline_ns,
+                    struct gemmd_value **reply, struct error *error)
+{
+    struct gemmd_call *call = NULL;
+    const int code = channel_send(channel, message, deadline_ns, &call, error);
+    message_fini(message);
+    return code ? code : channel_wait(channel, call, deadline_ns, reply, error);
 }

@@ -16,7 +16,7 @@ static int64_t deadline_after(uint32_t timeout_ms)
     return timeout_ms ? clock_ns() + (int64_t)timeout_ms * NS_PER_MS : NO_DEADLINE;
 }
 
-static int64_t client_deadline(const struct gemmd *client)
+int64_t client_deadline(const struct gemmd *client)
 {
     return deadline_after(client->options.timeout_ms);
 }
@@ -38,21 +38,16 @@ static int accept_hello(struct gemmd *client, const struct gemmd_value *hello)
 static int greet(struct gemmd *client, int64_t deadline_ns)
 {
     struct message message;
-    struct gemmd_call *call = NULL;
     struct gemmd_value *hello = NULL;
     message_init(&message, OP_HELLO);
-    int code = channel_send(&client->channel, &message, deadline_ns, &call, &client->error);
-    message_fini(&message);
-    if (!code)
-        code = channel_wait(&client->channel, call, deadline_ns, &hello, &client->error);
+    int code = channel_request(&client->channel, &message, deadline_ns, &hello, &client->error);
     if (!code)
         code = accept_hello(client, hello);
     gemmd_value_free(hello);
     return code;
 }
 
-/* Connect unless that is done. */
-static int ensure_connected(struct gemmd *client, int64_t deadline_ns)
+int client_connect(struct gemmd *client, int64_t deadline_ns)
 {
     client->error = client->setup_error;
     if (client->error.status != STATUS_OK || channel_is_usable(&client->channel))
@@ -68,26 +63,28 @@ static int ensure_connected(struct gemmd *client, int64_t deadline_ns)
     return code > GEMMD_ECONNECT ? GEMMD_ECONNECT : code;
 }
 
-static int submit_by(struct gemmd *client, int code, struct message *message, int64_t deadline_ns,
-                     struct gemmd_call **call)
+int client_prepare(struct gemmd *client, struct message *message)
+{
+    if (message->deadline_ns != 0)
+        return GEMMD_OK;
+    message->deadline_ns = client_deadline(client);
+    return client_connect(client, message->deadline_ns);
+}
+
+int client_submit(struct gemmd *client, int code, struct message *message, struct gemmd_call **call)
 {
     *call = NULL;
     if (!code)
-        code = ensure_connected(client, deadline_ns);
+        code = client_prepare(client, message);
     if (!code && message_bytes(message) > client->max_message)
         code = FAIL(&client->error, GEMMD_ETOO_LARGE, NULL,
                     "the request is %" PRId64 " bytes but max_message is %" PRId64
                     ": make large tensors resident first",
                     message_bytes(message), client->max_message);
     if (!code)
-        code = channel_send(&client->channel, message, deadline_ns, call, &client->error);
+        code = channel_send(&client->channel, message, message->deadline_ns, call, &client->error);
     message_fini(message);
     return code;
-}
-
-int client_submit(struct gemmd *client, int code, struct message *message, struct gemmd_call **call)
-{
-    return submit_by(client, code, message, client_deadline(client), call);
 }
 
 int client_request(struct gemmd *client, int code, struct message *message,
@@ -95,10 +92,11 @@ int client_request(struct gemmd *client, int code, struct message *message,
 {
     if (reply)
         *reply = NULL;
-    const int64_t deadline_ns = client_deadline(client);
     struct gemmd_call *call;
-    code = submit_by(client, code, message, deadline_ns, &call);
-    return code ? code : channel_wait(&client->channel, call, deadline_ns, reply, &client->error);
+    code = client_submit(client, code, message, &call);
+    if (code)
+        return code;
+    return channel_wait(&client->channel, call, message->deadline_ns, reply, &client->error);
 }
 
 int gemmd_wait(struct gemmd *client, struct gemmd_call *call, struct gemmd_value **reply)
@@ -130,15 +128,17 @@ int gemmd_connect(const char *url, const struct gemmd_options *options, struct g
     *client = calloc(1, sizeof **client);
     if (!*client)
         return GEMMD_ENO_MEMORY;
-    channel_init(&(*client)->channel);
+    channel_init(&(*client)->channel, &(*client)->arena);
     configure(*client, url, options);
-    return ensure_connected(*client, NO_DEADLINE);
+    return client_connect(*client, NO_DEADLINE);
 }
 
 void gemmd_close(struct gemmd *client)
 {
-    if (client)
-        channel_fini(&client->channel);
+    if (!client)
+        return;
+    channel_fini(&client->channel);
+    arena_fini(&client->arena);
     free(client);
 }
 

@@ -11,8 +11,19 @@ struct gemmd {
     struct error setup_error; /* of gemmd_connect's arguments; it fails every request */
     struct error error;
     int64_t max_message; /* of the daemon last greeted */
+    struct arena arena;
     struct channel channel;
 };
+
+/* When a function that starts now must end. */
+int64_t client_deadline(const struct gemmd *client);
+
+/* Connect unless that is done. */
+int client_connect(struct gemmd *client, int64_t deadline_ns);
+
+/* Start MESSAGE's clock and connect, the first time only: from then on MESSAGE may name regions,
+ * whose ids would mean something else on a later connection. */
+int client_prepare(struct gemmd *client, struct message *message);
 
 /* These two end MESSAGE, and send it unless CODE, the outcome of encoding it, is a failure. They
  * set *CALL and *REPLY as the public functions do. */

@@ -1,7 +1,25 @@
 #include "client/encode.h"
 
+#include <string.h>
+
 #include "client/abi.h"
 #include "client/layout.h"
+#include "client/share.h"
+
+/* An input that the daemon reads where it lies. */
+struct shared_input {
+    const void *data;
+    struct view view; /* transposed already */
+    bool is_c;
+};
+
+/* A request with tensors, while it is built. */
+struct encoder {
+    struct gemmd *client;
+    struct message *message;
+    int shared_count;
+    struct shared_input shared[ROLE_COUNT];
+};
 
 static int missing(const char *field, struct error *error)
 {
@@ -98,11 +116,31 @@ static void encode_arrangement(struct message *message, const struct gemmd_tenso
         message_true(message, "transpose");
 }
 
+/* Name TENSOR's bytes in a region or else send them, which may change VIEW's strides. */
+static int encode_data(struct encoder *encoder, const char *key, const struct gemmd_tensor *tensor,
+                       struct view *view)
+{
+    bool shared;
+    const int code =
+        share_tensor(encoder->client, encoder->message, key, tensor->data, view, &shared);
+    if (!shared) {
+        message_payload(encoder->message, "data", gather(tensor->data, view));
+        return code;
+    }
+    struct shared_input *input = &encoder->shared[encoder->shared_count++];
+    *input = (struct shared_input){tensor->data, *view, strcmp(key, role_name(ROLE_C)) == 0};
+    if (tensor->flags & GEMMD_TRANSPOSE)
+        view_transpose(&input->view);
+    return code;
+}
+
 /* The data of a CANCELLED tensor cannot affect the result, so only its type and shape are sent. */
-static int encode_tensor(struct message *message, const char *key, const struct gemmd_tensor *given,
-                         bool cancelled, struct error *error)
+static int encode_tensor(struct encoder *encoder, const char *key, const struct gemmd_tensor *given,
+                         bool cancelled)
 {
     static const double zero = 0;
+    struct message *message = encoder->message;
+    struct error *error = &encoder->client->error;
     if (!given)
         return missing(key, error);
     struct gemmd_tensor tensor;
@@ -128,37 +166,87 @@ static int encode_tensor(struct message *message, const char *key, const struct 
     else if (tensor.random)
         code = encode_random(message, key, tensor.random, error);
     else
-        message_payload(message, "data", gather(tensor.data, &view));
+        code = encode_data(encoder, key, &tensor, &view);
     encode_arrangement(message, &tensor, &view);
     message_close(message);
     return code;
 }
 
-/* Check an output in the caller's memory, and choose the reply's layout that gives longer runs. */
-static int plan_scatter(struct gemmd_output *output, struct destination *destination,
-                        struct error *error)
+static int check_in_memory(const struct gemmd_output *output, struct view *view,
+                           struct error *error)
 {
-    struct view view;
-    const int code = layout_view(ARRANGEMENT_OF(output), "out", &view, error);
+    const int code = layout_view(ARRANGEMENT_OF(output), "out", view, error);
     if (code)
         return code;
-    if (!output->data && view_elements(&view) > 0)
+    if (!output->data && view_elements(view) > 0)
         return FAIL(error, GEMMD_EINVALID, "out", "the output needs data or a name");
-    if (view.dtype == DTYPE_NONE)
+    if (view->dtype == DTYPE_NONE)
         return layout_refuse(error, GEMMD_EINVALID, "out", "dtype", "is required with data");
-    if (!layout_is_nested(&view))
+    if (!layout_is_nested(view))
         return layout_refuse(error, GEMMD_EINVALID, "out", "strides", "make axes overlap");
-    destination->view = view;
-    const int last = view.rank - 1;
-    const bool by_column = last >= 1 && view.strides[last - 1] < view.strides[last];
-    output->layout = by_column ? LAYOUT_COL : LAYOUT_ROW;
-    if (by_column)
-        view_transpose(&view);
-    destination->walk = walk_view(output->data, &view);
     return GEMMD_OK;
 }
 
-static int check_resident(const struct gemmd_output *output, struct error *error)
+/* Have the result come in the reply, under REPLY_KEY, in the layout that gives longer runs. */
+static void plan_scatter(struct message *message, void *data, struct view view,
+                         const char *reply_key)
+{
+    message->destination.key = reply_key;
+    message->destination.view = view;
+    const int last = view.rank - 1;
+    const bool by_column = last >= 1 && view.strides[last - 1] < view.strides[last];
+    message_text(message, "layout", layout_names[by_column ? LAYOUT_COL : LAYOUT_ROW]);
+    if (by_column)
+        view_transpose(&view);
+    message->destination.walk = walk_view(data, &view);
+}
+
+static bool is_same_view(const struct view *x, const struct view *y)
+{
+    return x->dtype == y->dtype && x->rank == y->rank &&
+           memcmp(x->shape, y->shape, sizeof x->shape) == 0 &&
+           memcmp(x->strides, y->strides, sizeof x->strides) == 0;
+}
+
+/* Whether writing VIEW at DATA in place could spoil an input that the daemon has yet to read. */
+static bool overlaps_input(const struct encoder *encoder, const void *data, const struct view *view)
+{
+    for (int i = 0; i < encoder->shared_count; i++) {
+        const struct shared_input *input = &encoder->shared[i];
+        if (input->is_c && input->data == data && is_same_view(&input->view, view))
+            continue;
+        const uintptr_t from = (uintptr_t)input->data;
+        const uintptr_t to = (uintptr_t)data;
+        if (from <= to ? to - from < (uintptr_t)view_span_bytes(&input->view)
+                       : from - to < (uintptr_t)view_span_bytes(view))
+            return true;
+    }
+    return false;
+}
+
+static int encode_in_memory(struct encoder *encoder, const struct gemmd_output *output,
+                            const char *reply_key)
+{
+    struct message *message = encoder->message;
+    struct view view;
+    bool shared = false;
+    int code = check_in_memory(output, &view, &encoder->client->error);
+    if (!code)
+        code = overlaps_input(encoder, output->data, &view)
+                   ? share_check(encoder->client, "out", output->data, &view)
+                   : share_tensor(encoder->client, message, "out", output->data, &view, &shared);
+    if (shared) {
+        /* The daemon refuses a result of another shape, which would land outside the output. */
+        message_ints(message, "shape", view.shape, view.rank);
+        message_ints(message, "strides", view.strides, view.rank);
+    } else if (!code) {
+        plan_scatter(message, output->data, view, reply_key);
+    }
+    return code;
+}
+
+static int encode_resident(struct message *message, const struct gemmd_output *output,
+                           struct error *error)
 {
     if (output->data || output->rank || output->strides)
         return FAIL(error, GEMMD_EINVALID, "out",
@@ -167,31 +255,32 @@ static int check_resident(const struct gemmd_output *output, struct error *error
     struct arrangement arrangement = ARRANGEMENT_OF(output);
     arrangement.rank = MAX_RANK;
     struct view unused;
-    return layout_view(arrangement, "out", &unused, error);
+    const int code = layout_view(arrangement, "out", &unused, error);
+    if (code)
+        return code;
+    message_text(message, "name", output->name);
+    message_text(message, "layout", layout_names[output->layout]);
+    return GEMMD_OK;
 }
 
-static int encode_output(struct message *message, const struct gemmd_output *given,
-                         const char *reply_key, struct error *error)
+static int encode_output(struct encoder *encoder, const struct gemmd_output *given,
+                         const char *reply_key)
 {
+    struct message *message = encoder->message;
+    struct error *error = &encoder->client->error;
     if (!given)
         return missing("out", error);
     struct gemmd_output output;
     int code = abi_import(&output, sizeof output, given, "out", error);
-    if (!code)
-        code = output.name ? check_resident(&output, error)
-                           : plan_scatter(&output, &message->destination, error);
     if (code)
         return code;
     message_open(message, "out");
-    if (output.name)
-        message_text(message, "name", output.name);
-    else
-        message->destination.key = reply_key;
-    if (output.dtype != DTYPE_NONE)
+    code = output.name ? encode_resident(message, &output, error)
+                       : encode_in_memory(encoder, &output, reply_key);
+    if (!code && output.dtype != DTYPE_NONE)
         message_text(message, "dtype", dtype_name((enum dtype)output.dtype));
-    message_text(message, "layout", layout_names[output.layout]);
     message_close(message);
-    return GEMMD_OK;
+    return code;
 }
 
 static int encode_scalars(struct message *message, const struct gemmd_gemm_options *options,
@@ -231,15 +320,16 @@ static bool is_cancelled(const struct gemmd_gemm_options *options, enum role rol
     return role == ROLE_C && options->beta && *options->beta == 0;
 }
 
-int encode_gemm(struct message *message, const struct gemmd_tensor *a, const struct gemmd_tensor *b,
-                const struct gemmd_output *d, const struct gemmd_gemm_options *options,
-                struct error *error)
+int encode_gemm(struct gemmd *client, struct message *message, const struct gemmd_tensor *a,
+                const struct gemmd_tensor *b, const struct gemmd_output *d,
+                const struct gemmd_gemm_options *options)
 {
     message_init(message, OP_GEMM);
+    struct encoder encoder = {.client = client, .message = message};
     struct gemmd_gemm_options own;
-    int code = abi_import(&own, sizeof own, options, "options", error);
+    int code = abi_import(&own, sizeof own, options, "options", &client->error);
     if (!code)
-        code = encode_scalars(message, &own, error);
+        code = encode_scalars(message, &own, &client->error);
     const struct gemmd_tensor *inputs[ROLE_D] = {
         [ROLE_A] = a,
         [ROLE_B] = b,
@@ -252,10 +342,9 @@ int encode_gemm(struct message *message, const struct gemmd_tensor *a, const str
     };
     for (enum role role = ROLE_A; role < ROLE_D && !code; role++) {
         if (inputs[role] || role == ROLE_A || role == ROLE_B)
-            code = encode_tensor(message, role_name(role), inputs[role], is_cancelled(&own, role),
-                                 error);
+            code = encode_tensor(&encoder, role_name(role), inputs[role], is_cancelled(&own, role));
     }
-    return code ? code : encode_output(message, d, "d", error);
+    return code ? code : encode_output(&encoder, d, "d");
 }
 
 static int encode_name(struct message *message, const char *name, struct error *error)
@@ -266,26 +355,28 @@ static int encode_name(struct message *message, const char *name, struct error *
     return GEMMD_OK;
 }
 
-int encode_put(struct message *message, const char *name, const int64_t *row,
-               const struct gemmd_tensor *tensor, struct error *error)
+int encode_put(struct gemmd *client, struct message *message, const char *name, const int64_t *row,
+               const struct gemmd_tensor *tensor)
 {
     message_init(message, OP_PUT);
+    struct encoder encoder = {.client = client, .message = message};
     if (row)
         message_int(message, "row", *row);
-    const int code = encode_name(message, name, error);
-    return code ? code : encode_tensor(message, "tensor", tensor, false, error);
+    const int code = encode_name(message, name, &client->error);
+    return code ? code : encode_tensor(&encoder, "tensor", tensor, false);
 }
 
-int encode_get(struct message *message, const struct gemmd_tensor *tensor,
-               const struct gemmd_output *output, struct error *error)
+int encode_get(struct gemmd *client, struct message *message, const struct gemmd_tensor *tensor,
+               const struct gemmd_output *output)
 {
     message_init(message, OP_GET);
-    const int code = encode_tensor(message, "tensor", tensor, false, error);
-    return code ? code : encode_output(message, output, "tensor", error);
+    struct encoder encoder = {.client = client, .message = message};
+    const int code = encode_tensor(&encoder, "tensor", tensor, false);
+    return code ? code : encode_output(&encoder, output, "tensor");
 }
 
-int encode_free(struct message *message, const char *name, struct error *error)
+int encode_free(struct gemmd *client, struct message *message, const char *name)
 {
     message_init(message, OP_FREE);
-    return encode_name(message, name, error);
+    return encode_name(message, name, &client->error);
 }

@@ -299,9 +299,9 @@ GEMMD_API int gemmd_free(struct gemmd *client, const char *name);
 
 /* ---- Pipelining ----
  *
- * A submit returns once its request is sent, so the inputs can be reused at once. While it waits
- * for room it takes in replies, so any number of calls can be in flight. The daemon acts as if it
- * ran a client's requests in order, blocking ones included.
+ * A submit returns once its request is sent, so ordinary inputs can be reused at once. While it
+ * waits for room it takes in replies, so any number of calls can be in flight. The daemon acts as
+ * if it ran a client's requests in order, blocking ones included.
  *
  * On success *CALL is for gemmd_wait, and until that returns any function of CLIENT may write the
  * output's elements. On failure *CALL is NULL.
@@ -320,7 +320,7 @@ GEMMD_API int gemmd_submit_get(struct gemmd *client, const struct gemmd_tensor *
 GEMMD_API int gemmd_submit_free(struct gemmd *client, const char *name, struct gemmd_call **call);
 
 /* Wait for CALL, in any order among the others, and free it whatever the outcome. Its output is
- * never written afterwards, not even after a timeout. */
+ * never written afterwards, not even after a timeout, unless it is in a shared buffer. */
 GEMMD_API int gemmd_wait(struct gemmd *client, struct gemmd_call *call, struct gemmd_value **reply);
 
 /* ---- Shared buffers ----

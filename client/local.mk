@@ -1,4 +1,4 @@
-# libgemmd, and the C tests that drive a daemon. Programs in this tree link $(CLIENT_LIBS).
+# libgemmd, gemmctl, and the C tests that drive a daemon. Programs in this tree link $(CLIENT_LIBS).
 
 CLIENT_LIBS = libgemmd.a $(MSGPACK_LIBS) -lm
 
@@ -7,9 +7,11 @@ include_HEADERS += client/gemmd.h
 noinst_LTLIBRARIES += libclient.la
 libclient_la_SOURCES = \
 	client/abi.c client/abi.h \
+	client/arena.c client/arena.h client/share.c client/share.h client/slab.c client/slab.h \
 	client/body.c client/body.h \
 	client/channel.c client/channel.h client/channel_send.c \
 	client/client.c client/client.h client/put.c client/requests.c \
+	client/descriptor.h \
 	client/dial.c client/dial.h \
 	client/encode.c client/encode.h \
 	client/fail.h \
@@ -47,17 +49,29 @@ gemmd.pc: client/gemmd.pc.in Makefile
 		-e 's|[@]includedir@|$(includedir)|' -e 's|[@]version@|$(VERSION)|' \
 		-e 's|[@]msgpack@|$(MSGPACK_MODULE)|' $(srcdir)/client/gemmd.pc.in >$@
 
+if HAVE_JANSSON
+bin_PROGRAMS += gemmctl
+gemmctl_SOURCES = \
+	client/cli/bench.c client/cli/bench_options.c client/cli/bench_options.h \
+	client/cli/caller.c client/cli/caller.h \
+	client/cli/command.h client/cli/main.c \
+	client/cli/histogram.c client/cli/histogram.h
+gemmctl_LDADD = libgemmd.a libproto.la libmodel.la $(MSGPACK_LIBS) $(JANSSON_LIBS) -lm
+endif
+
 check_LIBRARIES += libfixtures.a
 libfixtures_a_SOURCES = \
 	tests/lib/daemon.c tests/lib/daemon.h \
 	tests/lib/mock.c tests/lib/mock.h
 integration_libs = libfixtures.a $(client_parts) $(MSGPACK_LIBS) $(CMOCKA_LIBS) -lm
 
-client_tests = test_client_connection test_client_gemm test_client_layout test_client_replies \
-	test_client_requests test_nanomsg
+client_tests = test_client_buffers test_client_connection test_client_gemm test_client_layout \
+	test_client_replies test_client_requests test_histogram test_nanomsg
 check_PROGRAMS += $(client_tests)
 c_tests += $(client_tests)
 
+test_client_buffers_SOURCES = tests/integration/test_client_buffers.c
+test_client_buffers_LDADD = $(integration_libs)
 test_client_connection_SOURCES = tests/integration/test_client_connection.c
 test_client_connection_LDADD = $(integration_libs)
 test_client_connection_LDFLAGS = $(AM_LDFLAGS) -Wl,--wrap=malloc,--wrap=calloc,--wrap=realloc
@@ -69,5 +83,7 @@ test_client_replies_SOURCES = tests/integration/test_client_replies.c
 test_client_replies_LDADD = $(integration_libs)
 test_client_requests_SOURCES = tests/integration/test_client_requests.c
 test_client_requests_LDADD = $(integration_libs)
+test_histogram_SOURCES = tests/unit/test_histogram.c client/cli/histogram.c
+test_histogram_LDADD = $(CMOCKA_LIBS) -lm
 test_nanomsg_SOURCES = tests/integration/test_nanomsg.c
 test_nanomsg_LDADD = $(integration_libs) $(NANOMSG_LIBS)

@@ -40,7 +40,7 @@ static msgpack_packer *add_key(struct message *message, const char *key)
 
 void message_init(struct message *message, enum op op)
 {
-    *message = (struct message){0};
+    *message = (struct message){.descriptor = -1};
     msgpack_sbuffer_init(&message->text);
     msgpack_packer_init(&message->packer, message, append);
     open_map(message);

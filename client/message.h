@@ -30,6 +30,9 @@ struct message {
     int payload_count;
     struct payload payloads[ROLE_COUNT];
     struct destination destination;
+    int descriptor;      /* goes with the first bytes; -1 for none */
+    bool names_region;   /* so it is good on one connection only */
+    int64_t deadline_ns; /* 0 until client_prepare */
 };
 
 /* Start the request for OP. MESSAGE must not move until message_fini. */

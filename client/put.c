@@ -24,7 +24,7 @@ static int put_once(struct gemmd *client, const char *name, const int64_t *row,
                     const struct gemmd_tensor *tensor)
 {
     struct message message;
-    const int code = encode_put(&message, name, row, tensor, &client->error);
+    const int code = encode_put(client, &message, name, row, tensor);
     return client_request(client, code, &message, NULL);
 }
 
@@ -104,7 +104,7 @@ static int put(struct gemmd *client, const char *name, const int64_t *row,
                const struct gemmd_tensor *tensor)
 {
     struct message message;
-    const int encoded = encode_put(&message, name, row, tensor, &client->error);
+    const int encoded = encode_put(client, &message, name, row, tensor);
     const int64_t bytes = message_bytes(&message);
     int code = client_request(client, encoded, &message, NULL);
     /* A request past max_message is refused before any of it is sent. */

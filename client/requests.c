@@ -29,7 +29,7 @@ int gemmd_gemm(struct gemmd *client, const struct gemmd_tensor *a, const struct 
                struct gemmd_value **reply)
 {
     struct message message;
-    const int code = encode_gemm(&message, a, b, d, options, &client->error);
+    const int code = encode_gemm(client, &message, a, b, d, options);
     return client_request(client, code, &message, reply);
 }
 
@@ -38,7 +38,7 @@ int gemmd_submit_gemm(struct gemmd *client, const struct gemmd_tensor *a,
                       const struct gemmd_gemm_options *options, struct gemmd_call **call)
 {
     struct message message;
-    const int code = encode_gemm(&message, a, b, d, options, &client->error);
+    const int code = encode_gemm(client, &message, a, b, d, options);
     return client_submit(client, code, &message, call);
 }
 
@@ -46,7 +46,7 @@ int gemmd_submit_put(struct gemmd *client, const char *name, const struct gemmd_
                      struct gemmd_call **call)
 {
     struct message message;
-    const int code = encode_put(&message, name, NULL, tensor, &client->error);
+    const int code = encode_put(client, &message, name, NULL, tensor);
     return client_submit(client, code, &message, call);
 }
 
@@ -54,7 +54,7 @@ int gemmd_get(struct gemmd *client, const struct gemmd_tensor *tensor,
               const struct gemmd_output *output)
 {
     struct message message;
-    const int code = encode_get(&message, tensor, output, &client->error);
+    const int code = encode_get(client, &message, tensor, output);
     return client_request(client, code, &message, NULL);
 }
 
@@ -62,20 +62,20 @@ int gemmd_submit_get(struct gemmd *client, const struct gemmd_tensor *tensor,
                      const struct gemmd_output *output, struct gemmd_call **call)
 {
     struct message message;
-    const int code = encode_get(&message, tensor, output, &client->error);
+    const int code = encode_get(client, &message, tensor, output);
     return client_submit(client, code, &message, call);
 }
 
 int gemmd_free(struct gemmd *client, const char *name)
 {
     struct message message;
-    const int code = encode_free(&message, name, &client->error);
+    const int code = encode_free(client, &message, name);
     return client_request(client, code, &message, NULL);
 }
 
 int gemmd_submit_free(struct gemmd *client, const char *name, struct gemmd_call **call)
 {
     struct message message;
-    const int code = encode_free(&message, name, &client->error);
+    const int code = encode_free(client, &message, name);
     return client_submit(client, code, &message, call);
 }
