@@ -61,7 +61,7 @@ static struct tensor duplicate(struct tensor tensor, bool on_host)
 static struct tensor compute(const struct tensor tensors[ROLE_COUNT], unsigned on_host,
                              bool in_place)
 {
-    struct step step = {.kind = STEP_GEMM, .gemm.options = {.alpha = 1, .beta = 1}};
+    struct step step = {.kind = STEP_GEMM, .gemm.options = {.alpha = 1, .beta = in_place}};
     struct tensor *copies = step.gemm.tensors;
     for (int role = 0; role < ROLE_COUNT; role++) {
         if (tensors[role].buffer)
