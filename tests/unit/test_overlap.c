@@ -31,7 +31,11 @@ static void mark(const struct tensor *tensor, int uses[MEMORY_BYTES])
 {
     const struct view *view = &tensor->view;
     memset(uses, 0, MEMORY_BYTES * sizeof *uses);
-    for (int64_t i = 0; i < view_elements(view); i++) {
+    for (int axis = 0; axis < view->rank; axis++)
+        if (view->shape[axis] == 0)
+            return;
+    const int64_t count = view_elements(view);
+    for (int64_t i = 0; i < count; i++) {
         int64_t offset = 0, rest = i;
         for (int axis = 0; axis < view->rank; rest /= view->shape[axis++])
             offset += rest % view->shape[axis] * view->strides[axis];

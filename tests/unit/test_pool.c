@@ -4,6 +4,7 @@
 #include <pthread.h>
 #include <semaphore.h>
 #include <stdatomic.h>
+#include <sys/mman.h>
 
 #include "tests/lib/unit.h"
 
@@ -176,6 +177,22 @@ static void running_out_frees_idle_memory(void **state)
     assert_int_equal(pinned_blocks(), 1);
 }
 
+static void an_adopted_mapping_is_pinned_and_unmapped_in_the_background(void **state)
+{
+    (void)state;
+    void *base = mmap(NULL, MIB, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    struct piece piece;
+    pthread_mutex_lock(&pin_gate);
+    const bool adopted = pool_adopt(pool, base, MIB, &piece);
+    const bool settled = adopted && pool_is_pin_settled(&piece);
+    pthread_mutex_unlock(&pin_gate);
+    assert_true(adopted && !settled);
+    assert_true(pool_await_pin(&piece) && pool_is_pin_settled(&piece) && pool_is_adopted(&piece));
+    pool_give(&piece);
+    assert_int_equal(pinned_blocks(), 1);
+    assert_int_equal(msync(base, MIB, MS_ASYNC), -1);
+}
+
 #define POOL_TEST(test) cmocka_unit_test_setup_teardown(test, open_pool, close_pool)
 
 int main(void)
@@ -187,6 +204,7 @@ int main(void)
         POOL_TEST(idle_memory_is_bounded),
         POOL_TEST(callers_do_not_wait_for_pinning),
         POOL_TEST(unpinned_memory_still_serves),
+        POOL_TEST(an_adopted_mapping_is_pinned_and_unmapped_in_the_background),
         POOL_TEST(running_out_frees_idle_memory),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

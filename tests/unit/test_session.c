@@ -1,6 +1,9 @@
 /* What runs when: sessions over an engine whose tasks end only when a test says so. */
+#include <fcntl.h>
 #include <msgpack.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include "daemon/session.h"
 #include "tests/lib/fake_engine.h"
@@ -14,6 +17,8 @@
 #define GET(name) "op get tensor { name " name " }"
 #define FREE(name) "op free name " name
 #define ADD_TO(name) "op gemm a " SQUARE " b " SQUARE " c { name " name " } out { name " name " }"
+#define PEEK(offset) "op get tensor { dtype f32 shape [ 4 4 ] region 1 offset " offset " }"
+#define POKE(offset) "op get tensor " SQUARE " out { region 1 offset " offset " }"
 #define GET_MIB "op get tensor { dtype u8 shape [ 1048576 ] fill 0 }"
 
 static struct engine engine;
@@ -141,8 +146,10 @@ static void ignore_notice(struct service *notified)
 static int start(void **state)
 {
     (void)state;
-    const struct options options = {
-        .limits = LIMITS_DEFAULT, .max_resident = 3 * SQUARE_BYTES, .max_buffered = 1 << 20};
+    const struct options options = {.limits = LIMITS_DEFAULT,
+                                    .max_resident = 3 * SQUARE_BYTES,
+                                    .max_shared = 4096,
+                                    .max_buffered = 1 << 20};
     service_init(&service, &engine, &options, ignore_notice);
     session_init(one, &service, note_wake, &woken[0]);
     session_init(other, &service, note_wake, &woken[1]);
@@ -333,6 +340,67 @@ static void each_refused_buffer_is_an_error_that_changes_nothing(void **state)
     run_request(PUT_ROW("w"));
 }
 
+static void attach_region(void)
+{
+    const int fd = memfd_create("test", MFD_ALLOW_SEALING);
+    assert_int_equal(ftruncate(fd, 4096), 0);
+    assert_int_equal(fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK), 0);
+    one->regions.supported = true;
+    inbox_add(&one->inbox, fd);
+    send_request(one, "op attach");
+    expect_answer(one, STATUS_OK);
+}
+
+static void only_requests_that_share_written_bytes_wait(void **state)
+{
+    (void)state;
+    attach_region();
+    send_request(one, PEEK("64"));
+    send_request(one, PEEK("64"));
+    send_request(one, POKE("0"));
+    send_request(one, POKE("128"));
+    assert_int_equal(engine.task_count, 4);
+    send_request(one, POKE("64"));
+    send_request(one, PEEK("64"));
+    for (int left = 3; left >= 1; left--) {
+        finish_task(engine.task_count - 1, STATUS_OK);
+        assert_int_equal(engine.task_count, left);
+    }
+    for (int i = 0; i < 2; i++) {
+        finish_task(0, STATUS_OK);
+        assert_int_equal(engine.task_count, 1);
+    }
+}
+
+static void a_region_lasts_until_its_last_job_ends(void **state)
+{
+    (void)state;
+    attach_region();
+    send_request(one, POKE("0"));
+    send_request(one, PEEK("0"));
+    send_request(one, "op detach region 1");
+    expect_answer(one, STATUS_OK);
+    finish_task(0, STATUS_OK);
+    session_abandon(one);
+    assert_int_equal(service.sharing.count, 1);
+    finish_task(0, STATUS_OK);
+    assert_int_equal(service.sharing.count, 0);
+}
+
+static void a_deadline_counts_from_arrival(void **state)
+{
+    (void)state;
+    send_request(one, PUT("w") " deadline_ms 60000");
+    const struct job *put = TAILQ_FIRST(&one->jobs);
+    assert_int_equal(engine.tasks[0]->deadline_ns - put->arrived_ns, INT64_C(60000000000));
+    send_request(one, FREE("w") " deadline_ms 1");
+    usleep(2000);
+    finish_task(0, STATUS_OK);
+    assert_non_null(store_find(&service.store, "w"));
+    expect_answer(one, STATUS_OK);
+    expect_answer(one, STATUS_DEADLINE);
+}
+
 #define TEST(name) cmocka_unit_test_setup_teardown(name, start, end)
 
 int main(void)
@@ -349,6 +417,9 @@ int main(void)
         TEST(unread_replies_hold_up_large_ones_only),
         TEST(random_tensors_in_host_memory_draw_on_the_budget),
         TEST(the_window_bounds_unanswered_requests),
+        TEST(only_requests_that_share_written_bytes_wait),
+        TEST(a_region_lasts_until_its_last_job_ends),
+        TEST(a_deadline_counts_from_arrival),
         TEST(each_refused_buffer_is_an_error_that_changes_nothing),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
