@@ -1,0 +1,52 @@
+"""Small products against one resident B may share a launch, which must change nobody's bits."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import wire
+from traffic import pipeline
+
+CLIENTS, REQUESTS = 4, 60
+
+
+def product(rng, dtype, k, number):
+    """Requests that differ in rows, and now and then in an epilogue that must keep them apart."""
+    shape = (k,) if number % 7 == 0 else (1 + number % 9, k)
+    request = {
+        "op": "gemm",
+        "a": wire.tensor(rng.standard_normal(shape).astype(np.float32), dtype),
+        "b": {"name": "merge/w", "transpose": True},
+        "bias": {"name": "merge/bias"},
+        "activation": "gelu",
+        "out": {"dtype": "f32"},
+    }
+    variants = [{"alpha": 2}, {"activation": "relu"}, {"bias": None}, {"out": {"dtype": "f16"}}]
+    return request | (variants[number // 10 % 4] if number % 10 == 9 else {})
+
+
+@pytest.mark.parametrize(
+    ("dtype", "n", "k"), [("bf16", 1024, 1024), ("f16", 136, 4104), ("f32", 264, 1100)]
+)
+def test_replies_under_load_equal_replies_alone(daemon, client, dtype, n, k):
+    for name, shape in (("merge/w", [n, k]), ("merge/bias", [n])):
+        tensor = {"dtype": dtype, "shape": shape, "random": {"seed": n, "dist": "gaussian"}}
+        assert client.call({"op": "put", "name": name, "tensor": tensor})["ok"]
+    rng = np.random.default_rng(k)
+    loads = [[product(rng, dtype, k, i) for i in range(REQUESTS)] for _ in range(CLIENTS)]
+    alone = [client.call(request) for load in loads for request in load]
+
+    def send(load):
+        with daemon.connect() as own:
+            return pipeline(own, load)
+
+    with ThreadPoolExecutor(CLIENTS) as pool:
+        together = [reply for replies in pool.map(send, loads) for reply in replies]
+    for name in ("merge/w", "merge/bias"):
+        client.call({"op": "free", "name": name})
+
+    assert [reply["d"] for reply in together] == [reply["d"] for reply in alone]
+    assert not any("merged" in reply["kernel"] for reply in alone)
+    if daemon.backend == "cuda":
+        assert any("merged" in reply["kernel"] for reply in together)
