@@ -15,6 +15,7 @@
 
 #include "engine/model/arith.h"
 #include "engine/model/clock.h"
+#include "proto/limits.h"
 #include "proto/text.h"
 
 #define IPC_SEND_BUFFER_BYTES (4 << 20)

@@ -6,7 +6,6 @@
 #include "proto/url.h"
 
 #define NO_DEADLINE INT64_MAX
-#define NS_PER_MS 1000000
 
 /* Connect to URL or, if that is NULL, to the user's private socket and failing that the system's.
  * On success *FD is non-blocking and closed on exec, and *REACHED says where it leads. DEADLINE_NS

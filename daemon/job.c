@@ -10,7 +10,6 @@
 /* Bounds on an answer apart from its tensors, and on each entry of `list`. */
 #define PLAIN_ANSWER_BYTES 2048
 #define LISTING_BYTES (MAX_NAME_BYTES + 128)
-#define NS_PER_MS 1000000
 
 int64_t answer_bytes(const struct answer *answer)
 {

@@ -66,7 +66,7 @@ void service_stats(const struct service *service, int64_t own_input_bytes, int64
     const struct totals *totals = &service->totals;
     const struct copy_stats copies = engine_copy_stats(service->engine);
     const struct counter counters[] = {
-        {"uptime_ms", (clock_ns() - service->started_ns) / 1000000},
+        {"uptime_ms", (clock_ns() - service->started_ns) / NS_PER_MS},
         {"requests", totals->requests},
         {"errors", totals->errors},
         {"gemms", totals->gemms},

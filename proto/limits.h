@@ -9,6 +9,9 @@
 
 #define MAX_NAME_BYTES 255
 
+/* Deadlines and timeouts are stated in milliseconds, and kept in nanoseconds. */
+#define NS_PER_MS 1000000
+
 struct limits {
     int64_t max_message;  /* bytes in a request's body; the daemon checks it */
     int64_t max_reply;    /* bytes of tensor data in a reply */
