@@ -24,7 +24,7 @@ BUILT_SOURCES =
 CLEANFILES =
 DISTCLEANFILES =
 EXTRA_DIST = LICENSE README.md quickstart build-aux/compile-cuda build-aux/install-packages \
-	$(call sources_matching,docs/*.md)
+	$(call sources_matching,docs/*.*)
 
 # The files that match a pattern in the source tree, named from its root.
 sources_matching = $(patsubst $(top_srcdir)/%,%,$(wildcard $(top_srcdir)/$(1)))

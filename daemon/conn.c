@@ -188,6 +188,7 @@ static void on_read(uv_stream_t *stream, ssize_t bytes, const uv_buf_t *buf)
 {
     (void)buf;
     struct conn *conn = stream->data;
+    struct conns *conns = conn->conns;
     if (bytes > 0) {
         reader_fill(&conn->reader, (size_t)bytes);
         if (conn->reader.transport == TRANSPORT_IPC &&
@@ -201,6 +202,12 @@ static void on_read(uv_stream_t *stream, ssize_t bytes, const uv_buf_t *buf)
         wake(conn);
     } else if (bytes < 0) {
         conn_close(conn);
+    }
+    /* One poll can find a thousand requests. Answering as it goes, not after all are read, keeps
+     * few buffers in use, and those in the cache. */
+    if (conns->service->finished) {
+        session_collect(conns->service);
+        on_turn(&conns->turn);
     }
 }
 

@@ -3,14 +3,17 @@
 #include <inttypes.h>
 #include <signal.h>
 #include <stdio.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "daemon/conn.h"
 #include "daemon/container.h"
+#include "daemon/defaults.h"
 #include "daemon/endpoint.h"
 #include "daemon/log.h"
 #include "daemon/session.h"
 #include "engine/model/arith.h"
+#include "engine/model/clock.h"
 
 #define LONGEST_TICK_MS 1000
 #define SHORTEST_TICK_MS 5
@@ -23,16 +26,22 @@ struct listener {
     bool backlogged; /* libuv holds a connection that there was no memory for */
 };
 
+#define LINGER_NS 200000
+#define MOST_IDLE_BYTES (INT64_C(2) << 30)
+
 struct server {
     const struct options *options;
     uv_loop_t loop;
     uv_signal_t signals[COUNT_OF(stop_signals)];
     uv_async_t completions;
     uv_timer_t tick;
+    uv_idle_t linger;
+    int64_t linger_until_ns;
     struct listener listeners[MAX_LISTENERS];
     int listener_count;
     struct service service;
     struct conns conns;
+    bool lingers;
     bool stopping;
     uint64_t deadline_ms;
 };
@@ -140,9 +149,25 @@ static void notify(struct service *service)
     uv_async_send(&CONTAINER_OF(service, struct server, service)->completions);
 }
 
+static void on_linger(uv_idle_t *linger)
+{
+    if (clock_ns() > server_of(linger->loop)->linger_until_ns)
+        uv_idle_stop(linger);
+}
+
+/* Waking the loop takes about as long as a small product on a GPU, and a client that has just been
+ * answered often asks again. So the loop polls for a moment, unless the engine needs the core. */
+static void linger(struct server *server)
+{
+    server->linger_until_ns = clock_ns() + LINGER_NS;
+    if (server->lingers && !server->stopping)
+        uv_idle_start(&server->linger, on_linger);
+}
+
 static void on_completions(uv_async_t *completions)
 {
     struct server *server = server_of(completions->loop);
+    linger(server);
     session_collect(&server->service);
     if (server->service.device_error.status != STATUS_OK && !server->stopping) {
         log_line("stopping, as the device is lost: %s", server->service.device_error.message);
@@ -152,7 +177,10 @@ static void on_completions(uv_async_t *completions)
 
 static struct engine *open_engine(const struct options *options)
 {
-    struct engine_options wanted = {.backend = BACKEND_CUDA, .threads = (int)options->threads};
+    struct engine_options wanted = {.backend = BACKEND_CUDA,
+                                    .threads = (int)options->threads,
+                                    .pool_bytes =
+                                        min_i64(host_memory_bytes() / 8, MOST_IDLE_BYTES)};
     struct engine *engine = NULL;
     struct error error;
     if (options->backend != CHOICE_CPU) {
@@ -195,6 +223,8 @@ static enum exit_code serve(struct server *server)
         max_i64(options->stall_timeout_ms / 4, SHORTEST_TICK_MS), LONGEST_TICK_MS);
     uv_timer_init(&server->loop, &server->tick);
     uv_timer_start(&server->tick, on_tick, tick_ms, tick_ms);
+    uv_idle_init(&server->loop, &server->linger);
+    server->lingers = strcmp(engine_info(engine)->backend, "cuda") == 0;
     announce(server);
 
     uv_run(&server->loop, UV_RUN_DEFAULT);

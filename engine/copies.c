@@ -7,7 +7,7 @@
 #include "engine/internal.h"
 
 /* Bounds a search, however many ways a buffer is viewed. */
-#define MAX_COPIES_PER_BUFFER 16
+#define MAX_COPIES_PER_BUFFER 256
 
 struct copy {
     struct copies *copies;

@@ -1,5 +1,6 @@
 /* Our side: a libgemmd client. */
 #include <stdio.h>
+#include <string.h>
 
 #include "bench/service/load.h"
 #include "client/gemmd.h"
@@ -8,6 +9,8 @@
 static struct connection {
     struct gemmd *client;
     struct gemmd_call *call;
+    struct gemmd_tensor a;
+    struct gemmd_output d;
 } * connections;
 static int connection_count, turn;
 static struct operands operands;
@@ -28,6 +31,19 @@ static void open_connections(const struct load *load)
         const int code = gemmd_connect(load->url, NULL, &connections[i].client);
         check(connections[i].client, code);
     }
+}
+
+/* A shared buffer belongs to one connection, so each further one gets its own A and D. */
+static void share_own(struct connection *connection)
+{
+    struct gemmd *client = connection->client;
+    void *memory = NULL;
+    check(client, gemmd_buffer_alloc(client, operands.a_bytes + operands.d_bytes, &memory));
+    check(client, gemmd_buffer_share(client, memory));
+    connection->a.data = memcpy(memory, operands.a, operands.a_bytes);
+    connection->d.data = (char *)memory + operands.a_bytes;
+    /* The first use waits for the daemon to pin the buffer, which is set-up and not load. */
+    check(client, gemmd_put(client, "pinned", &connection->a));
 }
 
 static void open_service(const struct load *load, int index)
@@ -60,6 +76,12 @@ static void open_service(const struct load *load, int index)
         d = gemmd_output_resident("d");
     }
     b.flags = GEMMD_TRANSPOSE;
+    for (int i = 0; i < connection_count; i++) {
+        connections[i].a = a;
+        connections[i].d = d;
+        if (i > 0 && load->shared)
+            share_own(&connections[i]);
+    }
 }
 
 static void collect(struct connection *connection)
@@ -79,7 +101,8 @@ static void call_service(void)
         return;
     }
     collect(connection);
-    check(client, gemmd_submit_gemm(client, &a, &b, &d, NULL, &connection->call));
+    check(client,
+          gemmd_submit_gemm(client, &connection->a, &b, &connection->d, NULL, &connection->call));
     turn = (turn + 1) % connection_count;
 }
 

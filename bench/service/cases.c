@@ -173,15 +173,24 @@ static void run_fair_resident(const struct service_bench *bench, const char *nam
 }
 
 /* Ten processes with a hundred connections each, against the same with one each. */
-static void run_connections(const struct service_bench *bench, const char *name)
+static void compare_connections(const struct service_bench *bench, const char *name, bool shared)
 {
-    struct load load = {&service_caller, few_rows(bench), .processes = 10,
-                        .url = bench->server.ipc_url, .resident_b = true};
+    struct load load = {&service_caller,    few_rows(bench),
+                        .processes = 10,    .url = bench->server.ipc_url,
+                        .resident_b = true, .shared = shared};
     const struct outcome few = crew_measure(&load, LONG_MS);
     load.connections = 100;
     const struct outcome many = crew_measure(&load, LONG_MS);
-    compare(bench, (struct comparison){name, "1000 vs 10", 1, many.interval_us, few.interval_us},
+    compare(bench,
+            (struct comparison){name, shared ? "shared" : "inline", 1, many.interval_us,
+                                few.interval_us},
             &load, &many, few.correct);
+}
+
+static void run_connections(const struct service_bench *bench, const char *name)
+{
+    compare_connections(bench, name, true);
+    compare_connections(bench, name, false);
 }
 
 /* NaN if the load fails. */

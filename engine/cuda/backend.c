@@ -12,6 +12,7 @@
 #include "engine/cuda/estimate.h"
 #include "engine/cuda/merge.h"
 #include "engine/cuda/runner.h"
+#include "engine/model/arith.h"
 #include "engine/model/clock.h"
 
 #define CREW_RUNNERS 4
@@ -19,6 +20,7 @@
 #define LINGER_NS 200000
 /* Short tasks go first, but after so long without a pause they leave one for a long task's turn. */
 #define MOST_RUSH_NS 2000000
+#define MOST_BACK_OFF_NS 500000
 
 /* The runners for one kind of task. */
 struct crew {
@@ -44,9 +46,14 @@ static bool is_urgent(const struct task *task, void *context)
     return task_is_short(task) && task_is_ready(task);
 }
 
+/* One owner never gets the last runner, so its backlog leaves room for anybody else. */
 static bool is_patient(const struct task *task, void *context)
 {
-    return !is_urgent(task, context);
+    const struct crew *crew = context;
+    int owned = 0;
+    for (int i = 0; i < CREW_RUNNERS; i++)
+        owned += crew->runners[i].tasks && crew->runners[i].tasks->owner == task->owner;
+    return owned < CREW_RUNNERS - 1 && !task_is_short(task) && task_is_ready(task);
 }
 
 /* Returns whether any of CREW is still busy. */
@@ -72,11 +79,10 @@ static bool crew_take(struct crew *crew, struct queue *queue)
     if (look_ns < crew->next_look_ns)
         return false;
 
-    struct task *task = queue_take(queue, crew->accepts, NULL);
+    struct task *task = queue_take(queue, crew->accepts, crew);
     if (!task) {
-        /* A search in vain visits every owner under the queue's lock, so it must not be constant.
-         */
-        crew->next_look_ns = look_ns + 4 * (clock_ns() - look_ns);
+        /* A search in vain visits every owner under the queue's lock, so back off. */
+        crew->next_look_ns = look_ns + min_i64(4 * (clock_ns() - look_ns), MOST_BACK_OFF_NS);
         return false;
     }
     merge_waiting(&runner->lane, queue, task);

@@ -7,7 +7,7 @@
 /* The clocks are fitted to timings on an H200. */
 const struct tile_kernel tile_kernels[TILE_KERNEL_COUNT] = {
     {KERNEL(hopper_128x256), FAMILY_HOPPER, DIRECT, 128, 256, 990, 1950},
-    {KERNEL(hopper_128x192), FAMILY_HOPPER, DIRECT, 128, 192, 745, 1550},
+    {KERNEL(hopper_128x192), FAMILY_HOPPER, DIRECT, 128, 192, 765, 1550},
     {KERNEL(hopper_128x128), FAMILY_HOPPER, DIRECT, 128, 128, 527, 1750},
     {KERNEL(hopper_128x64), FAMILY_HOPPER, DIRECT, 128, 64, 351, 465},
     {KERNEL(hopper_64x128), FAMILY_HOPPER, DIRECT, 64, 128, 325, 945},

@@ -1,6 +1,5 @@
 #include "engine/cuda/runner.h"
 
-#include "engine/cuda/estimate.h"
 #include "engine/cuda/step.h"
 #include "engine/queue.h"
 
@@ -44,8 +43,6 @@ static bool has_steps_left(const struct task *task)
 /* Queue one step of TASK, or more of a long one. */
 static void queue_some(struct runner *runner, struct task *task)
 {
-    if (task->steps_done == 0 && !runner->flow.active && !task_is_ready(task))
-        return;
     const cudaError_t failure = step_queue(
         &runner->lane, runner->lane.urgent ? NULL : &runner->flow, &task->steps[task->steps_done]);
     if (failure != cudaSuccess)

@@ -14,9 +14,13 @@ CLIENTS, REQUESTS = 4, 60
 def product(rng, dtype, k, number):
     """Requests that differ in rows, and now and then in an epilogue that must keep them apart."""
     shape = (k,) if number % 7 == 0 else (1 + number % 9, k)
+    if number % 3 == 0 or dtype in ("e4m3", "i8"):
+        a = {"name": "merge/x", "rows": [number, number + 1 + number % 9]}
+    else:
+        a = wire.tensor(rng.standard_normal(shape).astype(np.float32), dtype)
     request = {
         "op": "gemm",
-        "a": wire.tensor(rng.standard_normal(shape).astype(np.float32), dtype),
+        "a": a,
         "b": {"name": "merge/w", "transpose": True},
         "bias": {"name": "merge/bias"},
         "activation": "gelu",
@@ -27,11 +31,19 @@ def product(rng, dtype, k, number):
 
 
 @pytest.mark.parametrize(
-    ("dtype", "n", "k"), [("bf16", 1024, 1024), ("f16", 136, 4104), ("f32", 264, 1100)]
+    ("dtype", "n", "k"),
+    [
+        ("bf16", 1024, 1024),
+        ("f16", 136, 4104),
+        ("f32", 264, 1100),
+        ("e4m3", 264, 4112),
+        ("i8", 264, 1040),
+    ],
 )
 def test_replies_under_load_equal_replies_alone(daemon, client, dtype, n, k):
-    for name, shape in (("merge/w", [n, k]), ("merge/bias", [n])):
-        tensor = {"dtype": dtype, "shape": shape, "random": {"seed": n, "dist": "gaussian"}}
+    shapes = {"merge/w": [n, k], "merge/bias": [n], "merge/x": [REQUESTS + 9, k]}
+    for seed, (name, shape) in enumerate(shapes.items()):
+        tensor = {"dtype": dtype, "shape": shape, "random": {"seed": seed, "dist": "gaussian"}}
         assert client.call({"op": "put", "name": name, "tensor": tensor})["ok"]
     rng = np.random.default_rng(k)
     loads = [[product(rng, dtype, k, i) for i in range(REQUESTS)] for _ in range(CLIENTS)]
@@ -43,7 +55,7 @@ def test_replies_under_load_equal_replies_alone(daemon, client, dtype, n, k):
 
     with ThreadPoolExecutor(CLIENTS) as pool:
         together = [reply for replies in pool.map(send, loads) for reply in replies]
-    for name in ("merge/w", "merge/bias"):
+    for name in shapes:
         client.call({"op": "free", "name": name})
 
     assert [reply["d"] for reply in together] == [reply["d"] for reply in alone]

@@ -4,12 +4,12 @@
 
 using Run = Fragment<4>;
 
-/* Floats add in their own type. Integers add exactly, in f64. */
-template <typename Sum, typename real>
+/* Floats add in their own type. Integers add exactly, in f64. The loads of TOGETHER slices are in
+ * flight at once. */
+template <typename Sum, int TOGETHER = 32 / sizeof(Sum), typename real>
 static DEVICE void add_slices(Place at, const matrix &sums, int slices, int64_t outers,
                               real *values)
 {
-    constexpr int TOGETHER = 32 / sizeof(Sum); /* slices whose loads are in flight at once */
     using Total = std::conditional_t<std::is_same_v<Sum, float>, float, double>;
     using Part = Vector<Sum, Run::COUNT>;
     const Sum *next = (const Sum *)sums.data + offset_of(sums, at);
@@ -44,7 +44,10 @@ static __global__ void __launch_bounds__(SWEEP_THREADS)
     if (thread_number() >= sweep.count || gate_is_shut(gate))
         return;
     float values[Run::COUNT];
-    add_slices<float>(at.first, sums, slices, outers, values);
+    if (slices > 4)
+        add_slices<float, 16>(at.first, sums, slices, outers, values);
+    else
+        add_slices<float, 4>(at.first, sums, slices, outers, values);
     matrix typed = d;
     typed.dtype = DTYPE;
     fragment_store(at, typed, values);

@@ -12,13 +12,14 @@ struct HopperJob {
     CUtensorMap a_map, b_map, d_map;
     tile_job job;
     TileOrder order; /* of whole clusters' tiles */
-    Divisor stage_k;
+    int step_k, steps;
     RingLayout layout;
     Route route;
     Form form;
 };
 
-/* Call VISIT for each of this block's tiles, with its depth in stages. */
+/* Call VISIT for each of this block's tiles, with its depth in steps. Slices take K's steps in
+ * turn, so that blocks which run together read neighbouring memory. */
 template <int M, typename Visit>
 static DEVICE void each_tile(const HopperJob &p, Visit visit)
 {
@@ -26,7 +27,7 @@ static DEVICE void each_tile(const HopperJob &p, Visit visit)
     for (uint32_t i = blockIdx.x >> paired; i < (uint32_t)p.order.count; i += gridDim.x >> paired) {
         Tile tile = p.order.tile(p.job, i);
         tile.corner.row += (blockIdx.x & paired) * M;
-        visit(tile, (int)p.stage_k.divide((uint32_t)tile.depth - 1) + 1);
+        visit(tile, (int)p.order.slices.divide(p.steps - 1 - tile.slice) + 1);
     }
 }
 
@@ -76,7 +77,8 @@ static DEVICE void produce(const HopperJob &p, Ring ring)
         const Boxes<Loop::N> b(job.b, tile, tile.corner.col, job.product.n, job.cluster);
         const auto fill_stages = [&](auto load_b) {
 #pragma unroll 1
-            for (int step = 0, k = (int)tile.first_k; step < depth; step++, k += p.stage_k.value) {
+            for (int step = 0; step < depth; step++) {
+                const int k = (step * job.slices + tile.slice) * p.step_k;
 #pragma unroll 1
                 for (int piece = Loop::PIECES - 1; piece >= 0; piece--) {
                     const int stage = ring.await_empty();
@@ -166,12 +168,14 @@ static cudaError_t hopper_launch(const tile_job *job, const target *target)
     const product &product = job->product;
     /* TMA is slow at rows that are not there, so a short A gets a short box. */
     const int a_lines = job->a.k_major ? (int)min_i64(round_up(product.m, 8), Loop::M) : Loop::M;
+    const int step_k = SWIZZLE_BYTES / dtype_bytes(job->a.dtype);
     HopperJob p = {{},
                    {},
                    {},
                    *job,
                    TileOrder(*job, Loop::M * job->cluster, Loop::N),
-                   SWIZZLE_BYTES / dtype_bytes(job->a.dtype),
+                   step_k,
+                   (int)ceil_div(product.k, step_k),
                    RingLayout(a_lines, Loop::N, Loop::M / 16, target->device->shared_bytes)};
     if (p.order.count > INT32_MAX)
         return cudaErrorInvalidConfiguration;
