@@ -127,7 +127,7 @@ static void a_buffer_has_few_copies_and_host_memory_none(void **state)
     int count = 0;
     while (make(count, 1))
         count++;
-    assert_int_equal(count, 16);
+    assert_int_equal(count, 256);
 
     struct buffer *host = buffer_new_host(engine, 1);
     assert_null(copy_reserve(host, &count, sizeof count, 1));
