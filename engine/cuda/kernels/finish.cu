@@ -35,7 +35,7 @@ static DEVICE void add_slices(Place at, const matrix &sums, int slices, int64_t 
 /* The commonest case has a kernel of its own, as short as it can be: sums that need only adding
  * and rounding to DTYPE. */
 template <dtype DTYPE>
-static __global__ void __launch_bounds__(SWEEP_THREADS)
+static __global__ void __launch_bounds__(SWEEP_THREADS, 2)
     add_kernel(const matrix d, int64_t outers, int64_t cols, const matrix sums, int slices,
                const Sweep sweep, const gate gate)
 {
@@ -93,9 +93,13 @@ cudaError_t launch_finish(const product *product, const matrix *sums, int slices
     const int64_t extent[] = {product->batch[0], product->batch[1], product->m, product->n};
     const Sweep sweep(extent, Run::COUNT);
     const matrix &d = product->matrices[ROLE_D];
+    /* Small blocks spread a small result over all the multiprocessors. */
+    const int threads =
+        sweep.count < 2L * SWEEP_THREADS * target->device->multiprocessors ? 64 : SWEEP_THREADS;
+    const Grid grid = {ceil_div(sweep.count, threads), threads};
     const auto add = [&](auto dtype) {
-        return launch<add_kernel<dtype.value>>(target, sweep.grid(), d, extent[0], extent[3], *sums,
-                                               slices, sweep, gate);
+        return launch<add_kernel<dtype.value>>(target, grid, d, extent[0], extent[3], *sums, slices,
+                                               sweep, gate);
     };
     if (slices > 1 && sums->dtype == DTYPE_F32 && product_is_plain(product) &&
         product->options.rounding == ROUND_NEAREST) {
@@ -107,7 +111,6 @@ cudaError_t launch_finish(const product *product, const matrix *sums, int slices
             return add(std::integral_constant<dtype, DTYPE_F32>());
     }
     if (product_is_wide(product))
-        return launch<finish_kernel<double>>(target, sweep.grid(), *product, *sums, slices, sweep,
-                                             gate);
-    return launch<finish_kernel<float>>(target, sweep.grid(), *product, *sums, slices, sweep, gate);
+        return launch<finish_kernel<double>>(target, grid, *product, *sums, slices, sweep, gate);
+    return launch<finish_kernel<float>>(target, grid, *product, *sums, slices, sweep, gate);
 }

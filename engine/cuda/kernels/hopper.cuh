@@ -162,6 +162,8 @@ static __global__ void __launch_bounds__(HOPPER_THREADS<Loop>, 1)
     }
 }
 
+constexpr int64_t STREAMED_BYTES = 12 << 20;
+
 template <typename Loop>
 static cudaError_t hopper_launch(const tile_job *job, const target *target)
 {
@@ -169,14 +171,18 @@ static cudaError_t hopper_launch(const tile_job *job, const target *target)
     /* TMA is slow at rows that are not there, so a short A gets a short box. */
     const int a_lines = job->a.k_major ? (int)min_i64(round_up(product.m, 8), Loop::M) : Loop::M;
     const int step_k = SWIZZLE_BYTES / dtype_bytes(job->a.dtype);
-    HopperJob p = {{},
-                   {},
-                   {},
-                   *job,
-                   TileOrder(*job, Loop::M * job->cluster, Loop::N),
-                   step_k,
-                   (int)ceil_div(product.k, step_k),
-                   RingLayout(a_lines, Loop::N, Loop::M / 16, target->device->shared_bytes)};
+    const TileOrder order(*job, Loop::M * job->cluster, Loop::N);
+    /* The fewest clusters that need no more rounds than all of them would. */
+    const int64_t rounds = ceil_div(order.count, target->device->multiprocessors / job->cluster);
+    const int64_t blocks = ceil_div(order.count, rounds) * job->cluster;
+    /* Memory delivers B, when it is read just once, fastest with a bounded amount on order. */
+    const int most_stages =
+        product.m > Loop::M
+            ? INT32_MAX
+            : (int)max_i64(STREAMED_BYTES / (blocks * Loop::N * SWIZZLE_BYTES), 2 * F32_PIECES);
+    const RingLayout layout(a_lines, Loop::N, Loop::M / 16, target->device->shared_bytes,
+                            most_stages);
+    HopperJob p = {{}, {}, {}, *job, order, step_k, (int)ceil_div(product.k, step_k), layout};
     if (p.order.count > INT32_MAX)
         return cudaErrorInvalidConfiguration;
     if (!map_operand(&p.a_map, *job, job->a, product.m, a_lines, 1) ||
@@ -185,10 +191,7 @@ static cudaError_t hopper_launch(const tile_job *job, const target *target)
     p.route = map_result(&p.d_map, *job);
     p.form = form_of(product);
 
-    /* The fewest clusters that need no more rounds than all of them would. */
-    const int64_t rounds = ceil_div(p.order.count, target->device->multiprocessors / job->cluster);
-    const Grid grid = {ceil_div(p.order.count, rounds) * job->cluster, HOPPER_THREADS<Loop>,
-                       p.layout.bytes, job->cluster};
+    const Grid grid = {blocks, HOPPER_THREADS<Loop>, layout.bytes, job->cluster};
     return launch<hopper_kernel<Loop>>(target, grid, p);
 }
 

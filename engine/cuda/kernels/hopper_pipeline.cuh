@@ -16,11 +16,11 @@ struct RingLayout {
     int a_bytes, stage_bytes, stages;
     int barriers_at, bytes;
 
-    RingLayout(int a_lines, int b_lines, int consumer_warps, int budget_bytes)
+    RingLayout(int a_lines, int b_lines, int consumer_warps, int budget_bytes, int most_stages)
         : a_bytes(a_lines * SWIZZLE_BYTES), stage_bytes((a_lines + b_lines) * SWIZZLE_BYTES)
     {
         const int outbox_bytes = consumer_warps * OUTBOXES * OUTBOX_BYTES;
-        stages = (budget_bytes - outbox_bytes) / (stage_bytes + 16);
+        stages = (int)min_i64((budget_bytes - outbox_bytes) / (stage_bytes + 16), most_stages);
         barriers_at = stages * stage_bytes + outbox_bytes;
         bytes = barriers_at + stages * 16;
     }

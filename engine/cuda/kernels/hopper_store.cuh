@@ -190,8 +190,7 @@ struct Outbox {
         gemm_options options = job.options;
         options.activation = (activation)ACTIVATION;
         const MmaFragment<PART_COLS> at(corner, job.m, job.n);
-        const auto step = [&](int p, float *values) INLINED
-        {
+        const auto step = [&](int p, float *values) INLINED {
             bias.add(p, values);
             epilogue_activate_f32(&options, &at, values);
         };

@@ -169,7 +169,7 @@ static __global__ void __launch_bounds__(SIMT_THREADS, 1)
     with_majors(job, [&](auto a, auto b) {
         block.template accumulate<a.value, b.value>(job, tile, (typename Block::Stage *)shared);
     });
-    block.finish(job.product, tile.output(job));
+    block.finish(job.product, order.tile(job, (uint32_t)unhoisted(blockIdx.x)).output(job));
 }
 
 template <typename T, int M, int N, int THREAD_M, int THREAD_N>
