@@ -66,7 +66,7 @@ def read_report(path: Path) -> tuple[str, list[Line]]:
 
 def ratio_text(ratio: float) -> str:
     """Two decimals, never rounding a loss up to parity."""
-    return f"{min(ratio, 0.99) if ratio < 1 else ratio:.2f}"
+    return f"{min(ratio, 0.99) if ratio < 1 else ratio:.3f}"
 
 
 def table(lines: list[Line]) -> str:

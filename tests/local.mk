@@ -23,7 +23,7 @@ EXTRA_DIST += build-aux/make-gpu-kit build-aux/gpu-kit-run
 .PHONY: gpu-kit
 gpu-kit: test-packages all $(check_PROGRAMS)
 	$(AM_V_GEN)PROGRAMS='$(PROGRAMS) $(check_PROGRAMS)' C_TESTS='$(c_tests)' CC='$(CC)' STRIP='$(STRIP)' \
-		$(top_srcdir)/build-aux/make-gpu-kit $(top_srcdir) gpu-kit
+		PYTHON='$(PYTHON)' $(top_srcdir)/build-aux/make-gpu-kit $(top_srcdir) gpu-kit
 
 clean-local:
 	rm -rf gpu-kit test-logs
