@@ -36,6 +36,8 @@ bool cut_can_stream(const struct product *product, enum role role)
 
 int64_t cut_blocks(const struct cut *cut)
 {
+    if (cut->group[0])
+        return ceil_div(cut->batch[0], cut->group[0]) * ceil_div(cut->batch[1], cut->group[1]);
     return ceil_div(cut->m, cut->rows) * ceil_div(cut->n, cut->cols);
 }
 
@@ -67,8 +69,25 @@ void walk_next(struct walk *walk, const struct cut *cut)
     }
 }
 
+static struct product group_of(const struct cut *cut, int64_t index, struct product product)
+{
+    const int64_t across = ceil_div(cut->batch[1], cut->group[1]);
+    const int64_t first[] = {index / across * cut->group[0], index % across * cut->group[1]};
+    for (int axis = 0; axis < 2; axis++)
+        product.batch[axis] = min_i64(cut->group[axis], cut->batch[axis] - first[axis]);
+    for (struct matrix *matrix = product.matrices; matrix < product.matrices + ROLE_COUNT;
+         matrix++) {
+        if (matrix->data)
+            matrix->data +=
+                matrix_offset(matrix, first[0], first[1], 0, 0) * dtype_bytes(matrix->dtype);
+    }
+    return product;
+}
+
 struct product walk_block(const struct walk *walk, const struct cut *cut, struct product product)
 {
+    if (cut->group[0])
+        return group_of(cut, walk->index, product);
     product_narrow(&product, walk->row, min_i64(cut->rows, cut->m - walk->row), walk->col,
                    min_i64(cut->cols, cut->n - walk->col));
     return product;
@@ -99,13 +118,16 @@ static bool is_packed_first(const struct plan *plan, struct matrix matrix)
            max_i64(matrix.row_stride, matrix.col_stride) * bytes % LINE_ALIGNMENT != 0;
 }
 
-static int64_t rounds_of(const struct subject *subject, int64_t rows, int64_t cols)
+static int64_t tiles_of(const struct plan *plan, int64_t rows, int64_t cols)
 {
-    const struct plan *plan = subject->plan;
     const int64_t down = ceil_div(plan->transposed ? cols : rows, plan->kernel->m);
     const int64_t across = ceil_div(plan->transposed ? rows : cols, plan->kernel->n);
-    return ceil_div(round_up(down, plan->cluster) * across * plan->slices,
-                    subject->device->multiprocessors);
+    return round_up(down, plan->cluster) * across * plan->slices;
+}
+
+static int64_t rounds_of(const struct subject *subject, int64_t rows, int64_t cols)
+{
+    return ceil_div(tiles_of(subject->plan, rows, cols), subject->device->multiprocessors);
 }
 
 static double block_clocks(const struct subject *subject, int64_t rows, int64_t cols)
@@ -166,11 +188,29 @@ static int64_t next_side(int64_t side, int64_t whole)
     return side == whole ? 0 : min_i64((units + (units < 32 ? 1 : units / 8)) * BLOCK_UNIT, whole);
 }
 
+static int64_t rounds_in_turn(const struct subject *subject)
+{
+    const double turn = TURN_CLOCKS * (subject->packs_a || subject->packs_b ? PACKING_TURNS : 1);
+    return (int64_t)(turn / subject->round_clocks);
+}
+
+/* As many whole matrices as take one turn, and at least one. */
+static struct cut cut_batch(const struct subject *subject, struct cut cut)
+{
+    const struct product *product = subject->product;
+    const int64_t tiles = max_i64(rounds_in_turn(subject), 1) * subject->device->multiprocessors;
+    const int64_t matrices = max_i64(tiles / tiles_of(subject->plan, cut.m, cut.n), 1);
+    cut.batch[0] = product->batch[0];
+    cut.batch[1] = product->batch[1];
+    cut.group[0] = max_i64(matrices / cut.batch[1], 1);
+    cut.group[1] = min_i64(matrices, cut.batch[1]);
+    return cut;
+}
+
 static int64_t most_rounds(const struct subject *subject)
 {
     const struct product *product = subject->product;
-    const double turn = TURN_CLOCKS * (subject->packs_a || subject->packs_b ? PACKING_TURNS : 1);
-    const int64_t in_turn = (int64_t)(turn / subject->round_clocks);
+    const int64_t in_turn = rounds_in_turn(subject);
     const int64_t in_whole = rounds_of(subject, product->m, product->n);
     if (in_whole <= 2 * in_turn)
         return in_whole;
@@ -180,9 +220,11 @@ static int64_t most_rounds(const struct subject *subject)
 struct cut cut_product(const struct device *device, const struct product *product,
                        const struct plan *plan, unsigned streamed)
 {
-    struct cut best = {product->m, product->n, product->m, product->n, streamed};
-    if (product->batch[0] * product->batch[1] > 1)
-        return best;
+    struct cut best = {.m = product->m,
+                       .n = product->n,
+                       .rows = product->m,
+                       .cols = product->n,
+                       .streamed = streamed};
     const int64_t steps = ceil_div(plan->slice_k * dtype_bytes(plan->dtype), STEP_BYTES);
     const struct subject subject = {
         .device = device,
@@ -191,6 +233,8 @@ struct cut cut_product(const struct device *device, const struct product *produc
         .round_clocks = (double)steps * plan->kernel->step_clocks + plan->kernel->tile_clocks,
         .packs_a = is_packed_first(plan, product->matrices[ROLE_A]),
         .packs_b = is_packed_first(plan, matrix_transposed(product->matrices[ROLE_B]))};
+    if (product->batch[0] * product->batch[1] > 1)
+        return cut_batch(&subject, best);
     const int64_t rounds = most_rounds(&subject);
     if (!streamed && rounds_of(&subject, best.m, best.n) <= rounds)
         return best;

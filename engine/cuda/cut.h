@@ -13,12 +13,14 @@ struct cut {
     int64_t m, n;       /* of the whole */
     int64_t rows, cols; /* of each block but those at the far edges */
     unsigned streamed;  /* a bit for each role that crosses the bus block by block */
+    /* A batch is cut between its matrices instead, into groups. Otherwise these are 0. */
+    int64_t batch[2], group[2];
 };
 
 /* Whether PRODUCT's ROLE is laid out so that it could be streamed. */
 bool cut_can_stream(const struct product *product, enum role role);
 
-/* The blocks in which PLAN should compute PRODUCT. A batch stays whole. */
+/* The blocks in which PLAN should compute PRODUCT. */
 struct cut cut_product(const struct device *device, const struct product *product,
                        const struct plan *plan, unsigned streamed);
 

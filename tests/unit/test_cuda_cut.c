@@ -95,7 +95,7 @@ static void test_walks_move_each_element_once_and_in_time(void **state)
         const struct view d = padded(sizes[0], sizes[1], bits & 4, bits & 32 ? 3 : 0);
         const struct product product = product_of(a, b, d);
         const struct cut cut = {product.m, product.n, sizes[3], sizes[4],
-                                (unsigned)(bits >> 6 & 3) | 1U << ROLE_D};
+                                .streamed = (unsigned)(bits >> 6 & 3) | 1U << ROLE_D};
         if (cut_streams(&cut, ROLE_A))
             check_walk(&cut, &product, ROLE_A, &a);
         if (cut_streams(&cut, ROLE_B))
@@ -168,6 +168,28 @@ static void test_only_long_or_streamed_products_are_cut(void **state)
     }
 }
 
+static void test_groups_of_a_batch_hold_each_matrix_once(void **state)
+{
+    (void)state;
+    const int64_t batches[][2] = {{2, 13}, {41, 2}, {1, 82}};
+    for (size_t i = 0; i < COUNT_OF(batches); i++) {
+        const struct view view = F32(batches[i][0], batches[i][1], 2048, 2048);
+        const struct product whole = product_of(view, view, view);
+        const struct plan plan = plan_product(&hopper, &whole, NULL);
+        const struct cut cut = cut_product(&hopper, &whole, &plan, 0);
+        assert_true(cut_blocks(&cut) > 1);
+        int64_t matrices = 0;
+        for (struct walk walk = {0}; walk.index < cut_blocks(&cut); walk_next(&walk, &cut)) {
+            const struct product group = walk_block(&walk, &cut, whole);
+            assert_int_equal((uintptr_t)group.matrices[ROLE_D].data -
+                                 (uintptr_t)whole.matrices[ROLE_D].data,
+                             matrices * 2048 * 2048 * sizeof(float));
+            matrices += group.batch[0] * group.batch[1];
+        }
+        assert_int_equal(matrices, batches[i][0] * batches[i][1]);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -175,6 +197,7 @@ int main(void)
         cmocka_unit_test(test_odd_layouts_are_not_streamed),
         cmocka_unit_test(test_patches_of_a_view_miss_its_gaps),
         cmocka_unit_test(test_only_long_or_streamed_products_are_cut),
+        cmocka_unit_test(test_groups_of_a_batch_hold_each_matrix_once),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
