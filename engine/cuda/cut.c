@@ -7,7 +7,11 @@
 #define BLOCK_CLOCKS 8000.0
 #define BUS_BYTES_PER_CLOCK 30.0
 #define RUN_BYTES 128 /* what starting a run costs a copy engine */
-/* Each block packs its own operands. Longer turns keep that to a small share. */
+/* A group of a batch moves about this much. */
+#define GROUP_BYTES (8 << 20)
+/* A packed form of more than this might not fit beside the operand. */
+#define MOST_WHOLE_ELEMENTS (INT64_C(1) << 29)
+/* Where each block packs its own operands, longer turns keep that to a small share. */
 #define PACKING_TURNS 4
 #define PACKED_ELEMENTS_PER_CLOCK 250.0
 /* Reading is mostly hidden, but breaks ties in favour of squares. */
@@ -26,19 +30,55 @@ bool cut_streams(const struct cut *cut, enum role role)
     return cut->streamed >> role & 1;
 }
 
+static int64_t rows_of(const struct product *product, enum role role)
+{
+    return role == ROLE_B ? product->k : product->m;
+}
+
+static int64_t cols_of(const struct product *product, enum role role)
+{
+    return role == ROLE_A ? product->k : product->n;
+}
+
+bool cut_prepares_whole(const struct cut *cut, const struct product *product, enum role role)
+{
+    int64_t elements = saturating_mul(rows_of(product, role), cols_of(product, role));
+    for (int axis = 0; axis < 2; axis++) {
+        if (product->matrices[role].batch_strides[axis])
+            elements = saturating_mul(elements, product->batch[axis]);
+    }
+    return !cut_streams(cut, role) && elements <= MOST_WHOLE_ELEMENTS;
+}
+
+/* Whether ROLE's matrices have no gaps and follow each other, so that a group is one run. */
+static bool is_one_run(const struct product *product, enum role role)
+{
+    const struct matrix *matrix = &product->matrices[role];
+    const int64_t rows = rows_of(product, role);
+    const int64_t cols = cols_of(product, role);
+    return patch_of_block(matrix, 0, rows, 0, cols).height == 1 &&
+           (product->batch[1] == 1 || matrix->batch_strides[1] == rows * cols) &&
+           (product->batch[0] == 1 || matrix->batch_strides[0] == product->batch[1] * rows * cols);
+}
+
 bool cut_can_stream(const struct product *product, enum role role)
 {
     const bool is_large = role == ROLE_A || role == ROLE_B || role == ROLE_C || role == ROLE_D;
-    return is_large && product->batch[0] * product->batch[1] == 1 &&
-           matrix_has_patches(&product->matrices[role], role == ROLE_B ? product->k : product->m,
-                              role == ROLE_A ? product->k : product->n);
+    return is_large &&
+           matrix_has_patches(&product->matrices[role], rows_of(product, role),
+                              cols_of(product, role)) &&
+           (product->batch[0] * product->batch[1] == 1 || is_one_run(product, role));
+}
+
+static int64_t blocks_in_group(const struct cut *cut)
+{
+    return ceil_div(cut->m, cut->rows) * ceil_div(cut->n, cut->cols);
 }
 
 int64_t cut_blocks(const struct cut *cut)
 {
-    if (cut->group[0])
-        return ceil_div(cut->batch[0], cut->group[0]) * ceil_div(cut->batch[1], cut->group[1]);
-    return ceil_div(cut->m, cut->rows) * ceil_div(cut->n, cut->cols);
+    return ceil_div(cut->batch[0], cut->group[0]) * ceil_div(cut->batch[1], cut->group[1]) *
+           blocks_in_group(cut);
 }
 
 /* Whether the next strip should be a row of blocks, which needs a new panel of A. */
@@ -55,8 +95,12 @@ static bool grows_down(const struct walk *walk, const struct cut *cut)
 
 void walk_next(struct walk *walk, const struct cut *cut)
 {
-    walk->index++;
-    if (walk->row < walk->last_row) {
+    if (++walk->index % blocks_in_group(cut) == 0) {
+        const bool wraps = walk->inner + cut->group[1] >= cut->batch[1];
+        *walk = (struct walk){.index = walk->index,
+                              .outer = walk->outer + (wraps ? cut->group[0] : 0),
+                              .inner = wraps ? 0 : walk->inner + cut->group[1]};
+    } else if (walk->row < walk->last_row) {
         walk->row += cut->rows;
     } else if (walk->col < walk->last_col) {
         walk->col += cut->cols;
@@ -69,25 +113,20 @@ void walk_next(struct walk *walk, const struct cut *cut)
     }
 }
 
-static struct product group_of(const struct cut *cut, int64_t index, struct product product)
+/* The offset of the first matrix of the block at WALK. */
+static int64_t group_offset_bytes(const struct walk *walk, const struct matrix *matrix)
 {
-    const int64_t across = ceil_div(cut->batch[1], cut->group[1]);
-    const int64_t first[] = {index / across * cut->group[0], index % across * cut->group[1]};
-    for (int axis = 0; axis < 2; axis++)
-        product.batch[axis] = min_i64(cut->group[axis], cut->batch[axis] - first[axis]);
-    for (struct matrix *matrix = product.matrices; matrix < product.matrices + ROLE_COUNT;
-         matrix++) {
-        if (matrix->data)
-            matrix->data +=
-                matrix_offset(matrix, first[0], first[1], 0, 0) * dtype_bytes(matrix->dtype);
-    }
-    return product;
+    return matrix_offset(matrix, walk->outer, walk->inner, 0, 0) * dtype_bytes(matrix->dtype);
 }
 
 struct product walk_block(const struct walk *walk, const struct cut *cut, struct product product)
 {
-    if (cut->group[0])
-        return group_of(cut, walk->index, product);
+    product.batch[0] = min_i64(cut->group[0], cut->batch[0] - walk->outer);
+    product.batch[1] = min_i64(cut->group[1], cut->batch[1] - walk->inner);
+    for (int role = 0; role < ROLE_COUNT; role++) {
+        if (product.matrices[role].data)
+            product.matrices[role].data += group_offset_bytes(walk, &product.matrices[role]);
+    }
     product_narrow(&product, walk->row, min_i64(cut->rows, cut->m - walk->row), walk->col,
                    min_i64(cut->cols, cut->n - walk->col));
     return product;
@@ -100,34 +139,30 @@ struct patch walk_patch(const struct walk *walk, const struct cut *cut,
         (role == ROLE_B && walk->row > 0))
         return (struct patch){0};
     const struct matrix *matrix = &product->matrices[role];
-    const int64_t rows = min_i64(cut->rows, cut->m - walk->row);
-    const int64_t cols = min_i64(cut->cols, cut->n - walk->col);
-    if (role == ROLE_A)
-        return patch_of_block(matrix, walk->row, rows, 0, product->k);
-    if (role == ROLE_B)
-        return patch_of_block(matrix, 0, product->k, walk->col, cols);
-    return patch_of_block(matrix, walk->row, rows, walk->col, cols);
+    const struct product block = walk_block(walk, cut, *product);
+    struct patch patch =
+        patch_of_block(matrix, walk->row, rows_of(&block, role), walk->col, cols_of(&block, role));
+    patch.offset += group_offset_bytes(walk, matrix);
+    patch.width *= block.batch[0] * block.batch[1];
+    return patch;
 }
 
-/* Whether multiply is likely to pack MATRIX, which is A or the transpose of B. */
-static bool is_packed_first(const struct plan *plan, struct matrix matrix)
+/* Whether each block is likely to pack its part of ROLE, which is A or B. */
+static bool is_packed_by_blocks(const struct cut *cut, const struct product *product,
+                                const struct plan *plan, enum role role)
 {
+    const struct matrix given = product->matrices[role];
+    const struct matrix matrix = role == ROLE_A ? given : matrix_transposed(given);
     const int bytes = dtype_bytes(matrix.dtype);
-    const bool k_major_only = plan->kernel->family == FAMILY_HOPPER && bytes != 2;
-    return bytes != dtype_bytes(plan->dtype) || (k_major_only && matrix.col_stride != 1) ||
-           max_i64(matrix.row_stride, matrix.col_stride) * bytes % LINE_ALIGNMENT != 0;
-}
-
-static int64_t tiles_of(const struct plan *plan, int64_t rows, int64_t cols)
-{
-    const int64_t down = ceil_div(plan->transposed ? cols : rows, plan->kernel->m);
-    const int64_t across = ceil_div(plan->transposed ? rows : cols, plan->kernel->n);
-    return round_up(down, plan->cluster) * across * plan->slices;
+    return !cut_prepares_whole(cut, product, role) &&
+           (bytes != dtype_bytes(plan->dtype) ||
+            (plan_needs_k_major(plan) && matrix.col_stride != 1) ||
+            max_i64(matrix.row_stride, matrix.col_stride) * bytes % LINE_ALIGNMENT != 0);
 }
 
 static int64_t rounds_of(const struct subject *subject, int64_t rows, int64_t cols)
 {
-    return ceil_div(tiles_of(subject->plan, rows, cols), subject->device->multiprocessors);
+    return ceil_div(plan_tiles(subject->plan, rows, cols), subject->device->multiprocessors);
 }
 
 static double block_clocks(const struct subject *subject, int64_t rows, int64_t cols)
@@ -194,17 +229,18 @@ static int64_t rounds_in_turn(const struct subject *subject)
     return (int64_t)(turn / subject->round_clocks);
 }
 
-/* As many whole matrices as take one turn, and at least one. */
-static struct cut cut_batch(const struct subject *subject, struct cut cut)
+/* How many whole matrices take one turn, of the card or of the bus. CUT's block is one of them. */
+static int64_t matrices_in_turn(const struct subject *subject, const struct cut *cut)
 {
-    const struct product *product = subject->product;
-    const int64_t tiles = max_i64(rounds_in_turn(subject), 1) * subject->device->multiprocessors;
-    const int64_t matrices = max_i64(tiles / tiles_of(subject->plan, cut.m, cut.n), 1);
-    cut.batch[0] = product->batch[0];
-    cut.batch[1] = product->batch[1];
-    cut.group[0] = max_i64(matrices / cut.batch[1], 1);
-    cut.group[1] = min_i64(matrices, cut.batch[1]);
-    return cut;
+    const int64_t tiles = rounds_in_turn(subject) * subject->device->multiprocessors;
+    int64_t bytes = 1;
+    for (enum role role = ROLE_A; role < ROLE_COUNT; role++) {
+        const struct patch patch = walk_patch(&(struct walk){0}, cut, subject->product, role);
+        bytes += patch.width * patch.height;
+    }
+    return min_i64(max_i64(tiles, subject->device->multiprocessors) /
+                       plan_tiles(subject->plan, cut->m, cut->n),
+                   cut->streamed ? GROUP_BYTES / bytes : INT64_MAX);
 }
 
 static int64_t most_rounds(const struct subject *subject)
@@ -224,17 +260,23 @@ struct cut cut_product(const struct device *device, const struct product *produc
                        .n = product->n,
                        .rows = product->m,
                        .cols = product->n,
+                       .batch = {product->batch[0], product->batch[1]},
+                       .group = {1, 1},
                        .streamed = streamed};
     const int64_t steps = ceil_div(plan->slice_k * dtype_bytes(plan->dtype), STEP_BYTES);
-    const struct subject subject = {
-        .device = device,
-        .product = product,
-        .plan = plan,
-        .round_clocks = (double)steps * plan->kernel->step_clocks + plan->kernel->tile_clocks,
-        .packs_a = is_packed_first(plan, product->matrices[ROLE_A]),
-        .packs_b = is_packed_first(plan, matrix_transposed(product->matrices[ROLE_B]))};
-    if (product->batch[0] * product->batch[1] > 1)
-        return cut_batch(&subject, best);
+    const struct subject subject = {.device = device,
+                                    .product = product,
+                                    .plan = plan,
+                                    .round_clocks = (double)steps * plan->kernel->step_clocks +
+                                                    plan->kernel->tile_clocks,
+                                    .packs_a = is_packed_by_blocks(&best, product, plan, ROLE_A),
+                                    .packs_b = is_packed_by_blocks(&best, product, plan, ROLE_B)};
+    const int64_t matrices = matrices_in_turn(&subject, &best);
+    if (matrices > 0 && best.batch[0] * best.batch[1] > 1) {
+        best.group[0] = max_i64(matrices / best.batch[1], 1);
+        best.group[1] = min_i64(matrices, best.batch[1]);
+        return best;
+    }
     const int64_t rounds = most_rounds(&subject);
     if (!streamed && rounds_of(&subject, best.m, best.n) <= rounds)
         return best;

@@ -9,12 +9,12 @@
 /* Every block starts on a multiple of this, which keeps the alignment of every operand. */
 #define BLOCK_UNIT 256
 
+/* A block is a group of whole matrices of the batch, or a rectangle of one. */
 struct cut {
     int64_t m, n;       /* of the whole */
     int64_t rows, cols; /* of each block but those at the far edges */
-    unsigned streamed;  /* a bit for each role that crosses the bus block by block */
-    /* A batch is cut between its matrices instead, into groups. Otherwise these are 0. */
     int64_t batch[2], group[2];
+    unsigned streamed; /* a bit for each role that crosses the bus block by block */
 };
 
 /* Whether PRODUCT's ROLE is laid out so that it could be streamed. */
@@ -25,14 +25,18 @@ struct cut cut_product(const struct device *device, const struct product *produc
                        const struct plan *plan, unsigned streamed);
 
 bool cut_streams(const struct cut *cut, enum role role);
+
+/* Whether PRODUCT's A or B should be prepared whole, ahead of the blocks, and not by each. */
+bool cut_prepares_whole(const struct cut *cut, const struct product *product, enum role role);
+
 int64_t cut_blocks(const struct cut *cut);
 
 /* A place in the order of blocks, which starts zeroed. The finished part of D is a rectangle that
  * grows by one strip at a time, so that each new panel of A or B meets all that came before. */
 struct walk {
     int64_t index;
-    int64_t row, col;           /* where this block starts */
-    int64_t last_row, last_col; /* where the last block of this strip does */
+    int64_t outer, inner, row, col; /* where this block starts */
+    int64_t last_row, last_col;     /* where the last block of this strip does */
 };
 
 void walk_next(struct walk *walk, const struct cut *cut);

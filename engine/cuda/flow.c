@@ -1,6 +1,5 @@
 #include "engine/cuda/flow.h"
 
-#include "engine/cuda/multiply.h"
 #include "engine/cuda/place.h"
 
 static cudaError_t track_init(struct track *track)
@@ -82,9 +81,7 @@ static cudaError_t begin(struct flow *flow)
     track_rewind(&flow->down);
     /* Memory is ours only in the lane's order. Downloads follow blocks, which are in that order. */
     CUDA_TRY(cudaEventRecord(flow->compute.events[0], flow->compute.stream));
-    CUDA_TRY(cudaStreamWaitEvent(flow->up.stream, flow->compute.events[0], 0));
-    flow->active = true;
-    return cudaSuccess;
+    return cudaStreamWaitEvent(flow->up.stream, flow->compute.events[0], 0);
 }
 
 cudaError_t flow_start(struct flow *flow, const struct product *product, const struct plan *plan,
@@ -98,7 +95,14 @@ cudaError_t flow_start(struct flow *flow, const struct product *product, const s
     flow->product = *product;
     flow->plan = *plan;
     flow->cut = cut_product(flow->lane->target.device, product, plan, streamed);
-    return begin(flow);
+    CUDA_TRY(begin(flow));
+    memset(flow->factors, 0, sizeof flow->factors);
+    for (enum role role = ROLE_A; role <= ROLE_B; role++) {
+        if (cut_prepares_whole(&flow->cut, product, role))
+            CUDA_TRY(factor_prepare(flow->lane, product, plan, role, &flow->factors[role]));
+    }
+    flow->active = true;
+    return cudaSuccess;
 }
 
 /* A copy is one block, of one row of bytes, with nothing to compute. */
@@ -107,11 +111,14 @@ cudaError_t flow_start_copy(struct flow *flow, char *host, char *device, int64_t
 {
     const enum role role = direction == cudaMemcpyHostToDevice ? ROLE_C : ROLE_D;
     flow->hosts[role] = host;
+    flow->product = (struct product){.batch = {1, 1}, .m = 1, .n = bytes};
     flow->product.matrices[role] = (struct matrix){.col_stride = 1, .dtype = DTYPE_U8};
     flow->product.matrices[role].data = device;
     flow->plan.kernel = NULL;
-    flow->cut = (struct cut){.m = 1, .n = bytes, .rows = 1, .cols = bytes, .streamed = 1U << role};
-    return begin(flow);
+    flow->cut = (struct cut){1, bytes, 1, bytes, {1, 1}, {1, 1}, .streamed = 1U << role};
+    CUDA_TRY(begin(flow));
+    flow->active = true;
+    return cudaSuccess;
 }
 
 /* Queue copies of the roles from FIRST to LAST, for the first READY_BLOCKS. */
@@ -138,17 +145,23 @@ static cudaError_t feed_copies(struct flow *flow, struct track *track, int first
     return cudaSuccess;
 }
 
+static cudaError_t queue_block(struct flow *flow, const struct walk *at)
+{
+    const struct lane_mark mark = lane_mark(flow->lane);
+    CUDA_TRY(multiply_factors(flow->lane, walk_block(at, &flow->cut, flow->product), &flow->plan,
+                              factor_from(flow->factors[ROLE_A], at->outer, at->inner, at->row),
+                              factor_from(flow->factors[ROLE_B], at->outer, at->inner, at->col)));
+    lane_rewind(flow->lane, mark);
+    return cudaSuccess;
+}
+
 static cudaError_t feed_blocks(struct flow *flow, int64_t ready_blocks)
 {
     struct track *track = &flow->compute;
     CUDA_TRY(track_retire(track));
     while (track_can_queue(track, ready_blocks)) {
-        if (flow->plan.kernel) {
-            const struct lane_mark mark = lane_mark(flow->lane);
-            CUDA_TRY(multiply(flow->lane, walk_block(&track->walk, &flow->cut, flow->product),
-                              &flow->plan));
-            lane_rewind(flow->lane, mark);
-        }
+        if (flow->plan.kernel)
+            CUDA_TRY(queue_block(flow, &track->walk));
         CUDA_TRY(track_record(track));
         walk_next(&track->walk, &flow->cut);
     }

@@ -5,7 +5,7 @@
 #define ENGINE_CUDA_FLOW_H
 
 #include "engine/cuda/cut.h"
-#include "engine/cuda/lane.h"
+#include "engine/cuda/multiply.h"
 
 #define TRACK_DEPTH 4
 
@@ -27,7 +27,8 @@ struct flow {
     struct product product;
     struct plan plan; /* without a kernel in a copy */
     struct cut cut;
-    char *hosts[ROLE_COUNT]; /* where the streamed roles lie, with the strides of the device's */
+    struct factor factors[2]; /* A and B, where they are prepared whole */
+    char *hosts[ROLE_COUNT];  /* where the streamed roles lie, with the strides of the device's */
 };
 
 /* FLOW starts zeroed, and needs flow_fini, before LANE's, even if this fails. */

@@ -37,34 +37,65 @@ static cudaError_t run_tiles(struct lane *lane, struct tile_job job, const struc
 
 /* Whether f32 operands split well is known only on the device. So the product is queued twice, in
  * pieces and whole, and the flags that splitting leaves behind let just one of them work. */
-static cudaError_t run_in_pieces(struct lane *lane, struct tile_job whole, const struct plan *plan)
+static cudaError_t run_in_pieces(struct lane *lane, const struct product *product,
+                                 const struct plan *plan, const struct factor *a,
+                                 const struct factor *b)
 {
-    struct tile_job pieces = whole;
-    CUDA_TRY(operand_split(lane, &whole.product, ROLE_A, &pieces.a, &pieces.gate.flags[0]));
-    CUDA_TRY(operand_split(lane, &whole.product, ROLE_B, &pieces.b, &pieces.gate.flags[1]));
-    CUDA_TRY(run_tiles(lane, pieces, plan));
+    struct tile_job job = {*product, a->pieces, b->pieces, .gate.flags = {a->unfit, b->unfit}};
+    CUDA_TRY(run_tiles(lane, job, plan));
 
     const struct plan fallback = plan_fallback(plan);
-    whole.gate = pieces.gate;
-    whole.gate.open = 1;
-    return run_tiles(lane, whole, &fallback);
+    job.a = a->whole;
+    job.b = b->whole;
+    job.gate.open = 1;
+    return run_tiles(lane, job, &fallback);
+}
+
+cudaError_t factor_prepare(struct lane *lane, const struct product *product,
+                           const struct plan *plan, enum role role, struct factor *factor)
+{
+    const bool in_pieces = plan->arithmetic == ARITHMETIC_PIECES;
+    const enum dtype dtype = plan->arithmetic == ARITHMETIC_INT8
+                                 ? product->matrices[role].dtype
+                                 : (in_pieces ? DTYPE_F32 : plan->dtype);
+    CUDA_TRY(operand_prepare(lane, product, role, dtype, plan_needs_k_major(plan), &factor->whole));
+    return in_pieces ? operand_split(lane, product, role, &factor->pieces, &factor->unfit)
+                     : cudaSuccess;
+}
+
+static void advance(struct operand *operand, int64_t outer, int64_t inner, int64_t line)
+{
+    if (operand->data)
+        operand->data += dtype_bytes(operand->dtype) *
+                         (outer * operand->batch_strides[0] + inner * operand->batch_strides[1] +
+                          line * (operand->k_major ? operand->line_stride : 1));
+}
+
+struct factor factor_from(struct factor factor, int64_t outer, int64_t inner, int64_t line)
+{
+    advance(&factor.whole, outer, inner, line);
+    advance(&factor.pieces, outer, inner, line);
+    return factor;
+}
+
+cudaError_t multiply_factors(struct lane *lane, struct product product, const struct plan *plan,
+                             struct factor a, struct factor b)
+{
+    if (!a.whole.data)
+        CUDA_TRY(factor_prepare(lane, &product, plan, ROLE_A, &a));
+    if (!b.whole.data)
+        CUDA_TRY(factor_prepare(lane, &product, plan, ROLE_B, &b));
+    if (plan->transposed)
+        product_transpose(&product);
+    const struct factor *left = plan->transposed ? &b : &a;
+    const struct factor *right = plan->transposed ? &a : &b;
+    if (plan->arithmetic == ARITHMETIC_PIECES)
+        return run_in_pieces(lane, &product, plan, left, right);
+    return run_tiles(
+        lane, (struct tile_job){.product = product, .a = left->whole, .b = right->whole}, plan);
 }
 
 cudaError_t multiply(struct lane *lane, struct product product, const struct plan *plan)
 {
-    const bool in_pieces = plan->arithmetic == ARITHMETIC_PIECES;
-    /* wgmma transposes 16-bit types only. */
-    const bool k_major_only =
-        plan->kernel->family == FAMILY_HOPPER && dtype_bytes(plan->dtype) != 2;
-    if (plan->transposed)
-        product_transpose(&product);
-    struct tile_job job = {.product = product};
-    for (enum role role = ROLE_A; role <= ROLE_B; role++) {
-        const enum dtype own = product.matrices[role].dtype;
-        const enum dtype dtype =
-            plan->arithmetic == ARITHMETIC_INT8 ? own : (in_pieces ? DTYPE_F32 : plan->dtype);
-        CUDA_TRY(operand_prepare(lane, &product, role, dtype, k_major_only,
-                                 role == ROLE_A ? &job.a : &job.b));
-    }
-    return in_pieces ? run_in_pieces(lane, job, plan) : run_tiles(lane, job, plan);
+    return multiply_factors(lane, product, plan, (struct factor){0}, (struct factor){0});
 }

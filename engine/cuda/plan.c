@@ -93,6 +93,19 @@ static int64_t skinny_slices(const struct plan *plan, const struct device *devic
     return by_tma && k < 32 * step_k(plan) ? 1 : slices;
 }
 
+bool plan_needs_k_major(const struct plan *plan)
+{
+    /* wgmma transposes 16-bit types only. */
+    return plan->kernel->family == FAMILY_HOPPER && dtype_bytes(plan->dtype) != 2;
+}
+
+int64_t plan_tiles(const struct plan *plan, int64_t rows, int64_t cols)
+{
+    const int64_t down = ceil_div(plan->transposed ? cols : rows, plan->kernel->m);
+    const int64_t across = ceil_div(plan->transposed ? rows : cols, plan->kernel->n);
+    return round_up(down, plan->cluster) * across * plan->slices;
+}
+
 /* Three things at once take somewhat longer than the slowest of them. */
 static double overlapped(double a, double b, double c)
 {
@@ -106,8 +119,7 @@ static double cost(const struct plan *plan, const struct device *device,
     const int64_t m = plan->transposed ? product->n : product->m;
     const int64_t n = plan->transposed ? product->m : product->n;
     const int64_t batch = product->batch[0] * product->batch[1];
-    const int64_t down = round_up(ceil_div(m, kernel->m), plan->cluster);
-    const int64_t tiles = batch * plan->slices * down * ceil_div(n, kernel->n);
+    const int64_t tiles = batch * plan_tiles(plan, product->m, product->n);
     const double rounds = (double)ceil_div(tiles, device->multiprocessors);
     const double steps = (double)ceil_div(plan->slice_k, step_k(plan));
     const int pieces = plan->arithmetic == ARITHMETIC_PIECES ? F32_PIECES : 1;

@@ -31,4 +31,10 @@ struct plan plan_product(const struct device *device, const struct product *prod
 /* The plan that takes over from PLAN, whose arithmetic is ARITHMETIC_PIECES. */
 struct plan plan_fallback(const struct plan *plan);
 
+/* Whether PLAN's kernel reads only operands whose lines run along K. */
+bool plan_needs_k_major(const struct plan *plan);
+
+/* How many tiles, of all slices, PLAN makes of one ROWS x COLS matrix of D. */
+int64_t plan_tiles(const struct plan *plan, int64_t rows, int64_t cols);
+
 #endif

@@ -113,3 +113,19 @@ def test_the_copy_changes_no_bit(client):
     fill_quota(client)
     await_stats(client, repacked_bytes=0)
     assert making.tobytes() == finding.tobytes() == multiply(client, a).tobytes()
+
+
+def test_long_products_of_any_height_share_one_copy(daemon):
+    if daemon.backend != "cuda":
+        pytest.skip("only the CUDA back end cuts products into blocks")
+    with daemon.connect() as client:
+        put(client, "long", filled(1, 4096, 8192))
+        before = client.call(STATS)["repacks"]
+        for rows in (3000, 9000):
+            product = {"op": "gemm", "a": filled(2, rows, 4096), "b": {"name": "long"}}
+            assert client.call({**product, "out": {"name": "d"}})["ok"]
+            last = client.call({"op": "get", "tensor": {"name": "d", "rows": [rows - 1, rows]}})
+            assert_array_equal(wire.array(last["tensor"]), np.full((1, 8192), 2 * 4096))
+        assert client.call(STATS)["repacks"] - before == 1
+        for name in ("long", "d"):
+            client.call({"op": "free", "name": name})

@@ -74,8 +74,8 @@ static void check_walk(const struct cut *cut, const struct product *product, enu
         visit(visits, walk_patch(&walk, cut, product, role), 100);
         /* The block's own part must be there by now. */
         const int64_t first =
-            matrix_offset(&product->matrices[role], 0, 0, role == ROLE_B ? 0 : walk.row,
-                          role == ROLE_A ? 0 : walk.col);
+            matrix_offset(&product->matrices[role], walk.outer, walk.inner,
+                          role == ROLE_B ? 0 : walk.row, role == ROLE_A ? 0 : walk.col);
         assert_int_equal(visits[first * dtype_bytes(view->dtype)], 1);
     }
     expect_one_visit_each(visits, view);
@@ -94,12 +94,35 @@ static void test_walks_move_each_element_once_and_in_time(void **state)
         const struct view b = padded(sizes[2], sizes[1], bits & 2, bits & 16 ? 3 : 0);
         const struct view d = padded(sizes[0], sizes[1], bits & 4, bits & 32 ? 3 : 0);
         const struct product product = product_of(a, b, d);
-        const struct cut cut = {product.m, product.n, sizes[3], sizes[4],
+        const struct cut cut = {product.m,
+                                product.n,
+                                sizes[3],
+                                sizes[4],
+                                {1, 1},
+                                {1, 1},
                                 .streamed = (unsigned)(bits >> 6 & 3) | 1U << ROLE_D};
         if (cut_streams(&cut, ROLE_A))
             check_walk(&cut, &product, ROLE_A, &a);
         if (cut_streams(&cut, ROLE_B))
             check_walk(&cut, &product, ROLE_B, &b);
+        check_walk(&cut, &product, ROLE_D, &d);
+    }
+}
+
+static void test_walks_move_a_batch_once_and_in_time(void **state)
+{
+    (void)state;
+    const struct view a = F32(3, 5, 7, 4);
+    const struct view b = F32(3, 5, 4, 6);
+    const struct view d = F32(3, 5, 7, 6);
+    const struct product product = product_of(a, b, d);
+    const int64_t blocks[][4] = {{7, 6, 2, 5}, {7, 6, 1, 2}, {7, 6, 1, 1}, {3, 4, 1, 1}};
+    for (size_t i = 0; i < COUNT_OF(blocks); i++) {
+        const int64_t *block = blocks[i];
+        const struct cut cut = {7,           6, block[0], block[1], {3, 5}, {block[2], block[3]},
+                                ALL_STREAMED};
+        check_walk(&cut, &product, ROLE_A, &a);
+        check_walk(&cut, &product, ROLE_B, &b);
         check_walk(&cut, &product, ROLE_D, &d);
     }
 }
@@ -114,7 +137,11 @@ static void test_odd_layouts_are_not_streamed(void **state)
         const struct product product = product_of(a, F32(8, 8), F32(8, 8));
         assert_false(cut_can_stream(&product, ROLE_A));
     }
-    const struct product batch = product_of(F32(2, 8, 8), F32(2, 8, 8), F32(2, 8, 8));
+    struct view gapped = F32(2, 3, 8, 8);
+    gapped.strides[0]++;
+    const struct product batch = product_of(F32(2, 1, 8, 8), F32(2, 3, 8, 8), gapped);
+    assert_false(cut_can_stream(&batch, ROLE_A));
+    assert_true(cut_can_stream(&batch, ROLE_B));
     assert_false(cut_can_stream(&batch, ROLE_D));
 }
 
@@ -190,14 +217,27 @@ static void test_groups_of_a_batch_hold_each_matrix_once(void **state)
     }
 }
 
+static void test_huge_matrices_of_a_batch_are_cut_too(void **state)
+{
+    (void)state;
+    const struct view view = VIEW(DTYPE_BF16, 2, 16384, 16384);
+    const struct product product = product_of(view, view, view);
+    const struct plan plan = plan_product(&hopper, &product, NULL);
+    const struct cut batch = cut_product(&hopper, &product, &plan, 0);
+    const struct cut single = cut_of_cube(DTYPE_BF16, 16384, 0);
+    assert_int_equal(cut_blocks(&batch), 2 * cut_blocks(&single));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_walks_move_each_element_once_and_in_time),
+        cmocka_unit_test(test_walks_move_a_batch_once_and_in_time),
         cmocka_unit_test(test_odd_layouts_are_not_streamed),
         cmocka_unit_test(test_patches_of_a_view_miss_its_gaps),
         cmocka_unit_test(test_only_long_or_streamed_products_are_cut),
         cmocka_unit_test(test_groups_of_a_batch_hold_each_matrix_once),
+        cmocka_unit_test(test_huge_matrices_of_a_batch_are_cut_too),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -164,6 +164,9 @@ static void test_resident_product_in_turns(void **state)
 {
     (void)state;
     check((struct job){DTYPE_BF16, 8200, 8456, 8192, A | B | D, .by_columns = B});
+    /* Blocks of one row or column, out of operands that are prepared whole. */
+    check((struct job){DTYPE_F32, 6145, 6145, 4099, D, .by_columns = A});
+    check((struct job){DTYPE_BF16, 4097, 4097, 2048, D, A | D, .padding = 7});
 }
 
 int main(void)
