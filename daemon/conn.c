@@ -7,7 +7,6 @@
 
 #include "daemon/container.h"
 #include "daemon/descriptors.h"
-#include "daemon/reader.h"
 #include "engine/model/arith.h"
 
 /* One write takes answers until it has this many, or this many bytes. */
@@ -310,7 +309,7 @@ bool conns_accept(struct conns *conns, uv_stream_t *listener, enum transport tra
     TAILQ_INSERT_TAIL(&conns->all, conn, link);
     STAILQ_INIT(&conn->sending);
     session_init(&conn->session, conns->service, wake, conn);
-    reader_init(&conn->reader, &conn->session, transport);
+    reader_init(&conn->reader, &conn->session, transport, conns->staging);
     stream_init(&conn->socket, listener->loop, transport, true);
     conn->socket.handle.data = conn;
     if (uv_accept(listener, &conn->socket.stream) != 0) {

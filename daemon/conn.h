@@ -5,7 +5,7 @@
 
 #include <uv.h>
 
-#include "daemon/service.h"
+#include "daemon/reader.h"
 
 union stream {
     uv_handle_t handle;
@@ -30,6 +30,7 @@ struct conns {
      * never nest and the answers of one turn share a write. */
     struct conn_list woken;
     uv_idle_t turn;
+    char staging[READER_STAGING_BYTES]; /* common to their readers */
 };
 
 /* The caller closes CONNS->turn, once no connection is left. */

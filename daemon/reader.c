@@ -10,10 +10,13 @@
 #define STEPS_PER_TURN 128
 #define MAX_READ_BYTES (INT64_C(512) << 10)
 
-void reader_init(struct reader *reader, struct session *session, enum transport transport)
+void reader_init(struct reader *reader, struct session *session, enum transport transport,
+                 char *common_staging)
 {
-    /* An idle connection's staging area is never touched, and so takes no memory. */
-    memset(reader, 0, offsetof(struct reader, staging));
+    /* Its own staging area takes no memory until it is used. */
+    memset(reader, 0, offsetof(struct reader, own_staging));
+    reader->staging = reader->own_staging;
+    reader->common_staging = common_staging;
     reader->session = session;
     reader->transport = transport;
     session->regions.supported = transport == TRANSPORT_IPC;
@@ -40,18 +43,27 @@ static char *body_position(const struct reader *reader)
     return buffer_data(reader->body) + (reader->frame.body_bytes - reader->missing_bytes);
 }
 
+/* Move what is staged to the start of the reader's own area. */
+static void keep_staged(struct reader *reader)
+{
+    const size_t bytes = staged_bytes(reader);
+    memmove(reader->own_staging, reader->staging + reader->begin, bytes);
+    reader->staging = reader->own_staging;
+    reader->begin = 0;
+    reader->end = bytes;
+}
+
 char *reader_space(struct reader *reader, size_t *bytes)
 {
     if (reader->state == READER_BODY) {
         *bytes = (size_t)min_i64(reader->missing_bytes, MAX_READ_BYTES);
         return body_position(reader);
     }
-    if (reader->begin > 0) {
-        memmove(reader->staging, reader->staging + reader->begin, staged_bytes(reader));
-        reader->end -= reader->begin;
-        reader->begin = 0;
-    }
-    *bytes = sizeof reader->staging - reader->end;
+    if (reader->begin > 0)
+        keep_staged(reader);
+    if (reader->end == 0)
+        reader->staging = reader->common_staging;
+    *bytes = READER_STAGING_BYTES - reader->end;
     return reader->staging + reader->end;
 }
 
@@ -108,7 +120,7 @@ static enum reader_result read_prefix(struct reader *reader)
     const size_t prefix_bytes = frame_prefix_bytes(reader->transport, &reader->frame);
     const int64_t bytes = reader->frame.body_bytes;
     const bool allowed = bytes <= service->limits.max_message;
-    if (allowed && (int64_t)(staged - prefix_bytes) < bytes && staged < sizeof reader->staging)
+    if (allowed && (int64_t)(staged - prefix_bytes) < bytes && staged < READER_STAGING_BYTES)
         return READER_HUNGRY;
     const int64_t admitted_bytes = allowed ? bytes : 0;
     if (!session_admit(reader->session, admitted_bytes))
@@ -169,6 +181,8 @@ enum reader_result reader_run(struct reader *reader)
     enum reader_result result = READER_YIELDED;
     for (int steps = 0; steps < STEPS_PER_TURN && result == READER_YIELDED; steps++)
         result = step(reader);
+    if (reader->staging == reader->common_staging)
+        keep_staged(reader);
     return result;
 }
 

@@ -3,7 +3,10 @@
  *
  * Bytes land in a staging area, so that one read can bring many small frames. A frame is admitted
  * once it is whole or has filled that area, and the rest of a large one goes straight into its own
- * buffer. A peer that announces a frame and sends little thus holds no budget. */
+ * buffer. A peer that announces a frame and sends little thus holds no budget.
+ *
+ * All readers share one such area, which therefore stays in the cache however many they are. Only
+ * bytes that have to wait move to a reader's own. */
 #ifndef DAEMON_READER_H
 #define DAEMON_READER_H
 
@@ -35,10 +38,14 @@ struct reader {
     int64_t missing_bytes; /* of the body being read or skipped */
     int64_t total_bytes, total_frames;
     size_t begin, end; /* what is staged and not yet used */
-    char staging[READER_STAGING_BYTES];
+    char *staging;     /* one of the next two; the common one only from a read to its run */
+    char *common_staging;
+    char own_staging[READER_STAGING_BYTES];
 };
 
-void reader_init(struct reader *reader, struct session *session, enum transport transport);
+/* COMMON_STAGING has READER_STAGING_BYTES, and must outlive READER. */
+void reader_init(struct reader *reader, struct session *session, enum transport transport,
+                 char *common_staging);
 
 /* Take no more requests, and drop the one that is partly read. Harmless twice. */
 void reader_end(struct reader *reader);
@@ -46,7 +53,7 @@ void reader_end(struct reader *reader);
 /* Where the next bytes go, and in BYTES how many fit: at least one after READER_HUNGRY. */
 char *reader_space(struct reader *reader, size_t *bytes);
 /* Record that BYTES have been put there. Descriptors that came with them then go to the
- * session's inbox. */
+ * session's inbox. Call reader_run or reader_end before any other reader reads. */
 void reader_fill(struct reader *reader, size_t bytes);
 
 /* Pass complete requests to the session. */

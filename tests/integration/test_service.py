@@ -96,6 +96,20 @@ def test_a_frame_may_be_split_at_any_byte(daemon, transport):
                 assert sole_value(client.receive()[1]) == 6
 
 
+@transports
+def test_half_read_frames_survive_the_reads_of_other_connections(daemon, transport):
+    url = getattr(daemon, transport)
+    with contextlib.ExitStack() as stack:
+        clients = [stack.enter_context(daemon.connect(url)) for _ in range(3)]
+        frames = [framed(client, scaled(i)) for i, client in enumerate(clients)]
+        for i, (client, frame) in enumerate(zip(clients, frames, strict=True)):
+            client.sock.sendall(frame + frame[:-1])
+            assert sole_value(client.receive()[1]) == 2 * i
+        for i, (client, frame) in enumerate(zip(clients, frames, strict=True)):
+            client.sock.sendall(frame[-1:])
+            assert sole_value(client.receive()[1]) == 2 * i
+
+
 def test_all_eight_id_words_come_back(client):
     words = struct.pack(">8I", *range(7), wire.LAST_WORD | 9)
     client.sock.sendall(client.frame(words + msgpack.packb(HELLO)))
