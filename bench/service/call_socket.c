@@ -1,6 +1,4 @@
-/* The limit: a bare socket that carries a call's bytes to an echoing thread, and its reply's back.
- */
-#include <errno.h>
+/* The limit: bare sockets that carry a call's bytes to an echo, and its reply's back. */
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <pthread.h>
@@ -9,40 +7,24 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "bench/service/load.h"
+#include "bench/service/echo.h"
+#include "bench/service/wire.h"
+#include "engine/model/arith.h"
 
-#define NOTICE_BYTES 64 /* each way, when the operands are in shared memory */
-#define SYSTEM(call) check_system(call, #call)
-
-static int ends[2];
+static struct line {
+    int fd;
+    bool awaited;
+} * lines;
+static int line_count, turn;
 static size_t request_bytes, reply_bytes;
 static struct operands operands;
+static int ends[2]; /* of the socket to an echoing thread */
 
-static int check_system(int result, const char *call)
+static void *echo_alone(void *buffer)
 {
-    if (result < 0)
-        caller_fail(call, strerror(errno));
-    return result;
-}
-
-static void transfer(int fd, char *data, size_t bytes, bool sending)
-{
-    while (bytes > 0) {
-        const ssize_t moved =
-            sending ? send(fd, data, bytes, MSG_NOSIGNAL) : recv(fd, data, bytes, MSG_WAITALL);
-        if (moved <= 0)
-            caller_fail("bare socket", moved < 0 ? strerror(errno) : "closed");
-        data += moved;
-        bytes -= (size_t)moved;
-    }
-}
-
-static void *echo(void *buffer)
-{
-    for (;;) {
-        transfer(ends[1], buffer, request_bytes, false);
-        transfer(ends[1], buffer, reply_bytes, true);
-    }
+    while (wire_receive(ends[1], buffer, request_bytes) && wire_send(ends[1], buffer, reply_bytes))
+        continue;
+    close(ends[1]);
     return NULL;
 }
 
@@ -64,7 +46,7 @@ static void connect_loopback(void)
         SYSTEM(setsockopt(ends[i], IPPROTO_TCP, TCP_NODELAY, &on, sizeof on));
 }
 
-static void open_socket(const struct load *load, int index)
+static int connect_to_thread(const struct load *load)
 {
     if (strncmp(load->url, "tcp:", 4) == 0)
         connect_loopback();
@@ -75,24 +57,57 @@ static void open_socket(const struct load *load, int index)
         SYSTEM(setsockopt(ends[i], SOL_SOCKET, SO_SNDBUF, buffers, sizeof *buffers));
         SYSTEM(setsockopt(ends[i], SOL_SOCKET, SO_RCVBUF, buffers, sizeof *buffers));
     }
-    operands = operands_of(load->size);
-    operands_fill(&operands, caller_memory(operands.total_bytes), index);
-    request_bytes = load->shared ? NOTICE_BYTES : operands.a_bytes + operands.b_bytes;
-    reply_bytes = load->shared ? NOTICE_BYTES : operands.d_bytes;
     pthread_t thread;
-    const int failure = pthread_create(&thread, NULL, echo, caller_memory(operands.total_bytes));
+    const int failure =
+        pthread_create(&thread, NULL, echo_alone, caller_memory(operands.total_bytes));
     if (failure)
         caller_fail("pthread_create", strerror(failure));
+    return ends[0];
 }
 
+static int connect_to_echo(const struct echo *echo)
+{
+    const int fd = SYSTEM(socket(AF_UNIX, SOCK_STREAM, 0));
+    SYSTEM(connect(fd, (const struct sockaddr *)&echo->address, sizeof echo->address));
+    return fd;
+}
+
+static void open_socket(const struct load *load, int index)
+{
+    operands = operands_of(load->size);
+    operands_fill(&operands, caller_memory(operands.total_bytes), index);
+    request_bytes = wire_request_bytes(load);
+    reply_bytes = wire_reply_bytes(load);
+    line_count = load->echo ? (int)max_i64(load->connections, 1) : 1;
+    lines = caller_memory((size_t)line_count * sizeof *lines);
+    for (int i = 0; i < line_count; i++)
+        lines[i].fd = load->echo ? connect_to_echo(load->echo) : connect_to_thread(load);
+}
+
+static void collect(struct line *line)
+{
+    if (line->awaited && !wire_receive(line->fd, operands.d, reply_bytes))
+        caller_fail("bare socket", "no reply");
+    line->awaited = false;
+}
+
+/* Several lines take turns to collect one reply and send the next request. */
 static void call_socket(void)
 {
-    transfer(ends[0], operands.a, request_bytes, true);
-    transfer(ends[0], operands.d, reply_bytes, false);
+    struct line *line = &lines[turn];
+    collect(line);
+    if (!wire_send(line->fd, operands.a, request_bytes))
+        caller_fail("bare socket", "cannot send");
+    line->awaited = true;
+    if (line_count == 1)
+        collect(line);
+    turn = (turn + 1) % line_count;
 }
 
 static bool finish_socket(char kernel[KERNEL_NAME_BYTES])
 {
+    for (int i = 0; i < line_count; i++)
+        collect(&lines[i]);
     snprintf(kernel, KERNEL_NAME_BYTES, "socket");
     return memcmp(operands.d, operands.a, reply_bytes) == 0;
 }

@@ -4,7 +4,9 @@
 #include <stdio.h>
 
 #include "bench/service/crew.h"
+#include "bench/service/echo.h"
 #include "engine/model/clock.h"
+#include "proto/limits.h"
 
 #define SHORT_MS 250
 #define LONG_MS 750
@@ -172,19 +174,57 @@ static void run_fair_resident(const struct service_bench *bench, const char *nam
     run_fair(bench, name, true);
 }
 
-/* Ten processes with a hundred connections each, against the same with one each. */
+enum crowd {
+    FEW,
+    MANY,
+    CROWD_COUNT
+};
+
+/* Ten processes with a hundred connections each, against the same with one each. The same pair on
+ * bare sockets shows how much of a fall is the kernel's. */
+static void compare_crowds(const struct service_bench *bench, const char *name, bool shared,
+                           const struct server servers[CROWD_COUNT])
+{
+    struct load loads[2 * CROWD_COUNT];
+    struct load *bare_loads = loads + CROWD_COUNT;
+    struct echo echoes[CROWD_COUNT];
+    for (enum crowd crowd = FEW; crowd < CROWD_COUNT; crowd++) {
+        loads[crowd] = service_load(bench, few_rows(bench));
+        loads[crowd].processes = 10;
+        loads[crowd].connections = crowd == MANY ? 100 : 1;
+        loads[crowd].url = servers[crowd].ipc_url;
+        loads[crowd].shared = shared;
+        loads[crowd].resident_b = true;
+        bare_loads[crowd] = loads[crowd];
+        bare_loads[crowd].caller = &socket_caller;
+        bare_loads[crowd].echo = &echoes[crowd];
+        echo_start(&echoes[crowd], &bare_loads[crowd], servers[crowd].folder);
+    }
+    struct outcome ours[2 * CROWD_COUNT];
+    const struct outcome *bare = ours + CROWD_COUNT;
+    crew_alternate(loads, 2 * CROWD_COUNT, ours);
+    echo_stop(&echoes[FEW]);
+    echo_stop(&echoes[MANY]);
+
+    const struct comparison row = {name, shared ? "shared" : "inline", 1, ours[MANY].interval_us,
+                                   ours[FEW].interval_us};
+    const struct comparison limit = {"bare-crowd", row.label, NO_TARGET, bare[MANY].interval_us,
+                                     bare[FEW].interval_us};
+    compare(bench, row, &loads[MANY], &ours[MANY], ours[FEW].correct);
+    compare(bench, limit, &bare_loads[MANY], &bare[MANY], bare[FEW].correct);
+}
+
+/* Each crowd has a daemon to itself, so that the few do not pay for the many's connections. */
 static void compare_connections(const struct service_bench *bench, const char *name, bool shared)
 {
-    struct load load = {&service_caller,    few_rows(bench),
-                        .processes = 10,    .url = bench->server.ipc_url,
-                        .resident_b = true, .shared = shared};
-    const struct outcome few = crew_measure(&load, LONG_MS);
-    load.connections = 100;
-    const struct outcome many = crew_measure(&load, LONG_MS);
-    compare(bench,
-            (struct comparison){name, shared ? "shared" : "inline", 1, many.interval_us,
-                                few.interval_us},
-            &load, &many, few.correct);
+    struct server servers[CROWD_COUNT] = {{.backend = bench->server.backend},
+                                          {.backend = bench->server.backend}};
+    if (server_start(&servers[FEW]) && server_start(&servers[MANY]))
+        compare_crowds(bench, name, shared, servers);
+    else
+        report_row(bench->report, name, "a daemon did not start", "", 0, NAN, NAN, false);
+    server_stop(&servers[FEW]);
+    server_stop(&servers[MANY]);
 }
 
 static void run_connections(const struct service_bench *bench, const char *name)
@@ -198,7 +238,7 @@ static double peak_resident_mib(const struct server *server, const struct load *
 {
     struct crew *crew = crew_start(load);
     double peak = NAN;
-    for (const int64_t end = clock_ns() + SHORT_MS * INT64_C(1000000); clock_ns() < end;) {
+    for (const int64_t end = clock_ns() + SHORT_MS * NS_PER_MS; clock_ns() < end;) {
         peak = fmax(peak, server_resident_mib(server));
         sleep_ms(1);
     }

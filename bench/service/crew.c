@@ -1,5 +1,6 @@
 #include "bench/service/crew.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <math.h>
 #include <signal.h>
@@ -15,11 +16,15 @@
 #include "bench/report.h"
 #include "engine/model/arith.h"
 #include "engine/model/clock.h"
+#include "proto/limits.h"
 
 #define MAX_PROCESSES 128
 #define MAX_SAMPLES (1 << 18)
 #define MIN_SAMPLES 5
 #define PERIODS 5
+#define ROUNDS 7
+#define TURN_MS 150
+#define SETTLE_MS 75 /* for one load's queues to drain, and the next one's to fill */
 #define WARM_CALLS 2
 #define WARM_MS 200
 #define OPEN_LIMIT_MS 15000 /* a dozen CUDA contexts take seconds to make */
@@ -36,7 +41,7 @@ struct member {
 /* Mapped in all the processes. */
 struct crew {
     struct member members[MAX_PROCESSES];
-    atomic_bool started, timing, stopping;
+    atomic_bool calling, timing, stopping;
     bool failed;
     int count;
     double interval_us;
@@ -77,9 +82,11 @@ static _Noreturn void work(struct crew *crew, const struct load *load, int index
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     load->caller->open(load, index);
     member->opened = true;
-    while (!crew->started)
-        sleep_ms(1);
     while (!crew->stopping) {
+        if (!crew->calling) {
+            sleep_ms(1);
+            continue;
+        }
         const bool sampled = index == 0 && crew->timing && crew->sample_count < MAX_SAMPLES;
         const int64_t start = clock_ns();
         load->caller->call();
@@ -123,7 +130,7 @@ static void fail(struct crew *crew, const char *why, const char *stage)
 static void await(struct crew *crew, bool (*reached)(const struct crew *, int), int limit_ms,
                   const char *stage)
 {
-    const int64_t deadline = clock_ns() + (int64_t)limit_ms * 1000000;
+    const int64_t deadline = clock_ns() + (int64_t)limit_ms * NS_PER_MS;
     for (int index = 0; index < crew->count && !crew->failed;) {
         struct member *member = &crew->members[index];
         if (member->pid && waitpid(member->pid, NULL, WNOHANG) != 0)
@@ -154,7 +161,7 @@ struct crew *crew_start(const struct load *load)
             fail(crew, "could not be made", "starting");
     }
     await(crew, is_open, OPEN_LIMIT_MS, "opening");
-    crew->started = true;
+    crew->calling = true;
     await(crew, is_warm, CALL_LIMIT_MS, "warming up");
     sleep_ms(WARM_MS);
     return crew;
@@ -168,19 +175,24 @@ static long total_calls(const struct crew *crew)
     return calls;
 }
 
+/* The mean time between calls over the next DURATION_MS. */
+static double time_period(const struct crew *crew, int duration_ms)
+{
+    const int64_t start = clock_ns();
+    const long before = total_calls(crew);
+    sleep_ms(duration_ms);
+    const long calls = total_calls(crew) - before;
+    return (double)(clock_ns() - start) / 1e3 / (double)calls;
+}
+
 void crew_time(struct crew *crew, int duration_ms)
 {
     if (crew->failed)
         return;
     double intervals_us[PERIODS];
     crew->timing = true;
-    for (int i = 0; i < PERIODS; i++) {
-        const int64_t start = clock_ns();
-        const long before = total_calls(crew);
-        sleep_ms(duration_ms / PERIODS);
-        const long calls = total_calls(crew) - before;
-        intervals_us[i] = (double)(clock_ns() - start) / 1e3 / (double)calls;
-    }
+    for (int i = 0; i < PERIODS; i++)
+        intervals_us[i] = time_period(crew, duration_ms / PERIODS);
     await(crew, is_sampled, CALL_LIMIT_MS, "being timed");
     crew->timing = false;
     crew->interval_us = median(intervals_us, PERIODS);
@@ -213,4 +225,35 @@ struct outcome crew_measure(const struct load *load, int duration_ms)
     struct crew *crew = crew_start(load);
     crew_time(crew, duration_ms);
     return crew_stop(crew);
+}
+
+static double time_turn(struct crew *crew)
+{
+    crew->calling = true;
+    sleep_ms(SETTLE_MS);
+    crew->timing = true;
+    const double interval_us = time_period(crew, TURN_MS);
+    await(crew, is_sampled, CALL_LIMIT_MS, "being timed");
+    crew->timing = false;
+    crew->calling = false;
+    return interval_us;
+}
+
+void crew_alternate(const struct load *loads, int count, struct outcome *outcomes)
+{
+    assert(count <= MAX_ALTERNATING);
+    struct crew *crews[MAX_ALTERNATING];
+    double intervals_us[MAX_ALTERNATING][ROUNDS];
+    for (int i = 0; i < count; i++) {
+        crews[i] = crew_start(&loads[i]);
+        crews[i]->calling = false;
+    }
+    for (int round = 0; round < ROUNDS; round++) {
+        for (int i = 0; i < count; i++)
+            intervals_us[i][round] = time_turn(crews[i]);
+    }
+    for (int i = 0; i < count; i++) {
+        crews[i]->interval_us = median(intervals_us[i], ROUNDS);
+        outcomes[i] = crew_stop(crews[i]);
+    }
 }

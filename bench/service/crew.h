@@ -26,6 +26,11 @@ struct outcome crew_stop(struct crew *crew);
 /* All three in turn. */
 struct outcome crew_measure(const struct load *load, int duration_ms);
 
+/* Measure COUNT loads, at most MAX_ALTERNATING, in short turns, so that a drift in the machine's
+ * speed meets them alike. A load keeps its connections while it rests. */
+#define MAX_ALTERNATING 4
+void crew_alternate(const struct load *loads, int count, struct outcome *outcomes);
+
 void sleep_ms(int duration_ms);
 
 #endif

@@ -9,13 +9,14 @@
 struct load {
     const struct caller *caller;
     struct dimensions size;
-    int processes;      /* 0 means 1 */
-    int connections;    /* of each process, with one call in flight on each; 0 means 1 */
-    const char *url;    /* the daemon's; the bare socket takes only its scheme */
-    bool shared;        /* the operands are in shared memory, and so cross no socket */
-    bool resident_b;    /* B is loaded once */
-    bool resident_all;  /* so is A, and D stays; for one process */
-    int socket_buffers; /* the bare socket's, in bytes; 0 leaves them to the kernel */
+    int processes;           /* 0 means 1 */
+    int connections;         /* of each process, with one call in flight on each; 0 means 1 */
+    const char *url;         /* the daemon's; the bare socket takes only its scheme */
+    bool shared;             /* the operands are in shared memory, and so cross no socket */
+    bool resident_b;         /* B is loaded once */
+    bool resident_all;       /* so is A, and D stays; for one process */
+    int socket_buffers;      /* the bare socket's, in bytes; 0 leaves them to the kernel */
+    const struct echo *echo; /* what bare sockets connect to; NULL gives each a thread */
 };
 
 /* One way to make a load's call. Each runs in a forked process of its own, which holds its state
