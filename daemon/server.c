@@ -26,7 +26,6 @@ struct listener {
     bool backlogged; /* libuv holds a connection that there was no memory for */
 };
 
-#define LINGER_NS 200000
 #define MOST_IDLE_BYTES (INT64_C(2) << 30)
 
 struct server {

@@ -8,6 +8,9 @@
 #include "engine/model/clock.h"
 #include "engine/model/gemm.h"
 
+/* With a GPU, a thread polls for this long after a task, since waking it would delay the next. */
+#define LINGER_NS 200000
+
 struct engine;
 
 enum backend_kind {
