@@ -16,8 +16,6 @@
 #include "engine/model/clock.h"
 
 #define CREW_RUNNERS 4
-/* After its last task the worker polls for this long, since waking it would delay the next. */
-#define LINGER_NS 200000
 /* Short tasks go first, but after so long without a pause they leave one for a long task's turn. */
 #define MOST_RUSH_NS 2000000
 #define MOST_BACK_OFF_NS 500000

@@ -77,7 +77,7 @@ static bool same_options(const struct gemm_options *a, const struct gemm_options
 static bool joins(const struct task *task, void *context)
 {
     const struct merger *merger = context;
-    if (!can_merge(merger->lane, task) || merger->rows + task->steps->shape.m > SKINNY_ROWS)
+    if (task->steps->shape.m > SKINNY_ROWS - merger->rows || !can_merge(merger->lane, task))
         return false;
     const struct gemm *own = &task->steps->gemm;
     const struct gemm *first = &merger->first->gemm;
@@ -148,7 +148,8 @@ void merge_waiting(struct lane *lane, struct queue *queue, struct task *first)
         return;
     struct merger merger = {lane, first->steps, first->steps->shape.m};
     int count = 1;
-    for (struct task *last = first; count < GATHER_MOST_SEGMENTS; last = last->next, count++) {
+    for (struct task *last = first; count < GATHER_MOST_SEGMENTS && merger.rows < SKINNY_ROWS;
+         last = last->next, count++) {
         last->next = queue_take(queue, joins, &merger);
         if (!last->next)
             break;
