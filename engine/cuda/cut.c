@@ -210,7 +210,8 @@ static double cut_clocks(const struct subject *subject, const struct cut *cut)
 
     const double one_block = compute / (down * across);
     const double pace = fmax(one_block, d);
-    const double last_strip = fmax(a > 0 ? across : 1, b > 0 ? down : 1);
+    /* An operand in one panel is there from the start. */
+    const double last_strip = fmax(a > 0 && down > 1 ? across : 1, b > 0 && across > 1 ? down : 1);
     const double all_blocks = a + b + c + down * across * pace;
     const double all_uploads = a * down + b * across + c * down * across + last_strip * pace;
     return fmax(all_blocks, all_uploads) + fmin(one_block, d) + compute / 8;
