@@ -68,6 +68,7 @@ struct task {
     int steps_done;
     struct error error; /* STATUS_OK, or why steps[steps_done] failed */
     int64_t queue_ns, compute_ns;
+    int merged; /* how many tasks shared its launch; 0 if it ran alone */
 
     /* The engine's own. */
     struct task *next;

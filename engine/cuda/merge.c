@@ -164,6 +164,7 @@ void merge_waiting(struct lane *lane, struct queue *queue, struct task *first)
     snprintf(kernel, sizeof kernel, "%.32s_merged%d", first->steps->kernel, (uint8_t)count);
     for (struct task *task = first; task; task = task->next) {
         memcpy(task->steps->kernel, kernel, sizeof kernel);
+        task->merged = count;
         if (failure == cudaSuccess)
             task->steps_done = 1;
         else
