@@ -88,6 +88,23 @@ static bool crew_take(struct crew *crew, struct queue *queue)
     return true;
 }
 
+/* A task that found too little memory gets the card's scratch to itself, once the others in CREW
+ * have ended. Returns whether any is waiting for that, during which no new one may start. */
+static bool crew_feed_starved(struct crew *crew)
+{
+    struct runner *starved = NULL;
+    for (int i = 0; i < CREW_RUNNERS && !starved; i++)
+        starved = crew->runners[i].starved ? &crew->runners[i] : NULL;
+    if (!starved)
+        return false;
+    for (int i = 0; i < CREW_RUNNERS; i++) {
+        if (runner_is_working(&crew->runners[i]))
+            return true;
+    }
+    runner_retry(starved);
+    return true;
+}
+
 /* One look at every runner. Returns whether there is still work. */
 static bool tend(struct cuda *cuda)
 {
@@ -97,7 +114,7 @@ static bool tend(struct cuda *cuda)
     if (!urgent_busy || !patient_busy)
         cuda->pause_ns = now_ns;
     bool started = now_ns - cuda->pause_ns < MOST_RUSH_NS && crew_take(&cuda->urgent, cuda->queue);
-    started |= crew_take(&cuda->patient, cuda->queue);
+    started |= crew_feed_starved(&cuda->patient) || crew_take(&cuda->patient, cuda->queue);
     return urgent_busy || patient_busy || started;
 }
 

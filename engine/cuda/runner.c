@@ -1,5 +1,6 @@
 #include "engine/cuda/runner.h"
 
+#include "engine/cuda/estimate.h"
 #include "engine/cuda/step.h"
 #include "engine/queue.h"
 
@@ -29,10 +30,12 @@ void task_fail(struct task *task, cudaError_t failure)
     if (failure == cudaErrorInvalidConfiguration)
         error_set(&task->error, STATUS_TOO_LARGE, NULL,
                   "the request has more than 2^31 tiles: send fewer matrices at a time");
+    else if (failure == cudaErrorMemoryAllocation)
+        error_set(&task->error, STATUS_NO_MEMORY, NULL,
+                  "the GPU has too little free memory for this request's tensors "
+                  "(cudaErrorMemoryAllocation): free some, or send the work in parts");
     else
-        error_from_cuda(&task->error,
-                        failure == cudaErrorMemoryAllocation ? STATUS_NO_MEMORY : STATUS_INTERNAL,
-                        failure);
+        error_from_cuda(&task->error, STATUS_INTERNAL, failure);
 }
 
 static bool has_steps_left(const struct task *task)
@@ -40,11 +43,19 @@ static bool has_steps_left(const struct task *task)
     return task->steps_done < task->step_count && task->error.status == STATUS_OK;
 }
 
-/* Queue one step of TASK, or more of a long one. */
-static void queue_some(struct runner *runner, struct task *task)
+/* Queue one step, or more of a long one. Starting a long one again is harmless, since it takes its
+ * memory before it writes to D. */
+static void queue_some(struct runner *runner, bool may_starve)
 {
-    const cudaError_t failure = step_queue(
-        &runner->lane, runner->lane.urgent ? NULL : &runner->flow, &task->steps[task->steps_done]);
+    struct task *task = runner->queueing;
+    struct step *step = &task->steps[task->steps_done];
+    const bool starts = !runner->flow.active;
+    const cudaError_t failure =
+        step_queue(&runner->lane, runner->lane.urgent ? NULL : &runner->flow, step);
+    runner->starved =
+        failure == cudaErrorMemoryAllocation && may_starve && starts && !step_is_short(step);
+    if (runner->starved)
+        return;
     if (failure != cudaSuccess)
         task_fail(task, failure);
     else if (!runner->flow.active)
@@ -79,12 +90,26 @@ void runner_start(struct runner *runner, struct task *tasks)
     runner_tend(runner);
 }
 
+bool runner_is_working(const struct runner *runner)
+{
+    return runner->starved ? cudaStreamQuery(runner->lane.target.stream) == cudaErrorNotReady
+                           : runner->tasks != NULL;
+}
+
+void runner_retry(struct runner *runner)
+{
+    packed_end(&runner->lane.packed, false);
+    queue_some(runner, false);
+}
+
 void runner_tend(struct runner *runner)
 {
+    if (runner->starved)
+        return;
     while (runner->queueing && !has_steps_left(runner->queueing))
         runner->queueing = runner->queueing->next;
     if (runner->queueing)
-        queue_some(runner, runner->queueing);
+        queue_some(runner, true);
     else if (runner->tasks)
         finish_if_drained(runner);
 }

@@ -10,6 +10,7 @@ struct runner {
     struct flow flow;      /* unused in an urgent runner */
     struct task *tasks;    /* linked by NEXT; NULL while the runner is free */
     struct task *queueing; /* the first of them that may have steps left to queue */
+    bool starved; /* a long step found too little memory to start, and waits for runner_retry */
 };
 
 /* An URGENT runner is for short tasks, and its kernels go before others'. RUNNER starts zeroed, and
@@ -23,6 +24,12 @@ void runner_start(struct runner *runner, struct task *tasks);
 
 /* Queue a little more, or finish the tasks if all has run. */
 void runner_tend(struct runner *runner);
+
+/* Whether RUNNER holds memory that it will give back. */
+bool runner_is_working(const struct runner *runner);
+
+/* Give the step of a starved RUNNER, which is no longer working, its last try. */
+void runner_retry(struct runner *runner);
 
 /* Describe FAILURE, of a call that queued work for TASK, in its error. */
 void task_fail(struct task *task, cudaError_t failure);
