@@ -29,7 +29,7 @@ int main(int argc, char **argv)
     struct options options;
     struct error error;
     if (options_parse(&options, argc, argv, &error) != STATUS_OK) {
-        log_line("%s\nTry 'gemmd --help'.", error.message);
+        log_line(LEVEL_ERROR, "%s; try 'gemmd --help'", error.message);
         return EXIT_USAGE;
     }
     if (options.action != ACTION_SERVE) {
@@ -38,5 +38,6 @@ int main(int argc, char **argv)
         return EXIT_STOPPED;
     }
     prepare_process();
+    log_init(options.log_level);
     return (int)server_run(&options);
 }

@@ -3,6 +3,7 @@
 #include <ctype.h>
 #include <getopt.h>
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
@@ -11,6 +12,7 @@
 #include "proto/names.h"
 
 #define MAX_THREADS 1024
+#define MAX_DEVICE 1023
 #define MIN_MESSAGE_BYTES 64
 /* Leaves room to add sizes without overflow. */
 #define MAX_SIZE_BYTES (INT64_C(1) << 50)
@@ -25,6 +27,7 @@ const char options_help[] =
     "                           (default: a socket private to this user)\n"
     "  --no-auth                allow listening beyond loopback, open to all\n"
     "  --backend auto|cuda|cpu  auto falls back to the CPU (default: auto)\n"
+    "  --device N               the GPU, as CUDA counts them (default: 0)\n"
     "  --threads N              of the CPU back end (default: one per processor)\n"
     "  --max-message SIZE       largest request (default: 2G, at most 1/4 of memory)\n"
     "  --max-reply SIZE         most tensor data in a reply (default: the same)\n"
@@ -40,6 +43,8 @@ const char options_help[] =
     "                           replies (default: 1/8 of memory, at most 8G)\n"
     "  --stall-timeout SECONDS  close a transfer that has stalled (default: 30)\n"
     "  --stop-timeout SECONDS   time to finish work after SIGTERM (default: 10)\n"
+    "  --metrics HOST:PORT      serve /metrics and /healthz over HTTP\n"
+    "  --log-level LEVEL        error, warning, info or debug (default: info)\n"
     "  -h, --help               print this help and exit\n"
     "  -V, --version            print the version and exit\n"
     "\n"
@@ -53,6 +58,9 @@ enum flag {
     FLAG_LISTEN = 256,
     FLAG_NO_AUTH,
     FLAG_BACKEND,
+    FLAG_DEVICE,
+    FLAG_METRICS,
+    FLAG_LOG_LEVEL,
     FLAG_THREADS,
     FLAG_MAX_MESSAGE,
     FLAG_MAX_REPLY,
@@ -71,6 +79,9 @@ static const struct option flags[] = {
     {"listen", required_argument, NULL, FLAG_LISTEN},
     {"no-auth", no_argument, NULL, FLAG_NO_AUTH},
     {"backend", required_argument, NULL, FLAG_BACKEND},
+    {"device", required_argument, NULL, FLAG_DEVICE},
+    {"metrics", required_argument, NULL, FLAG_METRICS},
+    {"log-level", required_argument, NULL, FLAG_LOG_LEVEL},
     {"threads", required_argument, NULL, FLAG_THREADS},
     {"max-message", required_argument, NULL, FLAG_MAX_MESSAGE},
     {"max-reply", required_argument, NULL, FLAG_MAX_REPLY},
@@ -164,6 +175,36 @@ static enum status parse_backend(const char *text, enum backend_choice *choice, 
     return STATUS_OK;
 }
 
+static enum status parse_device(const char *text, int64_t *device, struct error *error)
+{
+    char *rest = NULL;
+    *device = strtoll(text, &rest, 10);
+    if (rest == text || *rest != '\0' || *device < 0 || *device > MAX_DEVICE)
+        return error_set(error, STATUS_INVALID, NULL, "'%s' is not a whole number from 0 to %d",
+                         text, MAX_DEVICE);
+    return STATUS_OK;
+}
+
+static enum status parse_level(const char *text, enum log_level *level, struct error *error)
+{
+    const int index = names_find(log_level_names, text, strlen(text));
+    if (index < 0)
+        return error_set(error, STATUS_INVALID, NULL, "'%s' is not error, warning, info or debug",
+                         text);
+    *level = (enum log_level)index;
+    return STATUS_OK;
+}
+
+static enum status parse_address(const char *text, struct url *url, struct error *error)
+{
+    char spelt[URL_TEXT_BYTES];
+    if (snprintf(spelt, sizeof spelt, "tcp://%s", text) >= URL_TEXT_BYTES ||
+        url_parse(spelt, url, error) != STATUS_OK)
+        return error_set(error, STATUS_INVALID, NULL,
+                         "'%s' is not HOST:PORT, such as 127.0.0.1:9555", text);
+    return STATUS_OK;
+}
+
 static enum status apply(struct options *options, enum flag flag, const char *value,
                          struct error *error)
 {
@@ -184,6 +225,12 @@ static enum status apply(struct options *options, enum flag flag, const char *va
         return url_parse(value, &options->listen[options->listen_count++], error);
     case FLAG_BACKEND:
         return parse_backend(value, &options->backend, error);
+    case FLAG_DEVICE:
+        return parse_device(value, &options->device, error);
+    case FLAG_METRICS:
+        return parse_address(value, &options->metrics, error);
+    case FLAG_LOG_LEVEL:
+        return parse_level(value, &options->log_level, error);
     case FLAG_THREADS:
         return parse_threads(value, &options->threads, error);
     case FLAG_MAX_MESSAGE:
@@ -211,6 +258,7 @@ static enum status apply(struct options *options, enum flag flag, const char *va
 enum status options_parse(struct options *options, int argc, char **argv, struct error *error)
 {
     *options = (struct options){.limits = LIMITS_DEFAULT,
+                                .log_level = LEVEL_INFO,
                                 .max_resident = OPTION_UNSET,
                                 .max_shared = OPTION_UNSET,
                                 .max_buffered = OPTION_UNSET,
@@ -236,7 +284,8 @@ enum status options_parse(struct options *options, int argc, char **argv, struct
     }
     if (optind < argc)
         return error_set(error, STATUS_INVALID, NULL, "unexpected argument '%s'", argv[optind]);
-    if (options->listen_count == 0)
+    options->listens_by_default = options->listen_count == 0;
+    if (options->listens_by_default)
         url_private(&options->listen[options->listen_count++]);
     return STATUS_OK;
 }

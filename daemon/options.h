@@ -4,6 +4,7 @@
 
 #include <stdbool.h>
 
+#include "daemon/log.h"
 #include "proto/limits.h"
 #include "proto/url.h"
 
@@ -27,8 +28,12 @@ struct options {
     enum action action;
     struct url listen[MAX_LISTENERS]; /* the private socket unless others were given */
     int listen_count;
+    bool listens_by_default; /* no endpoint was given */
+    struct url metrics;      /* without a host unless it was asked for */
+    enum log_level log_level;
     bool no_auth;
     enum backend_choice backend;
+    int64_t device;  /* CUDA's ordinal */
     int64_t threads; /* 0 leaves it to the engine */
     struct limits limits;
     int64_t max_resident, max_shared, max_buffered; /* bytes */

@@ -87,7 +87,7 @@ static bool open_listeners(struct server *server)
         struct error error;
         char text[URL_TEXT_BYTES];
         if (add_listener(server, url, &error) != STATUS_OK) {
-            log_line("cannot listen on %s: %s", url_format(url, text), error.message);
+            log_line(LEVEL_ERROR, "cannot listen on %s: %s", url_format(url, text), error.message);
             return false;
         }
     }
@@ -138,7 +138,7 @@ static void on_signal(uv_signal_t *handle, int number)
         server->deadline_ms = 0;
         return;
     }
-    log_line("stopping on %s", number == SIGINT ? "SIGINT" : "SIGTERM");
+    log_line(LEVEL_INFO, "stopping on %s", number == SIGINT ? "SIGINT" : "SIGTERM");
     begin_stopping(server);
 }
 
@@ -169,7 +169,8 @@ static void on_completions(uv_async_t *completions)
     linger(server);
     session_collect(&server->service);
     if (server->service.device_error.status != STATUS_OK && !server->stopping) {
-        log_line("stopping, as the device is lost: %s", server->service.device_error.message);
+        log_line(LEVEL_ERROR, "stopping, as the device is lost: %s",
+                 server->service.device_error.message);
         begin_stopping(server);
     }
 }
@@ -177,6 +178,7 @@ static void on_completions(uv_async_t *completions)
 static struct engine *open_engine(const struct options *options)
 {
     struct engine_options wanted = {.backend = BACKEND_CUDA,
+                                    .device = (int)options->device,
                                     .threads = (int)options->threads,
                                     .pool_bytes =
                                         min_i64(host_memory_bytes() / 8, MOST_IDLE_BYTES)};
@@ -186,22 +188,23 @@ static struct engine *open_engine(const struct options *options)
         if (engine_open(&wanted, &engine, &error) == STATUS_OK)
             return engine;
         if (options->backend == CHOICE_CUDA) {
-            log_line("cannot start the CUDA back end: %s", error.message);
+            log_line(LEVEL_ERROR, "cannot start the CUDA back end: %s", error.message);
             return NULL;
         }
-        log_line("falling back to the CPU: %s", error.message);
+        log_line(LEVEL_WARNING, "falling back to the CPU: %s", error.message);
     }
     wanted.backend = BACKEND_CPU;
     if (engine_open(&wanted, &engine, &error) == STATUS_OK)
         return engine;
-    log_line("cannot start the CPU back end: %s", error.message);
+    log_line(LEVEL_ERROR, "cannot start the CPU back end: %s", error.message);
     return NULL;
 }
 
 static void announce(const struct server *server)
 {
     const struct engine_info *info = engine_info(server->service.engine);
-    log_line("version %s, %s back end on %s", PACKAGE_VERSION, info->backend, info->device_name);
+    log_line(LEVEL_INFO, "version %s, %s back end on %s", PACKAGE_VERSION, info->backend,
+             info->device_name);
     for (int i = 0; i < server->listener_count; i++) {
         char text[URL_TEXT_BYTES];
         printf("gemmd: listening on %s\n", url_format(&server->listeners[i].url, text));
@@ -232,7 +235,7 @@ static enum exit_code serve(struct server *server)
     if (service->device_error.status != STATUS_OK)
         _exit(EXIT_DEVICE_LOST);
     if (service->job_count > 0) {
-        log_line("abandoning running requests: %" PRId64, service->job_count);
+        log_line(LEVEL_WARNING, "abandoning running requests: %" PRId64, service->job_count);
         _exit(EXIT_STOPPED);
     }
     service_fini(service);
@@ -279,7 +282,7 @@ enum exit_code server_run(const struct options *options)
     if (failure == 0)
         failure = watch_events(&server);
     if (failure != 0) {
-        log_line("cannot start the event loop: %s", uv_strerror(failure));
+        log_line(LEVEL_ERROR, "cannot start the event loop: %s", uv_strerror(failure));
         return EXIT_CANNOT_START;
     }
     const enum exit_code code = open_listeners(&server) ? serve(&server) : EXIT_CANNOT_START;
