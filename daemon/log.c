@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #include "engine/model/clock.h"
+#include "proto/limits.h"
 #include "proto/text.h"
 
 #define TEXT_BYTES 1024
