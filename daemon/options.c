@@ -3,12 +3,14 @@
 #include <ctype.h>
 #include <getopt.h>
 #include <inttypes.h>
+#include <stddef.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
 #include "engine/model/arith.h"
+#include "engine/model/tensor.h"
 #include "proto/names.h"
 
 #define MAX_THREADS 1024
@@ -16,7 +18,8 @@
 #define MIN_MESSAGE_BYTES 64
 /* Leaves room to add sizes without overflow. */
 #define MAX_SIZE_BYTES (INT64_C(1) << 50)
-#define MAX_FLOPS 1e18
+#define MAX_COUNT INT32_MAX
+#define MAX_FLOPS INT64_C(1000000000000000000)
 #define MAX_SECONDS 86400
 
 const char options_help[] =
@@ -35,6 +38,12 @@ const char options_help[] =
     "                           memory, or 1/6 of the machine's)\n"
     "  --max-flops NUMBER       largest product, as 2*m*n*k (default: 4.5e15 on a\n"
     "                           GPU, 1.8e13 on the CPU)\n"
+    "  --max-elements NUMBER    in one tensor (default: 1.4e11)\n"
+    "  --max-rank N             axes of one tensor (default and most: 4)\n"
+    "  --max-list N             numbers in one list (default: 1048576)\n"
+    "  --max-tensors N          resident tensors (default: 65536)\n"
+    "  --max-regions N          shared regions of one connection (default: 256)\n"
+    "  --max-connections N      served at once (default: 4096)\n"
     "  --max-resident SIZE      total of resident tensors (default: 3/4 of the\n"
     "                           GPU's memory, or 1/3 of the machine's)\n"
     "  --max-shared SIZE        total of clients' shared memory that is mapped and\n"
@@ -52,47 +61,13 @@ const char options_help[] =
     "\n"
     "Example: gemmd --listen tcp://127.0.0.1:5555 --max-resident 16G\n";
 
-enum flag {
-    FLAG_HELP = 'h',
-    FLAG_VERSION = 'V',
-    FLAG_LISTEN = 256,
-    FLAG_NO_AUTH,
-    FLAG_BACKEND,
-    FLAG_DEVICE,
-    FLAG_METRICS,
-    FLAG_LOG_LEVEL,
-    FLAG_THREADS,
-    FLAG_MAX_MESSAGE,
-    FLAG_MAX_REPLY,
-    FLAG_MAX_RANDOM,
-    FLAG_MAX_FLOPS,
-    FLAG_MAX_RESIDENT,
-    FLAG_MAX_SHARED,
-    FLAG_MAX_BUFFERED,
-    FLAG_STALL_TIMEOUT,
-    FLAG_STOP_TIMEOUT
-};
-
-static const struct option flags[] = {
-    {"help", no_argument, NULL, FLAG_HELP},
-    {"version", no_argument, NULL, FLAG_VERSION},
-    {"listen", required_argument, NULL, FLAG_LISTEN},
-    {"no-auth", no_argument, NULL, FLAG_NO_AUTH},
-    {"backend", required_argument, NULL, FLAG_BACKEND},
-    {"device", required_argument, NULL, FLAG_DEVICE},
-    {"metrics", required_argument, NULL, FLAG_METRICS},
-    {"log-level", required_argument, NULL, FLAG_LOG_LEVEL},
-    {"threads", required_argument, NULL, FLAG_THREADS},
-    {"max-message", required_argument, NULL, FLAG_MAX_MESSAGE},
-    {"max-reply", required_argument, NULL, FLAG_MAX_REPLY},
-    {"max-random", required_argument, NULL, FLAG_MAX_RANDOM},
-    {"max-flops", required_argument, NULL, FLAG_MAX_FLOPS},
-    {"max-resident", required_argument, NULL, FLAG_MAX_RESIDENT},
-    {"max-shared", required_argument, NULL, FLAG_MAX_SHARED},
-    {"max-buffered", required_argument, NULL, FLAG_MAX_BUFFERED},
-    {"stall-timeout", required_argument, NULL, FLAG_STALL_TIMEOUT},
-    {"stop-timeout", required_argument, NULL, FLAG_STOP_TIMEOUT},
-    {NULL, 0, NULL, 0},
+struct flag {
+    const char *name;
+    /* Stores what TEXT says in FIELD. NULL for a flag that takes no value and sets a bool. */
+    enum status (*parse)(const struct flag *flag, const char *text, void *field,
+                         struct error *error);
+    size_t offset;       /* of FIELD in struct options */
+    int64_t least, most; /* of a size or a count */
 };
 
 /* The plain decimal number at the start of TEXT, and in REST what follows it; -1 if none. */
@@ -117,7 +92,7 @@ static int64_t unit_bytes(const char *unit)
     return INT64_C(1) << (10 * (prefix - prefixes + 1));
 }
 
-static enum status parse_size(const char *text, int64_t least, int64_t most, int64_t *bytes,
+static enum status parse_size(const struct flag *flag, const char *text, void *bytes,
                               struct error *error)
 {
     const char *unit = NULL;
@@ -125,78 +100,81 @@ static enum status parse_size(const char *text, int64_t least, int64_t most, int
     const double size = number * (double)unit_bytes(unit);
     if (number < 0 || unit_bytes(unit) == 0)
         return error_set(error, STATUS_INVALID, NULL, "'%s' is not a size such as 64M", text);
-    if (size < (double)least || size > (double)most)
+    if (size < (double)flag->least || size > (double)flag->most)
         return error_set(error, STATUS_INVALID, NULL,
-                         "%s is not between %" PRId64 " and %" PRId64 " bytes", text, least, most);
-    *bytes = (int64_t)size;
+                         "%s is not between %" PRId64 " and %" PRId64 " bytes", text, flag->least,
+                         flag->most);
+    *(int64_t *)bytes = (int64_t)size;
     return STATUS_OK;
 }
 
-static enum status parse_seconds(const char *text, int64_t *duration_ms, struct error *error)
+static enum status parse_seconds(const struct flag *flag, const char *text, void *duration_ms,
+                                 struct error *error)
 {
+    (void)flag;
     const char *rest = NULL;
     const double seconds = leading_number(text, &rest);
     if (*rest != '\0' || seconds < 0.001 || seconds > MAX_SECONDS)
         return error_set(error, STATUS_INVALID, NULL,
                          "'%s' is not a number of seconds from 0.001 to %d", text, MAX_SECONDS);
-    *duration_ms = (int64_t)(seconds * 1000 + 0.5);
+    *(int64_t *)duration_ms = (int64_t)(seconds * 1000 + 0.5);
     return STATUS_OK;
 }
 
-static enum status parse_flops(const char *text, int64_t *flops, struct error *error)
+/* A whole number, which may be written like 1e15. */
+static enum status parse_count(const struct flag *flag, const char *text, void *count,
+                               struct error *error)
 {
     char *rest = NULL;
     const double number = strtod(text, &rest);
-    if (*rest != '\0' || !(number >= 1 && number <= MAX_FLOPS))
-        return error_set(error, STATUS_INVALID, NULL, "'%s' is not a number from 1 to %g", text,
-                         MAX_FLOPS);
-    *flops = (int64_t)number;
+    const bool in_range = number >= (double)flag->least && number <= (double)flag->most;
+    if (rest == text || *rest != '\0' || !in_range || number != (double)(int64_t)number)
+        return error_set(error, STATUS_INVALID, NULL,
+                         "'%s' is not a whole number from %" PRId64 " to %" PRId64, text,
+                         flag->least, flag->most);
+    *(int64_t *)count = (int64_t)number;
     return STATUS_OK;
 }
 
-static enum status parse_threads(const char *text, int64_t *threads, struct error *error)
+static enum status parse_backend(const struct flag *flag, const char *text, void *choice,
+                                 struct error *error)
 {
-    char *rest = NULL;
-    *threads = strtoll(text, &rest, 10);
-    if (*rest != '\0' || *threads < 1 || *threads > MAX_THREADS)
-        return error_set(error, STATUS_INVALID, NULL, "'%s' is not a whole number from 1 to %d",
-                         text, MAX_THREADS);
-    return STATUS_OK;
-}
-
-static enum status parse_backend(const char *text, enum backend_choice *choice, struct error *error)
-{
+    (void)flag;
     static const char *const names[] = {
         [CHOICE_AUTO] = "auto", [CHOICE_CUDA] = "cuda", [CHOICE_CPU] = "cpu", NULL};
     const int index = names_find(names, text, strlen(text));
     if (index < 0)
         return error_set(error, STATUS_INVALID, NULL, "'%s' is not auto, cuda or cpu", text);
-    *choice = (enum backend_choice)index;
+    *(enum backend_choice *)choice = (enum backend_choice)index;
     return STATUS_OK;
 }
 
-static enum status parse_device(const char *text, int64_t *device, struct error *error)
+static enum status parse_listen(const struct flag *flag, const char *text, void *whole,
+                                struct error *error)
 {
-    char *rest = NULL;
-    *device = strtoll(text, &rest, 10);
-    if (rest == text || *rest != '\0' || *device < 0 || *device > MAX_DEVICE)
-        return error_set(error, STATUS_INVALID, NULL, "'%s' is not a whole number from 0 to %d",
-                         text, MAX_DEVICE);
-    return STATUS_OK;
+    (void)flag;
+    struct options *options = whole;
+    if (options->listen_count == MAX_LISTENERS)
+        return error_set(error, STATUS_INVALID, NULL, "at most %d endpoints", MAX_LISTENERS);
+    return url_parse(text, &options->listen[options->listen_count++], error);
 }
 
-static enum status parse_level(const char *text, enum log_level *level, struct error *error)
+static enum status parse_level(const struct flag *flag, const char *text, void *level,
+                               struct error *error)
 {
+    (void)flag;
     const int index = names_find(log_level_names, text, strlen(text));
     if (index < 0)
         return error_set(error, STATUS_INVALID, NULL, "'%s' is not error, warning, info or debug",
                          text);
-    *level = (enum log_level)index;
+    *(enum log_level *)level = (enum log_level)index;
     return STATUS_OK;
 }
 
-static enum status parse_address(const char *text, struct url *url, struct error *error)
+static enum status parse_address(const struct flag *flag, const char *text, void *url,
+                                 struct error *error)
 {
+    (void)flag;
     char spelt[URL_TEXT_BYTES];
     if (snprintf(spelt, sizeof spelt, "tcp://%s", text) >= URL_TEXT_BYTES ||
         url_parse(spelt, url, error) != STATUS_OK)
@@ -205,53 +183,58 @@ static enum status parse_address(const char *text, struct url *url, struct error
     return STATUS_OK;
 }
 
-static enum status apply(struct options *options, enum flag flag, const char *value,
+#define FIELD(member) .offset = offsetof(struct options, member)
+
+static const struct flag flags[] = {
+    {"listen", parse_listen, .offset = 0},
+    {"no-auth", NULL, FIELD(no_auth)},
+    {"backend", parse_backend, FIELD(backend)},
+    {"device", parse_count, FIELD(device), 0, MAX_DEVICE},
+    {"metrics", parse_address, FIELD(metrics)},
+    {"log-level", parse_level, FIELD(log_level)},
+    {"threads", parse_count, FIELD(threads), 1, MAX_THREADS},
+    {"max-message", parse_size, FIELD(limits.max_message), MIN_MESSAGE_BYTES, MAX_SIZE_BYTES},
+    {"max-reply", parse_size, FIELD(limits.max_reply), 0, MAX_BIN_BYTES},
+    {"max-random", parse_size, FIELD(limits.max_random), 0, MAX_SIZE_BYTES},
+    {"max-flops", parse_count, FIELD(limits.max_flops), 1, MAX_FLOPS},
+    {"max-elements", parse_count, FIELD(limits.max_elements), 1, MAX_SIZE_BYTES},
+    {"max-rank", parse_count, FIELD(limits.max_rank), 1, MAX_RANK},
+    /* A shape is a list too. */
+    {"max-list", parse_count, FIELD(limits.max_list), MAX_RANK, MAX_COUNT},
+    {"max-tensors", parse_count, FIELD(limits.max_tensors), 0, MAX_COUNT},
+    {"max-regions", parse_count, FIELD(limits.max_regions), 0, MAX_COUNT},
+    {"max-connections", parse_count, FIELD(limits.max_connections), 1, MAX_COUNT},
+    {"max-resident", parse_size, FIELD(max_resident), 0, MAX_SIZE_BYTES},
+    {"max-shared", parse_size, FIELD(max_shared), 0, MAX_SIZE_BYTES},
+    {"max-buffered", parse_size, FIELD(max_buffered), 0, MAX_SIZE_BYTES},
+    {"stall-timeout", parse_seconds, FIELD(stall_timeout_ms)},
+    {"stop-timeout", parse_seconds, FIELD(stop_timeout_ms)},
+};
+
+/* What getopt_long returns for flags[0], and so on. */
+#define FIRST_FLAG_CODE 256
+
+static const struct option actions[] = {
+    {"help", no_argument, NULL, 'h'}, {"version", no_argument, NULL, 'V'}, {NULL, 0, NULL, 0}};
+
+static int next_code(int argc, char **argv)
+{
+    struct option known[COUNT_OF(flags) + COUNT_OF(actions)];
+    for (size_t i = 0; i < COUNT_OF(flags); i++)
+        known[i] = (struct option){flags[i].name, flags[i].parse ? required_argument : no_argument,
+                                   NULL, FIRST_FLAG_CODE + (int)i};
+    memcpy(&known[COUNT_OF(flags)], actions, sizeof actions);
+    return getopt_long(argc, argv, "+:hV", known, NULL);
+}
+
+static enum status apply(struct options *options, const struct flag *flag, const char *value,
                          struct error *error)
 {
-    struct limits *limits = &options->limits;
-    switch (flag) {
-    case FLAG_HELP:
-        options->action = ACTION_HELP;
-        break;
-    case FLAG_VERSION:
-        options->action = ACTION_VERSION;
-        break;
-    case FLAG_NO_AUTH:
-        options->no_auth = true;
-        break;
-    case FLAG_LISTEN:
-        if (options->listen_count == MAX_LISTENERS)
-            return error_set(error, STATUS_INVALID, NULL, "at most %d endpoints", MAX_LISTENERS);
-        return url_parse(value, &options->listen[options->listen_count++], error);
-    case FLAG_BACKEND:
-        return parse_backend(value, &options->backend, error);
-    case FLAG_DEVICE:
-        return parse_device(value, &options->device, error);
-    case FLAG_METRICS:
-        return parse_address(value, &options->metrics, error);
-    case FLAG_LOG_LEVEL:
-        return parse_level(value, &options->log_level, error);
-    case FLAG_THREADS:
-        return parse_threads(value, &options->threads, error);
-    case FLAG_MAX_MESSAGE:
-        return parse_size(value, MIN_MESSAGE_BYTES, MAX_SIZE_BYTES, &limits->max_message, error);
-    case FLAG_MAX_REPLY:
-        return parse_size(value, 0, MAX_BIN_BYTES, &limits->max_reply, error);
-    case FLAG_MAX_RANDOM:
-        return parse_size(value, 0, MAX_SIZE_BYTES, &limits->max_random, error);
-    case FLAG_MAX_FLOPS:
-        return parse_flops(value, &limits->max_flops, error);
-    case FLAG_MAX_RESIDENT:
-        return parse_size(value, 0, MAX_SIZE_BYTES, &options->max_resident, error);
-    case FLAG_MAX_SHARED:
-        return parse_size(value, 0, MAX_SIZE_BYTES, &options->max_shared, error);
-    case FLAG_MAX_BUFFERED:
-        return parse_size(value, 0, MAX_SIZE_BYTES, &options->max_buffered, error);
-    case FLAG_STALL_TIMEOUT:
-        return parse_seconds(value, &options->stall_timeout_ms, error);
-    case FLAG_STOP_TIMEOUT:
-        return parse_seconds(value, &options->stop_timeout_ms, error);
-    }
+    void *field = (char *)options + flag->offset;
+    if (!flag->parse)
+        *(bool *)field = true;
+    else if (flag->parse(flag, value, field, error) != STATUS_OK)
+        return error_set(error, STATUS_INVALID, NULL, "--%s: %s", flag->name, error->message);
     return STATUS_OK;
 }
 
@@ -269,18 +252,17 @@ enum status options_parse(struct options *options, int argc, char **argv, struct
     optind = 0;
     for (;;) {
         const int64_t position = max_i64(optind, 1);
-        int index = 0;
-        const int flag = getopt_long(argc, argv, "+:hV", flags, &index);
-        if (flag == -1)
+        const int code = next_code(argc, argv);
+        if (code == -1)
             break;
-        if (flag == ':')
+        if (code == ':')
             return error_set(error, STATUS_INVALID, NULL, "%s needs a value", argv[position]);
-        if (flag == '?')
+        if (code == '?')
             return error_set(error, STATUS_INVALID, NULL, "unknown option '%s'", argv[position]);
-        struct error cause;
-        if (apply(options, (enum flag)flag, optarg, &cause) != STATUS_OK)
-            return error_set(error, STATUS_INVALID, NULL, "--%s: %s", flags[index].name,
-                             cause.message);
+        if (code < FIRST_FLAG_CODE)
+            options->action = code == 'h' ? ACTION_HELP : ACTION_VERSION;
+        else if (apply(options, &flags[code - FIRST_FLAG_CODE], optarg, error) != STATUS_OK)
+            return error->status;
     }
     if (optind < argc)
         return error_set(error, STATUS_INVALID, NULL, "unexpected argument '%s'", argv[optind]);

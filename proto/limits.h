@@ -4,6 +4,8 @@
 
 #include <stdint.h>
 
+#include "engine/model/tensor.h"
+
 /* MessagePack's longest bin, and so the ceiling of max_reply. */
 #define MAX_BIN_BYTES INT64_C(0xffffffff)
 
@@ -13,14 +15,16 @@
 #define NS_PER_MS 1000000
 
 struct limits {
-    int64_t max_message;  /* bytes in a request's body; the daemon checks it */
-    int64_t max_reply;    /* bytes of tensor data in a reply */
-    int64_t max_elements; /* in one tensor */
-    int64_t max_random;   /* bytes in all the random tensors of a request */
-    int64_t max_flops;    /* 2 * batch * m * n * k */
-    int64_t max_list;     /* numbers in one list, either way */
-    int64_t max_tensors;  /* resident at once; the daemon checks it */
-    int64_t max_regions;  /* attached to one connection; the daemon checks it */
+    int64_t max_message;     /* bytes in a request's body; the daemon checks it */
+    int64_t max_reply;       /* bytes of tensor data in a reply */
+    int64_t max_elements;    /* in one tensor */
+    int64_t max_random;      /* bytes in all the random tensors of a request */
+    int64_t max_flops;       /* 2 * batch * m * n * k */
+    int64_t max_list;        /* numbers in one list, either way */
+    int64_t max_rank;        /* axes of one tensor; at most MAX_RANK */
+    int64_t max_tensors;     /* resident at once; the daemon checks it */
+    int64_t max_regions;     /* attached to one connection; the daemon checks it */
+    int64_t max_connections; /* served at once; past it the daemon answers `busy` */
 };
 
 #define LIMITS_DEFAULT                                                                             \
@@ -28,7 +32,8 @@ struct limits {
         .max_message = INT64_C(2) << 30, .max_reply = INT64_C(2) << 30,                            \
         .max_elements = INT64_C(1) << 37, .max_random = INT64_C(1) << 50,                          \
         .max_flops = INT64_C(1) << 52, .max_list = INT64_C(1) << 20,                               \
-        .max_tensors = INT64_C(1) << 16, .max_regions = 256,                                       \
+        .max_tensors = INT64_C(1) << 16, .max_regions = 256, .max_rank = MAX_RANK,                 \
+        .max_connections = 4096,                                                                   \
     }
 
 #endif

@@ -187,6 +187,10 @@ static enum status decode_data(const struct value *value, const struct view *vie
 enum status operand_check_size(const struct value *place, const struct view *view,
                                const struct limits *limits)
 {
+    if (view->rank > limits->max_rank)
+        return value_fail(place, STATUS_TOO_LARGE,
+                          "has %d axes, which is past max_rank (%" PRId64 ")", view->rank,
+                          limits->max_rank);
     int64_t extent = 1;
     for (int axis = 0; axis < view->rank; axis++)
         extent = saturating_mul(extent, max_i64(view->shape[axis], 1));

@@ -116,9 +116,10 @@ static void pack_limits(msgpack_packer *packer, const struct hello *hello)
         {"max_list", limits->max_list},
         {"max_tensors", limits->max_tensors},
         {"max_resident", hello->max_resident},
-        {"max_rank", MAX_RANK},
+        {"max_rank", limits->max_rank},
         {"max_batch", 0},
         {"max_regions", limits->max_regions},
+        {"max_connections", limits->max_connections},
         {"max_shared", hello->max_shared},
     };
     msgpack_pack_map(packer, COUNT_OF(stated));
