@@ -3,7 +3,7 @@
 ACLOCAL_AMFLAGS = -I m4
 
 AM_CPPFLAGS = -D_GNU_SOURCE -include config.h -I$(top_srcdir) $(CUDA_CPPFLAGS) $(UV_CFLAGS) \
-	$(MSGPACK_CFLAGS) $(NANOMSG_CFLAGS) $(CMOCKA_CFLAGS) $(JANSSON_CFLAGS)
+	$(MSGPACK_CFLAGS) $(NANOMSG_CFLAGS) $(CMOCKA_CFLAGS) $(JANSSON_CFLAGS) $(MICROHTTPD_CFLAGS)
 
 # Without contraction a*b+c rounds the same way under every compiler and on both back ends.
 AM_CFLAGS = -std=c11 -pthread -ffp-contract=off -fvisibility=hidden \
@@ -52,6 +52,8 @@ include daemon/local.mk
 include client/local.mk
 include examples/local.mk
 include bench/local.mk
+include man/local.mk
+include packaging/local.mk
 include tests/local.mk
 
 # Kernels. build-aux/compile-cuda picks each file's architectures, unless CUDA_GENCODE names them.

@@ -37,6 +37,7 @@ AC_SUBST([MISSING_FOR_TESTS], [$missing_for_tests])
 GEMMD_LIBRARY([JANSSON], [jansson], [libjansson-dev], [missing_for_bench])
 GEMMD_LIBRARY([OPENBLAS], [openblas], [libopenblas-dev], [missing_for_bench])
 
+GEMMD_METRICS
 GEMMD_CUDA
 
 dnl Every benchmark reports through jansson. OpenBLAS is loaded at run time, so only the summary asks.
@@ -55,6 +56,7 @@ $PACKAGE_STRING
   sanitizers      $enable_sanitizers
   CPU back end    yes
   CUDA back end   $cuda_summary
+  metrics         $metrics_summary
   tests           GEMMD_YES_UNLESS([$missing_for_tests])
   benchmarks      GEMMD_YES_UNLESS([$missing_for_bench])
   cuBLASLt peer   $have_cublaslt

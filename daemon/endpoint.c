@@ -1,6 +1,7 @@
 #include "daemon/endpoint.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <netdb.h>
 #include <netinet/in.h>
 #include <stdio.h>
@@ -10,6 +11,13 @@
 #include <unistd.h>
 
 #define STREAM_SOCKET (SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC)
+
+union address {
+    struct sockaddr any;
+    struct sockaddr_in ipv4;
+    struct sockaddr_in6 ipv6;
+    struct sockaddr_un local;
+};
 
 static enum status system_error(struct error *error, const char *doing)
 {
@@ -42,6 +50,15 @@ bool endpoint_is_loopback(const struct sockaddr *address)
            (IN6_IS_ADDR_V4MAPPED(ipv6) && ipv6->s6_addr[12] == IN_LOOPBACKNET);
 }
 
+static enum status check_reach(const struct sockaddr *address, bool expose, struct error *error)
+{
+    if (expose || endpoint_is_loopback(address))
+        return STATUS_OK;
+    return error_set(error, STATUS_UNAUTHENTICATED, NULL,
+                     "beyond loopback, anyone who can connect could use the daemon and read "
+                     "its tensors; pass --no-auth to allow that");
+}
+
 /* nanomsg's clients resolve names to IPv4 only, unless told otherwise. */
 static const struct addrinfo *prefer_ipv4(const struct addrinfo *addresses)
 {
@@ -53,11 +70,7 @@ static const struct addrinfo *prefer_ipv4(const struct addrinfo *addresses)
 
 static int bound_port(int fd)
 {
-    union {
-        struct sockaddr any;
-        struct sockaddr_in ipv4;
-        struct sockaddr_in6 ipv6;
-    } address = {.ipv6 = {0}};
+    union address address = {.local = {0}};
     socklen_t length = sizeof address;
     (void)getsockname(fd, &address.any, &length);
     return ntohs(address.any.sa_family == AF_INET ? address.ipv4.sin_port : address.ipv6.sin6_port);
@@ -74,12 +87,9 @@ static enum status open_tcp(struct url *url, bool expose, int *fd, struct error 
         return error_set(error, STATUS_NOT_FOUND, NULL, "%s", gai_strerror(failure));
 
     const struct addrinfo *chosen = prefer_ipv4(addresses);
-    const enum status status =
-        expose || endpoint_is_loopback(chosen->ai_addr)
-            ? listen_at(chosen->ai_addr, chosen->ai_addrlen, fd, error)
-            : error_set(error, STATUS_UNAUTHENTICATED, NULL,
-                        "beyond loopback, anyone who can connect could use the daemon and read "
-                        "its tensors; pass --no-auth to allow that");
+    enum status status = check_reach(chosen->ai_addr, expose, error);
+    if (status == STATUS_OK)
+        status = listen_at(chosen->ai_addr, chosen->ai_addrlen, fd, error);
     freeaddrinfo(addresses);
     if (status == STATUS_OK)
         url->port = bound_port(*fd);
@@ -143,6 +153,37 @@ enum status endpoint_open(struct url *url, bool expose, int *fd, struct error *e
 {
     return url->transport == TRANSPORT_TCP ? open_tcp(url, expose, fd, error)
                                            : open_ipc(url, fd, error);
+}
+
+static int socket_option(int fd, int name)
+{
+    int value = 0;
+    socklen_t length = sizeof value;
+    return getsockopt(fd, SOL_SOCKET, name, &value, &length) == 0 ? value : -1;
+}
+
+enum status endpoint_adopt(int fd, bool expose, struct url *url, struct error *error)
+{
+    if (socket_option(fd, SO_TYPE) != SOCK_STREAM || socket_option(fd, SO_ACCEPTCONN) != 1)
+        return error_set(error, STATUS_INVALID, NULL, "it is not a listening stream socket");
+    union address address = {.local = {0}};
+    socklen_t length = sizeof address;
+    if (getsockname(fd, &address.any, &length) != 0)
+        return system_error(error, "getsockname");
+    (void)fcntl(fd, F_SETFD, FD_CLOEXEC);
+
+    const int family = address.any.sa_family;
+    if (family == AF_UNIX && address.local.sun_path[0] != '\0') {
+        *url = (struct url){.transport = TRANSPORT_IPC};
+        memcpy(url->path, address.local.sun_path, sizeof url->path - 1);
+        return STATUS_OK;
+    }
+    *url = (struct url){.transport = TRANSPORT_TCP, .port = bound_port(fd)};
+    if ((family != AF_INET && family != AF_INET6) ||
+        getnameinfo(&address.any, length, url->host, sizeof url->host, NULL, 0, NI_NUMERICHOST))
+        return error_set(error, STATUS_UNSUPPORTED, NULL,
+                         "it has neither a path nor an IP address");
+    return check_reach(&address.any, expose, error);
 }
 
 void endpoint_remove(const struct url *url)

@@ -12,6 +12,9 @@
  * beyond loopback is refused unless EXPOSE is set. A dead daemon's socket file is replaced. */
 enum status endpoint_open(struct url *url, bool expose, int *fd, struct error *error);
 
+/* Check FD, a socket that another process has opened, by the same rule, and describe it in URL. */
+enum status endpoint_adopt(int fd, bool expose, struct url *url, struct error *error);
+
 /* Remove the socket file, if any, that endpoint_open made for URL. */
 void endpoint_remove(const struct url *url);
 

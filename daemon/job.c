@@ -375,6 +375,7 @@ struct answer *job_conclude(struct job *job)
         job->service->totals.errors++;
         reply_error(&answer->reply, &job->error);
     }
+    metrics_record(&job->service->metrics, job);
     if (job->error.status == STATUS_DEVICE_LOST)
         job->service->device_error = job->error;
     if (answer->reply.payload_bytes == 0) {

@@ -11,17 +11,28 @@ libdaemon_a_SOURCES = \
 	daemon/inbox.c daemon/inbox.h \
 	daemon/job.c daemon/job.h \
 	daemon/log.c daemon/log.h \
+	daemon/metrics.c daemon/metrics.h \
+	daemon/monitor.h \
 	daemon/options.c daemon/options.h \
+	daemon/pace.h \
 	daemon/reader.c daemon/reader.h \
 	daemon/region.c daemon/region.h \
 	daemon/server.c daemon/server.h \
 	daemon/service.c daemon/service.h \
 	daemon/session.c daemon/session.h \
-	daemon/store.c daemon/store.h
+	daemon/store.c daemon/store.h \
+	daemon/stream.c daemon/stream.h \
+	daemon/supervisor.c daemon/supervisor.h
+
+if HAVE_MICROHTTPD
+libdaemon_a_SOURCES += daemon/monitor.c
+else
+libdaemon_a_SOURCES += daemon/monitor_absent.c
+endif
 
 bin_PROGRAMS += gemmd
 gemmd_SOURCES = daemon/main.c
-gemmd_LDADD = libdaemon.a libproto.la $(ENGINE_LIBS) $(UV_LIBS) $(MSGPACK_LIBS)
+gemmd_LDADD = libdaemon.a libproto.la $(ENGINE_LIBS) $(UV_LIBS) $(MSGPACK_LIBS) $(MICROHTTPD_LIBS)
 
 # The tests below link a fake engine, whose tasks end when and how they say.
 check_LIBRARIES += libfake.a
@@ -30,7 +41,12 @@ daemon_test_libs = libdaemon.a libfake.a libproto.la libmodel.la $(UV_LIBS) $(MS
 
 check_PROGRAMS += gemmd-fake
 gemmd_fake_SOURCES = daemon/main.c
-gemmd_fake_LDADD = $(daemon_test_libs)
+gemmd_fake_LDADD = $(daemon_test_libs) $(MICROHTTPD_LIBS)
+
+# The same, as it is built without libmicrohttpd.
+check_PROGRAMS += gemmd-bare
+gemmd_bare_SOURCES = daemon/main.c daemon/monitor_absent.c
+gemmd_bare_LDADD = $(daemon_test_libs)
 
 daemon_tests = tests/unit/test_budget tests/unit/test_defaults tests/unit/test_endpoint \
 	tests/unit/test_options tests/unit/test_session tests/unit/test_store

@@ -11,7 +11,9 @@
 #include "daemon/defaults.h"
 #include "daemon/endpoint.h"
 #include "daemon/log.h"
+#include "daemon/monitor.h"
 #include "daemon/session.h"
+#include "daemon/supervisor.h"
 #include "engine/model/arith.h"
 #include "engine/model/clock.h"
 
@@ -23,6 +25,7 @@ static const int stop_signals[] = {SIGTERM, SIGINT};
 struct listener {
     union stream socket;
     struct url url;
+    bool inherited;  /* its file is the service manager's */
     bool backlogged; /* libuv holds a connection that there was no memory for */
 };
 
@@ -34,12 +37,16 @@ struct server {
     uv_signal_t signals[COUNT_OF(stop_signals)];
     uv_async_t completions;
     uv_timer_t tick;
+    uv_timer_t heartbeat;
     uv_idle_t linger;
     int64_t linger_until_ns;
     struct listener listeners[MAX_LISTENERS];
     int listener_count;
     struct service service;
     struct conns conns;
+    struct supervisor supervisor;
+    struct monitor *monitor; /* NULL without --metrics */
+    struct url monitor_url;
     bool lingers;
     bool stopping;
     uint64_t deadline_ms;
@@ -62,15 +69,20 @@ static void on_connection(uv_stream_t *stream, int status)
         accept_from(server_of(stream->loop), CONTAINER_OF(stream, struct listener, socket.stream));
 }
 
-static enum status add_listener(struct server *server, const struct url *url, struct error *error)
+/* Whether the operator has allowed addresses beyond loopback. */
+static bool may_expose(const struct server *server)
 {
-    struct listener *listener = &server->listeners[server->listener_count];
+    return server->options->no_auth;
+}
+
+/* Takes over FD, which listens at URL. */
+static enum status add_listener(struct server *server, const struct url *url, int fd,
+                                bool inherited, struct error *error)
+{
+    struct listener *listener = &server->listeners[server->listener_count++];
     union stream *socket = &listener->socket;
-    int fd = -1;
     listener->url = *url;
-    if (endpoint_open(&listener->url, server->options->no_auth, &fd, error) != STATUS_OK)
-        return error->status;
-    server->listener_count++;
+    listener->inherited = inherited;
     stream_init(socket, &server->loop, url->transport, false);
     int failure = url->transport == TRANSPORT_TCP ? uv_tcp_open(&socket->tcp, fd)
                                                   : uv_pipe_open(&socket->pipe, fd);
@@ -80,25 +92,67 @@ static enum status add_listener(struct server *server, const struct url *url, st
                         : error_set(error, STATUS_INTERNAL, NULL, "%s", uv_strerror(failure));
 }
 
+static bool adopt_listener(struct server *server, int fd)
+{
+    struct url url;
+    struct error error;
+    if (endpoint_adopt(fd, may_expose(server), &url, &error) == STATUS_OK &&
+        add_listener(server, &url, fd, true, &error) == STATUS_OK)
+        return true;
+    log_line(LEVEL_ERROR, "cannot listen on inherited descriptor %d: %s", fd, error.message);
+    return false;
+}
+
+static bool open_listener(struct server *server, struct url url)
+{
+    struct error error;
+    int fd = -1;
+    if (endpoint_open(&url, may_expose(server), &fd, &error) == STATUS_OK &&
+        add_listener(server, &url, fd, false, &error) == STATUS_OK)
+        return true;
+    char text[URL_TEXT_BYTES];
+    log_line(LEVEL_ERROR, "cannot listen on %s: %s", url_format(&url, text), error.message);
+    return false;
+}
+
 static bool open_listeners(struct server *server)
 {
-    for (int i = 0; i < server->options->listen_count; i++) {
-        const struct url *url = &server->options->listen[i];
-        struct error error;
-        char text[URL_TEXT_BYTES];
-        if (add_listener(server, url, &error) != STATUS_OK) {
-            log_line(LEVEL_ERROR, "cannot listen on %s: %s", url_format(url, text), error.message);
-            return false;
-        }
+    const struct options *options = server->options;
+    const int inherited = server->supervisor.socket_count;
+    const int own = inherited > 0 && options->listens_by_default ? 0 : options->listen_count;
+    if (inherited + own > MAX_LISTENERS) {
+        log_line(LEVEL_ERROR, "at most %d endpoints, with those in LISTEN_FDS", MAX_LISTENERS);
+        return false;
     }
+    for (int i = 0; i < inherited; i++)
+        if (!adopt_listener(server, SUPERVISOR_FIRST_SOCKET + i))
+            return false;
+    for (int i = 0; i < own; i++)
+        if (!open_listener(server, options->listen[i]))
+            return false;
     return true;
+}
+
+static bool open_monitor(struct server *server)
+{
+    struct url *url = &server->monitor_url;
+    *url = server->options->metrics;
+    struct error error;
+    if (url->host[0] == '\0' ||
+        monitor_open(&server->loop, url, may_expose(server), &server->service, &server->stopping,
+                     &server->monitor, &error) == STATUS_OK)
+        return true;
+    char text[URL_TEXT_BYTES];
+    log_line(LEVEL_ERROR, "cannot serve metrics on %s: %s", url_format(url, text), error.message);
+    return false;
 }
 
 /* The file goes first: once the socket is dead, another daemon may put its own there. */
 static void close_listeners(struct server *server)
 {
     for (int i = 0; i < server->listener_count; i++) {
-        endpoint_remove(&server->listeners[i].url);
+        if (!server->listeners[i].inherited)
+            endpoint_remove(&server->listeners[i].url);
         uv_close(&server->listeners[i].socket.handle, NULL);
     }
     server->listener_count = 0;
@@ -125,6 +179,7 @@ static void on_tick(uv_timer_t *tick)
 static void begin_stopping(struct server *server)
 {
     server->stopping = true;
+    supervisor_tell(&server->supervisor, "STOPPING=1");
     server->deadline_ms = uv_now(&server->loop) + (uint64_t)server->options->stop_timeout_ms;
     close_listeners(server);
     conns_drain(&server->conns);
@@ -200,16 +255,32 @@ static struct engine *open_engine(const struct options *options)
     return NULL;
 }
 
+static void on_heartbeat(uv_timer_t *heartbeat)
+{
+    supervisor_tell(&server_of(heartbeat->loop)->supervisor, "WATCHDOG=1");
+}
+
+static void start_heartbeat(struct server *server)
+{
+    if (server->supervisor.watchdog_ms == 0)
+        return;
+    const uint64_t period_ms = (uint64_t)ceil_div(server->supervisor.watchdog_ms, 4);
+    uv_timer_init(&server->loop, &server->heartbeat);
+    uv_timer_start(&server->heartbeat, on_heartbeat, period_ms, period_ms);
+}
+
 static void announce(const struct server *server)
 {
     const struct engine_info *info = engine_info(server->service.engine);
     log_line(LEVEL_INFO, "version %s, %s back end on %s", PACKAGE_VERSION, info->backend,
              info->device_name);
-    for (int i = 0; i < server->listener_count; i++) {
-        char text[URL_TEXT_BYTES];
+    char text[URL_TEXT_BYTES];
+    for (int i = 0; i < server->listener_count; i++)
         printf("gemmd: listening on %s\n", url_format(&server->listeners[i].url, text));
-    }
+    if (server->monitor)
+        printf("gemmd: metrics on http%s\n", strchr(url_format(&server->monitor_url, text), ':'));
     (void)fflush(stdout);
+    supervisor_tell(&server->supervisor, "READY=1");
 }
 
 static enum exit_code serve(struct server *server)
@@ -222,11 +293,14 @@ static enum exit_code serve(struct server *server)
     service_init(service, engine, options, notify);
     conns_init(&server->conns, &server->loop, service, options->stall_timeout_ms);
     const uint64_t tick_ms = (uint64_t)min_i64(
-        max_i64(options->stall_timeout_ms / 4, SHORTEST_TICK_MS), LONGEST_TICK_MS);
+        max_i64(min_i64(options->stall_timeout_ms, options->crowded_timeout_ms) / 4,
+                SHORTEST_TICK_MS),
+        LONGEST_TICK_MS);
     uv_timer_init(&server->loop, &server->tick);
     uv_timer_start(&server->tick, on_tick, tick_ms, tick_ms);
     uv_idle_init(&server->loop, &server->linger);
     server->lingers = strcmp(engine_info(engine)->backend, "cuda") == 0;
+    start_heartbeat(server);
     announce(server);
 
     uv_run(&server->loop, UV_RUN_DEFAULT);
@@ -264,6 +338,7 @@ static void close_handle(uv_handle_t *handle, void *context)
 /* The engine's threads have ended, so none is still inside notify. */
 static void close_loop(struct server *server)
 {
+    monitor_close(server->monitor);
     close_listeners(server);
     /* Closing a signal's handle restores its default action, which would spoil the exit code. */
     sigset_t all;
@@ -277,6 +352,11 @@ static void close_loop(struct server *server)
 enum exit_code server_run(const struct options *options)
 {
     struct server server = {.options = options};
+    struct error error;
+    if (supervisor_init(&server.supervisor, &error) != STATUS_OK) {
+        log_line(LEVEL_ERROR, "%s", error.message);
+        return EXIT_CANNOT_START;
+    }
     int failure = uv_loop_init(&server.loop);
     server.loop.data = &server;
     if (failure == 0)
@@ -285,7 +365,9 @@ enum exit_code server_run(const struct options *options)
         log_line(LEVEL_ERROR, "cannot start the event loop: %s", uv_strerror(failure));
         return EXIT_CANNOT_START;
     }
-    const enum exit_code code = open_listeners(&server) ? serve(&server) : EXIT_CANNOT_START;
+    const enum exit_code code =
+        open_listeners(&server) && open_monitor(&server) ? serve(&server) : EXIT_CANNOT_START;
     close_loop(&server);
+    supervisor_fini(&server.supervisor);
     return code;
 }

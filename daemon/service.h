@@ -6,6 +6,7 @@
 #include <stdatomic.h>
 
 #include "daemon/budget.h"
+#include "daemon/metrics.h"
 #include "daemon/options.h"
 #include "daemon/region.h"
 #include "daemon/store.h"
@@ -15,6 +16,7 @@ struct session;
 
 struct totals {
     int64_t requests, errors, gemms, flops;
+    int64_t refused;                   /* connections that there was no room for */
     int64_t sessions, broken, stalled; /* connections: all, and those closed for either cause */
 };
 
@@ -24,11 +26,13 @@ struct service {
     struct store store;
     struct sharing sharing;
     struct budget input, output;
+    int64_t crowded_timeout_ms;       /* the stall timeout of a connection that others wait for */
     TAILQ_HEAD(, session) contenders; /* sessions with a job that waits for the store to change */
 
     char instance[17];
     int64_t started_ns;
     struct totals totals;
+    struct metrics metrics;
     int64_t session_count, job_count;
     struct error device_error; /* STATUS_DEVICE_LOST once a job has met that */
 

@@ -15,6 +15,7 @@ import wire
 SOURCE_DIR = Path(__file__).resolve().parents[2]
 BUILD_DIR = Path(os.environ.get("GEMMD_BUILD_DIR", SOURCE_DIR / "build")).resolve()
 READY_PREFIX = "gemmd: listening on "
+METRICS_PREFIX = "gemmd: metrics on "
 PATIENCE_S = 60
 
 
@@ -48,7 +49,9 @@ class Daemon:
             self.process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log, **options)
         self.backend = backend
         self.pid = self.process.pid
-        self.urls = self._await_ready(max(len(listen), 1))
+        self.urls = self._await_ready(max(len(listen), 1) + ("--metrics" in flags))
+        if "--metrics" in flags:
+            self.metrics_url = self.urls.pop().removeprefix(METRICS_PREFIX)
         self.url = self.urls[0]
         self.tcp_url = next((url for url in self.urls if url.startswith("tcp://")), None)
         self.ipc_url = next((url for url in self.urls if url.startswith("ipc://")), None)
