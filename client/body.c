@@ -49,7 +49,7 @@ int body_init(struct body *body, const struct destination *destination, const ch
                     "a reply of %" PRId64 " bytes cannot answer its request", bytes);
     body->text = malloc((size_t)body->text_bytes);
     if (!body->text)
-        return FAIL(error, GEMMD_EDISCONNECTED, NULL, "the client has no memory for a reply");
+        return FAIL_REPLY_LOST(error);
     body->parts[0] = walk_flat(body->text, body->result_at);
     body->parts[1] = body->result_bytes == wanted_bytes ? destination->walk
                                                         : walk_flat(NULL, body->result_bytes);

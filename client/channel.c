@@ -184,10 +184,10 @@ static int take_body(struct channel *channel, struct error *error)
     struct gemmd_call *call = channel->receiving;
     channel->receiving = NULL;
     finish_call(channel, call);
-    if (body_finish(&channel->body, &call->reply, &call->error) != GEMMD_EPROTOCOL)
+    if (body_finish(&channel->body, &call->reply, &call->error) < GEMMD_ECONNECT)
         return GEMMD_OK;
     *error = call->error;
-    return GEMMD_EPROTOCOL;
+    return (int)error->status;
 }
 
 static int take_input(struct channel *channel, struct error *error)

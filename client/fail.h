@@ -10,5 +10,8 @@
 
 #define NO_MEMORY_TEXT "the client is out of memory"
 #define FAIL_NO_MEMORY(error) FAIL(error, GEMMD_ENO_MEMORY, NULL, NO_MEMORY_TEXT)
+/* The request may have run, which GEMMD_ENO_MEMORY would deny. The connection must be closed. */
+#define FAIL_REPLY_LOST(error)                                                                     \
+    FAIL(error, GEMMD_EDISCONNECTED, NULL, "the client has no memory for a reply")
 
 #endif

@@ -54,7 +54,7 @@ int value_parse(char *text, size_t bytes, struct gemmd_value **reply, struct err
         free(whole);
         free(text);
         if (status == STATUS_NO_MEMORY)
-            return FAIL_NO_MEMORY(error);
+            return FAIL_REPLY_LOST(error);
         return FAIL(error, GEMMD_EPROTOCOL, NULL, "a reply is malformed: %s", cause.message);
     }
     *whole = (struct whole_reply){{unpacked.data}, unpacked.zone, text};

@@ -79,9 +79,8 @@ static void writer_end(struct writer *writer, struct reply *reply)
 
 void reply_ok(struct reply *reply)
 {
-    struct writer writer;
-    writer_begin(&writer, true, 0);
-    writer_end(&writer, reply);
+    static const char ok[] = "\201\242ok\303";
+    *reply = (struct reply){.head = ok, .head_bytes = sizeof ok - 1};
 }
 
 void reply_error(struct reply *reply, const struct error *error)
@@ -121,6 +120,11 @@ static void pack_limits(msgpack_packer *packer, const struct hello *hello)
         {"max_regions", limits->max_regions},
         {"max_connections", limits->max_connections},
         {"max_shared", hello->max_shared},
+        {"tenant_resident", hello->tenant_resident},
+        {"tenant_tensors", hello->tenant_tensors},
+        {"tenant_shared", hello->tenant_shared},
+        {"max_once", hello->max_once},
+        {"once_ms", hello->once_ms},
     };
     msgpack_pack_map(packer, COUNT_OF(stated));
     pack_counters(packer, stated, COUNT_OF(stated));
@@ -264,6 +268,9 @@ void reply_result(struct reply *reply, const struct request *request, const stru
     pack_text(packer, is_gemm ? "d" : "tensor");
     pack_result(packer, request, outcome->data);
     writer_end(&writer, reply);
+    /* An error would say that nothing has changed. */
+    if (writer.failed && request->delivery != DELIVER_BYTES && request->delivery != DELIVER_LIST)
+        reply_ok(reply);
     if (!writer.failed && request->delivery == DELIVER_BYTES) {
         reply->payload = outcome->data;
         reply->payload_bytes = (size_t)view_span_bytes(&request->gemm.tensors[ROLE_D].view);

@@ -1,7 +1,7 @@
 /* The bodies of replies. A body is HEAD followed by PAYLOAD, so a tensor's bytes are never copied.
  *
  * Each encoder fills REPLY from scratch, and reply_fini ends it. None fails: when memory runs out,
- * REPLY becomes a constant `no_memory` error. */
+ * REPLY becomes a constant `no_memory` error, or a bare success if the result is already stored. */
 #ifndef PROTO_REPLY_H
 #define PROTO_REPLY_H
 
@@ -23,6 +23,7 @@ struct hello {
     int64_t device_memory_bytes;
     const struct limits *limits;
     int64_t max_resident, max_shared; /* bytes; stated among the limits */
+    int64_t tenant_resident, tenant_tensors, tenant_shared, max_once, once_ms;
     bool shares;                      /* the connection can attach regions */
 };
 
