@@ -75,7 +75,7 @@ CLEANFILES += $(cuda_objects) $(cuda_objects:.o=.d) $(cuda_objects:.o=.ptxas)
 
 # `make tidy` runs clang-tidy on every C file of this configuration, `make tidy/FILE.c` on one.
 .PHONY: tidy
-tidy: $(addprefix tidy/,$(sort $(filter %.c,$(SOURCES))))
+tidy: $(addprefix tidy/,$(sort $(filter %.c,$(SOURCES) $(fuzz_sources))))
 
 tidy/%.c: %.c
 	@clang-tidy --quiet $< -- -I. $(AM_CPPFLAGS) $(CPPFLAGS) $(AM_CFLAGS) -fno-caret-diagnostics

@@ -28,6 +28,8 @@ gpu-kit: test-packages all
 		PYTHON='$(PYTHON)' $(top_srcdir)/build-aux/make-gpu-kit $(top_srcdir) gpu-kit
 
 clean-local:
-	rm -rf gpu-kit test-logs
+	rm -rf fuzz-kit gpu-kit test-logs
 
 include tests/gpu.mk
+include tests/endurance.mk
+include tests/fuzz/local.mk

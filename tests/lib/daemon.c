@@ -51,7 +51,8 @@ bool daemon_start(struct daemon *daemon)
 {
     const char *build_dir = getenv("GEMMD_BUILD_DIR");
     char program[PATH_MAX];
-    (void)snprintf(program, sizeof program, "%s/gemmd", build_dir ? build_dir : ".");
+    (void)snprintf(program, sizeof program, "%s/%s", build_dir ? build_dir : ".",
+                   daemon->program ? daemon->program : "gemmd");
     if (!daemon->folder[0])
         make_folder(daemon);
     int output[2];
@@ -142,6 +143,24 @@ int64_t read_counter(struct gemmd *client, const char *key)
     gemmd_value_free(stats);
     assert_true(value >= 0);
     return value;
+}
+
+void await_counter(struct gemmd *client, const char *key, int64_t value)
+{
+    for (int ms = 0; read_counter(client, key) != value; ms++) {
+        if (ms == PATIENCE_MS)
+            fail_msg("%s stays at %lld", key, (long long)read_counter(client, key));
+        usleep(1000);
+    }
+}
+
+void await_idle(struct gemmd *client)
+{
+    static const char *const held[] = {"pending_requests", "input_bytes", "reply_bytes", "regions",
+                                       "shared_bytes"};
+    await_counter(client, "connections", 1);
+    for (size_t i = 0; i < COUNT_OF(held); i++)
+        await_counter(client, held[i], 0);
 }
 
 void check_code(const struct gemmd *client, int actual, int expected, const char *file, int line)

@@ -12,6 +12,7 @@
 #define PATIENCE_MS 60000
 
 struct daemon {
+    const char *program; /* in the build folder; NULL is gemmd */
     const char *backend;
     const char *flag; /* one more argument, such as "--max-message=64K", or NULL */
     pid_t pid;
@@ -40,6 +41,11 @@ struct gemmd *connect_to(const char *url, uint32_t timeout_ms);
 
 /* The counter KEY of `stats`. */
 int64_t read_counter(struct gemmd *client, const char *key);
+
+/* Wait until it is VALUE. */
+void await_counter(struct gemmd *client, const char *key, int64_t value);
+/* Wait until CLIENT is alone, and the daemon holds nothing for any connection. */
+void await_idle(struct gemmd *client);
 
 /* Fail the test, showing CLIENT's message, unless CALL returns CODE. */
 #define assert_code(client, call, code) check_code(client, call, code, __FILE__, __LINE__)

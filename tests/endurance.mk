@@ -1,0 +1,26 @@
+# Failing allocations, the soak, and the tests that are worth running under ThreadSanitizer.
+check_PROGRAMS += gemmd-faulty test_allocations test_soak
+c_tests += test_allocations test_soak
+
+fault_sources = tests/lib/fault.c tests/lib/fault.h
+fault_ldflags = $(AM_LDFLAGS) \
+	-Wl,--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=aligned_alloc,--wrap=mmap,--wrap=free
+
+gemmd_faulty_SOURCES = $(gemmd_SOURCES) $(fault_sources)
+gemmd_faulty_LDADD = libdaemon.a libproto.la $(MSGPACK_STATIC_LIBS) $(gemmd_LDADD)
+gemmd_faulty_LDFLAGS = $(fault_ldflags)
+
+test_allocations_SOURCES = tests/integration/test_allocations.c tests/lib/exact.h $(fault_sources)
+test_allocations_LDADD = libfixtures.a $(client_parts) $(MSGPACK_STATIC_LIBS) $(CMOCKA_LIBS) -lm
+test_allocations_LDFLAGS = $(fault_ldflags)
+
+test_soak_SOURCES = tests/soak/test_soak.c tests/soak/worker.c tests/soak/worker.h
+test_soak_LDADD = $(integration_libs)
+
+thread_tests = test_copies test_engine test_pool test_queue test_soak test_cpu_team
+thread_scripts = test_merging.py test_regions.py test_repacking.py test_resident.py
+
+.PHONY: check-threads
+check-threads: gemmd $(thread_tests)
+	@$(PYTHON) $(top_srcdir)/tests/run.py --build-dir . --log-dir test-logs \
+		--only '$(notdir $(thread_tests)) $(thread_scripts)' $(thread_tests)

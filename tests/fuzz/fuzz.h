@@ -1,0 +1,37 @@
+/* What the libFuzzer targets share. */
+#ifndef TESTS_FUZZ_FUZZ_H
+#define TESTS_FUZZ_FUZZ_H
+
+#include <assert.h>
+#include <stdint.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "engine/model/arith.h"
+#include "engine/model/error.h"
+#include "proto/text.h"
+
+#ifdef NDEBUG
+#error "the targets state their properties with assert"
+#endif
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
+
+/* Whatever a peer sent, ERROR says something, in text that is fit for a terminal. */
+static inline void check_error(const struct error *error)
+{
+    assert(error->status != STATUS_OK);
+    assert(text_is_clean(error->field, strlen(error->field)));
+    assert(text_is_clean(error->message, strlen(error->message)));
+}
+
+/* The SIZE bytes at DATA and then ZEROS zeros, for the caller to free. This takes a short input
+ * past the size of a buffer. */
+static inline char *padded_copy(const uint8_t *data, size_t size, size_t zeros)
+{
+    char *copy = calloc(size + zeros ? size + zeros : 1, 1);
+    assert(copy);
+    return memcpy(copy, data, size);
+}
+
+#endif

@@ -1,0 +1,123 @@
+/* A request's body through decoding, binding, validation and placement. A refusal is clean text,
+ * and whatever passes is within the limits and reaches no byte outside its own memory. */
+#include "proto/request.h"
+
+#include "proto/reply.h"
+#include "proto/scan.h"
+#include "tests/fuzz/fuzz.h"
+
+#define REGION_BYTES 4096
+#define MAX_ENCODED_BYTES 4096
+
+/* A name's first letter chooses one of these, or none. */
+static const struct view residents[] = {
+    {DTYPE_F32, 2, {4, 4}, {4, 1}},
+    {DTYPE_F16, 2, {4, 6}, {1, 4}},
+    {DTYPE_I8, 4, {2, 3, 4, 4}, {48, 16, 4, 1}},
+    {DTYPE_F64, 1, {4}, {1}},
+    {DTYPE_F32, 0, {0}, {0}},
+    {DTYPE_BF16, 2, {0, 4}, {4, 1}},
+};
+
+static const struct view *find_resident(const char *name)
+{
+    const size_t index = (size_t)(name[0] - 'a');
+    return index < COUNT_OF(residents) ? &residents[index] : NULL;
+}
+
+/* From the definition, and wide enough not to share an overflow with view_span_bytes. */
+static void check_within(const struct view *view, int64_t offset, int64_t bytes)
+{
+    long double last = 0;
+    for (int axis = 0; axis < view->rank; axis++) {
+        if (view->shape[axis] == 0)
+            return;
+        last += (long double)(view->shape[axis] - 1) * (long double)view->strides[axis];
+    }
+    assert(offset >= 0);
+    assert((long double)offset + (last + 1) * dtype_bytes(view->dtype) <= (long double)bytes);
+}
+
+static void check_tensor(const struct request *request, enum role role, const char *body,
+                         size_t size, const struct limits *limits)
+{
+    const struct tensor *tensor = &request->gemm.tensors[role];
+    const struct operand *operand = &request->operands[role];
+    const struct view *view = &tensor->view;
+    assert(view->dtype != DTYPE_NONE && view->rank >= 0 && view->rank <= MAX_RANK);
+    for (int axis = 0; axis < view->rank; axis++)
+        assert(view->shape[axis] >= 0 && view->strides[axis] >= 0);
+    assert(view_elements(view) <= limits->max_elements);
+    assert(text_is_clean(operand->name, strlen(operand->name)));
+    if (operand->shared)
+        check_within(view, tensor->offset, REGION_BYTES);
+    else if (request_reads(request, role))
+        check_within(view, tensor->offset, view_span_bytes(find_resident(operand->name)));
+    else if (operand->converted) /* the sanitizer knows its length */
+        free(padded_copy((const uint8_t *)operand->converted, (size_t)view_span_bytes(view), 0));
+    else if (operand->data)
+        check_within(view, operand->data - body, (int64_t)size);
+}
+
+/* The reply is well formed, and no longer than the budget is told. */
+static void check_reply(const struct request *request, const struct limits *limits)
+{
+    static const char zeros[MAX_ENCODED_BYTES];
+    const struct view *result = &request->gemm.tensors[ROLE_D].view;
+    if (request->delivery == DELIVER_BYTES || request->delivery == DELIVER_LIST) {
+        assert(view_is_packed(result, request->layout));
+        assert(view_span_bytes(result) <= limits->max_reply);
+        if (view_span_bytes(result) > MAX_ENCODED_BYTES)
+            return;
+    }
+    struct reply reply;
+    struct error error;
+    reply_result(&reply, request, &(struct outcome){.data = zeros, .kernel = "none"});
+    const size_t bytes = reply.head_bytes + reply.payload_bytes;
+    char *body = padded_copy((const uint8_t *)reply.head, reply.head_bytes, reply.payload_bytes);
+    assert((int64_t)bytes <= reply_result_bytes(request));
+    assert(scan_message(body, bytes, &(struct scan_bounds){INT32_MAX, INT32_MAX}, &error) ==
+           STATUS_OK);
+    free(body);
+    reply_fini(&reply);
+}
+
+static enum status admit(struct request *request, const char *body, size_t size,
+                         const struct limits *limits, struct error *error)
+{
+    static const struct region_info files[] = {{0, REGION_BYTES}, {1, REGION_BYTES}};
+    const struct region_info *regions[ROLE_COUNT] = {0};
+    enum status status = request_decode(request, body, size, limits, error);
+    for (int role = 0; role < ROLE_COUNT && status == STATUS_OK; role++) {
+        const struct operand *operand = &request->operands[role];
+        if (operand->shared)
+            regions[role] = &files[operand->region & 1];
+        if (request_reads(request, role))
+            status = request_bind(request, role, find_resident(operand->name), error);
+    }
+    if (status == STATUS_OK)
+        status = request_validate(request, limits, error);
+    return status == STATUS_OK ? request_place(request, regions, error) : status;
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    const struct limits limits = LIMITS_DEFAULT;
+    const char *body = (const char *)data;
+    struct request request;
+    struct error error;
+    const enum status status = admit(&request, body, size, &limits, &error);
+    if (status != STATUS_OK) {
+        assert(error.status == status && status != STATUS_INTERNAL && error.message[0]);
+        check_error(&error);
+    } else if (request.op == OP_GEMM || request.op == OP_GET || request.op == OP_PUT) {
+        for (int role = 0; role < ROLE_COUNT; role++)
+            if (role == ROLE_D || request.gemm.tensors[role].source != SOURCE_NONE)
+                check_tensor(&request, role, body, size, &limits);
+        assert(request.op != OP_GEMM || gemm_flops(&request.shape) <= limits.max_flops);
+        assert(request_random_bytes(&request) <= limits.max_random);
+        check_reply(&request, &limits);
+    }
+    request_fini(&request);
+    return 0;
+}

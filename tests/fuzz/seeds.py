@@ -1,0 +1,126 @@
+"""Usage: seeds.py FOLDER TARGET...
+
+Write FOLDER/seeds/TARGET/ from the function of that name, and FOLDER/dictionary from the words in
+the sources. Each target's C file says what its leading bytes mean.
+"""
+
+import re
+import struct
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+import msgpack
+
+ROOT = Path(__file__).resolve().parents[2]
+HANDSHAKE = b"\0SP\0\0\x30\0\0"
+Map = dict[str, object]
+
+
+def pack(value: object) -> bytes:
+    return bytes(msgpack.packb(value))
+
+
+def square(**keys: object) -> Map:
+    return {"dtype": "f32", "shape": [4, 4], **keys}
+
+
+ONES = square(fill=1)
+TENSORS: list[Map] = [
+    ONES,
+    square(data=bytes(64), layout="col"),
+    square(data=bytes(76), strides=[5, 1], transpose=True),
+    square(data=[0.5, -1] * 8, dtype="e4m3"),
+    square(data=list(range(16)), dtype="i8"),
+    square(random={"seed": 1, "min": -1, "max": 1.5, "int_scale": 3}),
+    square(random={"seed": 2**63, "dist": "gaussian", "mean": 1, "stddev": 2}, dtype="bf16"),
+    square(region=1, offset=64, strides=[8, 1]),
+    square(name="a"),
+    {"name": "b", "rows": [1, 3], "transpose": True},
+    {"name": "c"},
+    {"name": "d"},
+    {"dtype": "u8", "shape": [2, 1, 4, 4], "layout": "nhwc", "fill": 3},
+    {"dtype": "f64", "shape": [2**33, 0, 4], "fill": 0},
+]
+OUTPUTS: list[Map] = [
+    {"dtype": "f16", "as": "list"},
+    {"layout": "col", "shape": [4, 4]},
+    {"name": "a"},
+    square(region=1, offset=80, strides=[8, 1]),
+]
+EPILOGUE: Map = {
+    **{"alpha": {"name": "e"}, "beta": 0.5, "uniform": 1, "activation": "relu", "threshold": 0.5},
+    **dict.fromkeys(["c", "bias", "scale_a", "scale_b"], ONES),
+    **{"round": "up", "precision": "tf32", "split_k": 2, "deadline_ms": 1000},
+}
+PUT: Map = {"op": "put", "name": "a", "tensor": ONES}
+REQUESTS: list[Map] = [
+    PUT,
+    {**PUT, "row": 0},
+    *({"op": "gemm", "a": tensor, "b": ONES} for tensor in TENSORS),
+    *({"op": "get", "tensor": tensor, "out": out} for tensor in TENSORS[7:10] for out in OUTPUTS),
+    *({"op": "gemm", "a": ONES, "b": ONES, "c": TENSORS[7], "out": out} for out in OUTPUTS),
+    {"op": "gemm", "a": ONES, "b": ONES, **EPILOGUE},
+    {"op": "gemm", "a": ONES, "b": ONES, "c": {"name": "a"}, "out": {"name": "a"}, "once": "x"},
+    *({"op": op, "token": "secret"} for op in ["hello", "stats", "list", "attach"]),
+    {"op": "detach", "region": 1},
+    {"op": "free", "name": "a"},
+]
+
+
+def request() -> Iterator[bytes]:
+    return map(pack, REQUESTS)
+
+
+def frame(ipc: int, body: bytes, hops: int = 0, missing: int = 0) -> bytes:
+    words = bytes(4 * hops) + struct.pack(">I", 2**31 + len(body))
+    return b"\1" * ipc + struct.pack(">Q", len(words) + len(body) + missing) + words + body
+
+
+def frames() -> Iterator[bytes]:
+    for i, message in enumerate(REQUESTS):
+        stream = b"".join(frame(i % 2, pack(m), i % 8) for m in [PUT, message, REQUESTS[-1]])
+        yield bytes([i % 2 + (i & 4), i]) + HANDSHAKE + stream
+    yield bytes([0, 255]) + HANDSHAKE + frame(0, pack(PUT)) + frame(0, b"") * 300
+    for missing in [100_000, 150_000, 3 * 2**16, 2**40]:
+        yield bytes([2, 40]) + HANDSHAKE + frame(0, pack(PUT), missing=missing)
+
+
+def reply() -> Iterator[bytes]:
+    def result(rows: int, columns: int, data: bytes) -> bytes:
+        tensor = {"dtype": "u8", "shape": [rows, columns], "data": data}
+        return pack({"ok": True, "kernel": "k", "time_us": {"total": 4}, "d": tensor})
+
+    error = {"code": "invalid", "field": "b.shape", "message": "inner sizes differ"}
+    yield b"\0\1" + pack({"ok": False, "error": error})
+    yield b"\0\0" + pack({"ok": True, "tensors": [square(name="")], "x": [-1, 2**63, 0.5, None]})
+    yield b"\1\0" + result(2, 3, b"abcdef")
+    yield b"\2\7" + result(4, 1100, bytes(range(200)) * 22)
+    yield b"\3\0" + result(0, 3, b"")
+    # A long result is announced as a bin 32, and is read straight into place.
+    head = result(4, 1100, b"")[:-2] + b"\xc6" + struct.pack(">I", 4400)
+    yield b"\6\7" + head
+    yield b"\2\7" + head + bytes(range(200)) * 22
+
+
+def dictionary() -> str:
+    sources = [*ROOT.glob("proto/*.c"), *ROOT.glob("engine/model/*.c"), ROOT / "client/body.c"]
+    words = {word for file in sources for word in re.findall(r'"(\w+)"', file.read_text())}
+    edges = [sign * 2**bits - less for bits in (31, 32, 62) for sign in (1, -1) for less in (0, 1)]
+    values = [*sorted(words), *edges, 2**63 - 1, 2**64 - 1, float("inf"), float("nan"), 1e300]
+    tokens = [HANDSHAKE, b"\xdd\xff\xff\xff\xff", *map(pack, values)]
+    return "".join('"' + "".join(f"\\x{byte:02x}" for byte in token) + '"\n' for token in tokens)
+
+
+def main() -> None:
+    kit = Path(sys.argv[1])
+    for target in sys.argv[2:]:
+        folder = kit / "seeds" / target
+        folder.mkdir(parents=True, exist_ok=True)
+        for number, seed in enumerate(globals()[target]()):
+            (folder / str(number)).write_bytes(seed)
+    (kit / "dictionary").write_text(dictionary())
+
+
+if __name__ == "__main__":
+    main()

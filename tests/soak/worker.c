@@ -1,0 +1,219 @@
+#include "tests/soak/worker.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "tests/lib/daemon.h"
+#include "tests/lib/exact.h"
+
+/* Of the resident matrices, and the most for most others. */
+#define SIDE 16
+/* A few products have so many rows that neither request nor reply comes in one read. */
+#define MAX_ROWS 2048
+#define MAX_ELEMENTS (MAX_ROWS * SIDE)
+
+struct operands {
+    float b[SIDE * SIDE], a[MAX_ELEMENTS], d[MAX_ELEMENTS];
+};
+
+/* A request in flight, and the answer that it must get. */
+struct flight {
+    struct gemmd_call *call;
+    struct operands *memory;
+    bool is_gemm;
+    int code;
+    int64_t count;
+    float expected[MAX_ELEMENTS];
+};
+
+/* A resident matrix, as it is once all that was sent has run. */
+struct mirror {
+    char name[32];
+    bool present;
+    float values[SIDE * SIDE];
+};
+
+static struct gemmd *client;
+static struct tally *tally;
+static uint64_t seed;
+static struct mirror mirrors[2];
+
+static void require(bool holds, const char *what)
+{
+    if (holds)
+        return;
+    (void)fprintf(stderr, "worker %s: %s: %s\n", mirrors[0].name, what,
+                  gemmd_error_message(client));
+    _exit(EXIT_FAILURE);
+}
+
+static int64_t below(int64_t limit)
+{
+    return (int64_t)(next_random(&seed) % (uint64_t)limit);
+}
+
+static struct gemmd_tensor draw(float *values, int64_t rows, int64_t columns)
+{
+    exact_draw(values, rows * columns, &seed);
+    return gemmd_matrix(GEMMD_F32, rows, columns, values);
+}
+
+/* An output that holds NaN, of which zeros are expected so far. */
+static struct gemmd_output expect(struct flight *flight, int64_t rows, int64_t columns)
+{
+    flight->count = rows * columns;
+    for (int64_t i = 0; i < flight->count; i++) {
+        flight->memory->d[i] = NAN;
+        flight->expected[i] = 0;
+    }
+    return gemmd_output_matrix(GEMMD_F32, rows, columns, flight->memory->d);
+}
+
+/* Count FLIGHT before the daemon can. */
+static struct gemmd_call **announce(struct flight *flight, bool is_gemm, int code)
+{
+    flight->is_gemm = is_gemm && code == GEMMD_OK;
+    flight->code = code;
+    tally->requests.sent++;
+    tally->gemms.sent += flight->is_gemm;
+    tally->errors.sent += code != GEMMD_OK;
+    return &flight->call;
+}
+
+static int code_of_reading(const struct mirror *mirror)
+{
+    return mirror->present ? GEMMD_OK : GEMMD_ENOT_FOUND;
+}
+
+static int64_t draw_rows(void)
+{
+    return 1 + below(below(100) == 0 ? MAX_ROWS : SIDE);
+}
+
+static int send_product(struct flight *flight, struct mirror *mirror)
+{
+    (void)mirror;
+    const int64_t m = draw_rows(), n = 1 + below(SIDE), k = 1 + below(SIDE);
+    const struct gemmd_tensor a = draw(flight->memory->a, m, k);
+    const struct gemmd_tensor b = draw(flight->memory->b, k, n);
+    const struct gemmd_output d = expect(flight, m, n);
+    exact_add_product(flight->expected, a.data, b.data, m, n, k);
+    return gemmd_submit_gemm(client, &a, &b, &d, NULL, announce(flight, true, GEMMD_OK));
+}
+
+static int send_resident_product(struct flight *flight, struct mirror *mirror)
+{
+    const int64_t m = draw_rows();
+    const struct gemmd_tensor a = draw(flight->memory->a, m, SIDE);
+    const struct gemmd_tensor b = gemmd_resident(mirror->name);
+    const struct gemmd_output d = expect(flight, m, SIDE);
+    exact_add_product(flight->expected, a.data, mirror->values, m, SIDE, SIDE);
+    return gemmd_submit_gemm(client, &a, &b, &d, NULL,
+                             announce(flight, true, code_of_reading(mirror)));
+}
+
+/* C += A * B, which shows later if it ran twice, never or out of turn. */
+static int send_accumulation(struct flight *flight, struct mirror *mirror)
+{
+    const struct gemmd_tensor a = draw(flight->memory->a, SIDE, 2);
+    const struct gemmd_tensor b = draw(flight->memory->b, 2, SIDE);
+    const struct gemmd_tensor c = gemmd_resident(mirror->name);
+    const struct gemmd_output d = gemmd_output_resident(mirror->name);
+    const struct gemmd_gemm_options options = {.size = sizeof options, .c = &c};
+    exact_add_product(mirror->values, a.data, b.data, SIDE, SIDE, 2);
+    return gemmd_submit_gemm(client, &a, &b, &d, &options,
+                             announce(flight, true, code_of_reading(mirror)));
+}
+
+static int send_put(struct flight *flight, struct mirror *mirror)
+{
+    const struct gemmd_tensor tensor = draw(flight->memory->a, SIDE, SIDE);
+    memcpy(mirror->values, tensor.data, sizeof mirror->values);
+    mirror->present = true;
+    return gemmd_submit_put(client, mirror->name, &tensor, announce(flight, false, GEMMD_OK));
+}
+
+static int send_get(struct flight *flight, struct mirror *mirror)
+{
+    const struct gemmd_tensor tensor = gemmd_resident(mirror->name);
+    const struct gemmd_output output = expect(flight, SIDE, SIDE);
+    memcpy(flight->expected, mirror->values, sizeof mirror->values);
+    return gemmd_submit_get(client, &tensor, &output,
+                            announce(flight, false, code_of_reading(mirror)));
+}
+
+static int send_free(struct flight *flight, struct mirror *mirror)
+{
+    const int code = code_of_reading(mirror);
+    mirror->present = false;
+    return gemmd_submit_free(client, mirror->name, announce(flight, false, code));
+}
+
+/* Inner sizes that differ, which only the daemon can know. */
+static int send_mismatch(struct flight *flight, struct mirror *mirror)
+{
+    const struct gemmd_tensor a = draw(flight->memory->a, 1, SIDE - 1);
+    const struct gemmd_tensor b = gemmd_resident(mirror->name);
+    const struct gemmd_output d = gemmd_output_resident(mirror->name);
+    const int code = mirror->present ? GEMMD_EINVALID : GEMMD_ENOT_FOUND;
+    return gemmd_submit_gemm(client, &a, &b, &d, NULL, announce(flight, true, code));
+}
+
+static int (*const mixture[])(struct flight *flight,
+                              struct mirror *mirror) = {send_product,
+                                                        send_product,
+                                                        send_product,
+                                                        send_resident_product,
+                                                        send_resident_product,
+                                                        send_accumulation,
+                                                        send_accumulation,
+                                                        send_put,
+                                                        send_put,
+                                                        send_get,
+                                                        send_free,
+                                                        send_mismatch};
+
+static void check(struct flight *flight)
+{
+    const int code = gemmd_wait(client, flight->call, NULL);
+    require(code == flight->code, gemmd_code_name(code));
+    require(code || exact_equal(flight->memory->d, flight->expected, flight->count),
+            "a result is wrong");
+    flight->count = 0;
+    tally->gemms.checked += flight->is_gemm;
+    tally->errors.checked += code != GEMMD_OK;
+    tally->requests.checked++;
+}
+
+void worker_run(const char *url, long serial, struct tally *shared_tally, long goal)
+{
+    static struct flight flights[WORKER_DEPTH];
+    static struct operands plain[WORKER_DEPTH];
+    tally = shared_tally;
+    seed = (uint64_t)serial;
+    for (size_t i = 0; i < COUNT_OF(mirrors); i++)
+        (void)snprintf(mirrors[i].name, sizeof mirrors[i].name, "%ld.%zu", serial, i);
+    const struct gemmd_options options = {.size = sizeof options, .timeout_ms = PATIENCE_MS};
+    void *buffer;
+    require(gemmd_connect(url, &options, &client) == GEMMD_OK, "connecting");
+    require(gemmd_buffer_alloc(client, sizeof plain, &buffer) == GEMMD_OK, "sharing");
+
+    while (tally->requests.checked < goal) {
+        const int64_t depth = 1 + below(WORKER_DEPTH);
+        for (int64_t i = 0; i < depth; i++) {
+            struct mirror *mirror = &mirrors[below(COUNT_OF(mirrors))];
+            flights[i].memory = (below(2) ? plain : (struct operands *)buffer) + i;
+            require(mixture[below(COUNT_OF(mixture))](&flights[i], mirror) == GEMMD_OK, "sending");
+        }
+        for (int64_t i = depth; i-- > 0;)
+            check(&flights[i]);
+    }
+    for (size_t i = 0; i < COUNT_OF(mirrors); i++) {
+        require(send_free(flights, &mirrors[i]) == GEMMD_OK, "sending");
+        check(flights);
+    }
+    gemmd_close(client);
+    _exit(EXIT_SUCCESS);
+}
