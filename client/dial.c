@@ -1,7 +1,6 @@
 #include "client/dial.h"
 
 #include <errno.h>
-#include <limits.h>
 #include <netdb.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
@@ -20,19 +19,38 @@
 
 #define IPC_SEND_BUFFER_BYTES (4 << 20)
 
+/* A TCP peer that has acknowledged nothing for this long, though asked to, has vanished. */
+#define SILENCE_MS 60000
+#define SILENCE_CHECK_MS 5000
+
+/* Keepalive covers only a connection with nothing to send. TCP_USER_TIMEOUT would cover the rest,
+ * but also cuts off a daemon that is alive and merely not reading yet. */
+bool dial_peer_is_silent(int fd, uint32_t for_ms)
+{
+    struct tcp_info info = {0};
+    socklen_t size = sizeof info;
+    return getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &size) == 0 &&
+           info.tcpi_state != TCP_SYN_SENT && info.tcpi_last_ack_recv >= for_ms &&
+           (info.tcpi_retransmits > 1 || info.tcpi_probes > 1);
+}
+
 int dial_poll(int fd, short events, int64_t deadline_ns)
 {
     for (;;) {
-        const int64_t left_ns = min_i64(deadline_ns - clock_ns(), (int64_t)INT_MAX * NS_PER_MS);
+        const int64_t left_ns =
+            min_i64(deadline_ns - clock_ns(), (int64_t)SILENCE_CHECK_MS * NS_PER_MS);
         if (left_ns <= 0)
             return 0;
         struct pollfd watch = {.fd = fd, .events = events};
-        const int ready =
-            poll(&watch, 1, deadline_ns == NO_DEADLINE ? -1 : (int)ceil_div(left_ns, NS_PER_MS));
+        const int ready = poll(&watch, 1, (int)ceil_div(left_ns, NS_PER_MS));
         if (ready > 0)
             return watch.revents;
         if (ready < 0 && errno != EINTR)
             return -1;
+        if (dial_peer_is_silent(fd, SILENCE_MS)) {
+            errno = ETIMEDOUT;
+            return -1;
+        }
     }
 }
 
@@ -76,6 +94,7 @@ static int open_socket(const struct sockaddr *address, socklen_t bytes, int64_t 
         set_option(opened, SOL_SOCKET, SO_KEEPALIVE, 1);
         set_option(opened, IPPROTO_TCP, TCP_KEEPIDLE, 30);
         set_option(opened, IPPROTO_TCP, TCP_KEEPINTVL, 5);
+        set_option(opened, IPPROTO_TCP, TCP_KEEPCNT, 6);
     }
     const int number = finish_connect(opened, address, bytes, deadline_ns);
     if (number)

@@ -2,6 +2,8 @@
 #ifndef CLIENT_DIAL_H
 #define CLIENT_DIAL_H
 
+#include <stdbool.h>
+
 #include "client/fail.h"
 #include "proto/url.h"
 
@@ -22,5 +24,9 @@ const char *dial_url_text(const struct url *url, char text[URL_TEXT_BYTES]);
 
 /* strerror without a shared buffer. The text lasts to the end of the enclosing block. */
 #define ERRNO_TEXT(number) strerror_r(number, (char[64]){0}, 64)
+
+/* Whether FD's TCP peer has acknowledged nothing in FOR_MS, despite repeated tries. dial_poll fails
+ * with ETIMEDOUT after a minute of that. */
+bool dial_peer_is_silent(int fd, uint32_t for_ms);
 
 #endif

@@ -89,3 +89,30 @@ void account_give(struct account *account, int64_t bytes)
     if (account->refused)
         account->wake(account->context);
 }
+
+bool account_is_in_the_way(const struct account *account)
+{
+    const struct account *waiter = TAILQ_FIRST(&account->budget->line);
+    if (waiter == account)
+        waiter = TAILQ_NEXT(waiter, link);
+    return waiter && account->held > account->budget->reserve;
+}
+
+void budget_reverse_line(struct budget *budget)
+{
+    const struct account *oldest = TAILQ_FIRST(&budget->line);
+    for (struct account *next; oldest && (next = TAILQ_NEXT(oldest, link));) {
+        TAILQ_REMOVE(&budget->line, next, link);
+        TAILQ_INSERT_HEAD(&budget->line, next, link);
+    }
+    wake_first(budget);
+}
+
+void account_defer(struct account *account)
+{
+    if (!account->in_line)
+        return;
+    TAILQ_REMOVE(&account->budget->line, account, link);
+    TAILQ_INSERT_TAIL(&account->budget->line, account, link);
+    wake_first(account->budget);
+}

@@ -37,6 +37,15 @@ void account_init(struct account *account, struct budget *budget, void (*wake)(v
 bool account_take(struct account *account, int64_t bytes);
 void account_withdraw(struct account *account);
 
+/* Whether ACCOUNT holds more than its reserve while another waits in line. */
+bool account_is_in_the_way(const struct account *account);
+
+/* Turn the line round. Clients that stall tend to come in crowds, so once one has been found out,
+ * those that queued right behind it are the least likely to use their turn. */
+void budget_reverse_line(struct budget *budget);
+/* Send ACCOUNT to the back of the line, if it is in it. */
+void account_defer(struct account *account);
+
 /* Record BYTES that are in use already, whatever the limits. */
 void account_charge(struct account *account, int64_t bytes);
 void account_give(struct account *account, int64_t bytes);

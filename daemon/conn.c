@@ -1,27 +1,18 @@
 #include "daemon/conn.h"
 
-#include <linux/sockios.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/ioctl.h>
 
 #include "daemon/container.h"
 #include "daemon/descriptors.h"
+#include "daemon/pace.h"
 #include "engine/model/arith.h"
 
 /* One write takes answers until it has this many, or this many bytes. */
 #define WRITE_ANSWERS 64
 #define WRITE_BYTES (1 << 20)
-#define IPC_SEND_BUFFER_BYTES (4 << 20)
-/* A transfer has stalled when, in one timeout, it neither ends nor moves this much. */
-#define PROGRESS_BYTES (INT64_C(256) << 10)
-
-/* Where one direction of a connection was when it last made progress. */
-struct pace {
-    bool busy;
-    int64_t bytes, messages;
-    uint64_t since_ms;
-};
+/* Connections that may wait to be told `busy`. Further ones are just closed. */
+#define MAX_TURNED_AWAY 64
 
 struct conn {
     union stream socket;
@@ -30,6 +21,7 @@ struct conn {
     bool woken, reading, writing;
     bool peer_done; /* it has shut its side, and may still be reading */
     bool closed;    /* libuv has let go of the socket */
+    uint64_t accepted_ms;
     struct pace input_pace, output_pace;
 
     uv_write_t write;
@@ -77,6 +69,7 @@ static void conn_close(struct conn *conn)
 {
     if (!is_open(conn))
         return;
+    --*(conn->reader.turned_away ? &conn->conns->turned_away : &conn->conns->served);
     uv_close(&conn->socket.handle, on_closed);
     reader_end(&conn->reader);
     session_abandon(&conn->session);
@@ -110,8 +103,10 @@ static void on_written(uv_write_t *write, int status)
 /* What the socket takes at once spares libuv's queue, and the system call that its use costs. */
 static void start_write(struct conn *conn, uv_buf_t *bufs, unsigned count)
 {
-    for (unsigned i = 0; i < count; i++)
+    for (unsigned i = 0; i < count; i++) {
         conn->queued_bytes += (int64_t)bufs[i].len;
+        conn->conns->service->metrics.sent_bytes += (int64_t)bufs[i].len;
+    }
     size_t sent = (size_t)max_i64(uv_try_write(&conn->socket.stream, bufs, count), 0);
     for (; count > 0 && sent >= bufs->len; bufs++, count--)
         sent -= bufs->len;
@@ -189,6 +184,7 @@ static void on_read(uv_stream_t *stream, ssize_t bytes, const uv_buf_t *buf)
     struct conn *conn = stream->data;
     struct conns *conns = conn->conns;
     if (bytes > 0) {
+        conns->service->metrics.received_bytes += bytes;
         reader_fill(&conn->reader, (size_t)bytes);
         if (conn->reader.transport == TRANSPORT_IPC &&
             !descriptors_collect(&conn->socket.pipe, &conn->session.inbox))
@@ -214,13 +210,9 @@ static void on_read(uv_stream_t *stream, ssize_t bytes, const uv_buf_t *buf)
  * acknowledged. These are the bytes at risk. */
 static int unacknowledged_bytes(const struct conn *conn)
 {
-    uv_os_fd_t fd = -1;
-    int bytes = 0;
-    if (conn->reader.transport != TRANSPORT_TCP || conn->reader.state != READER_ENDED ||
-        conn->peer_done || uv_fileno(&conn->socket.handle, &fd) != 0 ||
-        ioctl(fd, SIOCOUTQ, &bytes) != 0)
-        return 0;
-    return bytes;
+    const bool at_risk = conn->reader.transport == TRANSPORT_TCP &&
+                         conn->reader.state == READER_ENDED && !conn->peer_done;
+    return at_risk ? stream_unacknowledged_bytes(&conn->socket) : 0;
 }
 
 static void close_if_finished(struct conn *conn)
@@ -268,16 +260,6 @@ static void on_turn(uv_idle_t *turn)
         uv_idle_stop(turn);
 }
 
-void stream_init(union stream *stream, uv_loop_t *loop, enum transport transport,
-                 bool takes_descriptors)
-{
-    /* Neither call makes a socket, so neither fails. */
-    if (transport == TRANSPORT_TCP)
-        uv_tcp_init(loop, &stream->tcp);
-    else
-        uv_pipe_init(loop, &stream->pipe, takes_descriptors);
-}
-
 void conns_init(struct conns *conns, uv_loop_t *loop, struct service *service,
                 int64_t stall_timeout_ms)
 {
@@ -287,16 +269,23 @@ void conns_init(struct conns *conns, uv_loop_t *loop, struct service *service,
     uv_idle_init(loop, &conns->turn);
 }
 
-static void tune(union stream *socket, enum transport transport)
+static bool is_full(const struct conns *conns)
 {
-    if (transport == TRANSPORT_TCP) {
-        const unsigned keepalive_s = 60;
-        uv_tcp_nodelay(&socket->tcp, 1);
-        uv_tcp_keepalive(&socket->tcp, 1, keepalive_s);
-    } else {
-        int bytes = IPC_SEND_BUFFER_BYTES;
-        uv_send_buffer_size(&socket->handle, &bytes);
-    }
+    return conns->served >= conns->service->limits.max_connections;
+}
+
+/* Count CONN, which has just been accepted, as served or as turned away. */
+static void seat(struct conn *conn)
+{
+    struct conns *conns = conn->conns;
+    if (is_full(conns))
+        conn->reader.turned_away =
+            "the daemon already serves max_connections; see --max-connections";
+    else if (descriptor_is_among_last(stream_fd(&conn->socket)))
+        conn->reader.turned_away = DESCRIPTORS_USED_UP;
+    ++*(conn->reader.turned_away ? &conns->turned_away : &conns->served);
+    conns->service->totals.refused += conn->reader.turned_away != NULL;
+    conn->accepted_ms = uv_now(conn->socket.handle.loop);
 }
 
 bool conns_accept(struct conns *conns, uv_stream_t *listener, enum transport transport)
@@ -312,26 +301,20 @@ bool conns_accept(struct conns *conns, uv_stream_t *listener, enum transport tra
     reader_init(&conn->reader, &conn->session, transport, conns->staging);
     stream_init(&conn->socket, listener->loop, transport, true);
     conn->socket.handle.data = conn;
-    if (uv_accept(listener, &conn->socket.stream) != 0) {
+    const bool accepted = uv_accept(listener, &conn->socket.stream) == 0;
+    seat(conn);
+    if (!accepted || conns->turned_away > MAX_TURNED_AWAY) {
         conn_close(conn);
         return true;
     }
-    tune(&conn->socket, transport);
+    stream_tune(&conn->socket, transport);
     uv_buf_t handshake = buf_of(frame_handshake(FRAME_DAEMON), FRAME_HANDSHAKE_BYTES);
     start_write(conn, &handshake, 1);
     return true;
 }
 
-/* Compare NOW with the last progress, and return how long a busy direction has gone without. */
-static int64_t stalled_ms(struct pace *last, struct pace now)
-{
-    if (!now.busy || !last->busy || now.messages != last->messages ||
-        now.bytes - last->bytes >= PROGRESS_BYTES)
-        *last = now;
-    return (int64_t)(now.since_ms - last->since_ms);
-}
-
-static bool has_stalled(struct conn *conn)
+/* The longer of the times that CONN's two directions have gone without progress. */
+static int64_t stalled_ms(struct conn *conn)
 {
     const struct reader *reader = &conn->reader;
     const uint64_t now_ms = uv_now(conn->socket.handle.loop);
@@ -341,19 +324,60 @@ static bool has_stalled(struct conn *conn)
                                reader->total_frames, now_ms};
     const struct pace output = {unsent > 0, conn->queued_bytes - unsent, conn->total_writes,
                                 now_ms};
-    return stalled_ms(&conn->input_pace, input) >= conn->conns->stall_timeout_ms ||
-           stalled_ms(&conn->output_pace, output) >= conn->conns->stall_timeout_ms;
+    return max_i64(pace_stalled_ms(&conn->input_pace, input),
+                   pace_stalled_ms(&conn->output_pace, output));
+}
+
+static bool holds_up_budget(const struct conn *conn)
+{
+    return account_is_in_the_way(&conn->session.input) ||
+           account_is_in_the_way(&conn->session.output);
+}
+
+static bool has_stalled(struct conn *conn)
+{
+    const struct conns *conns = conn->conns;
+    const int64_t for_ms = stalled_ms(conn);
+    if (for_ms >= conns->stall_timeout_ms)
+        return true;
+    return for_ms >= conns->service->crowded_timeout_ms &&
+           (holds_up_budget(conn) || (conn->reader.state == READER_HANDSHAKE && is_full(conns)));
+}
+
+static bool has_outstayed(const struct conn *conn)
+{
+    const uint64_t age_ms = uv_now(conn->socket.handle.loop) - conn->accepted_ms;
+    return conn->reader.turned_away && (int64_t)age_ms >= conn->conns->service->crowded_timeout_ms;
+}
+
+/* Each stalled client that gets a turn wastes a timeout, so after one has, the likely ones go last.
+ * A sender that is really held back has filled its socket. */
+static void reorder_lines(struct conns *conns)
+{
+    budget_reverse_line(&conns->service->input);
+    budget_reverse_line(&conns->service->output);
+    for (struct conn *conn = TAILQ_FIRST(&conns->all); conn; conn = TAILQ_NEXT(conn, link))
+        if (conn->session.input.in_line &&
+            stream_unread_bytes(&conn->socket) < reader_due_bytes(&conn->reader))
+            account_defer(&conn->session.input);
 }
 
 void conns_sweep(struct conns *conns)
 {
+    bool cleared_way = false;
     for (struct conn *conn = TAILQ_FIRST(&conns->all); conn; conn = TAILQ_NEXT(conn, link)) {
         close_if_finished(conn);
+        /* libuv reports nothing of a socket that is not being read. */
+        if (has_outstayed(conn) || (!conn->reading && stream_has_hung_up(&conn->socket)))
+            conn_close(conn);
         if (is_open(conn) && has_stalled(conn)) {
+            cleared_way = cleared_way || holds_up_budget(conn);
             conns->service->totals.stalled++;
             conn_close(conn);
         }
     }
+    if (cleared_way)
+        reorder_lines(conns);
 }
 
 void conns_drain(struct conns *conns)

@@ -3,20 +3,8 @@
 #ifndef DAEMON_CONN_H
 #define DAEMON_CONN_H
 
-#include <uv.h>
-
 #include "daemon/reader.h"
-
-union stream {
-    uv_handle_t handle;
-    uv_stream_t stream;
-    uv_tcp_t tcp;
-    uv_pipe_t pipe;
-};
-
-/* TAKES_DESCRIPTORS applies to ipc, where libuv forbids it in a listener. */
-void stream_init(union stream *stream, uv_loop_t *loop, enum transport transport,
-                 bool takes_descriptors);
+#include "daemon/stream.h"
 
 struct conn;
 TAILQ_HEAD(conn_list, conn);
@@ -26,6 +14,7 @@ struct conns {
     struct service *service;
     int64_t stall_timeout_ms;
     struct conn_list all;
+    int64_t served, turned_away; /* open connections of either kind */
     /* Those with something to do. They are served once in each turn of the loop, so callbacks
      * never nest and the answers of one turn share a write. */
     struct conn_list woken;
@@ -37,10 +26,12 @@ struct conns {
 void conns_init(struct conns *conns, uv_loop_t *loop, struct service *service,
                 int64_t stall_timeout_ms);
 
-/* Accept the connection that waits at LISTENER. False, and it waits on, if memory has run out. */
+/* Accept the connection that waits at LISTENER. If there is no room for it, its first request is
+ * answered `busy`. False, and it waits on, if memory has run out. */
 bool conns_accept(struct conns *conns, uv_stream_t *listener, enum transport transport);
 
-/* Close the connections that have stalled or are finished. Call it several times per timeout. */
+/* Close the connections that have stalled, have hung up or are finished. Call it several times per
+ * timeout. */
 void conns_sweep(struct conns *conns);
 
 /* Take no more requests, and close each connection when its answers have arrived. */

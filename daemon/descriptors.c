@@ -2,6 +2,12 @@
 
 #include <fcntl.h>
 #include <stdlib.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "engine/model/arith.h"
+
+#define MOST_KEPT_BACK 128
 
 static void free_handle(uv_handle_t *handle)
 {
@@ -28,4 +34,25 @@ bool descriptors_collect(uv_pipe_t *pipe, struct inbox *inbox)
             inbox_add(inbox, copy);
     }
     return true;
+}
+
+/* The kernel hands out the lowest free number, so all below FD are in use. */
+bool descriptor_is_among_last(int fd)
+{
+    struct rlimit files;
+    if (getrlimit(RLIMIT_NOFILE, &files) != 0 || files.rlim_cur == RLIM_INFINITY)
+        return false;
+    const int64_t limit = (int64_t)files.rlim_cur;
+    return fd >= limit - min_i64(limit / 8, MOST_KEPT_BACK);
+}
+
+/* Collecting one takes two for a moment. */
+bool descriptors_are_used_up(void)
+{
+    int pair[2];
+    if (pipe2(pair, O_CLOEXEC) != 0)
+        return true;
+    close(pair[0]);
+    close(pair[1]);
+    return false;
 }

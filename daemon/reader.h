@@ -33,6 +33,8 @@ struct reader {
     struct session *session;
     enum transport transport;
     enum reader_state state;
+    const char
+        *turned_away; /* if the owner sets it: why the first request is refused, and the last */
     struct frame frame;
     struct buffer *body;
     int64_t missing_bytes; /* of the body being read or skipped */
@@ -58,6 +60,9 @@ void reader_fill(struct reader *reader, size_t bytes);
 
 /* Pass complete requests to the session. */
 enum reader_result reader_run(struct reader *reader);
+
+/* After READER_FULL: how much more a peer that is still sending will have put in its socket. */
+int64_t reader_due_bytes(const struct reader *reader);
 
 /* Whether the peer has begun something that it has yet to finish. */
 bool reader_is_midway(const struct reader *reader);

@@ -12,7 +12,7 @@ struct backend {
     /* Join those threads; the queue is already closed and no host memory is still pinned. */
     void (*close)(void *state);
 
-    /* The rest may block: the engine calls them from its housekeeping thread. */
+    /* The rest may block: the engine calls them from its two housekeeping threads, even at once. */
 
     /* Free a device buffer's storage, which no running task uses. */
     void (*release)(void *state, void *storage, int64_t bytes);

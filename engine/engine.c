@@ -81,3 +81,16 @@ void engine_submit(struct engine *engine, struct task *task)
     copies_begin_task(task);
     queue_push(engine->queue, task);
 }
+
+bool engine_withdraw(struct engine *engine, struct task *task)
+{
+    if (!queue_remove(engine->queue, task))
+        return false;
+    copies_end_task(task);
+    return true;
+}
+
+struct region_backlog engine_region_backlog(struct engine *engine)
+{
+    return pool_backlog(engine->pool);
+}

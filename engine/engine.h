@@ -97,6 +97,9 @@ const struct engine_info *engine_info(const struct engine *engine);
  * caller keeps TASK, its steps and a reference to each of their buffers until then. */
 void engine_submit(struct engine *engine, struct task *task);
 
+/* Take back a submitted TASK if it has not started. Its DONE then never runs. */
+bool engine_withdraw(struct engine *engine, struct task *task);
+
 /* A back end may keep a repacked copy of a device buffer for later steps. Let such copies take
  * BYTES in all, and evict the least recently used until they do. At first there is no room. */
 void engine_set_copy_room(struct engine *engine, int64_t bytes);
@@ -115,6 +118,14 @@ struct buffer *buffer_new_host(struct engine *engine, int64_t bytes);
 /* A host buffer with one reference that takes over the mapping of BYTES at BASE. It is pinned, and
  * in the end unmapped, in the background. NULL, and the mapping stays, when memory has run out. */
 struct buffer *buffer_new_region(struct engine *engine, void *base, int64_t bytes);
+
+/* Regions that have lost their last reference and are still mapped. Each is unpinned before any
+ * later region is pinned. */
+struct region_backlog {
+    int64_t bytes, count;
+};
+
+struct region_backlog engine_region_backlog(struct engine *engine);
 
 /* Memory on the device, with one reference; only steps reach its contents. The first step that
  * writes it obtains the storage, and fails with STATUS_NO_MEMORY if there is none. */

@@ -41,6 +41,9 @@ TAILQ_HEAD(blocks, block);
 
 struct pool {
     struct housekeeper *housekeeper;
+    /* For adopted blocks, whose size clients choose, so that they delay no other chore. */
+    struct housekeeper *guest_keeper;
+    _Atomic int64_t backlog_bytes, backlog_count; /* adopted blocks that wait to be unmapped */
     const struct backend *backend;
     void *state;
     int64_t idle_limit_bytes;
@@ -89,18 +92,29 @@ static void unmap_block(void *subject)
         block->pool->backend->unpin(block->pool->state, block->base);
     ASAN_UNPOISON_MEMORY_REGION(block->base, block->bytes);
     munmap(block->base, (size_t)block->bytes);
+    if (block->adopted) {
+        block->pool->backlog_bytes -= block->bytes;
+        block->pool->backlog_count--;
+    }
     free(block->buddy);
     free(block);
 }
 
-static void block_init(struct block *block, struct pool *pool, void *base, int64_t bytes)
+static struct housekeeper *keeper_of(const struct block *block)
+{
+    return block->adopted ? block->pool->guest_keeper : block->pool->housekeeper;
+}
+
+static void block_init(struct block *block, struct pool *pool, void *base, int64_t bytes,
+                       bool adopted)
 {
     *block = (struct block){.pool = pool,
                             .base = base,
                             .bytes = bytes,
+                            .adopted = adopted,
                             .pin_state = pool->backend->pin ? PIN_PENDING : PIN_REFUSED};
     if (pool->backend->pin)
-        housekeeper_post(pool->housekeeper, &block->pinning, pin_block, block);
+        housekeeper_post(keeper_of(block), &block->pinning, pin_block, block);
 }
 
 static struct block *block_new(struct pool *pool, int64_t bytes)
@@ -112,7 +126,7 @@ static struct block *block_new(struct pool *pool, int64_t bytes)
         return NULL;
     }
     ASAN_POISON_MEMORY_REGION(base, bytes);
-    block_init(block, pool, base, bytes);
+    block_init(block, pool, base, bytes, false);
     return block;
 }
 
@@ -121,7 +135,11 @@ static struct block *block_new(struct pool *pool, int64_t bytes)
 static void retire(struct block *block)
 {
     block->retired = true;
-    housekeeper_post(block->pool->housekeeper, &block->unmapping, unmap_block, block);
+    if (block->adopted) {
+        block->pool->backlog_bytes += block->bytes;
+        block->pool->backlog_count++;
+    }
+    housekeeper_post(keeper_of(block), &block->unmapping, unmap_block, block);
 }
 
 static void leave_idle(struct pool *pool, struct block *block)
@@ -224,6 +242,7 @@ struct pool *pool_new(struct housekeeper *housekeeper, const struct backend *bac
     if (!pool)
         return NULL;
     *pool = (struct pool){.housekeeper = housekeeper,
+                          .guest_keeper = housekeeper_new(),
                           .backend = backend,
                           .state = state,
                           .idle_limit_bytes = idle_limit_bytes};
@@ -233,7 +252,7 @@ struct pool *pool_new(struct housekeeper *housekeeper, const struct backend *bac
     TAILQ_INIT(&pool->idle);
 
     struct piece first;
-    if (!pool_take(pool, 0, &first)) {
+    if (!pool->guest_keeper || !pool_take(pool, 0, &first)) {
         pool_free(pool);
         return NULL;
     }
@@ -254,6 +273,7 @@ void pool_free(struct pool *pool)
 {
     if (!pool)
         return;
+    housekeeper_free(pool->guest_keeper);
     pthread_mutex_lock(&pool->lock);
     trim_idle(pool, 0);
     if (!TAILQ_EMPTY(&pool->shared))
@@ -295,10 +315,14 @@ bool pool_adopt(struct pool *pool, void *base, int64_t bytes, struct piece *piec
     struct block *block = malloc(sizeof *block);
     if (!block)
         return false;
-    block_init(block, pool, base, bytes);
-    block->adopted = true;
+    block_init(block, pool, base, bytes, true);
     *piece = (struct piece){.data = base, .bytes = bytes, .block = block};
     return true;
+}
+
+struct region_backlog pool_backlog(const struct pool *pool)
+{
+    return (struct region_backlog){.bytes = pool->backlog_bytes, .count = pool->backlog_count};
 }
 
 bool pool_is_adopted(const struct piece *piece)

@@ -51,20 +51,30 @@ void queue_free(struct queue *queue)
     free(queue);
 }
 
+static struct bucket *bucket_of(struct queue *queue, uint64_t owner)
+{
+    return &queue->buckets[owner * 0x9e3779b97f4a7c15U >> (64 - BUCKET_BITS)];
+}
+
+static struct lane *find_lane(struct queue *queue, uint64_t owner)
+{
+    struct lane *lane = LIST_FIRST(bucket_of(queue, owner));
+    while (lane && lane->owner != owner)
+        lane = LIST_NEXT(lane, in_bucket);
+    return lane;
+}
+
 /* OWNER's lane; a new one joins at the back. */
 static struct lane *lane_of(struct queue *queue, uint64_t owner)
 {
-    struct bucket *bucket = &queue->buckets[owner * 0x9e3779b97f4a7c15U >> (64 - BUCKET_BITS)];
-
-    for (struct lane *lane = LIST_FIRST(bucket); lane; lane = LIST_NEXT(lane, in_bucket)) {
-        if (lane->owner == owner)
-            return lane;
-    }
-    struct lane *lane = queue->spare.first ? calloc(1, sizeof *lane) : &queue->spare;
+    struct lane *lane = find_lane(queue, owner);
+    if (lane)
+        return lane;
+    lane = queue->spare.first ? calloc(1, sizeof *lane) : &queue->spare;
     if (!lane)
         return &queue->spare;
     lane->owner = owner;
-    LIST_INSERT_HEAD(bucket, lane, in_bucket);
+    LIST_INSERT_HEAD(bucket_of(queue, owner), lane, in_bucket);
     TAILQ_INSERT_TAIL(&queue->turns, lane, in_turn);
     return lane;
 }
@@ -98,6 +108,35 @@ static struct task *take_turn(struct queue *queue, struct lane *lane)
         free(lane);
     queue->occupied = !TAILQ_EMPTY(&queue->turns);
     return task;
+}
+
+static bool remove_from(struct queue *queue, struct lane *lane, struct task *task)
+{
+    if (lane->first == task) {
+        take_turn(queue, lane);
+        return true;
+    }
+    struct task *before = lane->first;
+    while (before && before->next != task)
+        before = before->next;
+    if (!before)
+        return false;
+    before->next = task->next;
+    if (lane->last == task)
+        lane->last = before;
+    return true;
+}
+
+bool queue_remove(struct queue *queue, struct task *task)
+{
+    pthread_mutex_lock(&queue->lock);
+    struct lane *lane = find_lane(queue, task->owner);
+    const bool removed = lane && remove_from(queue, lane, task);
+    /* Sleepers have not been offered the task that was behind this one. */
+    if (removed && queue->occupied)
+        pthread_cond_signal(&queue->changed);
+    pthread_mutex_unlock(&queue->lock);
+    return removed;
 }
 
 /* Whether TASK is due to leave the queue: to run, or with its error set. */

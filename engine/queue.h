@@ -14,6 +14,9 @@ void queue_free(struct queue *queue);
 
 void queue_push(struct queue *queue, struct task *task);
 
+/* Remove TASK if it still waits, and say whether it did. */
+bool queue_remove(struct queue *queue, struct task *task);
+
 /* Take the oldest task of the first owner in turn whose oldest task ACCEPT takes (NULL takes any),
  * and send that owner to the back. NULL if there is none. ACCEPT runs under the queue's lock.
  * Tasks found past their deadline on the way are finished here, and ACCEPT never sees them. */

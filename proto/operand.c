@@ -189,15 +189,16 @@ enum status operand_check_size(const struct value *place, const struct view *vie
 {
     if (view->rank > limits->max_rank)
         return value_fail(place, STATUS_TOO_LARGE,
-                          "has %d axes, which is past max_rank (%" PRId64 ")", view->rank,
-                          limits->max_rank);
+                          "has %d axes, which is past max_rank (%" PRId64 "); see --max-rank",
+                          view->rank, limits->max_rank);
     int64_t extent = 1;
     for (int axis = 0; axis < view->rank; axis++)
         extent = saturating_mul(extent, max_i64(view->shape[axis], 1));
     if (extent <= MAX_EXTENT && view_elements(view) <= limits->max_elements)
         return STATUS_OK;
     char shape[SHAPE_TEXT_BYTES];
-    return value_fail(place, STATUS_TOO_LARGE, "is %s, which is past max_elements (%" PRId64 ")",
+    return value_fail(place, STATUS_TOO_LARGE,
+                      "is %s, which is past max_elements (%" PRId64 "); see --max-elements",
                       view_shape_text(view, shape), limits->max_elements);
 }
 

@@ -111,12 +111,14 @@ static enum status open_level(struct scanner *scanner, const struct token *token
     if (!is_map && values > bounds->max_list)
         return error_set(scanner->error, STATUS_TOO_LARGE,
                          current_field(scanner, field, sizeof field),
-                         "a list of %" PRId64 " items is past max_list (%" PRId64 "): send bytes",
+                         "a list of %" PRId64 " items is past max_list (%" PRId64
+                         "): send bytes, or see --max-list",
                          values, bounds->max_list);
     scanner->values += values;
     if (scanner->values > bounds->max_values)
         return error_set(scanner->error, STATUS_TOO_LARGE, NULL,
-                         "the message's lists and maps hold more than %" PRId64 " values in all",
+                         "the message's lists and maps hold more than %" PRId64
+                         " values in all; see --max-list",
                          bounds->max_values);
     if (scanner->depth == SCAN_MAX_DEPTH)
         return malformed(scanner, "nests lists and maps too deeply");

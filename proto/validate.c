@@ -128,14 +128,15 @@ static enum status check_reply_size(const struct request *request, const struct 
     if (request->delivery == DELIVER_LIST && view_elements(view) > limits->max_list)
         return value_fail(KEY_OF(out, "as"), STATUS_TOO_LARGE,
                           "would list %" PRId64 " numbers, which is past max_list (%" PRId64
-                          "): ask for bytes",
+                          "): ask for bytes, or see --max-list",
                           view_elements(view), limits->max_list);
     const bool in_reply = request->delivery == DELIVER_BYTES || request->delivery == DELIVER_LIST;
     if (in_reply && view_span_bytes(view) > max_reply)
-        return value_fail(out, STATUS_TOO_LARGE,
-                          "would be %" PRId64 " bytes, which is past max_reply (%" PRId64
-                          "): keep it resident with out.name, and get it by rows",
-                          view_span_bytes(view), max_reply);
+        return value_fail(
+            out, STATUS_TOO_LARGE,
+            "would be %" PRId64 " bytes, which is past max_reply (%" PRId64
+            "): keep it resident with out.name and get it by rows, or see --max-reply",
+            view_span_bytes(view), max_reply);
     return STATUS_OK;
 }
 
@@ -185,7 +186,7 @@ static enum status validate_gemm(struct request *request, const struct limits *l
     if (flops > limits->max_flops)
         return error_set(error, STATUS_TOO_LARGE, NULL,
                          "the product takes %s%" PRId64 " flops, which is past max_flops (%" PRId64
-                         ")",
+                         "); see --max-flops",
                          flops == INT64_MAX ? "over " : "", flops, limits->max_flops);
     return describe_result(request, &request->shape.result, limits, error);
 }
@@ -208,7 +209,7 @@ static enum status check_random_size(const struct request *request, const struct
     if (bytes > limits->max_random)
         return error_set(error, STATUS_TOO_LARGE, NULL,
                          "the random tensors take %" PRId64
-                         " bytes, which is past max_random (%" PRId64 ")",
+                         " bytes, which is past max_random (%" PRId64 "); see --max-random",
                          bytes, limits->max_random);
     return STATUS_OK;
 }

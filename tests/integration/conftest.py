@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import resource
 import select
 import subprocess
 import tempfile
@@ -17,6 +18,7 @@ BUILD_DIR = Path(os.environ.get("GEMMD_BUILD_DIR", SOURCE_DIR / "build")).resolv
 READY_PREFIX = "gemmd: listening on "
 METRICS_PREFIX = "gemmd: metrics on "
 PATIENCE_S = 60
+MEMORY_CAP = 256 << 20
 
 
 class StartError(Exception):
@@ -129,6 +131,18 @@ def start_daemon():
     """Start daemons for this test alone; takes the arguments of Daemon."""
     with contextlib.ExitStack() as daemons:
         yield lambda *flags, **options: daemons.enter_context(Daemon(*flags, **options))
+
+
+@pytest.fixture
+def capped(start_daemon):
+    """Start a CPU daemon under a cap on memory, unless it has a sanitizer's shadow to map."""
+    image = (BUILD_DIR / "gemmd").read_bytes()
+
+    def cap():
+        if b"__asan_init" not in image and b"__tsan_init" not in image:
+            resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_CAP, MEMORY_CAP))
+
+    return lambda *flags: start_daemon("--threads", "1", *flags, preexec_fn=cap)
 
 
 @pytest.fixture(scope="session")

@@ -133,6 +133,32 @@ static void a_killed_daemon_fails_calls_and_none_is_repeated(void **state)
     assert_true(x == 3 && can_square(test_client, 4));
 }
 
+static void a_daemon_killed_under_a_pipeline_fails_every_call(void **state)
+{
+    (void)state;
+    struct gemmd *clients[] = {test_client, connect_to(test_daemon.tcp_url, 0)};
+    struct gemmd_call *calls[2][8];
+    float *x[2];
+    for (size_t i = 0; i < COUNT_OF(clients); i++) {
+        assert_ok(clients[i], gemmd_buffer_alloc(clients[i], 1 << 20, (void **)&x[i]));
+        (void)gemmd_buffer_share(clients[i], x[i]); /* TCP cannot */
+        *x[i] = 3;
+    }
+    assert_int_equal(read_counter(test_client, "regions"), 1);
+    freeze_daemon();
+    for (size_t i = 0; i < COUNT_OF(clients); i++)
+        for (size_t j = 0; j < COUNT_OF(calls[i]); j++)
+            assert_ok(clients[i], submit_square(clients[i], x[i], &calls[i][j]));
+    daemon_kill(&test_daemon);
+    for (size_t i = 0; i < COUNT_OF(clients); i++)
+        for (size_t j = 0; j < COUNT_OF(calls[i]); j++)
+            assert_code(clients[i], gemmd_wait(clients[i], calls[i][j], NULL), GEMMD_EDISCONNECTED);
+    assert_true(daemon_start(&test_daemon));
+    assert_int_equal(read_counter(test_client, "gemms"), 0);
+    assert_true(*x[0] == 3 && *x[1] == 3 && can_square(test_client, 4));
+    gemmd_close(clients[1]);
+}
+
 static void a_child_has_its_own_connection(void **state)
 {
     (void)state;
@@ -234,6 +260,7 @@ int main(void)
         WITH_DAEMON(a_default_directory_of_another_user_is_refused),
         WITH_DAEMON(a_restart_between_calls_goes_unnoticed),
         WITH_DAEMON(a_killed_daemon_fails_calls_and_none_is_repeated),
+        WITH_DAEMON(a_daemon_killed_under_a_pipeline_fails_every_call),
         WITH_DAEMON(a_child_has_its_own_connection),
         WITH_DAEMON(a_child_keeps_descriptors_that_it_reused),
         WITH_DAEMON(closing_abandons_calls),

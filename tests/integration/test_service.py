@@ -207,7 +207,7 @@ def test_traffic_far_above_the_budget_flows_without_deadlock(start_daemon):
 
 
 def test_clients_that_never_read_or_finish_stay_within_budget(start_daemon):
-    daemon = start_daemon("--max-buffered", "32M")
+    daemon = start_daemon("--max-buffered", "32M", "--crowded-timeout", "600")
     with daemon.connect() as observer, contextlib.ExitStack() as stack:
         for _ in range(20):
             deaf, mute = (stack.enter_context(daemon.connect(daemon.ipc_url)) for _ in range(2))

@@ -51,6 +51,19 @@ void engine_submit(struct engine *engine, struct task *task)
         fake_finish(engine, 0, STATUS_DEVICE_LOST);
 }
 
+/* Every task here counts as started. */
+bool engine_withdraw(struct engine *engine, struct task *task)
+{
+    (void)engine;
+    (void)task;
+    return false;
+}
+
+struct region_backlog engine_region_backlog(struct engine *engine)
+{
+    return engine->backlog;
+}
+
 void engine_set_copy_room(struct engine *engine, int64_t bytes)
 {
     (void)engine;

@@ -9,6 +9,7 @@
 #define FAKE_MAX_TASKS 1024
 
 struct engine {
+    struct region_backlog backlog;
     struct task *tasks[FAKE_MAX_TASKS]; /* the unfinished ones, oldest first */
     int task_count;
     int buffer_count;

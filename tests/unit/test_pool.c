@@ -2,6 +2,7 @@
 #include "engine/pool.h"
 
 #include <pthread.h>
+#include <sched.h>
 #include <semaphore.h>
 #include <stdatomic.h>
 #include <sys/mman.h>
@@ -10,6 +11,7 @@
 
 #define MIB ((int64_t)1 << 20)
 #define IDLE_LIMIT_BYTES (40 * MIB)
+#define UNGATED_BYTES (12 * MIB)
 
 static struct housekeeper *housekeeper;
 static struct pool *pool;
@@ -19,9 +21,11 @@ static pthread_mutex_t pin_gate = PTHREAD_MUTEX_INITIALIZER; /* held to make pin
 
 static bool pin(void *state, void *base, int64_t bytes)
 {
-    (void)state, (void)base, (void)bytes;
-    pthread_mutex_lock(&pin_gate);
-    pthread_mutex_unlock(&pin_gate);
+    (void)state, (void)base;
+    if (bytes != UNGATED_BYTES) {
+        pthread_mutex_lock(&pin_gate);
+        pthread_mutex_unlock(&pin_gate);
+    }
     pins += !refusing;
     return !refusing;
 }
@@ -177,6 +181,33 @@ static void running_out_frees_idle_memory(void **state)
     assert_int_equal(pinned_blocks(), 1);
 }
 
+static void await_backlog(void)
+{
+    while (pool_backlog(pool).count > 0)
+        sched_yield();
+    assert_int_equal(pool_backlog(pool).bytes, 0);
+}
+
+static void slow_adoptions_delay_no_other_pin_and_are_counted(void **state)
+{
+    (void)state;
+    struct piece pieces[2];
+    pthread_mutex_lock(&pin_gate);
+    for (size_t i = 0; i < COUNT_OF(pieces); i++) {
+        void *base = mmap(NULL, MIB, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+        assert_true(pool_adopt(pool, base, MIB, &pieces[i]));
+    }
+    pool_give(&pieces[1]);
+    const struct piece own = take(UNGATED_BYTES);
+    const bool pinned = pool_await_pin(&own);
+    const struct region_backlog backlog = pool_backlog(pool);
+    pthread_mutex_unlock(&pin_gate);
+    assert_true(pinned && backlog.count == 1 && backlog.bytes == MIB);
+    pool_give(&own);
+    pool_give(&pieces[0]);
+    await_backlog();
+}
+
 static void an_adopted_mapping_is_pinned_and_unmapped_in_the_background(void **state)
 {
     (void)state;
@@ -189,6 +220,7 @@ static void an_adopted_mapping_is_pinned_and_unmapped_in_the_background(void **s
     assert_true(adopted && !settled);
     assert_true(pool_await_pin(&piece) && pool_is_pin_settled(&piece) && pool_is_adopted(&piece));
     pool_give(&piece);
+    await_backlog();
     assert_int_equal(pinned_blocks(), 1);
     assert_int_equal(msync(base, MIB, MS_ASYNC), -1);
 }
@@ -205,6 +237,7 @@ int main(void)
         POOL_TEST(callers_do_not_wait_for_pinning),
         POOL_TEST(unpinned_memory_still_serves),
         POOL_TEST(an_adopted_mapping_is_pinned_and_unmapped_in_the_background),
+        POOL_TEST(slow_adoptions_delay_no_other_pin_and_are_counted),
         POOL_TEST(running_out_frees_idle_memory),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -31,6 +31,25 @@ static void owners_take_turns(void **state)
     queue_free(queue);
 }
 
+static void only_a_waiting_task_can_be_removed(void **state)
+{
+    (void)state;
+    struct task tasks[6];
+    struct queue *queue = queue_of("aaaaab", tasks);
+    assert_ptr_equal(queue_take(queue, NULL, NULL), &tasks[0]);
+    assert_false(queue_remove(queue, &tasks[0]));
+    const int removed[] = {4, 2, 1, 5};
+    for (size_t i = 0; i < COUNT_OF(removed); i++) {
+        assert_true(queue_remove(queue, &tasks[removed[i]]));
+        assert_false(queue_remove(queue, &tasks[removed[i]]));
+    }
+    queue_push(queue, &tasks[0]);
+    assert_ptr_equal(queue_take(queue, NULL, NULL), &tasks[3]);
+    assert_true(queue_remove(queue, &tasks[0]));
+    assert_true(queue_is_empty(queue));
+    queue_free(queue);
+}
+
 static bool is_task(const struct task *task, void *wanted)
 {
     return task == wanted;
@@ -111,6 +130,7 @@ int main(void)
         cmocka_unit_test(owners_take_turns),
         cmocka_unit_test(a_filter_passes_over_owners_but_not_their_tasks),
         cmocka_unit_test(a_late_task_fails_without_being_handed_out),
+        cmocka_unit_test(only_a_waiting_task_can_be_removed),
         cmocka_unit_test(workers_finish_each_task_once),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

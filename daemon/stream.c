@@ -1,0 +1,57 @@
+#include "daemon/stream.h"
+
+#include <linux/sockios.h>
+#include <poll.h>
+#include <sys/ioctl.h>
+
+#define IPC_SEND_BUFFER_BYTES (4 << 20)
+#define KEEPALIVE_S 60
+
+void stream_init(union stream *stream, uv_loop_t *loop, enum transport transport,
+                 bool takes_descriptors)
+{
+    /* Neither call makes a socket, so neither fails. */
+    if (transport == TRANSPORT_TCP)
+        uv_tcp_init(loop, &stream->tcp);
+    else
+        uv_pipe_init(loop, &stream->pipe, takes_descriptors);
+}
+
+void stream_tune(union stream *stream, enum transport transport)
+{
+    if (transport == TRANSPORT_TCP) {
+        uv_tcp_nodelay(&stream->tcp, 1);
+        uv_tcp_keepalive(&stream->tcp, 1, KEEPALIVE_S);
+    } else {
+        int bytes = IPC_SEND_BUFFER_BYTES;
+        uv_send_buffer_size(&stream->handle, &bytes);
+    }
+}
+
+int stream_fd(const union stream *stream)
+{
+    uv_os_fd_t fd = -1;
+    return uv_fileno(&stream->handle, &fd) == 0 ? fd : -1;
+}
+
+static int queued_bytes(const union stream *stream, unsigned long queue)
+{
+    int bytes = 0;
+    return ioctl(stream_fd(stream), queue, &bytes) == 0 ? bytes : 0;
+}
+
+int stream_unread_bytes(const union stream *stream)
+{
+    return queued_bytes(stream, SIOCINQ);
+}
+
+int stream_unacknowledged_bytes(const union stream *stream)
+{
+    return queued_bytes(stream, SIOCOUTQ);
+}
+
+bool stream_has_hung_up(const union stream *stream)
+{
+    struct pollfd watch = {.fd = stream_fd(stream)};
+    return poll(&watch, 1, 0) > 0 && (watch.revents & (POLLHUP | POLLERR));
+}
