@@ -110,6 +110,8 @@ static void write_traffic(FILE *out, const struct service *service)
                   "Connections closed for broken framing.");
     write_counter(out, "stalled_connections_total", totals->stalled,
                   "Connections closed for a stalled transfer.");
+    write_counter(out, "refused_connections_total", totals->refused,
+                  "Connections that there was no room for.");
 }
 
 static void write_memory(FILE *out, const struct service *service)
