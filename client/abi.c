@@ -13,7 +13,8 @@
 
 PIN(gemmd_options, timeout_ms, 4);
 PIN(gemmd_options, connect_timeout_ms, 8);
-PIN_END(gemmd_options, connect_timeout_ms);
+PIN(gemmd_options, token, 16);
+PIN_END(gemmd_options, token);
 
 PIN(gemmd_random, distribution, 4);
 PIN(gemmd_random, seed, 8);
@@ -58,7 +59,8 @@ PIN(gemmd_gemm_options, scale_b, 80);
 PIN(gemmd_gemm_options, alpha_tensor, 88);
 PIN(gemmd_gemm_options, beta_tensor, 96);
 PIN(gemmd_gemm_options, deadline_ms, 104);
-PIN_END(gemmd_gemm_options, deadline_ms);
+PIN(gemmd_gemm_options, once, 112);
+PIN_END(gemmd_gemm_options, once);
 #endif
 
 /* The public constants are passed to the model unchanged. */

@@ -40,9 +40,14 @@ static int greet(struct gemmd *client, int64_t deadline_ns)
     struct message message;
     struct gemmd_value *hello = NULL;
     message_init(&message, OP_HELLO);
+    if (client->token.text[0])
+        message_text(&message, "token", client->token.text);
     int code = channel_request(&client->channel, &message, deadline_ns, &hello, &client->error);
     if (!code)
         code = accept_hello(client, hello);
+    if (code == GEMMD_EUNAUTHENTICATED && !client->token.text[0])
+        code = FAIL(&client->error, GEMMD_EUNAUTHENTICATED, "token",
+                    "the daemon needs a token: set GEMMD_TOKEN or GEMMD_TOKEN_FILE");
     gemmd_value_free(hello);
     return code;
 }
@@ -51,6 +56,8 @@ int client_connect(struct gemmd *client, int64_t deadline_ns)
 {
     client->error = client->setup_error;
     if (client->error.status != STATUS_OK || channel_is_usable(&client->channel))
+        return (int)client->error.status;
+    if (token_refresh(&client->token, &client->error))
         return (int)client->error.status;
     deadline_ns = min_i64(deadline_ns, deadline_after(client->options.connect_timeout_ms));
     int code = channel_open(&client->channel, client->has_url ? &client->url : NULL, deadline_ns,
@@ -79,11 +86,21 @@ int client_submit(struct gemmd *client, int code, struct message *message, struc
     if (!code && message_bytes(message) > client->max_message)
         code = FAIL(&client->error, GEMMD_ETOO_LARGE, NULL,
                     "the request is %" PRId64 " bytes but max_message is %" PRId64
-                    ": make large tensors resident first",
+                    ": make large tensors resident first, or see gemmd's --max-message",
                     message_bytes(message), client->max_message);
     if (!code)
         code = channel_send(&client->channel, message, message->deadline_ns, call, &client->error);
     message_fini(message);
+    return code;
+}
+
+static int wait_for(struct gemmd *client, struct gemmd_call *call, int64_t deadline_ns,
+                    struct gemmd_value **reply)
+{
+    const int code = channel_wait(&client->channel, call, deadline_ns, reply, &client->error);
+    /* The token was revoked. The next request connects again, with what the token file has then. */
+    if (code == GEMMD_EUNAUTHENTICATED && TAILQ_EMPTY(&client->channel.in_flight))
+        channel_close(&client->channel, &client->error);
     return code;
 }
 
@@ -96,7 +113,7 @@ int client_request(struct gemmd *client, int code, struct message *message,
     code = client_submit(client, code, message, &call);
     if (code)
         return code;
-    return channel_wait(&client->channel, call, message->deadline_ns, reply, &client->error);
+    return wait_for(client, call, message->deadline_ns, reply);
 }
 
 int gemmd_wait(struct gemmd *client, struct gemmd_call *call, struct gemmd_value **reply)
@@ -105,7 +122,7 @@ int gemmd_wait(struct gemmd *client, struct gemmd_call *call, struct gemmd_value
         *reply = NULL;
     if (!call)
         return FAIL(&client->error, GEMMD_EINVALID, NULL, "there is no call to wait for");
-    return channel_wait(&client->channel, call, client_deadline(client), reply, &client->error);
+    return wait_for(client, call, client_deadline(client), reply);
 }
 
 static void configure(struct gemmd *client, const char *url, const struct gemmd_options *options)
@@ -113,6 +130,13 @@ static void configure(struct gemmd *client, const char *url, const struct gemmd_
     if (abi_import(&client->options, sizeof client->options, options, "options",
                    &client->setup_error))
         return;
+    if (client->options.reserved != 0) {
+        (void)FAIL(&client->setup_error, GEMMD_EUNSUPPORTED, "options", "options.reserved is set");
+        return;
+    }
+    if (token_init(&client->token, client->options.token, &client->setup_error))
+        return;
+    client->options.token = NULL;
     if (client->options.connect_timeout_ms == 0)
         client->options.connect_timeout_ms = DEFAULT_CONNECT_TIMEOUT_MS;
     const char *from_environment = secure_getenv("GEMMD_URL");

@@ -3,11 +3,13 @@
 #define CLIENT_CLIENT_H
 
 #include "client/channel.h"
+#include "client/token.h"
 
 struct gemmd {
     struct gemmd_options options;
     bool has_url; /* else the default sockets are tried */
     struct url url;
+    struct token token;
     struct error setup_error; /* of gemmd_connect's arguments; it fails every request */
     struct error error;
     int64_t max_message; /* of the daemon last greeted */

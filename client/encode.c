@@ -302,6 +302,8 @@ static int encode_scalars(struct message *message, const struct gemmd_gemm_optio
         message_int(message, "split_k", options->split_k);
     if (options->deadline_ms != 0)
         message_int(message, "deadline_ms", options->deadline_ms);
+    if (options->once)
+        message_text(message, "once", options->once);
     int code = encode_choice(message, "activation", options->activation, activation_names,
                              ACTIVATION_COUNT, error);
     if (!code)

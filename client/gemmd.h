@@ -124,6 +124,8 @@ struct gemmd_options {
     uint32_t size;
     uint32_t timeout_ms;         /* for each request, submit or wait; the default is no limit */
     uint32_t connect_timeout_ms; /* for connecting and greeting; the default is 10000 */
+    uint32_t reserved;           /* zero */
+    const char *token; /* the default is $GEMMD_TOKEN, else the one in $GEMMD_TOKEN_FILE */
 };
 
 /* Elements that the daemon draws. They depend on the seed and their row-major index alone. */
@@ -190,6 +192,9 @@ struct gemmd_gemm_options {
     const struct gemmd_tensor *beta_tensor;
     /* Work not started this long after it arrives is GEMMD_EDEADLINE. The default is no limit. */
     int64_t deadline_ms;
+    /* A key of up to 64 bytes, for a resident D. A call that repeats a recent key gets the first
+     * one's outcome and does not run, so it is safe to retry after a lost connection. */
+    const char *once;
 };
 
 /* ---- Constructors. They are inline so that the size is the one that the caller compiled. ---- */

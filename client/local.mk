@@ -17,6 +17,7 @@ libclient_la_SOURCES = \
 	client/fail.h \
 	client/layout.c client/layout.h \
 	client/message.c client/message.h \
+	client/token.c client/token.h \
 	client/value.c client/value.h \
 	client/walk.c client/walk.h
 client_parts = libclient.la libproto.la libmodel.la
@@ -66,7 +67,7 @@ libfixtures_a_SOURCES = \
 integration_libs = libfixtures.a $(client_parts) $(MSGPACK_LIBS) $(CMOCKA_LIBS) -lm
 
 client_tests = test_client_buffers test_client_connection test_client_gemm test_client_layout \
-	test_client_replies test_client_requests test_histogram test_nanomsg
+	test_client_replies test_client_requests test_client_tokens test_dial test_histogram test_nanomsg
 check_PROGRAMS += $(client_tests)
 c_tests += $(client_tests)
 
@@ -83,6 +84,10 @@ test_client_replies_SOURCES = tests/integration/test_client_replies.c
 test_client_replies_LDADD = $(integration_libs)
 test_client_requests_SOURCES = tests/integration/test_client_requests.c
 test_client_requests_LDADD = $(integration_libs)
+test_dial_SOURCES = tests/unit/test_dial.c
+test_dial_LDADD = $(integration_libs)
+test_client_tokens_SOURCES = tests/integration/test_client_tokens.c
+test_client_tokens_LDADD = $(integration_libs)
 test_histogram_SOURCES = tests/unit/test_histogram.c client/cli/histogram.c
 test_histogram_LDADD = $(CMOCKA_LIBS) -lm
 test_nanomsg_SOURCES = tests/integration/test_nanomsg.c

@@ -56,7 +56,7 @@ static enum status check_reach(const struct sockaddr *address, bool expose, stru
         return STATUS_OK;
     return error_set(error, STATUS_UNAUTHENTICATED, NULL,
                      "beyond loopback, anyone who can connect could use the daemon and read "
-                     "its tensors; pass --no-auth to allow that");
+                     "its tensors; pass --token-file, or --no-auth to allow that");
 }
 
 /* nanomsg's clients resolve names to IPv4 only, unless told otherwise. */

@@ -11,20 +11,6 @@
 #define PLAIN_ANSWER_BYTES 2048
 #define LISTING_BYTES (MAX_NAME_BYTES + 128)
 
-int64_t answer_bytes(const struct answer *answer)
-{
-    return (int64_t)(sizeof *answer + answer->reply.head_bytes + answer->reply.payload_bytes);
-}
-
-void answer_free(struct answer *answer)
-{
-    if (!answer)
-        return;
-    reply_fini(&answer->reply);
-    buffer_unref(answer->result);
-    free(answer);
-}
-
 struct job *job_new(struct service *service, struct regions *regions, const struct frame_id *id)
 {
     struct job *job = calloc(1, sizeof *job);
@@ -65,7 +51,7 @@ void job_free(struct job *job)
     if (target)
         target->overwriting = false;
     if (job->claim)
-        store_unclaim(&job->service->store, job->claim);
+        store_unclaim(&job->tenant->store, job->claim);
     for (int role = 0; role < ROLE_COUNT; role++) {
         resident_unref(job->residents[role]);
         buffer_unref(job->lists[role]);
@@ -75,6 +61,8 @@ void job_free(struct job *job)
     request_fini(&job->request);
     buffer_unref(job->body);
     answer_free(job->answer);
+    once_leave(&job->ticket);
+    tenant_unref(job->tenant);
     free(job);
 }
 
@@ -83,10 +71,19 @@ void job_decode(struct job *job, struct buffer *body, int64_t bytes)
     struct request *request = &job->request;
     job->body = body;
     if (request_decode(request, buffer_data(body), (size_t)bytes, &job->service->limits,
-                       &job->error) != STATUS_OK) {
+                       &job->error) != STATUS_OK)
         request_fini(request);
+}
+
+void job_adopt(struct job *job, struct tenant *tenant)
+{
+    struct request *request = &job->request;
+    job->tenant = tenant_ref(tenant);
+    if (job->error.status == STATUS_OK && request->once.bytes > 0)
+        once_join(&tenant->memos, &request->once, PLAIN_ANSWER_BYTES, job->arrived_ns, &job->ticket,
+                  &job->error);
+    if (job->error.status != STATUS_OK || once_is_answered(&job->ticket))
         return;
-    }
     for (enum role role = 0; role < ROLE_COUNT; role++)
         job->reads |= (unsigned)request_reads(request, role) << role;
     if (request->operands[ROLE_D].name[0] != '\0')
@@ -132,7 +129,7 @@ static struct resident *find_input(const struct job *job, enum role role)
 {
     if (!(job->reads >> role & 1))
         return NULL;
-    return store_find(&job->service->store, job->request.operands[role].name);
+    return store_find(&job->tenant->store, job->request.operands[role].name);
 }
 
 bool job_is_contended(const struct job *job)
@@ -142,7 +139,7 @@ bool job_is_contended(const struct job *job)
         if (resident && resident->overwriting)
             return true;
     }
-    return job->writes && store_is_claimed(&job->service->store, job->writes);
+    return job->writes && store_is_claimed(&job->tenant->store, job->writes);
 }
 
 static int64_t result_bytes(const struct request *request)
@@ -176,7 +173,7 @@ static enum status check(const struct job *job, struct plan *plan)
     if (!delivers(request, DELIVER_RESIDENT))
         return STATUS_OK;
     plan->over_quota =
-        store_check(&service->store, job->writes, result_bytes(request), error) != STATUS_OK;
+        store_check(&job->tenant->store, job->writes, result_bytes(request), error) != STATUS_OK;
     return error->status;
 }
 
@@ -187,7 +184,8 @@ void job_plan(const struct job *job, struct plan *plan)
                           .footprint = job->footprint,
                           .error = job->error,
                           .answer_bytes = PLAIN_ANSWER_BYTES};
-    if (plan->error.status != STATUS_OK || check(job, plan) != STATUS_OK)
+    if (plan->error.status != STATUS_OK || once_is_answered(&job->ticket) ||
+        check(job, plan) != STATUS_OK)
         return;
     plan->makes_resident = delivers(request, DELIVER_RESIDENT) || copies_within(request);
     if (has_result(request))
@@ -197,10 +195,10 @@ void job_plan(const struct job *job, struct plan *plan)
     if (computes_on_host(engine_info(job->service->engine)))
         plan->answer_bytes += request_random_bytes(request);
     if (request->op == OP_LIST)
-        plan->answer_bytes += job->service->store.bound_tensors * LISTING_BYTES;
+        plan->answer_bytes += job->tenant->store.bound_tensors * LISTING_BYTES;
 }
 
-static void fail_for_memory(struct job *job)
+void job_fail_for_memory(struct job *job)
 {
     error_set(&job->error, STATUS_NO_MEMORY, NULL, "the daemon is out of host memory");
 }
@@ -249,7 +247,7 @@ static bool hold_result(struct job *job)
         *resident = resident_ref(find_input(job, ROLE_D));
         (*resident)->overwriting = true;
     } else {
-        *resident = resident_new(&job->service->store, &result->view);
+        *resident = resident_new(&job->tenant->store, &result->view);
     }
     result->buffer = *resident ? (*resident)->buffer : NULL;
     return result->buffer != NULL;
@@ -259,7 +257,7 @@ static bool claim_name(struct job *job)
 {
     const struct request *request = &job->request;
     const int64_t bytes = delivers(request, DELIVER_RESIDENT) ? result_bytes(request) : 0;
-    job->claim = store_claim(&job->service->store, job->writes, bytes);
+    job->claim = store_claim(&job->tenant->store, job->writes, bytes);
     return job->claim != NULL;
 }
 
@@ -269,7 +267,7 @@ static bool copy_through_scratch(struct job *job)
     struct tensor between = {.view = job->request.gemm.tensors[ROLE_D].view,
                              .source = SOURCE_BUFFER};
     view_pack(&between.view, LAYOUT_ROW);
-    job->scratch = resident_new(&job->service->store, &between.view);
+    job->scratch = resident_new(&job->tenant->store, &between.view);
     if (!job->scratch)
         return false;
     between.buffer = job->scratch->buffer;
@@ -299,12 +297,12 @@ static bool make_steps(struct job *job)
 void job_start(struct job *job, const struct plan *plan)
 {
     job->error = plan->error;
-    if (job->error.status != STATUS_OK)
+    if (job->error.status != STATUS_OK || once_is_answered(&job->ticket))
         return;
     job->request = plan->request;
     job->footprint = plan->footprint;
     if ((job->writes && !claim_name(job)) || (has_result(&job->request) && !make_steps(job)))
-        fail_for_memory(job);
+        job_fail_for_memory(job);
     request_fini(&job->request);
 }
 
@@ -315,73 +313,4 @@ bool job_awaits_readers(const struct job *job)
         return false;
     const int name_and_own_uses = 2 + (job->residents[ROLE_A] == target);
     return target->refs > name_and_own_uses;
-}
-
-static void encode_result(struct job *job)
-{
-    struct answer *answer = job->answer;
-    const struct outcome outcome = {.data = answer->result ? buffer_data(answer->result) : NULL,
-                                    .kernel = job->steps[0].kernel,
-                                    .queue_ns = job->task.queue_ns,
-                                    .compute_ns = job->task.compute_ns,
-                                    .total_ns = clock_ns() - job->arrived_ns};
-    reply_result(&answer->reply, &job->request, &outcome);
-}
-
-static void succeed(struct job *job)
-{
-    struct service *service = job->service;
-    struct reply *reply = &job->answer->reply;
-    if (job->claim)
-        store_bind(&service->store, job->claim, job->residents[ROLE_D]);
-    job->claim = NULL;
-    switch (job->request.op) {
-    case OP_HELLO:
-        service_hello(service, job->regions->supported, reply);
-        break;
-    case OP_STATS:
-        service_stats(service, job->charge, job->answer->charge, reply);
-        break;
-    case OP_LIST:
-        if (!service_list(service, reply))
-            fail_for_memory(job);
-        break;
-    case OP_ATTACH:
-        reply_attached(reply, job->request.region);
-        break;
-    case OP_DETACH:
-    case OP_FREE:
-        reply_ok(reply);
-        break;
-    case OP_GEMM:
-        service->totals.gemms++;
-        service->totals.flops =
-            saturating_add(service->totals.flops, gemm_flops(&job->request.shape));
-        encode_result(job);
-        break;
-    default:
-        encode_result(job);
-    }
-}
-
-struct answer *job_conclude(struct job *job)
-{
-    struct answer *answer = job->answer;
-    if (job->task.error.status != STATUS_OK)
-        job->error = job->task.error;
-    if (job->error.status == STATUS_OK)
-        succeed(job);
-    if (job->error.status != STATUS_OK) {
-        job->service->totals.errors++;
-        reply_error(&answer->reply, &job->error);
-    }
-    metrics_record(&job->service->metrics, job);
-    if (job->error.status == STATUS_DEVICE_LOST)
-        job->service->device_error = job->error;
-    if (answer->reply.payload_bytes == 0) {
-        buffer_unref(answer->result);
-        answer->result = NULL;
-    }
-    job->answer = NULL;
-    return answer;
 }

@@ -1,5 +1,5 @@
 /* One request, from its bytes to its answer: what it needs, what it holds and what it does. The
- * session decides when each stage happens. Loop thread only. */
+ * session decides when each stage happens, and job_answer.c holds the last. Loop thread only. */
 #ifndef DAEMON_JOB_H
 #define DAEMON_JOB_H
 
@@ -32,6 +32,7 @@ struct job {
     const struct job *blocker; /* the earlier job that this one waits for */
     int64_t charge;            /* bytes of the input budget */
     struct job *next_finished;
+    bool orphaned; /* its client has gone */
 
     /* Its dealings with names. */
     unsigned reads;     /* a bit for each role where request_reads holds */
@@ -41,6 +42,8 @@ struct job {
     struct footprint footprint;
 
     struct service *service;
+    struct tenant *tenant;   /* a reference; NULL if the job was refused before it had one */
+    struct ticket ticket;    /* for its `once` key */
     struct regions *regions; /* its connection's */
     int64_t arrived_ns;
     struct error error;
@@ -66,6 +69,8 @@ void job_free(struct job *job);
 /* Take over the reference to BODY and decode its first BYTES. A failure, here or at any later
  * stage, is kept in the job's error and becomes its answer. */
 void job_decode(struct job *job, struct buffer *body, int64_t bytes);
+/* Make a decoded job TENANT's, and put it in line for its `once` key. Without this it must fail. */
+void job_adopt(struct job *job, struct tenant *tenant);
 /* Do what a decoded job does to its connection's regions, which is never put off: attach PARCEL,
  * the descriptors that came with it; detach; or refer to those that its tensors lie in. */
 void job_use_regions(struct job *job, const struct parcel *parcel);
@@ -90,6 +95,8 @@ void job_plan(const struct job *job, struct plan *plan);
 
 /* Take what PLAN, which was just made, needs, and fill the task's steps. */
 void job_start(struct job *job, const struct plan *plan);
+
+void job_fail_for_memory(struct job *job);
 
 /* Whether a started job must hold back its steps, as they overwrite what others still read. */
 bool job_awaits_readers(const struct job *job);

@@ -1,6 +1,7 @@
 # All but main, so that the unit tests can link it.
 noinst_LIBRARIES += libdaemon.a
 libdaemon_a_SOURCES = \
+	daemon/access.c daemon/access.h \
 	daemon/budget.c daemon/budget.h \
 	daemon/conn.c daemon/conn.h \
 	daemon/container.h \
@@ -9,10 +10,11 @@ libdaemon_a_SOURCES = \
 	daemon/endpoint.c daemon/endpoint.h \
 	daemon/footprint.c daemon/footprint.h \
 	daemon/inbox.c daemon/inbox.h \
-	daemon/job.c daemon/job.h \
+	daemon/job.c daemon/job.h daemon/job_answer.c \
 	daemon/log.c daemon/log.h \
 	daemon/metrics.c daemon/metrics.h \
 	daemon/monitor.h \
+	daemon/once.c daemon/once.h \
 	daemon/options.c daemon/options.h \
 	daemon/pace.h \
 	daemon/reader.c daemon/reader.h \
@@ -20,6 +22,7 @@ libdaemon_a_SOURCES = \
 	daemon/server.c daemon/server.h \
 	daemon/service.c daemon/service.h \
 	daemon/session.c daemon/session.h \
+	daemon/tenant.c daemon/tenant.h daemon/tokens.c daemon/tokens.h \
 	daemon/store.c daemon/store.h \
 	daemon/stream.c daemon/stream.h \
 	daemon/supervisor.c daemon/supervisor.h

@@ -16,6 +16,7 @@
 #define MAX_THREADS 1024
 #define MAX_DEVICE 1023
 #define MIN_MESSAGE_BYTES 64
+#define MIN_ONCE_BYTES 4096
 /* Leaves room to add sizes without overflow. */
 #define MAX_SIZE_BYTES (INT64_C(1) << 50)
 #define MAX_COUNT INT32_MAX
@@ -28,6 +29,7 @@ const char options_help[] =
     "\n"
     "  --listen URL             tcp://HOST:PORT or ipc://PATH; may be repeated\n"
     "                           (default: a socket private to this user)\n"
+    "  --token-file FILE        lines of TENANT TOKEN; SIGHUP reads it again\n"
     "  --no-auth                allow listening beyond loopback, open to all\n"
     "  --backend auto|cuda|cpu  auto falls back to the CPU (default: auto)\n"
     "  --device N               the GPU, as CUDA counts them (default: 0)\n"
@@ -50,7 +52,14 @@ const char options_help[] =
     "                           pinned (default: 1/4 of memory)\n"
     "  --max-buffered SIZE      requests held in memory, and as much again for\n"
     "                           replies (default: 1/8 of memory, at most 8G)\n"
+    "  --tenant-resident SIZE   one tenant's part of --max-resident, --max-tensors\n"
+    "  --tenant-tensors N       and --max-shared (default: an equal share for each\n"
+    "  --tenant-shared SIZE     tenant in the token file)\n"
+    "  --max-once SIZE          one tenant's remembered replies (default: 64M)\n"
+    "  --once-timeout SECONDS   how long a once key is remembered (default: 300)\n"
     "  --stall-timeout SECONDS  close a transfer that has stalled (default: 30)\n"
+    "  --crowded-timeout SECONDS\n"
+    "                           the same while others wait for it (default: 1)\n"
     "  --stop-timeout SECONDS   time to finish work after SIGTERM (default: 10)\n"
     "  --metrics HOST:PORT      serve /metrics and /healthz over HTTP\n"
     "  --log-level LEVEL        error, warning, info or debug (default: info)\n"
@@ -183,10 +192,19 @@ static enum status parse_address(const struct flag *flag, const char *text, void
     return STATUS_OK;
 }
 
+static enum status parse_path(const struct flag *flag, const char *text, void *path,
+                              struct error *error)
+{
+    (void)flag;
+    *(const char **)path = text;
+    return *text ? STATUS_OK : error_set(error, STATUS_INVALID, NULL, "the path is empty");
+}
+
 #define FIELD(member) .offset = offsetof(struct options, member)
 
 static const struct flag flags[] = {
     {"listen", parse_listen, .offset = 0},
+    {"token-file", parse_path, FIELD(tenants.token_file)},
     {"no-auth", NULL, FIELD(no_auth)},
     {"backend", parse_backend, FIELD(backend)},
     {"device", parse_count, FIELD(device), 0, MAX_DEVICE},
@@ -207,7 +225,13 @@ static const struct flag flags[] = {
     {"max-resident", parse_size, FIELD(max_resident), 0, MAX_SIZE_BYTES},
     {"max-shared", parse_size, FIELD(max_shared), 0, MAX_SIZE_BYTES},
     {"max-buffered", parse_size, FIELD(max_buffered), 0, MAX_SIZE_BYTES},
+    {"tenant-resident", parse_size, FIELD(tenants.resident), 1, MAX_SIZE_BYTES},
+    {"tenant-tensors", parse_count, FIELD(tenants.tensors), 1, MAX_COUNT},
+    {"tenant-shared", parse_size, FIELD(tenants.shared), 1, MAX_SIZE_BYTES},
+    {"max-once", parse_size, FIELD(tenants.max_once), MIN_ONCE_BYTES, MAX_SIZE_BYTES},
+    {"once-timeout", parse_seconds, FIELD(tenants.once_ms)},
     {"stall-timeout", parse_seconds, FIELD(stall_timeout_ms)},
+    {"crowded-timeout", parse_seconds, FIELD(crowded_timeout_ms)},
     {"stop-timeout", parse_seconds, FIELD(stop_timeout_ms)},
 };
 
@@ -242,10 +266,12 @@ enum status options_parse(struct options *options, int argc, char **argv, struct
 {
     *options = (struct options){.limits = LIMITS_DEFAULT,
                                 .log_level = LEVEL_INFO,
+                                .tenants = {.max_once = 64 << 20, .once_ms = 300000},
                                 .max_resident = OPTION_UNSET,
                                 .max_shared = OPTION_UNSET,
                                 .max_buffered = OPTION_UNSET,
                                 .stall_timeout_ms = 30000,
+                                .crowded_timeout_ms = 1000,
                                 .stop_timeout_ms = 10000};
     struct limits *limits = &options->limits;
     limits->max_message = limits->max_reply = limits->max_random = limits->max_flops = OPTION_UNSET;
@@ -266,6 +292,8 @@ enum status options_parse(struct options *options, int argc, char **argv, struct
     }
     if (optind < argc)
         return error_set(error, STATUS_INVALID, NULL, "unexpected argument '%s'", argv[optind]);
+    if (options->no_auth && options->tenants.token_file)
+        return error_set(error, STATUS_INVALID, NULL, "--no-auth contradicts --token-file");
     options->listens_by_default = options->listen_count == 0;
     if (options->listens_by_default)
         url_private(&options->listen[options->listen_count++]);

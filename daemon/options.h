@@ -24,6 +24,12 @@ enum backend_choice {
     CHOICE_CPU
 };
 
+struct tenant_options {
+    const char *token_file;            /* NULL if anyone may connect */
+    int64_t resident, tensors, shared; /* each tenant's quotas; 0 is an equal share */
+    int64_t max_once, once_ms;         /* each tenant's bytes of remembered replies, and how long */
+};
+
 struct options {
     enum action action;
     struct url listen[MAX_LISTENERS]; /* the private socket unless others were given */
@@ -32,12 +38,13 @@ struct options {
     struct url metrics;      /* without a host unless it was asked for */
     enum log_level log_level;
     bool no_auth;
+    struct tenant_options tenants;
     enum backend_choice backend;
     int64_t device;  /* CUDA's ordinal */
     int64_t threads; /* 0 leaves it to the engine */
     struct limits limits;
     int64_t max_resident, max_shared, max_buffered; /* bytes */
-    int64_t stall_timeout_ms, stop_timeout_ms;
+    int64_t stall_timeout_ms, crowded_timeout_ms, stop_timeout_ms;
 };
 
 extern const char options_help[];

@@ -3,11 +3,14 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "daemon/access.h"
 #include "engine/model/arith.h"
 
 /* What one connection may do before the others have had a turn. libuv repeats a read that fills
  * its space up to 32 times. */
 #define STEPS_PER_TURN 128
+/* Less than a socket of the usual size holds. */
+#define MOST_DUE_BYTES (INT64_C(32) << 10)
 #define MAX_READ_BYTES (INT64_C(512) << 10)
 
 void reader_init(struct reader *reader, struct session *session, enum transport transport,
@@ -96,9 +99,15 @@ static enum reader_result refuse(struct reader *reader, int64_t admitted_bytes)
     const int64_t bytes = reader->frame.body_bytes;
     const int64_t most = reader->session->service->limits.max_message;
     struct error error;
-    if (bytes > most)
+    if (reader->turned_away)
+        error_set(&error, STATUS_BUSY, NULL, "%s", reader->turned_away);
+    else if (!access_allows_frame(reader->session, bytes))
+        access_refuse_frame(&error);
+    else if (bytes > most)
         error_set(&error, STATUS_TOO_LARGE, NULL,
-                  "the request has %" PRId64 " bytes, but max_message is %" PRId64, bytes, most);
+                  "the request has %" PRId64 " bytes, but max_message is %" PRId64
+                  "; see --max-message",
+                  bytes, most);
     else
         error_set(&error, STATUS_NO_MEMORY, NULL,
                   "the daemon has no memory for a request of %" PRId64 " bytes", bytes);
@@ -119,7 +128,8 @@ static enum reader_result read_prefix(struct reader *reader)
 
     const size_t prefix_bytes = frame_prefix_bytes(reader->transport, &reader->frame);
     const int64_t bytes = reader->frame.body_bytes;
-    const bool allowed = bytes <= service->limits.max_message;
+    const bool allowed = !reader->turned_away && bytes <= service->limits.max_message &&
+                         access_allows_frame(reader->session, bytes);
     if (allowed && (int64_t)(staged - prefix_bytes) < bytes && staged < READER_STAGING_BYTES)
         return READER_HUNGRY;
     const int64_t admitted_bytes = allowed ? bytes : 0;
@@ -154,6 +164,8 @@ static enum reader_result read_body(struct reader *reader)
     if (!kept) {
         struct parcel unwanted = inbox_take(inbox, false);
         parcel_close(&unwanted);
+        if (reader->turned_away)
+            reader_end(reader);
         return READER_YIELDED;
     }
     return session_receive(reader->session, &frame->id, reader->body, frame->body_bytes)
@@ -184,6 +196,11 @@ enum reader_result reader_run(struct reader *reader)
     if (reader->staging == reader->common_staging)
         keep_staged(reader);
     return result;
+}
+
+int64_t reader_due_bytes(const struct reader *reader)
+{
+    return min_i64(reader->frame.body_bytes - (int64_t)staged_bytes(reader), MOST_DUE_BYTES);
 }
 
 bool reader_is_midway(const struct reader *reader)

@@ -11,8 +11,7 @@
 #include <sys/stat.h>
 #include <sys/vfs.h>
 
-/* A quarter of the mappings that Linux allows a process by default. */
-#define MAX_MAPPED_REGIONS 16384
+#include "daemon/descriptors.h"
 
 /* Touching a page that the file cannot supply would kill the daemon. The seal rules that out,
  * except on hugetlbfs, where a client can punch a hole that no free page is left to fill. */
@@ -37,27 +36,57 @@ static enum status inspect(int fd, struct region_info *info, struct error *error
     return STATUS_OK;
 }
 
+static enum status check_quota(const struct sharing *sharing, int64_t bytes, struct error *error)
+{
+    const char *scope = sharing->whole ? "tenant" : "max";
+    if (bytes > sharing->max_bytes)
+        return error_set(error, STATUS_TOO_LARGE, NULL,
+                         "the memfd has %" PRId64 " bytes, which is past %s_shared (%" PRId64
+                         "); see --%s-shared",
+                         bytes, scope, sharing->max_bytes, scope);
+    if (bytes > sharing->max_bytes - sharing->bytes)
+        return error_set(error, STATUS_NO_MEMORY, NULL,
+                         "the memfd has %" PRId64 " bytes, but regions already take %" PRId64
+                         " of %s_shared (%" PRId64 "); see --%s-shared",
+                         bytes, sharing->bytes, scope, sharing->max_bytes, scope);
+    if (sharing->count >= sharing->max_count)
+        return error_set(error, STATUS_NO_MEMORY, NULL,
+                         "the daemon already has %" PRId64 " regions, its most for %s",
+                         sharing->max_count, sharing->whole ? "one tenant" : "all connections");
+    return STATUS_OK;
+}
+
+/* Regions that wait to be unmapped get a second quota, so that an attach may follow a detach at
+ * once. */
+static enum status check_backlog(const struct sharing *whole, int64_t bytes, struct error *error)
+{
+    const struct region_backlog backlog = engine_region_backlog(whole->engine);
+    if (backlog.bytes + whole->bytes + bytes > 2 * whole->max_bytes ||
+        backlog.count >= whole->max_count)
+        return error_set(error, STATUS_BUSY, NULL, "detached regions are still being unmapped");
+    return STATUS_OK;
+}
+
 static enum status check_room(const struct regions *regions, int64_t bytes, struct error *error)
 {
     const struct sharing *sharing = regions->sharing;
     if (regions->count >= sharing->max_per_connection)
         return error_set(error, STATUS_TOO_LARGE, NULL,
-                         "this connection already has max_regions (%" PRId64 ") attached",
+                         "this connection already has max_regions (%" PRId64
+                         ") attached; see --max-regions",
                          sharing->max_per_connection);
-    if (bytes > sharing->max_bytes)
-        return error_set(error, STATUS_TOO_LARGE, NULL,
-                         "the memfd has %" PRId64 " bytes, which is past max_shared (%" PRId64 ")",
-                         bytes, sharing->max_bytes);
-    if (bytes > sharing->max_bytes - sharing->bytes)
-        return error_set(error, STATUS_NO_MEMORY, NULL,
-                         "the memfd has %" PRId64 " bytes, but regions already take %" PRId64
-                         " of max_shared (%" PRId64 ")",
-                         bytes, sharing->bytes, sharing->max_bytes);
-    if (sharing->count >= MAX_MAPPED_REGIONS)
-        return error_set(error, STATUS_NO_MEMORY, NULL,
-                         "the daemon already has %d regions, its most for all connections",
-                         MAX_MAPPED_REGIONS);
-    return STATUS_OK;
+    if (check_quota(sharing->whole, bytes, error) != STATUS_OK ||
+        check_quota(sharing, bytes, error) != STATUS_OK)
+        return error->status;
+    return check_backlog(sharing->whole, bytes, error);
+}
+
+static void count_region(const struct region *region, int sign)
+{
+    for (struct sharing *each = region->sharing; each; each = each->whole) {
+        each->bytes += sign * region->info.bytes;
+        each->count += sign;
+    }
 }
 
 static struct region *region_new(struct sharing *sharing, int fd, struct region_info info,
@@ -77,10 +106,12 @@ static struct region *region_new(struct sharing *sharing, int fd, struct region_
         error_set(error, STATUS_NO_MEMORY, NULL, "the daemon has no memory for another region");
         return NULL;
     }
-    *region = (struct region){
-        .sharing = sharing, .id = ++sharing->last_id, .info = info, .buffer = buffer, .refs = 1};
-    sharing->bytes += info.bytes;
-    sharing->count++;
+    *region = (struct region){.sharing = sharing,
+                              .id = ++sharing->whole->last_id,
+                              .info = info,
+                              .buffer = buffer,
+                              .refs = 1};
+    count_region(region, 1);
     return region;
 }
 
@@ -89,6 +120,8 @@ enum status regions_attach(struct regions *regions, const struct parcel *parcel,
 {
     if (!regions->supported)
         return error_set(error, STATUS_UNSUPPORTED, "op", "op \"attach\" needs an ipc:// endpoint");
+    if (parcel->count == 0 && descriptors_are_used_up())
+        return error_set(error, STATUS_BUSY, NULL, DESCRIPTORS_USED_UP);
     if (parcel->count != 1)
         return error_set(error, STATUS_INVALID, NULL,
                          "attach takes one descriptor in SCM_RIGHTS, but came with %s",
@@ -144,8 +177,7 @@ void region_unref(struct region *region)
 {
     if (!region || --region->refs > 0)
         return;
-    region->sharing->bytes -= region->info.bytes;
-    region->sharing->count--;
+    count_region(region, -1);
     buffer_unref(region->buffer);
     free(region);
 }

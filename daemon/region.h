@@ -9,10 +9,14 @@
 #include "engine/engine.h"
 #include "proto/request.h"
 
-/* The regions of all connections, within a quota. */
+/* A quarter of the mappings that Linux allows a process by default. */
+#define MAX_MAPPED_REGIONS 16384
+
+/* The regions of all connections, or of one tenant's, within a quota. */
 struct sharing {
     struct engine *engine;
-    int64_t max_bytes, max_per_connection;
+    struct sharing *whole; /* of which a tenant's is a part; else NULL */
+    int64_t max_bytes, max_count, max_per_connection;
     int64_t bytes, count; /* mapped, whether or not still attached */
     int64_t last_id;
 };

@@ -6,6 +6,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "daemon/access.h"
 #include "daemon/conn.h"
 #include "daemon/container.h"
 #include "daemon/defaults.h"
@@ -35,6 +36,7 @@ struct server {
     const struct options *options;
     uv_loop_t loop;
     uv_signal_t signals[COUNT_OF(stop_signals)];
+    uv_signal_t hangup;
     uv_async_t completions;
     uv_timer_t tick;
     uv_timer_t heartbeat;
@@ -72,7 +74,7 @@ static void on_connection(uv_stream_t *stream, int status)
 /* Whether the operator has allowed addresses beyond loopback. */
 static bool may_expose(const struct server *server)
 {
-    return server->options->no_auth;
+    return server->options->no_auth || server->options->tenants.token_file;
 }
 
 /* Takes over FD, which listens at URL. */
@@ -197,6 +199,12 @@ static void on_signal(uv_signal_t *handle, int number)
     begin_stopping(server);
 }
 
+static void on_hangup(uv_signal_t *handle, int number)
+{
+    (void)number;
+    access_reload(&server_of(handle->loop)->service);
+}
+
 /* On one of the engine's threads. */
 static void notify(struct service *service)
 {
@@ -291,6 +299,11 @@ static enum exit_code serve(struct server *server)
     if (!engine)
         return EXIT_CANNOT_START;
     service_init(service, engine, options, notify);
+    if (!access_load(service)) {
+        service_fini(service);
+        engine_close(engine);
+        return EXIT_CANNOT_START;
+    }
     conns_init(&server->conns, &server->loop, service, options->stall_timeout_ms);
     const uint64_t tick_ms = (uint64_t)min_i64(
         max_i64(min_i64(options->stall_timeout_ms, options->crowded_timeout_ms) / 4,
@@ -325,6 +338,10 @@ static int watch_events(struct server *server)
         if (failure == 0)
             failure = uv_signal_start(&server->signals[i], on_signal, stop_signals[i]);
     }
+    if (failure == 0)
+        failure = uv_signal_init(&server->loop, &server->hangup);
+    if (failure == 0)
+        failure = uv_signal_start(&server->hangup, on_hangup, SIGHUP);
     return failure;
 }
 

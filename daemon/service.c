@@ -33,8 +33,11 @@ void service_init(struct service *service, struct engine *engine, const struct o
     store_init(&service->store, engine, settled.max_resident, settled.limits.max_tensors);
     service->sharing = (struct sharing){.engine = engine,
                                         .max_bytes = settled.max_shared,
+                                        .max_count = MAX_MAPPED_REGIONS,
                                         .max_per_connection = settled.limits.max_regions};
+    tenants_init(&service->tenants, &options->tenants, &service->store, &service->sharing);
 
+    service->crowded_timeout_ms = settled.crowded_timeout_ms;
     const int64_t buffered = settled.max_buffered;
     budget_init(&service->input, buffered, buffered / CAP_DIVISOR, RESERVE_BYTES);
     budget_init(&service->output, buffered, buffered / CAP_DIVISOR, RESERVE_BYTES);
@@ -42,10 +45,12 @@ void service_init(struct service *service, struct engine *engine, const struct o
 
 void service_fini(struct service *service)
 {
+    tenants_fini(&service->tenants);
     store_fini(&service->store);
 }
 
-void service_hello(const struct service *service, bool shares, struct reply *reply)
+void service_hello(const struct service *service, const struct tenant *tenant, bool shares,
+                   struct reply *reply)
 {
     const struct engine_info *info = engine_info(service->engine);
     const struct hello hello = {.version = PACKAGE_VERSION,
@@ -56,12 +61,17 @@ void service_hello(const struct service *service, bool shares, struct reply *rep
                                 .limits = &service->limits,
                                 .max_resident = service->store.max_bytes,
                                 .max_shared = service->sharing.max_bytes,
+                                .tenant_resident = tenant->store.max_bytes,
+                                .tenant_tensors = tenant->store.max_tensors,
+                                .tenant_shared = tenant->sharing.max_bytes,
+                                .max_once = tenant->memos.max_bytes,
+                                .once_ms = service->tenants.options.once_ms,
                                 .shares = shares};
     reply_hello(reply, &hello);
 }
 
-void service_stats(const struct service *service, int64_t own_input_bytes, int64_t own_output_bytes,
-                   struct reply *reply)
+void service_stats(const struct service *service, const struct tenant *tenant,
+                   int64_t own_input_bytes, int64_t own_output_bytes, struct reply *reply)
 {
     const struct totals *totals = &service->totals;
     const struct copy_stats copies = engine_copy_stats(service->engine);
@@ -69,32 +79,34 @@ void service_stats(const struct service *service, int64_t own_input_bytes, int64
         {"uptime_ms", (clock_ns() - service->started_ns) / NS_PER_MS},
         {"requests", totals->requests},
         {"errors", totals->errors},
+        {"repeats", totals->repeats},
         {"gemms", totals->gemms},
         {"flops", totals->flops},
-        {"resident_tensors", service->store.bound_tensors},
-        {"resident_bytes", service->store.bound_bytes},
+        {"resident_tensors", tenant->store.bound_tensors},
+        {"resident_bytes", tenant->store.bound_bytes},
         {"repacked_bytes", copies.bytes},
         {"repacks", copies.made},
-        {"regions", service->sharing.count},
-        {"shared_bytes", service->sharing.bytes},
+        {"regions", tenant->sharing.count},
+        {"shared_bytes", tenant->sharing.bytes},
         {"pending_requests", service->job_count - 1},
         {"input_bytes", service->input.held - own_input_bytes},
         {"reply_bytes", service->output.held - own_output_bytes},
         {"connections", service->session_count},
         {"connections_total", totals->sessions},
         {"connections_broken", totals->broken},
+        {"connections_refused", totals->refused},
         {"connections_stalled", totals->stalled},
     };
     reply_stats(reply, counters, COUNT_OF(counters));
 }
 
-bool service_list(const struct service *service, struct reply *reply)
+bool service_list(const struct tenant *tenant, struct reply *reply)
 {
-    const size_t count = (size_t)service->store.bound_tensors;
+    const size_t count = (size_t)tenant->store.bound_tensors;
     struct listing *tensors = calloc(count + 1, sizeof *tensors);
     if (!tensors)
         return false;
-    store_list(&service->store, tensors);
+    store_list(&tenant->store, tensors);
     reply_list(reply, tensors, count);
     free(tensors);
     return true;

@@ -10,12 +10,13 @@
 #include "daemon/options.h"
 #include "daemon/region.h"
 #include "daemon/store.h"
+#include "daemon/tenant.h"
 
 struct job;
 struct session;
 
 struct totals {
-    int64_t requests, errors, gemms, flops;
+    int64_t requests, errors, repeats, gemms, flops;
     int64_t refused;                   /* connections that there was no room for */
     int64_t sessions, broken, stalled; /* connections: all, and those closed for either cause */
 };
@@ -25,6 +26,8 @@ struct service {
     struct limits limits;
     struct store store;
     struct sharing sharing;
+    struct tenants tenants; /* each has a part of those two */
+    LIST_HEAD(, session) sessions;
     struct budget input, output;
     int64_t crowded_timeout_ms;       /* the stall timeout of a connection that others wait for */
     TAILQ_HEAD(, session) contenders; /* sessions with a job that waits for the store to change */
@@ -48,13 +51,14 @@ void service_init(struct service *service, struct engine *engine, const struct o
 /* Every session must have ended. */
 void service_fini(struct service *service);
 
-/* Fill REPLY with the answer to the op of that name. SHARES says whether the asking connection
- * can attach regions. */
-void service_hello(const struct service *service, bool shares, struct reply *reply);
-/* Leaves out the asking request itself, and the bytes of each budget that it holds. */
-void service_stats(const struct service *service, int64_t own_input_bytes, int64_t own_output_bytes,
+/* Fill REPLY with the answer to the op of that name, as TENANT sees it. SHARES says whether the
+ * asking connection can attach regions. */
+void service_hello(const struct service *service, const struct tenant *tenant, bool shares,
                    struct reply *reply);
+/* Leaves out the asking request itself, and the bytes of each budget that it holds. */
+void service_stats(const struct service *service, const struct tenant *tenant,
+                   int64_t own_input_bytes, int64_t own_output_bytes, struct reply *reply);
 /* Fails, leaving REPLY alone, when memory has run out. */
-bool service_list(const struct service *service, struct reply *reply);
+bool service_list(const struct tenant *tenant, struct reply *reply);
 
 #endif

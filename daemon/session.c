@@ -3,6 +3,7 @@
 #include <assert.h>
 #include <string.h>
 
+#include "daemon/access.h"
 #include "daemon/container.h"
 
 void session_init(struct session *session, struct service *service, void (*wake)(void *context),
@@ -10,7 +11,6 @@ void session_init(struct session *session, struct service *service, void (*wake)
 {
     *session = (struct session){.service = service,
                                 .number = (uint64_t)++service->totals.sessions,
-                                .regions.sharing = &service->sharing,
                                 .wake = wake,
                                 .context = context};
     TAILQ_INIT(&session->jobs);
@@ -18,6 +18,8 @@ void session_init(struct session *session, struct service *service, void (*wake)
     account_init(&session->input, &service->input, wake, context);
     account_init(&session->output, &service->output, wake, context);
     service->session_count++;
+    LIST_INSERT_HEAD(&service->sessions, session, link);
+    access_begin(session);
 }
 
 static bool reads_name(const struct job *job, const char *name)
@@ -169,7 +171,7 @@ static enum attempt try_to_start(struct job *job)
     struct session *session = job->session;
     if (job->blocker || (uses_names(job) && wait_behind(job, must_follow)))
         return ATTEMPT_BLOCKED;
-    if (job_is_contended(job)) {
+    if (once_must_wait(&job->ticket) || job_is_contended(job)) {
         wait_for_store(session);
         return ATTEMPT_BLOCKED;
     }
@@ -203,7 +205,6 @@ static void try_to_run(struct job *job)
         wait_for_store(session);
     } else {
         job->state = JOB_RUNNING;
-        job->task.owner = session->number;
         job->task.done = on_task_done;
         engine_submit(session->service->engine, &job->task);
     }
@@ -263,6 +264,10 @@ bool session_receive(struct session *session, const struct frame_id *id, struct 
         return false;
     }
     job_decode(job, body, bytes);
+    if (access_check(session, &job->request, &job->error) == STATUS_OK) {
+        job->task.owner = access_owner(session);
+        job_adopt(job, session->tenant);
+    }
     struct parcel parcel = inbox_take(&session->inbox, job->request.op == OP_ATTACH);
     job_use_regions(job, &parcel);
     parcel_close(&parcel);
@@ -283,6 +288,18 @@ bool session_refuse(struct session *session, const struct frame_id *id, int64_t 
     return true;
 }
 
+void session_fail_waiting(struct session *session, const struct error *error)
+{
+    for (struct job *job = TAILQ_FIRST(&session->jobs); job; job = TAILQ_NEXT(job, link)) {
+        if (job->state == JOB_WAITING) {
+            job->error = *error;
+            once_leave(&job->ticket);
+        }
+    }
+    wake_contenders(session->service);
+    session->wake(session->context);
+}
+
 void session_release(struct session *session, struct answer *answer)
 {
     account_give(&session->output, answer->charge);
@@ -298,7 +315,8 @@ void session_abandon(struct session *session)
     regions_detach_all(&session->regions);
     for (struct job *job = TAILQ_FIRST(&session->jobs), *next; job; job = next) {
         next = TAILQ_NEXT(job, link);
-        if (job->state != JOB_RUNNING)
+        job->orphaned = true;
+        if (job->state != JOB_RUNNING || engine_withdraw(session->service->engine, &job->task))
             remove_job(job);
     }
     while (!STAILQ_EMPTY(&session->answers)) {
@@ -317,5 +335,7 @@ void session_fini(struct session *session)
 {
     assert(session_is_idle(session) && session->input.held == 0 && session->output.held == 0);
     session_abandon(session);
+    access_end(session);
+    LIST_REMOVE(session, link);
     session->service->session_count--;
 }

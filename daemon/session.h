@@ -1,9 +1,9 @@
 /* One connection's requests, without its socket: bodies go in and answers come out.
  *
  * Jobs see names and regions as if they ran in the order received, and otherwise start as early as
- * they can. A job waits only for earlier jobs of its session, for jobs that have started, or for
- * answers to be sent, and it starts by taking all that it needs at once. So no wait is circular.
- * Loop thread only. */
+ * they can. A job waits only for earlier jobs of its session or its `once` key, for jobs that have
+ * started, or for answers to be sent, and it starts by taking all that it needs at once. So no wait
+ * is circular. Loop thread only. */
 #ifndef DAEMON_SESSION_H
 #define DAEMON_SESSION_H
 
@@ -15,6 +15,13 @@
 struct session {
     struct service *service;
     uint64_t number;
+    LIST_ENTRY(session) link;
+
+    /* Kept by access.c. */
+    struct tenant *tenant; /* a reference; NULL while the session is unbound */
+    struct secret secret;  /* the token that binds it */
+    uint64_t seat;         /* its number among the tenant's sessions */
+
     TAILQ_HEAD(jobs, job) jobs; /* in the order received */
     int job_count;
     struct answers answers; /* for the owner to take, send and pass to session_release */
@@ -33,8 +40,7 @@ struct session {
 void session_init(struct session *session, struct service *service, void (*wake)(void *context),
                   void *context);
 
-/* The client has gone: drop the regions, the answers, and the jobs that the engine does not have.
- */
+/* The client has gone: drop the regions, the answers, and the jobs that have not begun to run. */
 void session_abandon(struct session *session);
 /* Whether no job and no answer is left. Only then may session_fini be called. */
 bool session_is_idle(const struct session *session);
@@ -50,6 +56,9 @@ bool session_receive(struct session *session, const struct frame_id *id, struct 
 bool session_refuse(struct session *session, const struct frame_id *id, int64_t bytes,
                     const struct error *error);
 void session_cancel(struct session *session, int64_t bytes);
+
+/* Make ERROR the answer of every job that has not started. */
+void session_fail_waiting(struct session *session, const struct error *error);
 
 /* Start the jobs that no longer have to wait. */
 void session_advance(struct session *session);

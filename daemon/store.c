@@ -28,6 +28,7 @@ struct resident *resident_new(struct store *store, const struct view *view)
     if (!resident)
         return NULL;
     const int64_t bytes = view_span_bytes(view);
+    store = store->whole ? store->whole : store;
     *resident = (struct resident){.store = store,
                                   .view = *view,
                                   .buffer = buffer_new_device(store->engine, bytes),
@@ -98,6 +99,10 @@ void store_init(struct store *store, struct engine *engine, int64_t max_bytes, i
 
 void store_fini(struct store *store)
 {
+    if (store->whole) {
+        store->whole->bound_bytes -= store->bound_bytes;
+        store->whole->bound_tensors -= store->bound_tensors;
+    }
     tdestroy(store->slots, free_slot);
     store->slots = NULL;
 }
@@ -114,29 +119,44 @@ bool store_is_claimed(const struct store *store, const char *name)
     return slot && slot->claimed;
 }
 
+/* Whether BYTES fit STORE's own quota in place of OLD, which may be NULL. */
+static enum status check_quota(const struct store *store, const struct resident *old,
+                               const char *name, int64_t bytes, struct error *error)
+{
+    const char *scope = store->whole ? "tenant" : "max"; /* how its limits are named */
+    const int64_t others = store->bound_bytes + store->promised_bytes - resident_bytes(old);
+    if (bytes > store->max_bytes)
+        return error_set(error, STATUS_TOO_LARGE, NULL,
+                         "'%s' would take %" PRId64 " bytes, but %s_resident is %" PRId64
+                         "; see --%s-resident",
+                         name, bytes, scope, store->max_bytes, scope);
+    if (bytes > store->max_bytes - others)
+        return error_set(error, STATUS_NO_MEMORY, NULL,
+                         "other tensors take %" PRId64 " of %s_resident's %" PRId64
+                         " bytes, which leaves less than %" PRId64 " for '%s'; see --%s-resident",
+                         others, scope, store->max_bytes, bytes, name, scope);
+    if (!old && store->bound_tensors + store->promised_tensors >= store->max_tensors)
+        return error_set(error, STATUS_TOO_LARGE, NULL,
+                         "%s_tensors is %" PRId64 ", and as many are resident; see --%s-tensors",
+                         scope, store->max_tensors, scope);
+    return STATUS_OK;
+}
+
 enum status store_check(const struct store *store, const char *name, int64_t bytes,
                         struct error *error)
 {
     const struct resident *old = store_find(store, name);
-    const int64_t others = store->bound_bytes + store->promised_bytes - resident_bytes(old);
-    if (bytes > store->max_bytes)
-        return error_set(error, STATUS_TOO_LARGE, NULL,
-                         "'%s' would take %" PRId64 " bytes, but max_resident is %" PRId64, name,
-                         bytes, store->max_bytes);
-    if (bytes > store->max_bytes - others)
-        return error_set(error, STATUS_NO_MEMORY, NULL,
-                         "other tensors take %" PRId64 " of max_resident's %" PRId64
-                         " bytes, which leaves less than %" PRId64 " for '%s'",
-                         others, store->max_bytes, bytes, name);
-    if (!old && store->bound_tensors + store->promised_tensors >= store->max_tensors)
-        return error_set(error, STATUS_TOO_LARGE, NULL,
-                         "max_tensors is %" PRId64 ", and as many are resident",
-                         store->max_tensors);
-    return STATUS_OK;
+    /* A quota may have shrunk below what is held, which stays usable. */
+    if (old && bytes <= resident_bytes(old))
+        return STATUS_OK;
+    if (store->whole && check_quota(store->whole, old, name, bytes, error) != STATUS_OK)
+        return error->status;
+    return check_quota(store, old, name, bytes, error);
 }
 
 bool store_is_overdrawn(const struct store *store)
 {
+    store = store->whole ? store->whole : store;
     return store->live_bytes > store->max_bytes;
 }
 
@@ -149,18 +169,22 @@ struct slot *store_claim(struct store *store, const char *name, int64_t bytes)
         return NULL;
     slot->claimed = true;
     slot->promised_bytes = max_i64(bytes - resident_bytes(slot->resident), 0);
-    store->promised_bytes += slot->promised_bytes;
-    store->promised_tensors += !slot->resident;
+    for (struct store *each = store; each; each = each->whole) {
+        each->promised_bytes += slot->promised_bytes;
+        each->promised_tensors += !slot->resident;
+    }
     return slot;
 }
 
 void store_bind(struct store *store, struct slot *slot, struct resident *resident)
 {
     struct resident *old = slot->resident;
-    store->promised_bytes -= slot->promised_bytes;
-    store->promised_tensors -= !old;
-    store->bound_bytes += resident_bytes(resident) - resident_bytes(old);
-    store->bound_tensors += (resident != NULL) - (old != NULL);
+    for (struct store *each = store; each; each = each->whole) {
+        each->promised_bytes -= slot->promised_bytes;
+        each->promised_tensors -= !old;
+        each->bound_bytes += resident_bytes(resident) - resident_bytes(old);
+        each->bound_tensors += (resident != NULL) - (old != NULL);
+    }
     slot->claimed = false;
     slot->resident = resident ? resident_ref(resident) : NULL;
     resident_unref(old);

@@ -1,7 +1,10 @@
 /* Resident tensors by name, within a quota. Loop thread only.
  *
  * A name changes in two moves: a writer claims it, and settles the claim when its work has ended.
- * Until then everyone finds the old tensor. A tensor outlives its name while a job refers to it. */
+ * Until then everyone finds the old tensor. A tensor outlives its name while a job refers to it.
+ *
+ * A tenant's store is part of a whole, which has no names of its own but counts those of all its
+ * parts. A tensor must fit both quotas. */
 #ifndef DAEMON_STORE_H
 #define DAEMON_STORE_H
 
@@ -10,11 +13,12 @@
 
 struct store {
     struct engine *engine;
+    struct store *whole; /* NULL unless this is a part; set it while the store is empty */
     int64_t max_bytes, max_tensors;
     void *slots; /* a tsearch tree */
     int64_t bound_bytes, bound_tensors;
     int64_t promised_bytes, promised_tensors; /* what open claims may add to those */
-    int64_t live_bytes;                       /* in all tensors, with or without a name */
+    int64_t live_bytes; /* in all tensors, named or not; only a whole counts */
 };
 
 struct resident {

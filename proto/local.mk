@@ -11,6 +11,7 @@ libproto_la_SOURCES += \
 	proto/request.c proto/request.h proto/placement.c proto/validate.c \
 	proto/scan.c proto/scan.h \
 	proto/text.c proto/text.h \
+	proto/tokenfile.c proto/tokenfile.h \
 	proto/url.c proto/url.h
 
 proto_tests = tests/unit/test_frame tests/unit/test_overlap tests/unit/test_request \

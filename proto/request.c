@@ -2,6 +2,7 @@
 #include "proto/request.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "engine/model/arith.h"
 #include "proto/operand.h"
@@ -35,11 +36,10 @@ enum key {
 #define AT(member) offsetof(struct request, member)
 #define OPTION(member) AT(gemm.options.member)
 
-/* A daemon without tokens ignores `token`. */
 #define COMMON_FIELDS                                                                              \
     [KEY_OP] = {"op", .type = FIELD_ANY}, [KEY_TOKEN] = {"token", .type = FIELD_ANY},              \
     [KEY_DEADLINE_MS] = {"deadline_ms", AT(deadline_ms), .type = FIELD_SIZE},                      \
-    [KEY_ONCE] = {"once", .type = FIELD_UNSUPPORTED}
+    [KEY_ONCE] = {"once", .type = FIELD_ANY}
 
 static const struct field plain_fields[KEY_COUNT] = {COMMON_FIELDS};
 
@@ -205,6 +205,43 @@ static enum status decode_options(struct request *request, const struct value *v
     return decode_scalar(request, ROLE_BETA, &values[ROLE_BETA], limits, &options->beta);
 }
 
+/* Scripts send either a string or bytes. NULL if OBJECT is neither. */
+static const char *object_text(const msgpack_object *object, size_t *bytes)
+{
+    if (object->type == MSGPACK_OBJECT_STR) {
+        *bytes = object->via.str.size;
+        return object->via.str.ptr;
+    }
+    *bytes = object->type == MSGPACK_OBJECT_BIN ? object->via.bin.size : 0;
+    return object->type == MSGPACK_OBJECT_BIN ? object->via.bin.ptr : NULL;
+}
+
+static void decode_token(struct request *request, const struct value *root)
+{
+    const struct value token = field_find(root, "token");
+    if (!token.object)
+        return;
+    const char *text = object_text(token.object, &request->token_bytes);
+    request->token = text ? text : "";
+}
+
+static enum status decode_once(struct request *request, const struct value *once)
+{
+    size_t bytes;
+    const char *text = object_text(once->object, &bytes);
+    if (!text)
+        return value_mistyped(once, "a string or bytes");
+    if (bytes == 0 || bytes > MAX_ONCE_BYTES)
+        return value_fail(once, STATUS_INVALID, "must have 1 to %d bytes, not %zu", MAX_ONCE_BYTES,
+                          bytes);
+    if (!request->operands[ROLE_D].name[0])
+        return value_fail(once, STATUS_INVALID,
+                          "applies only where results stay resident: put, free, or out.name");
+    request->once.bytes = (uint8_t)bytes;
+    memcpy(request->once.text, text, bytes);
+    return STATUS_OK;
+}
+
 static enum status decode_map(struct request *request, const struct value *root,
                               const struct limits *limits)
 {
@@ -224,6 +261,8 @@ static enum status decode_map(struct request *request, const struct value *root,
         request->delivery = values[KEY_ROW].object ? DELIVER_ROWS : DELIVER_RESIDENT;
         request->layout = request->operands[ROLE_A].layout;
     }
+    if (!status && values[KEY_ONCE].object)
+        status = decode_once(request, &values[KEY_ONCE]);
     return status;
 }
 
@@ -241,6 +280,7 @@ enum status request_decode(struct request *request, const char *body, size_t byt
     if (status)
         return status;
     const struct value root = {.object = &message.data, .error = error};
+    decode_token(request, &root);
     status = decode_map(request, &root, limits);
     msgpack_unpacked_destroy(&message);
     return status;

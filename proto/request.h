@@ -54,6 +54,14 @@ enum delivery {
     DELIVER_ROWS      /* put with `row`: write into the tensor that has ROLE_D's name */
 };
 
+#define MAX_ONCE_BYTES 64
+
+/* Zeros follow the key, so that whole structs can be compared. */
+struct once_key {
+    uint8_t bytes; /* 0 if there is no key */
+    char text[MAX_ONCE_BYTES];
+};
+
 struct request {
     enum op op;
     /* After request_validate, ROLE_D's view is the result's. It is packed and its offset is 0,
@@ -67,6 +75,11 @@ struct request {
     struct sizes out_shape, out_strides; /* the count is -1 where `out` has none */
     int64_t region;      /* of `detach`; the daemon records here the one that `attach` made */
     int64_t deadline_ms; /* INT64_MAX if there is none */
+    struct once_key once;
+    /* In the body; NULL if there is none, and empty if it is not a string. It is set even when
+     * decoding fails, provided that the body is a map. */
+    const char *token;
+    size_t token_bytes;
 };
 
 /* A region, as far as checking a request goes. */

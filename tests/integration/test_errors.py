@@ -170,7 +170,6 @@ INVALID = [
 UNSUPPORTED = [
     *(({"op": op, "region": 1}, "op", op) for op in ["batch", "conv2d"]),
     (gemm(top_k=1), "top_k", "not supported"),
-    (gemm(once="key"), "once", "not supported"),
     (with_a(dtype="i32"), "a.dtype", "i8 or u8"),
 ]
 

@@ -2,7 +2,10 @@
  * the bodies; all of the framing is libnanomsg's own. */
 #include <nanomsg/nn.h>
 #include <nanomsg/reqrep.h>
+#include <signal.h>
 #include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include "client/message.h"
 #include "client/value.h"
@@ -22,9 +25,8 @@ static int open_socket(const char *url)
     return socket;
 }
 
-static struct gemmd_value *call(int socket, const void *request, size_t bytes)
+static struct gemmd_value *receive(int socket)
 {
-    assert_int_equal(nn_send(socket, request, bytes, 0), bytes);
     void *received;
     const int size = nn_recv(socket, (void *)&received, NN_MSG, 0);
     assert_true(size > 0);
@@ -34,6 +36,12 @@ static struct gemmd_value *call(int socket, const void *request, size_t bytes)
     struct error error;
     assert_int_equal(value_parse(text, (size_t)size, &reply, &error), GEMMD_OK);
     return reply;
+}
+
+static struct gemmd_value *call(int socket, const void *request, size_t bytes)
+{
+    assert_int_equal(nn_send(socket, request, bytes, 0), bytes);
+    return receive(socket);
 }
 
 /* Multiply a column of ROWS values by the row [2]. */
@@ -99,6 +107,68 @@ static void errors_leave_the_connection_usable(void **state)
     nn_close(socket);
 }
 
+#define RESEND_MS 100
+
+/* Send total += 1 * 1 to a daemon that is stopped for several resend intervals, and return the
+ * total, which starts at 0. ONCE may be NULL. */
+static float add_one_while_resending(const char *url, const char *once)
+{
+    float total = 0;
+    const struct gemmd_tensor zero = gemmd_matrix(GEMMD_F32, 1, 1, &total);
+    assert_ok(test_client, gemmd_put(test_client, "total", &zero));
+    struct message message;
+    message_init(&message, OP_GEMM);
+    if (once)
+        message_text(&message, "once", once);
+    for (int i = 0; i < 2; i++) {
+        message_open(&message, i ? "b" : "a");
+        message_text(&message, "dtype", "f32");
+        message_ints(&message, "shape", (int64_t[]){1, 1}, 2);
+        message_real(&message, "fill", 1);
+        message_close(&message);
+        message_open(&message, i ? "out" : "c");
+        message_text(&message, "name", "total");
+        message_close(&message);
+    }
+
+    const int socket = open_socket(url);
+    assert_doubles(socket, 1);
+    const int interval_ms = RESEND_MS;
+    assert_int_equal(
+        nn_setsockopt(socket, NN_REQ, NN_REQ_RESEND_IVL, &interval_ms, sizeof interval_ms), 0);
+    kill(test_daemon.pid, SIGSTOP);
+    waitpid(test_daemon.pid, NULL, WUNTRACED);
+    nn_send(socket, message.text.data, message.text.size, 0);
+    usleep(4 * RESEND_MS * 1000);
+    kill(test_daemon.pid, SIGCONT);
+    struct gemmd_value *reply = receive(socket);
+    assert_true(gemmd_value_int(reply, "ok", 0));
+    gemmd_value_free(reply);
+    message_fini(&message);
+
+    /* On the same connection, this follows every copy. */
+    message_init(&message, OP_LIST);
+    gemmd_value_free(call(socket, message.text.data, message.text.size));
+    message_fini(&message);
+    nn_close(socket);
+    const struct gemmd_tensor resident = gemmd_resident("total");
+    const struct gemmd_output output = gemmd_output_matrix(GEMMD_F32, 1, 1, &total);
+    assert_ok(test_client, gemmd_get(test_client, &resident, &output));
+    return total;
+}
+
+static void resends_accumulate_without_once(void **state)
+{
+    assert_true(add_one_while_resending(*state, NULL) > 1);
+}
+
+static void resends_apply_once(void **state)
+{
+    const int64_t repeats = read_counter(test_client, "repeats");
+    assert_true(add_one_while_resending(*state, "step") == 1);
+    assert_true(read_counter(test_client, "repeats") > repeats);
+}
+
 #define OVER(transport, test)                                                                      \
     {                                                                                              \
 #test "_" #transport, test, .initial_state = test_daemon.transport##_url                   \
@@ -109,6 +179,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         OVER(tcp, products_small_and_large),
         OVER(ipc, products_small_and_large),
+        OVER(tcp, resends_accumulate_without_once),
+        OVER(tcp, resends_apply_once),
         OVER(tcp, errors_leave_the_connection_usable),
         OVER(ipc, errors_leave_the_connection_usable),
     };

@@ -5,6 +5,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "daemon/access.h"
 #include "daemon/session.h"
 #include "tests/lib/fake_engine.h"
 #include "tests/lib/unit.h"
@@ -129,7 +130,7 @@ static const struct buffer *task_buffer(int index, enum role role)
 
 static const struct buffer *named_buffer(const char *name)
 {
-    return store_find(&service.store, name)->buffer;
+    return store_find(&one->tenant->store, name)->buffer;
 }
 
 static void note_wake(void *context)
@@ -149,6 +150,7 @@ static int start(void **state)
     const struct options options = {.limits = LIMITS_DEFAULT,
                                     .max_resident = 3 * SQUARE_BYTES,
                                     .max_shared = 4096,
+                                    .tenants = {.max_once = 1 << 20, .once_ms = 600000},
                                     .max_buffered = 1 << 20};
     service_init(&service, &engine, &options, ignore_notice);
     session_init(one, &service, note_wake, &woken[0]);
@@ -194,9 +196,9 @@ static void a_writer_waits_for_an_earlier_reader_to_start_but_not_to_end(void **
     send_request(one, PUT("x"));
     send_request(one, "op gemm a { name x } b { name w }");
     send_request(one, FREE("w"));
-    assert_non_null(store_find(&service.store, "w"));
+    assert_non_null(store_find(&one->tenant->store, "w"));
     finish_task(0, STATUS_OK);
-    assert_null(store_find(&service.store, "w"));
+    assert_null(store_find(&one->tenant->store, "w"));
     assert_ptr_equal(task_buffer(0, ROLE_B), old);
 }
 
@@ -247,7 +249,7 @@ static void a_client_that_leaves_frees_the_readers_behind_its_rows(void **state)
     session_abandon(one);
     settle();
     assert_int_equal(engine.task_count, 2);
-    assert_false(store_is_claimed(&service.store, "w"));
+    assert_false(store_is_claimed(&one->tenant->store, "w"));
 }
 
 static void a_put_waits_for_the_room_that_an_earlier_free_makes(void **state)
@@ -259,7 +261,7 @@ static void a_put_waits_for_the_room_that_an_earlier_free_makes(void **state)
     send_request(one, PUT("z"));
     finish_task(0, STATUS_OK);
     finish_task(0, STATUS_OK);
-    assert_non_null(store_find(&service.store, "z"));
+    assert_non_null(store_find(&one->tenant->store, "z"));
     assert_int_equal(service.totals.errors, 0);
 }
 
@@ -340,7 +342,7 @@ static void each_refused_buffer_is_an_error_that_changes_nothing(void **state)
     run_request(PUT_ROW("w"));
 }
 
-static void attach_region(void)
+static void offer_region(void)
 {
     const int fd = memfd_create("test", MFD_ALLOW_SEALING);
     assert_int_equal(ftruncate(fd, 4096), 0);
@@ -348,7 +350,22 @@ static void attach_region(void)
     one->regions.supported = true;
     inbox_add(&one->inbox, fd);
     send_request(one, "op attach");
+}
+
+static void attach_region(void)
+{
+    offer_region();
     expect_answer(one, STATUS_OK);
+}
+
+static void regions_that_wait_to_be_unmapped_cannot_pile_up(void **state)
+{
+    (void)state;
+    engine.backlog.bytes = service.sharing.max_bytes + 1;
+    offer_region();
+    expect_answer(one, STATUS_BUSY);
+    engine.backlog.bytes--;
+    attach_region();
 }
 
 static void only_requests_that_share_written_bytes_wait(void **state)
@@ -396,12 +413,84 @@ static void a_deadline_counts_from_arrival(void **state)
     send_request(one, FREE("w") " deadline_ms 1");
     usleep(2000);
     finish_task(0, STATUS_OK);
-    assert_non_null(store_find(&service.store, "w"));
+    assert_non_null(store_find(&one->tenant->store, "w"));
     expect_answer(one, STATUS_OK);
     expect_answer(one, STATUS_DEADLINE);
 }
 
 #define TEST(name) cmocka_unit_test_setup_teardown(name, start, end)
+
+#define ADD_ONCE ADD_TO("w") " once key"
+
+static void a_repeat_waits_for_the_first_reply(void **state)
+{
+    (void)state;
+    send_request(one, ADD_ONCE);
+    send_request(one, ADD_ONCE);
+    send_request(other, ADD_ONCE);
+    assert_true(STAILQ_EMPTY(&other->answers));
+    finish_task(0, STATUS_NO_MEMORY);
+    assert_int_equal(engine.task_count, 0);
+    expect_answer(one, STATUS_NO_MEMORY);
+    expect_answer(one, STATUS_NO_MEMORY);
+    expect_answer(other, STATUS_NO_MEMORY);
+}
+
+static void a_first_attempt_outlives_its_client(void **state)
+{
+    (void)state;
+    send_request(one, ADD_ONCE);
+    session_abandon(one);
+    send_request(other, ADD_ONCE);
+    finish_task(0, STATUS_OK);
+    assert_int_equal(engine.task_count, 0);
+    expect_answer(other, STATUS_OK);
+    assert_int_equal(service.totals.gemms, 1);
+    assert_int_equal(service.totals.repeats, 1);
+}
+
+static void a_repeat_runs_if_the_first_never_did(void **state)
+{
+    (void)state;
+    send_request(one, PUT("w"));
+    send_request(one, ADD_ONCE);
+    send_request(other, ADD_ONCE);
+    send_request(other, ADD_ONCE);
+    session_abandon(one);
+    settle();
+    while (engine.task_count > 0)
+        finish_task(0, STATUS_OK);
+    expect_answer(other, STATUS_OK);
+    expect_answer(other, STATUS_OK);
+    assert_int_equal(service.totals.gemms, 1);
+}
+
+static void a_refused_first_attempt_gives_way(void **state)
+{
+    (void)state;
+    send_request(one, PUT("w"));
+    send_request(one, ADD_ONCE);
+    send_request(other, ADD_ONCE);
+    session_fail_waiting(one, &(struct error){.status = STATUS_UNAUTHENTICATED});
+    access_end(one);
+    settle();
+    while (engine.task_count > 0)
+        finish_task(0, STATUS_OK);
+    expect_answer(one, STATUS_OK);
+    expect_answer(one, STATUS_UNAUTHENTICATED);
+    expect_answer(other, STATUS_OK);
+    assert_int_equal(service.totals.gemms, 1);
+}
+
+static void a_tenant_with_rivals_has_few_turns(void **state)
+{
+    (void)state;
+    assert_int_not_equal(access_owner(one), access_owner(other));
+    service.tenants.count = 2;
+    assert_int_not_equal(access_owner(one), access_owner(other));
+    other->seat = one->seat + 4;
+    assert_int_equal(access_owner(one), access_owner(other));
+}
 
 int main(void)
 {
@@ -413,12 +502,18 @@ int main(void)
         TEST(rows_wait_for_running_readers_and_hold_back_new_ones),
         TEST(a_client_that_leaves_frees_the_readers_behind_its_rows),
         TEST(a_put_waits_for_the_room_that_an_earlier_free_makes),
+        TEST(a_repeat_waits_for_the_first_reply),
+        TEST(a_first_attempt_outlives_its_client),
+        TEST(a_repeat_runs_if_the_first_never_did),
+        TEST(a_refused_first_attempt_gives_way),
+        TEST(a_tenant_with_rivals_has_few_turns),
         TEST(a_full_store_is_overdrawn_by_one_tensor_at_most),
         TEST(unread_replies_hold_up_large_ones_only),
         TEST(random_tensors_in_host_memory_draw_on_the_budget),
         TEST(the_window_bounds_unanswered_requests),
         TEST(only_requests_that_share_written_bytes_wait),
         TEST(a_region_lasts_until_its_last_job_ends),
+        TEST(regions_that_wait_to_be_unmapped_cannot_pile_up),
         TEST(a_deadline_counts_from_arrival),
         TEST(each_refused_buffer_is_an_error_that_changes_nothing),
     };

@@ -1,0 +1,138 @@
+#include "daemon/tenant.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "engine/model/arith.h"
+
+static void tenant_init(struct tenant *tenant, struct tenants *tenants)
+{
+    *tenant = (struct tenant){.number = ++tenants->last_number, .refs = 1};
+    store_init(&tenant->store, tenants->store->engine, 0, 0);
+    tenant->store.whole = tenants->store;
+    tenant->sharing = (struct sharing){.engine = tenants->sharing->engine,
+                                       .max_per_connection = tenants->sharing->max_per_connection,
+                                       .whole = tenants->sharing};
+    memos_init(&tenant->memos, tenants->options.once_ms * NS_PER_MS, 0);
+}
+
+static void tenant_fini(struct tenant *tenant)
+{
+    store_fini(&tenant->store);
+    memos_fini(&tenant->memos);
+}
+
+struct tenant *tenant_ref(struct tenant *tenant)
+{
+    if (tenant)
+        tenant->refs++;
+    return tenant;
+}
+
+void tenant_unref(struct tenant *tenant)
+{
+    if (!tenant || --tenant->refs > 0)
+        return;
+    tenant_fini(tenant);
+    free(tenant);
+}
+
+static int64_t quota(int64_t option, int64_t total, int count)
+{
+    return option > 0 ? min_i64(option, total) : total / count;
+}
+
+/* Give TENANT its quotas as one of COUNT. */
+static void allot(struct tenant *tenant, const struct tenants *tenants, int count)
+{
+    const struct tenant_options *options = &tenants->options;
+    tenant->store.max_bytes = quota(options->resident, tenants->store->max_bytes, count);
+    tenant->store.max_tensors = quota(options->tensors, tenants->store->max_tensors, count);
+    tenant->sharing.max_bytes = quota(options->shared, tenants->sharing->max_bytes, count);
+    tenant->sharing.max_count = tenants->sharing->max_count / count;
+    tenant->memos.max_bytes = options->max_once;
+}
+
+void tenants_init(struct tenants *tenants, const struct tenant_options *options,
+                  struct store *store, struct sharing *sharing)
+{
+    *tenants = (struct tenants){.options = *options, .store = store, .sharing = sharing};
+    tenant_init(&tenants->everyone, tenants);
+    allot(&tenants->everyone, tenants, 1);
+}
+
+static struct tenant *find_listed(const struct tenants *tenants, const char *name)
+{
+    struct tenant *tenant = LIST_FIRST(&tenants->listed);
+    while (tenant && strcmp(tenant->name, name) != 0)
+        tenant = LIST_NEXT(tenant, link);
+    return tenant;
+}
+
+/* List every tenant that TOKENS names. False when memory has run out. */
+static bool list_named(struct tenants *tenants, const struct tokens *tokens)
+{
+    for (int i = 0; i < tokens->count; i++) {
+        if (find_listed(tenants, tokens->grants[i].tenant))
+            continue;
+        struct tenant *tenant = malloc(sizeof *tenant);
+        if (!tenant)
+            return false;
+        tenant_init(tenant, tenants);
+        memcpy(tenant->name, tokens->grants[i].tenant, sizeof tenant->name);
+        LIST_INSERT_HEAD(&tenants->listed, tenant, link);
+        tenants->count++;
+    }
+    return true;
+}
+
+static bool is_named(const struct tenant *tenant, const struct tokens *tokens)
+{
+    for (int i = 0; i < tokens->count; i++)
+        if (strcmp(tokens->grants[i].tenant, tenant->name) == 0)
+            return true;
+    return false;
+}
+
+static void drop_unnamed(struct tenants *tenants)
+{
+    for (struct tenant *each = LIST_FIRST(&tenants->listed), *next; each; each = next) {
+        next = LIST_NEXT(each, link);
+        if (is_named(each, &tenants->tokens))
+            continue;
+        LIST_REMOVE(each, link);
+        tenants->count--;
+        tenant_unref(each);
+    }
+}
+
+enum status tenants_load(struct tenants *tenants, struct error *error)
+{
+    struct tokens tokens;
+    if (tokens_load(&tokens, tenants->options.token_file, error) != STATUS_OK)
+        return error->status;
+    if (!list_named(tenants, &tokens)) {
+        tokens_fini(&tokens);
+        drop_unnamed(tenants);
+        return error_set(error, STATUS_NO_MEMORY, NULL, "out of memory");
+    }
+    tokens_fini(&tenants->tokens);
+    tenants->tokens = tokens;
+    drop_unnamed(tenants);
+    for (struct tenant *each = LIST_FIRST(&tenants->listed); each; each = LIST_NEXT(each, link))
+        allot(each, tenants, tenants->count);
+    return STATUS_OK;
+}
+
+struct tenant *tenants_find(const struct tenants *tenants, const struct secret *secret)
+{
+    const struct grant *grant = tokens_find(&tenants->tokens, secret);
+    return grant ? find_listed(tenants, grant->tenant) : NULL;
+}
+
+void tenants_fini(struct tenants *tenants)
+{
+    tokens_fini(&tenants->tokens);
+    drop_unnamed(tenants);
+    tenant_fini(&tenants->everyone);
+}

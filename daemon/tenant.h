@@ -1,0 +1,50 @@
+/* Tenants: each has its own names, `once` keys and share of the daemon. Loop thread only. */
+#ifndef DAEMON_TENANT_H
+#define DAEMON_TENANT_H
+
+#include "daemon/once.h"
+#include "daemon/options.h"
+#include "daemon/region.h"
+#include "daemon/store.h"
+#include "daemon/tokens.h"
+
+struct tenant {
+    char name[MAX_TENANT_BYTES + 1]; /* never shown: on a line written backwards it is a token */
+    uint64_t number;
+    int refs; /* one while it is listed, and one for each session and job */
+    struct store store;
+    struct sharing sharing;
+    struct memos memos;
+    uint64_t bindings; /* connections so far */
+    LIST_ENTRY(tenant) link;
+};
+
+struct tenants {
+    struct tenant_options options;
+    struct store *store; /* the daemon's, of which each tenant's is a part */
+    struct sharing *sharing;
+    struct tokens tokens;
+    LIST_HEAD(, tenant) listed; /* those that TOKENS names */
+    int count;
+    uint64_t last_number;
+    struct tenant everyone; /* the one tenant of a daemon without a token file */
+};
+
+/* STORE and SHARING must outlive TENANTS, which must not move. */
+void tenants_init(struct tenants *tenants, const struct tenant_options *options,
+                  struct store *store, struct sharing *sharing);
+/* No session or job may be left. */
+void tenants_fini(struct tenants *tenants);
+
+/* Read the token file, list the tenants that it names and share the daemon among them. A tenant
+ * that it no longer names ends with its last reference. A failure changes nothing. */
+enum status tenants_load(struct tenants *tenants, struct error *error);
+
+/* The tenant that SECRET admits to, without a new reference; NULL if there is none. */
+struct tenant *tenants_find(const struct tenants *tenants, const struct secret *secret);
+
+/* Both accept NULL. The first returns TENANT. */
+struct tenant *tenant_ref(struct tenant *tenant);
+void tenant_unref(struct tenant *tenant);
+
+#endif

@@ -1,0 +1,131 @@
+#include "proto/tokenfile.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <iconv.h>
+#include <stdint.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define MAX_FILE_BYTES (4 << 20)
+#define UTF8_MARK "\xef\xbb\xbf"
+
+static enum status fail_errno(struct error *error)
+{
+    char text[128];
+    return error_set(error, errno == ENOMEM ? STATUS_NO_MEMORY : STATUS_INVALID, NULL, "%s",
+                     strerror_r(errno, text, sizeof text));
+}
+
+static enum status read_text(struct tokenfile *file, int fd, struct error *error)
+{
+    struct stat status;
+    if (fstat(fd, &status) != 0)
+        return fail_errno(error);
+    if (!S_ISREG(status.st_mode))
+        return error_set(error, STATUS_INVALID, NULL, "it is not a regular file");
+    if (status.st_size > MAX_FILE_BYTES)
+        return error_set(error, STATUS_INVALID, NULL, "it is larger than %d bytes", MAX_FILE_BYTES);
+    file->mode = status.st_mode;
+    file->text = calloc((size_t)status.st_size + 1, 1);
+    const ssize_t bytes = file->text ? read(fd, file->text, (size_t)status.st_size) : -1;
+    if (bytes < 0)
+        return fail_errno(error);
+    file->bytes = (size_t)bytes;
+    if (bytes != status.st_size)
+        return error_set(error, STATUS_INVALID, NULL, "it changed while it was read");
+    return STATUS_OK;
+}
+
+static bool is_at(const struct tokenfile *file, const char *text)
+{
+    return strncmp(file->text + file->position, text, strlen(text)) == 0;
+}
+
+static enum status convert_utf16(struct tokenfile *file, struct error *error)
+{
+    iconv_t converter = iconv_open("UTF-8", "UTF-16");
+    if ((intptr_t)converter == -1)
+        return error_set(error, STATUS_INVALID, NULL, "this system cannot read UTF-16: use UTF-8");
+    struct tokenfile wide = *file;
+    size_t left = wide.bytes;
+    size_t room = 2 * wide.bytes;
+    char *from = wide.text;
+    char *to = file->text = calloc(room + 1, 1);
+    enum status status = to ? STATUS_OK : fail_errno(error);
+    if (to && iconv(converter, &from, &left, &to, &room) == (size_t)-1)
+        status = error_set(error, STATUS_INVALID, NULL, "it starts as UTF-16, but is not");
+    file->bytes = 2 * wide.bytes - room;
+    iconv_close(converter);
+    tokenfile_close(&wide);
+    return status;
+}
+
+enum status tokenfile_open(struct tokenfile *file, const char *path, struct error *error)
+{
+    *file = (struct tokenfile){0};
+    const int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
+    if (fd < 0)
+        return fail_errno(error);
+    enum status status = read_text(file, fd, error);
+    close(fd);
+    if (!status && file->text && (is_at(file, "\xff\xfe") || is_at(file, "\xfe\xff")))
+        status = convert_utf16(file, error);
+    if (!status && file->text && strlen(file->text) != file->bytes)
+        status = error_set(error, STATUS_INVALID, NULL, "it has zero bytes: save it as UTF-8");
+    if (status)
+        tokenfile_close(file);
+    return status;
+}
+
+static void read_line(struct tokenfile *file)
+{
+    /* Files that were joined have marks in the middle. */
+    while (is_at(file, UTF8_MARK))
+        file->position += strlen(UTF8_MARK);
+    const char *next = file->text + file->position;
+    for (;; file->word_count++) {
+        next += strspn(next, " \t");
+        const struct word word = {next, strcspn(next, " \t\r\n")};
+        if (word.bytes == 0 || *next == '#')
+            break;
+        if (file->word_count < 2)
+            file->words[file->word_count] = word;
+        next += word.bytes;
+    }
+    next += strcspn(next, "\r\n");
+    next += *next == '\r';
+    next += *next == '\n';
+    file->position = (size_t)(next - file->text);
+    file->line++;
+}
+
+bool tokenfile_next(struct tokenfile *file)
+{
+    file->word_count = 0;
+    while (file->word_count == 0 && file->position < file->bytes)
+        read_line(file);
+    return file->word_count > 0;
+}
+
+void tokenfile_close(struct tokenfile *file)
+{
+    if (file->text)
+        explicit_bzero(file->text, file->bytes);
+    free(file->text);
+    file->text = NULL;
+}
+
+const char *token_flaw(struct word token)
+{
+    if (token.bytes == 0 || token.bytes > MAX_TOKEN_BYTES)
+        return "must have 1 to 255 bytes";
+    for (size_t i = 0; i < token.bytes; i++)
+        if ((unsigned char)token.text[i] <= ' ' || (unsigned char)token.text[i] > '~')
+            return "must be printable ASCII without spaces";
+    if (strchr("\"'", token.text[0]) && token.text[token.bytes - 1] == token.text[0])
+        return "may not be in quotes";
+    return NULL;
+}
