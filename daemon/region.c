@@ -38,7 +38,8 @@ static enum status inspect(int fd, struct region_info *info, struct error *error
 
 static enum status check_quota(const struct sharing *sharing, int64_t bytes, struct error *error)
 {
-    const char *scope = sharing->whole ? "tenant" : "max";
+    const bool is_share = sharing->whole && sharing->max_bytes < sharing->whole->max_bytes;
+    const char *scope = is_share ? "tenant" : "max";
     if (bytes > sharing->max_bytes)
         return error_set(error, STATUS_TOO_LARGE, NULL,
                          "the memfd has %" PRId64 " bytes, which is past %s_shared (%" PRId64
@@ -75,8 +76,8 @@ static enum status check_room(const struct regions *regions, int64_t bytes, stru
                          "this connection already has max_regions (%" PRId64
                          ") attached; see --max-regions",
                          sharing->max_per_connection);
-    if (check_quota(sharing->whole, bytes, error) != STATUS_OK ||
-        check_quota(sharing, bytes, error) != STATUS_OK)
+    if (check_quota(sharing, bytes, error) != STATUS_OK ||
+        check_quota(sharing->whole, bytes, error) != STATUS_OK)
         return error->status;
     return check_backlog(sharing->whole, bytes, error);
 }

@@ -123,7 +123,9 @@ bool store_is_claimed(const struct store *store, const char *name)
 static enum status check_quota(const struct store *store, const struct resident *old,
                                const char *name, int64_t bytes, struct error *error)
 {
-    const char *scope = store->whole ? "tenant" : "max"; /* how its limits are named */
+    /* A part that may take all of the whole is bound by the whole's flags. */
+    const struct store *whole = store->whole ? store->whole : store;
+    const char *scope = store->max_bytes < whole->max_bytes ? "tenant" : "max";
     const int64_t others = store->bound_bytes + store->promised_bytes - resident_bytes(old);
     if (bytes > store->max_bytes)
         return error_set(error, STATUS_TOO_LARGE, NULL,
@@ -135,6 +137,7 @@ static enum status check_quota(const struct store *store, const struct resident 
                          "other tensors take %" PRId64 " of %s_resident's %" PRId64
                          " bytes, which leaves less than %" PRId64 " for '%s'; see --%s-resident",
                          others, scope, store->max_bytes, bytes, name, scope);
+    scope = store->max_tensors < whole->max_tensors ? "tenant" : "max";
     if (!old && store->bound_tensors + store->promised_tensors >= store->max_tensors)
         return error_set(error, STATUS_TOO_LARGE, NULL,
                          "%s_tensors is %" PRId64 ", and as many are resident; see --%s-tensors",
@@ -149,9 +152,8 @@ enum status store_check(const struct store *store, const char *name, int64_t byt
     /* A quota may have shrunk below what is held, which stays usable. */
     if (old && bytes <= resident_bytes(old))
         return STATUS_OK;
-    if (store->whole && check_quota(store->whole, old, name, bytes, error) != STATUS_OK)
-        return error->status;
-    return check_quota(store, old, name, bytes, error);
+    const enum status status = check_quota(store, old, name, bytes, error);
+    return status || !store->whole ? status : check_quota(store->whole, old, name, bytes, error);
 }
 
 bool store_is_overdrawn(const struct store *store)

@@ -1,0 +1,223 @@
+"""Tokens: the file, binding, reloading, quotas, and libgemmd's sources."""
+
+import os
+import subprocess
+
+import msgpack
+import pytest
+
+from conftest import StartError
+from tenancy import ALICE, BOB, TWO_TENANTS, code, login, put, read, reload, write_tokens
+from test_regions import try_attach
+from traffic import HELLO, MIB, await_stats, framed, pipeline
+
+LIST = {"op": "list"}
+SAVED_FORMS = {
+    "bom": lambda text: text.encode("utf-8-sig"),
+    "crlf": lambda text: text.replace("\n", "\r\n"),
+    "cr": lambda text: text.replace("\n", "\r"),
+    "utf-16-le": lambda text: ("\ufeff" + text.replace("\n", "\r\n")).encode("utf-16-le"),
+    "utf-16-be": lambda text: ("\ufeff" + text).encode("utf-16-be"),
+    "tabs": lambda text: "  " + text.replace(" ", "\t \t").replace("\n", " \n\n \n"),
+    "comments": lambda text: ("# caf\xe9\n" + text.replace("\n", " # a b\n")).encode("latin-1"),
+    "unended": lambda text: text.rstrip(),
+}
+
+
+@pytest.fixture
+def guarded(start_daemon, tmp_path):
+    return lambda *flags, text=TWO_TENANTS, **options: start_daemon(
+        "--token-file", write_tokens(tmp_path, text), *flags, **options
+    )
+
+
+@pytest.mark.parametrize("form", SAVED_FORMS)
+def test_files_as_people_save_them(guarded, program, tmp_path, form):
+    daemon = guarded(text=SAVED_FORMS[form](TWO_TENANTS + "alice spare#1\n"))
+    with login(daemon, ALICE) as alice, login(daemon, "spare#1") as spare:
+        assert alice.call(put("mine", 7))["ok"]
+        assert read(spare, "mine") == [7]
+    with login(daemon, BOB) as bob:
+        assert bob.call(LIST)["tensors"] == []
+    path = write_tokens(tmp_path, SAVED_FORMS[form](f"{ALICE}\n"))
+    assert gemmctl(program, daemon, GEMMD_TOKEN_FILE=str(path)).returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("", "no line of TENANT TOKEN"),
+        ("# s3cret\n", "no line of TENANT TOKEN"),
+        ("\r\n\r\ns3cret\r\n", "line 3: expected the two words"),
+        ("a b s3cret", "line 1: expected the two words"),
+        ("a s3cret\nb s3cret", "line 2: line 1 gives the same token"),
+        ("Tenant Token\na s3cret", "line 1: a heading"),
+        ('a "s3cret"', "line 1: the token may not be in quotes"),
+        ("a s3cret\xa0", "line 1: the token must be printable ASCII"),
+        ("a " + "s3cret" * 43, "line 1: the token must have 1 to 255 bytes"),
+        ("s3cret" * 11 + " a", "line 1: the tenant"),
+        ("a s3cret".encode("utf-16-le"), "zero bytes"),
+        ("a s3cret".encode("utf-16")[:-1], "starts as UTF-16"),
+    ],
+)
+def test_a_bad_file_is_refused_without_quoting_it(guarded, text, cause):
+    with pytest.raises(StartError) as refusal:
+        guarded(text=text)
+    assert refusal.value.status == 1
+    assert cause in refusal.value.log
+    assert "s3cret" not in refusal.value.log
+
+
+def test_modes_of_the_file(start_daemon, tmp_path):
+    path = write_tokens(tmp_path)
+    assert "every user" not in start_daemon("--token-file", path).log()
+    path.chmod(0o644)
+    assert "every user may read" in start_daemon("--token-file", path).log()
+    path.chmod(0o666)
+    with pytest.raises(StartError, match="every user may write"):
+        start_daemon("--token-file", path)
+
+
+def test_the_first_valid_token_binds(guarded):
+    daemon = guarded("--log-level", "debug")
+    with daemon.connect() as client:
+        for token in [None, "", 7, ALICE[:-1], ALICE + "\0", ALICE.upper(), ALICE * 99, "alice"]:
+            reply = client.call(put("x", token=token))
+            assert code(reply) == "unauthenticated"
+            assert "s3cret" not in str(reply)
+        assert code(client.call(b"\xc1")) == "unauthenticated"
+        assert code(client.call({"op": "typo", "token": ALICE.encode()})) == "invalid"
+        assert client.call(LIST)["tensors"] == []
+        assert client.call(put("x", token=ALICE))["ok"]
+        assert code(client.call(put("x", 2, token=BOB))) == "unauthenticated"
+        assert read(client, "x") == [1]
+    assert "s3cret" not in daemon.log()
+
+
+def padded(size):
+    """A put with a valid token and a body of SIZE bytes."""
+
+    def request(padding):
+        tensor = {"dtype": "u8", "shape": [1], "strides": [1], "data": bytes(padding)}
+        return {"op": "put", "name": "x", "token": ALICE, "tensor": tensor}
+
+    return request(2 * size - len(msgpack.packb(request(size - 8))) - 8)
+
+
+def test_large_frames_need_a_bound_connection(guarded):
+    daemon = guarded()
+    assert [len(msgpack.packb(padded(size))) for size in (65536, 65537)] == [65536, 65537]
+    with daemon.connect() as client, login(daemon, BOB) as watcher:
+        assert code(client.call(padded(65537))) == "unauthenticated"
+        client.sock.sendall(framed(client, padded(8 * MIB))[:-1])
+        await_stats(watcher, input_bytes=0, errors=2)
+        client.sock.sendall(b"\0")
+        assert code(client.receive()[1]) == "unauthenticated"
+        replies = pipeline(client, [padded(65536), padded(8 * MIB)])
+        assert [code(reply) for reply in replies] == ["ok", "ok"]
+
+
+def test_tenants_have_their_own_names_and_keys(guarded):
+    daemon = guarded()
+    with login(daemon, ALICE) as alice, login(daemon, BOB) as bob:
+        assert alice.call(put("w", 1, once="k"))["ok"]
+        assert alice.call(put("hidden", 1, 100))["ok"]
+        assert bob.call(put("w", 2, once="k"))["ok"]
+        assert (read(alice, "w"), read(bob, "w")) == ([1], [2])
+        assert code(bob.call({"op": "free", "name": "hidden"})) == "not_found"
+        assert [entry["name"] for entry in bob.call(LIST)["tensors"]] == ["w"]
+        await_stats(bob, resident_tensors=1, resident_bytes=4)
+
+
+def test_each_tenant_gets_an_equal_share(guarded):
+    daemon = guarded("--max-resident=800", "--max-tensors=4", "--max-shared=2M")
+    with login(daemon, ALICE) as alice, login(daemon, BOB) as bob:
+        for client in alice, bob:
+            limits = client.call(HELLO)["limits"]
+            stated = [limits[f"tenant_{key}"] for key in ("resident", "tensors", "shared")]
+            assert stated == [400, 2, MIB]
+            requests = [put("a", 1, 101), put("a", 1, 99), put("b", 1, 2), put("b"), put("c", 1, 0)]
+            codes = [code(client.call(request)) for request in requests]
+            assert codes == ["too_large", "ok", "no_memory", "ok", "too_large"]
+            codes = [code(try_attach(client, size)) for size in (MIB + 1, MIB, 1)]
+            assert codes == ["too_large", "ok", "no_memory"]
+
+
+def test_a_reload_revokes_and_keeps(guarded, tmp_path):
+    daemon = guarded("--max-resident=800", "--tenant-resident=600")
+    with login(daemon, ALICE) as alice, login(daemon, BOB) as bob:
+        assert alice.call(put("w", 3))["ok"]
+        assert try_attach(alice, MIB)["ok"]
+        assert bob.call(put("w", 1, 150))["ok"]
+        assert "max_resident" in alice.call(put("big", 1, 100))["error"]["message"]
+
+        write_tokens(tmp_path, "alice new\ns3cret\n")
+        assert "line 2" in reload(daemon)
+        assert read(alice, "w") == [3]
+        assert code(bob.call(LIST)) == "ok"
+
+        write_tokens(tmp_path, "alice new\n")
+        assert "revoked 2" in reload(daemon)
+        for client, token in (alice, ALICE), (bob, BOB):
+            assert code(client.call(LIST)) == "unauthenticated"
+            assert code(client.call({**LIST, "token": token})) == "unauthenticated"
+        assert alice.call(put("big", 1, 100, token="new"))["ok"]
+        assert read(alice, "w") == [3]
+        await_stats(alice, regions=0)
+
+        write_tokens(tmp_path, f"alice new\nbob {BOB}\n")
+        assert "revoked 0" in reload(daemon)
+        assert bob.call({**LIST, "token": BOB})["tensors"] == []
+        assert read(alice, "w") == [3]
+    assert "s3cret" not in daemon.log()
+
+
+def test_a_shrunken_quota_leaves_tensors_usable(guarded, tmp_path):
+    daemon = guarded("--max-resident=800", text=f"alice {ALICE}")
+    with login(daemon, ALICE) as alice:
+        assert alice.call(put("w", 1, 150))["ok"]
+        write_tokens(tmp_path)
+        reload(daemon)
+        assert alice.call(put("w", 2, 150))["ok"]
+        assert code(alice.call(put("more"))) == "no_memory"
+
+
+def test_sighup_without_a_file_is_harmless(start_daemon):
+    daemon = start_daemon()
+    assert "nothing to reload" in reload(daemon)
+    with daemon.connect() as client:
+        assert client.call(HELLO)["ok"]
+
+
+def gemmctl(program, daemon, **variables):
+    inherited = {key: value for key, value in os.environ.items() if "GEMMD_TOKEN" not in key}
+    return subprocess.run(
+        [program("gemmctl"), "bench", "--shape", "1x1x1", "--seconds", "0.01"],
+        env={**inherited, "GEMMD_URL": daemon.url, **variables},
+        capture_output=True,
+        text=True,
+        timeout=60,
+        check=False,
+    )
+
+
+def test_gemmctl_takes_its_token_from_the_environment(guarded, program, tmp_path):
+    daemon = guarded()
+    both = str(tmp_path / "tokens")
+    line = tmp_path / "line"
+    line.write_text(f"bob {BOB}\n")
+    for variables in [
+        {"GEMMD_TOKEN": f" {ALICE}\r\n", "GEMMD_TOKEN_FILE": both},
+        {"GEMMD_TOKEN": "", "GEMMD_TOKEN_FILE": str(line)},
+    ]:
+        assert gemmctl(program, daemon, **variables).returncode == 0
+    for variables, cause in [
+        ({}, "set GEMMD_TOKEN"),
+        ({"GEMMD_TOKEN": "s3cret"}, "not valid"),
+        ({"GEMMD_TOKEN_FILE": both}, "line 2: expected one token"),
+        ({"GEMMD_TOKEN_FILE": str(tmp_path / "s3cret")}, "No such file"),
+    ]:
+        result = gemmctl(program, daemon, **variables)
+        assert result.returncode != 0
+        assert cause in result.stderr
+        assert "s3cret" not in result.stderr
