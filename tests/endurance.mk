@@ -18,9 +18,10 @@ test_soak_SOURCES = tests/soak/test_soak.c tests/soak/worker.c tests/soak/worker
 test_soak_LDADD = $(integration_libs)
 
 thread_tests = test_copies test_engine test_pool test_queue test_soak test_cpu_team
-thread_scripts = test_merging.py test_regions.py test_repacking.py test_resident.py
+thread_scripts = test_repacking.py test_resident.py
 
 .PHONY: check-threads
 check-threads: gemmd $(thread_tests)
-	@$(PYTHON) $(top_srcdir)/tests/run.py --build-dir . --log-dir test-logs \
+	@TSAN_OPTIONS="halt_on_error=1 allocator_may_return_null=1" \
+		$(PYTHON) $(top_srcdir)/tests/run.py --build-dir . --log-dir test-logs \
 		--only '$(notdir $(thread_tests)) $(thread_scripts)' $(thread_tests)

@@ -1,5 +1,6 @@
 /* One exchange, repeated with the Nth allocation failing for every N: in libgemmd, and in a daemon
  * that is new each time, so that its pools start empty. */
+#include <stdio.h>
 #include <string.h>
 
 #include "tests/lib/daemon.h"
@@ -45,13 +46,27 @@ static int put_row(void)
     return gemmd_put_rows(client, "w", 1, &row);
 }
 
-static int accumulate(void)
+static int accumulate_as(const char *once)
 {
     const struct gemmd_tensor a = square(x), c = gemmd_resident("w");
     const struct gemmd_output d = gemmd_output_resident("w");
-    const struct gemmd_gemm_options options = {.size = sizeof options, .c = &c};
+    const struct gemmd_gemm_options options = {.size = sizeof options, .c = &c, .once = once};
     exact_add_product(after.values, x, x, SIDE, SIDE, SIDE);
     return gemmd_gemm(client, &a, &a, &d, &options, NULL);
+}
+
+static int accumulate(void)
+{
+    return accumulate_as(NULL);
+}
+
+/* A key remembers a refusal too, so each attempt has its own. */
+static int accumulate_once(void)
+{
+    static int attempts;
+    char key[16];
+    (void)snprintf(key, sizeof key, "%d", attempts++);
+    return accumulate_as(key);
 }
 
 static int multiply_in(float *memory)
@@ -142,9 +157,9 @@ static bool take_step(int (*step)(void))
 /* Returns how many calls failed. */
 static int exchange(void)
 {
-    static int (*const script[])(void) = {put,      multiply,        accumulate,  put_row,
-                                          multiply, multiply_shared, list,        free_absent,
-                                          put,      multiply,        free_weights};
+    static int (*const script[])(void) = {
+        put,  multiply,    accumulate, put_row,  multiply,    multiply_shared, accumulate_once,
+        list, free_absent, put,        multiply, free_weights};
     const struct gemmd_options options = {.size = sizeof options, .timeout_ms = PATIENCE_MS};
     int failures = gemmd_connect(victim.ipc_url, &options, &client) != GEMMD_OK;
     if (!client)

@@ -1,11 +1,12 @@
 /* Usage: test_soak [REQUESTS]
  *
- * Rounds of 64 clients against one daemon for each back end. In all but the last round, clients are
- * killed and replaced. After each, the daemon's counters must agree with the clients', and it must
- * hold what it held before. */
+ * Rounds of 64 clients of two tenants against one daemon for each back end. In all but the last
+ * round, clients are killed and replaced. After each, the daemon's counters must agree with the
+ * clients', and it must hold what it held before. */
 #include <dirent.h>
 #include <signal.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
@@ -22,6 +23,8 @@
 #define WARM_ROUNDS 3
 #define MAX_GROWTH 1.1
 
+static const char *const tokens[] = {"the-first-tenant-of-the-soak",
+                                     "the-second-tenant-of-the-soak"};
 static long total_requests = DEFAULT_REQUESTS;
 static struct tally *tally;
 static pid_t workers[WORKERS];
@@ -33,7 +36,8 @@ static void start_worker(size_t slot, long goal)
     workers[slot] = fork();
     if (workers[slot] == 0) {
         prctl(PR_SET_PDEATHSIG, SIGKILL);
-        worker_run(slot % 3 ? test_daemon.ipc_url : test_daemon.tcp_url, serial, tally, goal);
+        worker_run(slot % 3 ? test_daemon.ipc_url : test_daemon.tcp_url,
+                   tokens[slot % COUNT_OF(tokens)], serial, tally, goal);
     }
     assert_true(workers[slot] > 0);
 }
@@ -66,9 +70,13 @@ static long kill_and_replace(long goal)
     return kills;
 }
 
-/* Free what the killed have left, and return how many tensors that was. */
-static long free_leftovers(void)
+/* Act for TOKEN's tenant, free what its killed clients have left, and return how many that was. */
+static long free_leftovers(const char *token)
 {
+    gemmd_close(test_client);
+    setenv("GEMMD_TOKEN", token, 1);
+    test_client = connect_to(test_daemon.ipc_url, PATIENCE_MS);
+    await_idle(test_client);
     struct gemmd_value *reply;
     assert_ok(test_client, gemmd_list(test_client, &reply));
     const size_t count = gemmd_value_count(reply, "tensors");
@@ -77,6 +85,7 @@ static long free_leftovers(void)
         assert_ok(test_client, gemmd_free(test_client, name));
     }
     gemmd_value_free(reply);
+    await_counter(test_client, "resident_bytes", 0);
     return (long)count;
 }
 
@@ -85,6 +94,7 @@ static long run_round(long goal, bool with_kills)
 {
     const int64_t gemms = read_counter(test_client, "gemms");
     const int64_t errors = read_counter(test_client, "errors");
+    const int64_t repeats = read_counter(test_client, "repeats");
     *tally = (struct tally){0};
     for (size_t slot = 0; slot < WORKERS; slot++)
         start_worker(slot, goal);
@@ -98,8 +108,10 @@ static long run_round(long goal, bool with_kills)
                     tally->gemms.sent);
     assert_in_range(read_counter(test_client, "errors") - errors, tally->errors.checked,
                     tally->errors.sent);
-    assert_in_range(free_leftovers(), 0, 2 * kills);
-    await_counter(test_client, "resident_bytes", 0);
+    assert_in_range(read_counter(test_client, "repeats") - repeats, tally->repeats.checked,
+                    tally->repeats.sent);
+    const long leftovers = free_leftovers(tokens[0]);
+    assert_in_range(leftovers + free_leftovers(tokens[1]), 0, 2 * kills);
     await_counter(test_client, "repacked_bytes", 0);
     return kills;
 }
@@ -164,8 +176,17 @@ int main(int argc, char **argv)
         return EXIT_FAILURE;
     }
     tally = mmap(NULL, sizeof *tally, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-    if (tally == MAP_FAILED)
+    char flag[] = "--token-file=/tmp/gemmd-tokens-XXXXXX";
+    char *path = strchr(flag, '/');
+    const int fd = tally == MAP_FAILED ? -1 : mkstemp(path);
+    if (fd < 0 || dprintf(fd, "first %s\nsecond %s\n", tokens[0], tokens[1]) < 0) {
+        perror("test_soak");
         return EXIT_FAILURE;
+    }
+    close(fd);
+    setenv("GEMMD_TOKEN", tokens[0], 1);
     const struct CMUnitTest tests[] = {cmocka_unit_test(nothing_is_wrong_lost_or_left_behind)};
-    return daemon_run_tests(tests, COUNT_OF(tests), NULL);
+    const int status = daemon_run_tests(tests, COUNT_OF(tests), flag);
+    unlink(path);
+    return status;
 }

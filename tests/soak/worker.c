@@ -13,6 +13,7 @@
 /* A few products have so many rows that neither request nor reply comes in one read. */
 #define MAX_ROWS 2048
 #define MAX_ELEMENTS (MAX_ROWS * SIDE)
+#define WORKERS_PER_KEY 15
 
 struct operands {
     float b[SIDE * SIDE], a[MAX_ELEMENTS], d[MAX_ELEMENTS];
@@ -22,7 +23,7 @@ struct operands {
 struct flight {
     struct gemmd_call *call;
     struct operands *memory;
-    bool is_gemm;
+    bool is_gemm, is_repeat;
     int code;
     int64_t count;
     float expected[MAX_ELEMENTS];
@@ -38,6 +39,7 @@ struct mirror {
 static struct gemmd *client;
 static struct tally *tally;
 static uint64_t seed;
+static bool has_key;
 static struct mirror mirrors[2];
 
 static void require(bool holds, const char *what)
@@ -78,6 +80,7 @@ static struct gemmd_call **announce(struct flight *flight, bool is_gemm, int cod
     flight->code = code;
     tally->requests.sent++;
     tally->gemms.sent += flight->is_gemm;
+    tally->repeats.sent += flight->is_repeat;
     tally->errors.sent += code != GEMMD_OK;
     return &flight->call;
 }
@@ -115,16 +118,34 @@ static int send_resident_product(struct flight *flight, struct mirror *mirror)
 }
 
 /* C += A * B, which shows later if it ran twice, never or out of turn. */
-static int send_accumulation(struct flight *flight, struct mirror *mirror)
+static int accumulate(struct flight *flight, struct mirror *mirror, const char *once, int code)
 {
     const struct gemmd_tensor a = draw(flight->memory->a, SIDE, 2);
     const struct gemmd_tensor b = draw(flight->memory->b, 2, SIDE);
     const struct gemmd_tensor c = gemmd_resident(mirror->name);
     const struct gemmd_output d = gemmd_output_resident(mirror->name);
-    const struct gemmd_gemm_options options = {.size = sizeof options, .c = &c};
-    exact_add_product(mirror->values, a.data, b.data, SIDE, SIDE, 2);
+    const struct gemmd_gemm_options options = {.size = sizeof options, .c = &c, .once = once};
+    if (!flight->is_repeat)
+        exact_add_product(mirror->values, a.data, b.data, SIDE, SIDE, 2);
     return gemmd_submit_gemm(client, &a, &b, &d, &options,
-                             announce(flight, true, code_of_reading(mirror)));
+                             announce(flight, !flight->is_repeat, code));
+}
+
+static int send_accumulation(struct flight *flight, struct mirror *mirror)
+{
+    return accumulate(flight, mirror, NULL, code_of_reading(mirror));
+}
+
+/* Few workers have a key, and those only one: the daemon's memory of keys would pass for a leak. */
+static int send_once(struct flight *flight, struct mirror *mirror)
+{
+    static int first_code = -1;
+    if (!has_key)
+        return send_accumulation(flight, mirror);
+    flight->is_repeat = first_code >= 0;
+    if (!flight->is_repeat)
+        first_code = code_of_reading(mirror);
+    return accumulate(flight, mirror, mirrors[0].name, first_code);
 }
 
 static int send_put(struct flight *flight, struct mirror *mirror)
@@ -173,7 +194,8 @@ static int (*const mixture[])(struct flight *flight,
                                                         send_put,
                                                         send_get,
                                                         send_free,
-                                                        send_mismatch};
+                                                        send_mismatch,
+                                                        send_once};
 
 static void check(struct flight *flight)
 {
@@ -181,21 +203,26 @@ static void check(struct flight *flight)
     require(code == flight->code, gemmd_code_name(code));
     require(code || exact_equal(flight->memory->d, flight->expected, flight->count),
             "a result is wrong");
-    flight->count = 0;
+    tally->repeats.checked += flight->is_repeat;
     tally->gemms.checked += flight->is_gemm;
     tally->errors.checked += code != GEMMD_OK;
     tally->requests.checked++;
+    flight->count = 0;
+    flight->is_repeat = false;
 }
 
-void worker_run(const char *url, long serial, struct tally *shared_tally, long goal)
+void worker_run(const char *url, const char *token, long serial, struct tally *shared_tally,
+                long goal)
 {
     static struct flight flights[WORKER_DEPTH];
     static struct operands plain[WORKER_DEPTH];
     tally = shared_tally;
     seed = (uint64_t)serial;
+    has_key = serial % WORKERS_PER_KEY == 0;
     for (size_t i = 0; i < COUNT_OF(mirrors); i++)
         (void)snprintf(mirrors[i].name, sizeof mirrors[i].name, "%ld.%zu", serial, i);
-    const struct gemmd_options options = {.size = sizeof options, .timeout_ms = PATIENCE_MS};
+    const struct gemmd_options options = {
+        .size = sizeof options, .timeout_ms = PATIENCE_MS, .token = token};
     void *buffer;
     require(gemmd_connect(url, &options, &client) == GEMMD_OK, "connecting");
     require(gemmd_buffer_alloc(client, sizeof plain, &buffer) == GEMMD_OK, "sharing");

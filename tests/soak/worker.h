@@ -14,11 +14,12 @@ struct count {
 
 /* In memory that all workers share. */
 struct tally {
-    struct count requests, gemms, errors;
+    struct count requests, gemms, errors, repeats;
 };
 
 /* Work until TALLY has GOAL checked requests, leave nothing resident, and exit with 0; or say what
  * was wrong, and exit with 1. SERIAL is this worker's alone, and seeds all that it does. */
-_Noreturn void worker_run(const char *url, long serial, struct tally *tally, long goal);
+_Noreturn void worker_run(const char *url, const char *token, long serial, struct tally *tally,
+                          long goal);
 
 #endif
