@@ -57,18 +57,18 @@ struct step {
 /* Steps that run in order. Tasks are not ordered among themselves: submit one that depends on
  * another after that other is done. */
 struct task {
-    struct step *steps;
-    int step_count;
     uint64_t owner; /* owners take turns; one owner's tasks start roughly in the order given */
     /* Unless 0: if clock_ns() is past this at the task's turn, it fails with STATUS_DEADLINE. */
     int64_t deadline_ns;
     void (*done)(struct task *task);
+    struct step *steps;
+    int step_count;
 
     /* Out. */
     int steps_done;
+    int merged;         /* how many tasks shared its launch; 0 if it ran alone */
     struct error error; /* STATUS_OK, or why steps[steps_done] failed */
     int64_t queue_ns, compute_ns;
-    int merged; /* how many tasks shared its launch; 0 if it ran alone */
 
     /* The engine's own. */
     struct task *next;

@@ -121,9 +121,9 @@ def test_a_client_may_vanish_at_any_byte_of_its_reply(start_daemon, transport):
 
 @transports
 def test_queued_work_goes_with_its_client(start_daemon, transport):
-    daemon = start_daemon("--threads", "1")
-    product = {"op": "gemm", "a": filled(1, 1024, 1024), "b": filled(1, 1024, 1024)}
-    count = 200
+    daemon = start_daemon("--threads", "1", "--crowded-timeout", "0.02")
+    product = {"op": "gemm", "a": filled(1, 512, 512), "b": filled(1, 512, 512)}
+    count = 250
     with daemon.connect() as observer:
         with daemon.connect(getattr(daemon, transport)) as client:
             for number in range(count):

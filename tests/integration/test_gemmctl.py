@@ -168,11 +168,11 @@ def test_a_lost_daemon_gives_no_figures(gemmctl, start_daemon):
     assert daemon.ipc_url in complaint(process, 1)
 
 
-@pytest.mark.parametrize("right_results", [0, 1])
-def test_a_wrong_result_gives_no_figures(gemmctl, nowhere, right_results):
+def bench_against(gemmctl, url, amend):
+    """Play a daemon at URL whose right replies pass through AMEND, and return the process."""
     with socket.socket(socket.AF_UNIX) as listener:
         listener.settimeout(PATIENCE_S)
-        listener.bind(nowhere.removeprefix("ipc://"))
+        listener.bind(url.removeprefix("ipc://"))
         listener.listen()
         process = gemmctl("bench", "--inline", *QUICK)
         with listener.accept()[0] as peer, peer.makefile("rb") as stream:
@@ -183,10 +183,35 @@ def test_a_wrong_result_gives_no_figures(gemmctl, nowhere, right_results):
                 request = msgpack.unpackb(payload[4:])
                 reply = {"ok": True, "protocol": 1, "limits": {"max_message": 1 << 20}}
                 if request["op"] == "gemm":
-                    product = wire.array(request["a"]) @ wire.array(request["b"])
-                    product[-1, -1] += right_results <= 0
-                    right_results -= 1
-                    reply["d"] = wire.tensor(product)
-                payload = payload[:4] + msgpack.packb(reply)
+                    reply["d"] = wire.tensor(wire.array(request["a"]) @ wire.array(request["b"]))
+                payload = payload[:4] + msgpack.packb(amend(reply))
                 peer.sendall(struct.pack(">BQ", 1, len(payload)) + payload)
-    assert "wrong result: D[4][32]" in complaint(process, 1)
+    return process
+
+
+@pytest.mark.parametrize("right_results", [0, 1])
+def test_a_wrong_result_gives_no_figures(gemmctl, nowhere, right_results):
+    def spoil(reply):
+        nonlocal right_results
+        if "d" in reply:
+            product = wire.array(reply["d"]).copy()
+            product[-1, -1] += right_results <= 0
+            right_results -= 1
+            reply["d"] = wire.tensor(product)
+        return reply
+
+    assert "wrong result: D[4][32]" in complaint(bench_against(gemmctl, nowhere, spoil), 1)
+
+
+@pytest.mark.parametrize("refuses", [False, True])
+def test_a_daemons_words_stay_text(gemmctl, nowhere, refuses):
+    words = "a\x1b[2J\rb"
+
+    def amend(reply):
+        if refuses and "d" in reply:
+            return {"ok": False, "error": {"code": "invalid", "message": words}}
+        return {**reply, "backend": words, "kernel": words}
+
+    printed = "".join(bench_against(gemmctl, nowhere, amend).communicate(timeout=PATIENCE_S))
+    assert r"a\x1b[2J\x0db" in printed
+    assert "\x1b" not in printed

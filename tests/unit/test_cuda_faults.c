@@ -61,7 +61,8 @@ static void test_tasks_that_fit_only_alone_take_turns(void **state)
     sem_init(&finished, 0, 0);
     for (int i = 0; i < TASKS; i++) {
         steps[i] = hungry_step(POOL_MIB * 3 / 4);
-        tasks[i] = (struct task){&steps[i], 1, .owner = (uint64_t)i, .done = post};
+        tasks[i] =
+            (struct task){.steps = &steps[i], .step_count = 1, .owner = (uint64_t)i, .done = post};
         buffer_await_pin(steps[i].gemm.tensors[ROLE_D].buffer);
     }
     for (int i = 0; i < TASKS; i++)
