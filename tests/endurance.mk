@@ -1,14 +1,15 @@
 # Failing allocations, the soak, and the tests that are worth running under ThreadSanitizer.
-check_PROGRAMS += gemmd-faulty test_allocations test_soak
+check_PROGRAMS += test_faulty_gemmd test_allocations test_soak
 c_tests += test_allocations test_soak
 
 fault_sources = tests/lib/fault.c tests/lib/fault.h
 fault_ldflags = $(AM_LDFLAGS) \
 	-Wl,--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=aligned_alloc,--wrap=mmap,--wrap=free
 
-gemmd_faulty_SOURCES = $(gemmd_SOURCES) $(fault_sources)
-gemmd_faulty_LDADD = libdaemon.a libproto.la $(MSGPACK_STATIC_LIBS) $(gemmd_LDADD)
-gemmd_faulty_LDFLAGS = $(fault_ldflags)
+# The daemon on the failing heap. As a test_ program it is compressed in the GPU kit.
+test_faulty_gemmd_SOURCES = $(gemmd_SOURCES) $(fault_sources)
+test_faulty_gemmd_LDADD = libdaemon.a libproto.la $(MSGPACK_STATIC_LIBS) $(gemmd_LDADD)
+test_faulty_gemmd_LDFLAGS = $(fault_ldflags)
 
 test_allocations_SOURCES = tests/integration/test_allocations.c tests/lib/exact.h $(fault_sources)
 test_allocations_LDADD = libfixtures.a $(client_parts) $(MSGPACK_STATIC_LIBS) $(CMOCKA_LIBS) -lm

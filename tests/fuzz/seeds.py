@@ -54,18 +54,19 @@ EPILOGUE: Map = {
     **{"round": "up", "precision": "tf32", "split_k": 2, "deadline_ms": 1000},
 }
 PUT: Map = {"op": "put", "name": "a", "tensor": ONES}
+GEMM: Map = {"op": "gemm", "a": ONES, "b": ONES}
 REQUESTS: list[Map] = [
     PUT,
     {**PUT, "row": 0},
-    *({"op": "gemm", "a": tensor, "b": ONES} for tensor in TENSORS),
-    *({"op": "get", "tensor": tensor, "out": out} for tensor in TENSORS[7:10] for out in OUTPUTS),
-    *({"op": "gemm", "a": ONES, "b": ONES, "c": TENSORS[7], "out": out} for out in OUTPUTS),
-    {"op": "gemm", "a": ONES, "b": ONES, **EPILOGUE},
-    {"op": "gemm", "a": ONES, "b": ONES, "c": {"name": "a"}, "out": {"name": "a"}, "once": "x"},
-    *({"op": op, "token": "secret"} for op in ["hello", "stats", "list", "attach"]),
+    {**GEMM, **EPILOGUE},
+    {**GEMM, "c": {"name": "a"}, "out": {"name": "a"}, "once": "x"},
     {"op": "detach", "region": 1},
     {"op": "free", "name": "a"},
 ]
+REQUESTS += [{**GEMM, "a": tensor} for tensor in TENSORS]
+REQUESTS += [{**GEMM, "c": TENSORS[7], "out": out} for out in OUTPUTS]
+REQUESTS += [{"op": "get", "tensor": t, "out": out} for t in TENSORS[7:10] for out in OUTPUTS]
+REQUESTS += [{"op": op, "token": "secret"} for op in ["hello", "stats", "list", "attach"]]
 
 
 def request() -> Iterator[bytes]:
@@ -79,7 +80,7 @@ def frame(ipc: int, body: bytes, hops: int = 0, missing: int = 0) -> bytes:
 
 def frames() -> Iterator[bytes]:
     for i, message in enumerate(REQUESTS):
-        stream = b"".join(frame(i % 2, pack(m), i % 8) for m in [PUT, message, REQUESTS[-1]])
+        stream = b"".join(frame(i % 2, pack(m), i % 8) for m in [PUT, message, message])
         yield bytes([i % 2 + (i & 4), i]) + HANDSHAKE + stream
     yield bytes([0, 255]) + HANDSHAKE + frame(0, pack(PUT)) + frame(0, b"") * 300
     for missing in [100_000, 150_000, 3 * 2**16, 2**40]:

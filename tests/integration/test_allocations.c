@@ -18,7 +18,7 @@ struct weights {
 };
 
 static struct daemon victim = {
-    .program = "gemmd-faulty", .backend = "cpu", .flag = "--log-level=error"};
+    .program = "test_faulty_gemmd", .backend = "cpu", .flag = "--log-level=error"};
 static struct faults *daemon_faults;
 static struct gemmd *client;
 static float x[ELEMENTS];
@@ -189,24 +189,28 @@ static bool exchange_failing(struct faults *target, long number, int *failures)
     return reached;
 }
 
-static void stop_without_leaks(void)
+/* Returns the blocks that the daemon never freed. */
+static long stop_daemon(void)
 {
     assert_true(daemon_stop(&victim));
-    assert_int_equal(daemon_faults->blocks, 0);
+    return atomic_exchange(&daemon_faults->blocks, 0);
 }
 
 static void fail_each_allocation(struct faults *target)
 {
     int failures = 0;
     long number = 1;
+    /* The CUDA runtime, where it is linked in, keeps some to the end. */
+    assert_true(daemon_start(&victim));
+    const long idle_blocks = stop_daemon();
     assert_true(daemon_start(&victim));
     for (; exchange_failing(target, number, &failures); number++) {
         if (target == daemon_faults) {
-            stop_without_leaks();
+            assert_int_equal(stop_daemon(), idle_blocks);
             assert_true(daemon_start(&victim));
         }
     }
-    stop_without_leaks();
+    assert_int_equal(stop_daemon(), idle_blocks);
     print_message("%ld allocations, of which %d failed a call\n", number - 1, failures);
     assert_true(failures > 0);
 }
