@@ -3,35 +3,13 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "daemon/conn_state.h"
 #include "daemon/container.h"
 #include "daemon/descriptors.h"
-#include "daemon/pace.h"
 #include "engine/model/arith.h"
 
-/* One write takes answers until it has this many, or this many bytes. */
-#define WRITE_ANSWERS 64
-#define WRITE_BYTES (1 << 20)
 /* Connections that may wait to be told `busy`. Further ones are just closed. */
 #define MAX_TURNED_AWAY 64
-
-struct conn {
-    union stream socket;
-    struct conns *conns;
-    TAILQ_ENTRY(conn) link, woken_link;
-    bool woken, reading, writing;
-    bool peer_done; /* it has shut its side, and may still be reading */
-    bool closed;    /* libuv has let go of the socket */
-    uint64_t accepted_ms;
-    struct pace input_pace, output_pace;
-
-    uv_write_t write;
-    struct answers sending;
-    uint8_t prefixes[WRITE_ANSWERS][FRAME_MAX_PREFIX_BYTES];
-    int64_t queued_bytes, total_writes;
-
-    struct session session;
-    struct reader reader;
-};
 
 static void on_turn(uv_idle_t *turn);
 
@@ -53,7 +31,7 @@ static void forget_wake(struct conn *conn)
     TAILQ_REMOVE(&conn->conns->woken, conn, woken_link);
 }
 
-static bool is_open(const struct conn *conn)
+bool conn_is_open(const struct conn *conn)
 {
     return !uv_is_closing(&conn->socket.handle);
 }
@@ -65,9 +43,9 @@ static void on_closed(uv_handle_t *handle)
     wake(conn);
 }
 
-static void conn_close(struct conn *conn)
+void conn_close(struct conn *conn)
 {
-    if (!is_open(conn))
+    if (!conn_is_open(conn))
         return;
     --*(conn->reader.turned_away ? &conn->conns->turned_away : &conn->conns->served);
     uv_close(&conn->socket.handle, on_closed);
@@ -206,19 +184,17 @@ static void on_read(uv_stream_t *stream, ssize_t bytes, const uv_buf_t *buf)
     }
 }
 
-/* Closing a TCP socket that has unread input resets it, which loses all that the peer has not
- * acknowledged. These are the bytes at risk. */
-static int unacknowledged_bytes(const struct conn *conn)
+int conn_bytes_at_risk(const struct conn *conn)
 {
     const bool at_risk = conn->reader.transport == TRANSPORT_TCP &&
                          conn->reader.state == READER_ENDED && !conn->peer_done;
     return at_risk ? stream_unacknowledged_bytes(&conn->socket) : 0;
 }
 
-static void close_if_finished(struct conn *conn)
+void conn_close_if_finished(struct conn *conn)
 {
     if (conn->reader.state == READER_ENDED && !conn->writing && session_is_idle(&conn->session) &&
-        unacknowledged_bytes(conn) == 0)
+        conn_bytes_at_risk(conn) == 0)
         conn_close(conn);
 }
 
@@ -235,7 +211,7 @@ static void free_if_unused(struct conn *conn)
 
 static void serve(struct conn *conn)
 {
-    if (!is_open(conn)) {
+    if (!conn_is_open(conn)) {
         free_if_unused(conn);
         return;
     }
@@ -243,7 +219,7 @@ static void serve(struct conn *conn)
     take_requests(conn);
     if (!conn->writing)
         send_answers(conn);
-    close_if_finished(conn);
+    conn_close_if_finished(conn);
 }
 
 static void on_turn(uv_idle_t *turn)
@@ -269,7 +245,7 @@ void conns_init(struct conns *conns, uv_loop_t *loop, struct service *service,
     uv_idle_init(loop, &conns->turn);
 }
 
-static bool is_full(const struct conns *conns)
+bool conns_are_full(const struct conns *conns)
 {
     return conns->served >= conns->service->limits.max_connections;
 }
@@ -278,7 +254,7 @@ static bool is_full(const struct conns *conns)
 static void seat(struct conn *conn)
 {
     struct conns *conns = conn->conns;
-    if (is_full(conns))
+    if (conns_are_full(conns))
         conn->reader.turned_away =
             "the daemon already serves max_connections; see --max-connections";
     else if (descriptor_is_among_last(stream_fd(&conn->socket)))
@@ -311,73 +287,6 @@ bool conns_accept(struct conns *conns, uv_stream_t *listener, enum transport tra
     uv_buf_t handshake = buf_of(frame_handshake(FRAME_DAEMON), FRAME_HANDSHAKE_BYTES);
     start_write(conn, &handshake, 1);
     return true;
-}
-
-/* The longer of the times that CONN's two directions have gone without progress. */
-static int64_t stalled_ms(struct conn *conn)
-{
-    const struct reader *reader = &conn->reader;
-    const uint64_t now_ms = uv_now(conn->socket.handle.loop);
-    const int64_t unsent =
-        (int64_t)uv_stream_get_write_queue_size(&conn->socket.stream) + unacknowledged_bytes(conn);
-    const struct pace input = {conn->reading && reader_is_midway(reader), reader->total_bytes,
-                               reader->total_frames, now_ms};
-    const struct pace output = {unsent > 0, conn->queued_bytes - unsent, conn->total_writes,
-                                now_ms};
-    return max_i64(pace_stalled_ms(&conn->input_pace, input),
-                   pace_stalled_ms(&conn->output_pace, output));
-}
-
-static bool holds_up_budget(const struct conn *conn)
-{
-    return account_is_in_the_way(&conn->session.input) ||
-           account_is_in_the_way(&conn->session.output);
-}
-
-static bool has_stalled(struct conn *conn)
-{
-    const struct conns *conns = conn->conns;
-    const int64_t for_ms = stalled_ms(conn);
-    if (for_ms >= conns->stall_timeout_ms)
-        return true;
-    return for_ms >= conns->service->crowded_timeout_ms &&
-           (holds_up_budget(conn) || (conn->reader.state == READER_HANDSHAKE && is_full(conns)));
-}
-
-static bool has_outstayed(const struct conn *conn)
-{
-    const uint64_t age_ms = uv_now(conn->socket.handle.loop) - conn->accepted_ms;
-    return conn->reader.turned_away && (int64_t)age_ms >= conn->conns->service->crowded_timeout_ms;
-}
-
-/* Each stalled client that gets a turn wastes a timeout, so after one has, the likely ones go last.
- * A sender that is really held back has filled its socket. */
-static void reorder_lines(struct conns *conns)
-{
-    budget_reverse_line(&conns->service->input);
-    budget_reverse_line(&conns->service->output);
-    for (struct conn *conn = TAILQ_FIRST(&conns->all); conn; conn = TAILQ_NEXT(conn, link))
-        if (conn->session.input.in_line &&
-            stream_unread_bytes(&conn->socket) < reader_due_bytes(&conn->reader))
-            account_defer(&conn->session.input);
-}
-
-void conns_sweep(struct conns *conns)
-{
-    bool cleared_way = false;
-    for (struct conn *conn = TAILQ_FIRST(&conns->all); conn; conn = TAILQ_NEXT(conn, link)) {
-        close_if_finished(conn);
-        /* libuv reports nothing of a socket that is not being read. */
-        if (has_outstayed(conn) || (!conn->reading && stream_has_hung_up(&conn->socket)))
-            conn_close(conn);
-        if (is_open(conn) && has_stalled(conn)) {
-            cleared_way = cleared_way || holds_up_budget(conn);
-            conns->service->totals.stalled++;
-            conn_close(conn);
-        }
-    }
-    if (cleared_way)
-        reorder_lines(conns);
 }
 
 void conns_drain(struct conns *conns)

@@ -3,7 +3,7 @@ noinst_LIBRARIES += libdaemon.a
 libdaemon_a_SOURCES = \
 	daemon/access.c daemon/access.h \
 	daemon/budget.c daemon/budget.h \
-	daemon/conn.c daemon/conn.h \
+	daemon/conn.c daemon/conn.h daemon/conn_state.h daemon/conn_sweep.c \
 	daemon/container.h \
 	daemon/defaults.c daemon/defaults.h \
 	daemon/descriptors.c daemon/descriptors.h \

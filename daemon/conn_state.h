@@ -1,0 +1,44 @@
+/* The inside of a connection, for conn.c, which moves its bytes, and conn_sweep.c, which decides
+ * when it has overstayed. Loop thread only. */
+#ifndef DAEMON_CONN_STATE_H
+#define DAEMON_CONN_STATE_H
+
+#include "daemon/conn.h"
+#include "daemon/pace.h"
+
+/* One write takes answers until it has this many, or this many bytes. */
+#define WRITE_ANSWERS 64
+#define WRITE_BYTES (1 << 20)
+
+struct conn {
+    union stream socket;
+    struct conns *conns;
+    TAILQ_ENTRY(conn) link, woken_link;
+    bool woken, reading, writing;
+    bool peer_done; /* it has shut its side, and may still be reading */
+    bool closed;    /* libuv has let go of the socket */
+    uint64_t accepted_ms;
+    struct pace input_pace, output_pace;
+
+    uv_write_t write;
+    struct answers sending;
+    uint8_t prefixes[WRITE_ANSWERS][FRAME_MAX_PREFIX_BYTES];
+    int64_t queued_bytes, total_writes;
+
+    struct session session;
+    struct reader reader;
+};
+
+bool conn_is_open(const struct conn *conn);
+/* Harmless twice. CONN is freed in a later turn of the loop. */
+void conn_close(struct conn *conn);
+/* Close CONN if it takes no more requests and its answers have arrived. */
+void conn_close_if_finished(struct conn *conn);
+
+/* Closing a TCP socket that has unread input resets it, which loses all that the peer has not
+ * acknowledged. These are the bytes at risk. */
+int conn_bytes_at_risk(const struct conn *conn);
+
+bool conns_are_full(const struct conns *conns);
+
+#endif
