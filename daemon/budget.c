@@ -53,6 +53,7 @@ static bool may_take(struct account *account, int64_t bytes)
     if (!account->in_line)
         TAILQ_INSERT_TAIL(&budget->line, account, link);
     account->in_line = true;
+    account->wanted = growth;
     return TAILQ_FIRST(&budget->line) == account &&
            (budget->shared == 0 || growth <= budget->limit - budget->shared);
 }
@@ -96,6 +97,18 @@ bool account_is_in_the_way(const struct account *account)
     if (waiter == account)
         waiter = TAILQ_NEXT(waiter, link);
     return waiter && account->held > account->budget->reserve;
+}
+
+int64_t account_shared_bytes(const struct account *account)
+{
+    return max_i64(account->held - account->budget->reserve, 0);
+}
+
+bool budget_is_choked(const struct budget *budget, int64_t bytes)
+{
+    const struct account *first = TAILQ_FIRST(&budget->line);
+    return first && bytes > 0 &&
+           (bytes >= budget->limit / 2 || first->wanted > budget->limit - bytes);
 }
 
 void budget_reverse_line(struct budget *budget)

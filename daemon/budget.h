@@ -21,6 +21,7 @@ struct budget {
 struct account {
     struct budget *budget;
     int64_t held;
+    int64_t wanted; /* of the shared part, while it is in line */
     /* Says that a refused account_take is worth repeating. Must not call back into the budget. */
     void (*wake)(void *context);
     void *context;
@@ -39,6 +40,12 @@ void account_withdraw(struct account *account);
 
 /* Whether ACCOUNT holds more than its reserve while another waits in line. */
 bool account_is_in_the_way(const struct account *account);
+
+/* What ACCOUNT holds beyond its reserve. */
+int64_t account_shared_bytes(const struct account *account);
+/* Whether BYTES of the shared part that nobody gives back are more than the others can work
+ * around: half of the limit, or so much that the first in line could never pass. */
+bool budget_is_choked(const struct budget *budget, int64_t bytes);
 
 /* Turn the line round. Clients that stall tend to come in crowds, so once one has been found out,
  * those that queued right behind it are the least likely to use their turn. */

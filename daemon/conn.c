@@ -261,6 +261,7 @@ static void seat(struct conn *conn)
         conn->reader.turned_away = DESCRIPTORS_USED_UP;
     ++*(conn->reader.turned_away ? &conns->turned_away : &conns->served);
     conns->service->totals.refused += conn->reader.turned_away != NULL;
+    conns->has_refused |= conn->reader.turned_away != NULL;
     conn->accepted_ms = uv_now(conn->socket.handle.loop);
 }
 

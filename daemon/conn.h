@@ -15,6 +15,7 @@ struct conns {
     int64_t stall_timeout_ms;
     struct conn_list all;
     int64_t served, turned_away; /* open connections of either kind */
+    bool has_refused;            /* one was turned away since the last sweep */
     /* Those with something to do. They are served once in each turn of the loop, so callbacks
      * never nest and the answers of one turn share a write. */
     struct conn_list woken;

@@ -17,6 +17,7 @@ struct conn {
     bool woken, reading, writing;
     bool peer_done; /* it has shut its side, and may still be reading */
     bool closed;    /* libuv has let go of the socket */
+    bool lagging;   /* the last sweep found it stalled for the crowded timeout */
     uint64_t accepted_ms;
     struct pace input_pace, output_pace;
 

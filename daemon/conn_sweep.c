@@ -7,8 +7,10 @@ static int64_t stalled_ms(struct conn *conn)
 {
     const struct reader *reader = &conn->reader;
     const uint64_t now_ms = uv_now(conn->socket.handle.loop);
-    const int64_t unsent =
-        (int64_t)uv_stream_get_write_queue_size(&conn->socket.stream) + conn_bytes_at_risk(conn);
+    const int64_t unwritten = (int64_t)uv_stream_get_write_queue_size(&conn->socket.stream);
+    /* A full socket takes more only when megabytes have left it, which would hide a steady pace. */
+    const int64_t unsent = unwritten > 0 ? unwritten + stream_unacknowledged_bytes(&conn->socket)
+                                         : conn_bytes_at_risk(conn);
     const struct pace input = {conn->reading && reader_is_midway(reader), reader->total_bytes,
                                reader->total_frames, now_ms};
     const struct pace output = {unsent > 0, conn->queued_bytes - unsent, conn->total_writes,
@@ -17,27 +19,25 @@ static int64_t stalled_ms(struct conn *conn)
                    pace_stalled_ms(&conn->output_pace, output));
 }
 
-static bool holds_up_budget(const struct conn *conn)
+/* A budget, and the part of it that connections hold which are past the crowded timeout. */
+struct hoard {
+    const struct budget *budget;
+    int64_t bytes;
+};
+
+static bool is_to_blame(const struct account *account, struct hoard hoard)
 {
-    return account_is_in_the_way(&conn->session.input) ||
-           account_is_in_the_way(&conn->session.output);
+    return account_is_in_the_way(account) && budget_is_choked(hoard.budget, hoard.bytes);
 }
 
-static bool has_stalled(struct conn *conn)
-{
-    const struct conns *conns = conn->conns;
-    const int64_t for_ms = stalled_ms(conn);
-    if (for_ms >= conns->stall_timeout_ms)
-        return true;
-    return for_ms >= conns->service->crowded_timeout_ms &&
-           (holds_up_budget(conn) ||
-            (conn->reader.state == READER_HANDSHAKE && conns_are_full(conns)));
-}
-
-static bool has_outstayed(const struct conn *conn)
+/* Whether CONN has had the crowded timeout to become a tenant's, or to be told `busy`. */
+static bool is_loitering(const struct conn *conn)
 {
     const uint64_t age_ms = uv_now(conn->socket.handle.loop) - conn->accepted_ms;
-    return conn->reader.turned_away && (int64_t)age_ms >= conn->conns->service->crowded_timeout_ms;
+    const bool is_stranger = conn->reader.state == READER_HANDSHAKE ||
+                             (!conn->session.tenant && conn->session.job_count == 0);
+    return (is_stranger || conn->reader.turned_away) &&
+           (int64_t)age_ms >= conn->conns->service->crowded_timeout_ms;
 }
 
 /* Each stalled client that gets a turn wastes a timeout, so after one has, the likely ones go last.
@@ -52,20 +52,50 @@ static void reorder_lines(struct conns *conns)
             account_defer(&conn->session.input);
 }
 
-void conns_sweep(struct conns *conns)
+static void close_stalled(struct conn *conn)
 {
+    conn->conns->service->totals.stalled += conn_is_open(conn);
+    conn_close(conn);
+}
+
+static void close_hoarders(struct conns *conns)
+{
+    const struct service *service = conns->service;
+    struct hoard input = {.budget = &service->input};
+    struct hoard output = {.budget = &service->output};
+    for (struct conn *conn = TAILQ_FIRST(&conns->all); conn; conn = TAILQ_NEXT(conn, link)) {
+        if (conn->lagging) {
+            input.bytes += account_shared_bytes(&conn->session.input);
+            output.bytes += account_shared_bytes(&conn->session.output);
+        }
+    }
     bool cleared_way = false;
     for (struct conn *conn = TAILQ_FIRST(&conns->all); conn; conn = TAILQ_NEXT(conn, link)) {
-        conn_close_if_finished(conn);
-        /* libuv reports nothing of a socket that is not being read. */
-        if (has_outstayed(conn) || (!conn->reading && stream_has_hung_up(&conn->socket)))
-            conn_close(conn);
-        if (conn_is_open(conn) && has_stalled(conn)) {
-            cleared_way = cleared_way || holds_up_budget(conn);
-            conns->service->totals.stalled++;
-            conn_close(conn);
+        if (conn->lagging && (is_to_blame(&conn->session.input, input) ||
+                              is_to_blame(&conn->session.output, output))) {
+            close_stalled(conn);
+            cleared_way = true;
         }
     }
     if (cleared_way)
         reorder_lines(conns);
+}
+
+void conns_sweep(struct conns *conns)
+{
+    const struct service *service = conns->service;
+    const bool lacks_seats = conns_are_full(conns) || conns->has_refused;
+    conns->has_refused = false;
+    for (struct conn *conn = TAILQ_FIRST(&conns->all); conn; conn = TAILQ_NEXT(conn, link)) {
+        conn_close_if_finished(conn);
+        /* libuv reports nothing of a socket that is not being read. */
+        if ((conn->reader.turned_away && is_loitering(conn)) ||
+            (!conn->reading && stream_has_hung_up(&conn->socket)))
+            conn_close(conn);
+        const int64_t for_ms = conn_is_open(conn) ? stalled_ms(conn) : 0;
+        if (for_ms >= conns->stall_timeout_ms || (lacks_seats && is_loitering(conn)))
+            close_stalled(conn);
+        conn->lagging = conn_is_open(conn) && for_ms >= service->crowded_timeout_ms;
+    }
+    close_hoarders(conns);
 }

@@ -78,6 +78,24 @@ def test_a_slow_client_is_left_alone_while_nobody_waits(start_daemon):
         assert all(client.receive()[1]["ok"] for _ in range(2))
 
 
+def test_a_late_reader_is_left_alone_if_the_budget_is_in_honest_use(start_daemon):
+    daemon = start_daemon("--max-buffered", "128M", "--crowded-timeout", "0.02")
+    with contextlib.ExitStack() as stack:
+        late, observer, busy, waiting = (stack.enter_context(daemon.connect()) for _ in range(4))
+        late.send({"op": "get", "tensor": filled(1, 4 * MIB)})
+        late.sock.recv(1, socket.MSG_PEEK)
+        # The random tensors of either take 64 MiB of the budget for as long as it runs.
+        a = {"dtype": "f32", "shape": [512, 16384], "random": {"seed": 1}}
+        for client in busy, waiting:
+            for name in "xy":
+                out = {"name": f"{name}{id(client)}"}
+                client.send({"op": "gemm", "a": a, "b": {**a, "transpose": True}, "out": out})
+        for client in busy, waiting, busy, waiting:
+            assert client.receive()[1]["ok"]
+        assert observer.call({"op": "stats"})["connections_stalled"] == 0
+        assert late.receive()[1]["ok"]
+
+
 def await_files(daemon, count):
     """Wait until the daemon has COUNT descriptors and has unmapped every region."""
     deadline = time.monotonic() + PATIENCE_S

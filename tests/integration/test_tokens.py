@@ -9,7 +9,7 @@ import pytest
 from conftest import StartError
 from tenancy import ALICE, BOB, TWO_TENANTS, code, login, put, read, reload, write_tokens
 from test_regions import try_attach
-from traffic import HELLO, MIB, await_stats, framed, pipeline
+from traffic import HELLO, MIB, await_stats, drain, framed, pipeline
 
 LIST = {"op": "list"}
 SAVED_FORMS = {
@@ -115,6 +115,17 @@ def test_large_frames_need_a_bound_connection(guarded):
         assert code(client.receive()[1]) == "unauthenticated"
         replies = pipeline(client, [padded(65536), padded(8 * MIB)])
         assert [code(reply) for reply in replies] == ["ok", "ok"]
+
+
+def test_strangers_give_up_their_seats(guarded):
+    daemon = guarded("--max-connections=3", "--crowded-timeout=0.5")
+    with login(daemon, ALICE) as alice, daemon.connect() as idle, daemon.connect() as guesser:
+        assert code(guesser.call({**HELLO, "token": "guess"})) == "unauthenticated"
+        assert drain(idle.sock) == b""
+        with login(daemon, BOB) as bob:
+            assert drain(guesser.sock) == b""
+            assert alice.call(LIST)["ok"]
+            assert bob.call(LIST)["ok"]
 
 
 def test_tenants_have_their_own_names_and_keys(guarded):
