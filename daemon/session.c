@@ -288,13 +288,22 @@ bool session_refuse(struct session *session, const struct frame_id *id, int64_t 
     return true;
 }
 
+/* Whether JOB has not begun to run, in which case the engine no longer has it. */
+static bool take_back(struct job *job)
+{
+    return job->state != JOB_RUNNING || engine_withdraw(job->service->engine, &job->task);
+}
+
 void session_fail_waiting(struct session *session, const struct error *error)
 {
-    for (struct job *job = TAILQ_FIRST(&session->jobs); job; job = TAILQ_NEXT(job, link)) {
-        if (job->state == JOB_WAITING) {
-            job->error = *error;
-            once_leave(&job->ticket);
-        }
+    for (struct job *job = TAILQ_FIRST(&session->jobs), *next; job; job = next) {
+        next = TAILQ_NEXT(job, link);
+        if (!take_back(job))
+            continue;
+        job->error = *error;
+        once_leave(&job->ticket);
+        if (job->state != JOB_WAITING)
+            finish(job);
     }
     wake_contenders(session->service);
     session->wake(session->context);
@@ -316,7 +325,7 @@ void session_abandon(struct session *session)
     for (struct job *job = TAILQ_FIRST(&session->jobs), *next; job; job = next) {
         next = TAILQ_NEXT(job, link);
         job->orphaned = true;
-        if (job->state != JOB_RUNNING || engine_withdraw(session->service->engine, &job->task))
+        if (take_back(job))
             remove_job(job);
     }
     while (!STAILQ_EMPTY(&session->answers)) {

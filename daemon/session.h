@@ -57,7 +57,7 @@ bool session_refuse(struct session *session, const struct frame_id *id, int64_t 
                     const struct error *error);
 void session_cancel(struct session *session, int64_t bytes);
 
-/* Make ERROR the answer of every job that has not started. */
+/* Make ERROR the answer of every job that has not begun to run. */
 void session_fail_waiting(struct session *session, const struct error *error);
 
 /* Start the jobs that no longer have to wait. */

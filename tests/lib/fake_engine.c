@@ -54,8 +54,14 @@ void engine_submit(struct engine *engine, struct task *task)
 /* Every task here counts as started. */
 bool engine_withdraw(struct engine *engine, struct task *task)
 {
-    (void)engine;
-    (void)task;
+    for (int i = engine->task_count - engine->queued_count; i < engine->task_count; i++) {
+        if (engine->tasks[i] == task) {
+            engine->queued_count--;
+            for (engine->task_count--; i < engine->task_count; i++)
+                engine->tasks[i] = engine->tasks[i + 1];
+            return true;
+        }
+    }
     return false;
 }
 

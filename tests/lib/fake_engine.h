@@ -12,6 +12,7 @@ struct engine {
     struct region_backlog backlog;
     struct task *tasks[FAKE_MAX_TASKS]; /* the unfinished ones, oldest first */
     int task_count;
+    int queued_count; /* so many of the latest have not begun, and can be withdrawn */
     int buffer_count;
     bool on_host; /* it passes for the CPU back end */
     int fail_in;  /* when this counts down to zero, that one buffer is refused */

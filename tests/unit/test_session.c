@@ -482,6 +482,42 @@ static void a_refused_first_attempt_gives_way(void **state)
     assert_int_equal(service.totals.gemms, 1);
 }
 
+static void a_withdrawn_first_attempt_gives_way(void **state)
+{
+    (void)state;
+    send_request(one, ADD_ONCE);
+    send_request(other, ADD_ONCE);
+    engine.queued_count = 1;
+    session_abandon(one);
+    assert_int_equal(engine.task_count, 0);
+    settle();
+    finish_task(0, STATUS_OK);
+    expect_answer(other, STATUS_OK);
+    assert_int_equal(service.totals.repeats, 0);
+}
+
+static void revoking_refuses_all_that_is_not_running(void **state)
+{
+    (void)state;
+    send_request(one, GET("w"));
+    send_request(one, PUT_ROW("w"));
+    send_request(one, PUT("x") " once key");
+    send_request(other, PUT("x") " once key");
+    engine.queued_count = 1;
+    session_fail_waiting(one, &(struct error){.status = STATUS_UNAUTHENTICATED});
+    access_end(one);
+    expect_answer(one, STATUS_UNAUTHENTICATED);
+    expect_answer(one, STATUS_UNAUTHENTICATED);
+    assert_null(store_find(&other->tenant->store, "x"));
+    finish_task(0, STATUS_OK);
+    expect_answer(one, STATUS_OK);
+    finish_task(0, STATUS_OK);
+    expect_answer(other, STATUS_OK);
+    assert_int_equal(engine.task_count, 0);
+    assert_false(store_is_claimed(&other->tenant->store, "w"));
+    assert_non_null(store_find(&other->tenant->store, "x"));
+}
+
 static void a_tenant_with_rivals_has_few_turns(void **state)
 {
     (void)state;
@@ -506,6 +542,8 @@ int main(void)
         TEST(a_first_attempt_outlives_its_client),
         TEST(a_repeat_runs_if_the_first_never_did),
         TEST(a_refused_first_attempt_gives_way),
+        TEST(a_withdrawn_first_attempt_gives_way),
+        TEST(revoking_refuses_all_that_is_not_running),
         TEST(a_tenant_with_rivals_has_few_turns),
         TEST(a_full_store_is_overdrawn_by_one_tensor_at_most),
         TEST(unread_replies_hold_up_large_ones_only),
