@@ -143,9 +143,10 @@ static void rows_become_offsets(void **state)
 static void each_limit_is_exact(void **state)
 {
     (void)state;
-    struct limits limits = {.max_reply = 80, .max_elements = 20, .max_flops = 120, .max_list = 20};
+    struct limits limits = {
+        .max_reply = 80, .max_elements = 20, .max_flops = 120, .max_list = 20, .max_rank = 2};
     int64_t *const tight[] = {&limits.max_reply, &limits.max_elements, &limits.max_flops,
-                              &limits.max_list, NULL};
+                              &limits.max_list,  &limits.max_rank,     NULL};
     pack_words("{4 op gemm a {1 name w b {3 dtype f32 shape [2 3 5 fill 1 out {1 as list");
     assert_int_equal(prepare_body(&limits), STATUS_OK);
     for (int i = 0; tight[i]; i++) {
