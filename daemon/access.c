@@ -45,6 +45,11 @@ void access_refuse_frame(struct error *error)
               MAX_UNBOUND_BYTES);
 }
 
+bool access_has_room(const struct session *session)
+{
+    return session->tenant || session->output.held <= session->output.budget->reserve / 2;
+}
+
 static enum status refuse(struct error *error, const char *cause)
 {
     return error_set(error, STATUS_UNAUTHENTICATED, "token", "%s", cause);

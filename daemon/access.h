@@ -20,6 +20,10 @@ bool access_allows_frame(const struct session *session, int64_t bytes);
 /* Fill ERROR with the answer to one that is not. */
 void access_refuse_frame(struct error *error);
 
+/* Whether SESSION may take another request. Until it is bound, it must read its answers before they
+ * draw on the budget that tenants share. */
+bool access_has_room(const struct session *session);
+
 /* Let REQUEST's token bind SESSION, and say whether REQUEST may run for SESSION's tenant. Leaves
  * ERROR alone if so. REQUEST may have failed to decode. */
 enum status access_check(struct session *session, const struct request *request,

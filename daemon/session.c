@@ -231,6 +231,10 @@ static int64_t request_charge(int64_t body_bytes)
 
 bool session_admit(struct session *session, int64_t bytes)
 {
+    if (!access_has_room(session)) {
+        account_withdraw(&session->input);
+        return false;
+    }
     return session->job_count < SESSION_WINDOW &&
            account_take(&session->input, request_charge(bytes));
 }

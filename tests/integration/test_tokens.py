@@ -1,5 +1,6 @@
 """Tokens: the file, binding, reloading, quotas, and libgemmd's sources."""
 
+import contextlib
 import os
 import subprocess
 
@@ -9,7 +10,7 @@ import pytest
 from conftest import StartError
 from tenancy import ALICE, BOB, TWO_TENANTS, code, login, put, read, reload, write_tokens
 from test_regions import try_attach
-from traffic import HELLO, MIB, await_stats, drain, framed, pipeline
+from traffic import HELLO, MIB, PATIENCE_S, await_stats, drain, framed, pipeline
 
 LIST = {"op": "list"}
 SAVED_FORMS = {
@@ -126,6 +127,20 @@ def test_strangers_give_up_their_seats(guarded):
             assert drain(guesser.sock) == b""
             assert alice.call(LIST)["ok"]
             assert bob.call(LIST)["ok"]
+
+
+def test_a_stranger_that_never_reads_draws_on_no_budget(guarded):
+    daemon = guarded()
+    with login(daemon, ALICE) as alice, daemon.connect(daemon.ipc_url) as stranger:
+        stranger.sock.settimeout(0.3)
+        with contextlib.suppress(TimeoutError):
+            for _ in range(300):
+                stranger.sock.sendall(framed(stranger, LIST) * 1000)
+        stats = alice.call({"op": "stats"})
+        assert max(stats["input_bytes"], stats["reply_bytes"]) <= 256 << 10
+        stranger.sock.settimeout(PATIENCE_S)
+        while alice.call({"op": "stats"})["errors"] == stats["errors"]:
+            assert stranger.sock.recv(MIB)
 
 
 def test_tenants_have_their_own_names_and_keys(guarded):
