@@ -85,7 +85,7 @@ def test_a_late_reader_is_left_alone_if_the_budget_is_in_honest_use(start_daemon
         late.send({"op": "get", "tensor": filled(1, 4 * MIB)})
         late.sock.recv(1, socket.MSG_PEEK)
         # The random tensors of either take 64 MiB of the budget for as long as it runs.
-        a = {"dtype": "f32", "shape": [512, 16384], "random": {"seed": 1}}
+        a = {"dtype": "f32", "shape": [64, 131072], "random": {"seed": 1}}
         for client in busy, waiting:
             for name in "xy":
                 out = {"name": f"{name}{id(client)}"}
@@ -94,6 +94,16 @@ def test_a_late_reader_is_left_alone_if_the_budget_is_in_honest_use(start_daemon
             assert client.receive()[1]["ok"]
         assert observer.call({"op": "stats"})["connections_stalled"] == 0
         assert late.receive()[1]["ok"]
+
+
+def test_a_steady_reader_of_a_full_socket_has_not_stalled(start_daemon):
+    daemon = start_daemon("--stall-timeout", "1")
+    with daemon.connect(daemon.tcp_url) as client, daemon.connect() as observer:
+        client.send({"op": "get", "tensor": filled(1, 8 * MIB)})
+        for _ in range(25):
+            client.read(64 << 10)
+            time.sleep(0.1)
+        assert observer.call({"op": "stats"})["connections_stalled"] == 0
 
 
 def await_files(daemon, count):
