@@ -14,6 +14,7 @@ bin_PROGRAMS =
 noinst_PROGRAMS =
 check_PROGRAMS =
 lib_LTLIBRARIES =
+noinst_LIBRARIES =
 check_LTLIBRARIES =
 check_LIBRARIES =
 include_HEADERS =
@@ -38,23 +39,37 @@ libmodel_la_SOURCES =
 libproto_la_SOURCES =
 
 # The engine is a plain archive, because nvcc rejects libtool's flags.
-noinst_LIBRARIES = libengine.a
 libengine_a_SOURCES =
 libengine_a_LIBADD = $(cuda_objects)
 cuda_objects =
 ENGINE_LIBS = libengine.a libmodel.la $(CUDA_LIBS) -lm
 
+include engine/model/local.mk
+include proto/local.mk
+include client/local.mk
+include man/local.mk
+include tests/local.mk
+
+# Automake objects to .PHONY under a condition, so these fragments add to a list.
+daemon_phonies =
+.PHONY: $(daemon_phonies)
+
+if BUILD_DAEMON
 include engine/local.mk
 include engine/cpu/local.mk
 include engine/cuda/local.mk
-include proto/local.mk
 include daemon/local.mk
-include client/local.mk
 include examples/local.mk
 include bench/local.mk
-include man/local.mk
 include packaging/local.mk
-include tests/local.mk
+include tests/gpu.mk
+include tests/endurance.mk
+include tests/fuzz/local.mk
+include tests/packages/local.mk
+else
+dist-hook:
+	@echo 'A tarball from this build would lack files: configure without --disable-daemon.' >&2; exit 1
+endif
 
 # Kernels. build-aux/compile-cuda picks each file's architectures, unless CUDA_GENCODE names them.
 # As in C, a designated initialiser may leave fields zero.

@@ -24,8 +24,17 @@ PKG_INSTALLDIR
 
 GEMMD_CHECKED_BUILD
 
-GEMMD_LIBRARY([UV], [libuv >= 1.40], [libuv1-dev], [missing_for_build])
-GEMMD_LIBRARY([NANOMSG], [nanomsg], [libnanomsg-dev], [missing_for_build])
+AC_ARG_ENABLE([daemon],
+    [AS_HELP_STRING([--disable-daemon], [build only the client side: libgemmd and gemmctl])],
+    [], [enable_daemon=yes])
+AS_CASE([$enable_daemon],
+    [yes], [
+        GEMMD_LIBRARY([UV], [libuv >= 1.40], [libuv1-dev], [missing_for_build])
+        GEMMD_LIBRARY([NANOMSG], [nanomsg], [libnanomsg-dev], [missing_for_build])],
+    [no], [with_cuda=no with_metrics=no],
+    [AC_MSG_ERROR([--enable-daemon takes yes or no, not $enable_daemon])])
+AM_CONDITIONAL([BUILD_DAEMON], [test "$enable_daemon" = yes])
+
 GEMMD_MSGPACK([missing_for_build])
 AS_IF([test -n "$missing_for_build"],
       [AC_MSG_ERROR([libraries are missing. On Debian or Ubuntu: apt-get install$missing_for_build])])
@@ -34,8 +43,10 @@ GEMMD_LIBRARY([CMOCKA], [cmocka], [libcmocka-dev], [missing_for_tests])
 GEMMD_PYTHON([pytest numpy msgpack], [missing_for_tests])
 AC_SUBST([MISSING_FOR_TESTS], [$missing_for_tests])
 
-GEMMD_LIBRARY([JANSSON], [jansson], [libjansson-dev], [missing_for_bench])
-GEMMD_LIBRARY([OPENBLAS], [openblas], [libopenblas-dev], [missing_for_bench])
+GEMMD_LIBRARY([JANSSON], [jansson], [libjansson-dev], [missing_for_gemmctl])
+missing_for_bench=$missing_for_gemmctl
+AS_IF([test "$enable_daemon" = yes],
+      [GEMMD_LIBRARY([OPENBLAS], [openblas], [libopenblas-dev], [missing_for_bench])])
 
 GEMMD_METRICS
 GEMMD_CUDA
@@ -54,11 +65,15 @@ $PACKAGE_STRING
   compiler        $CC $CFLAGS
   -Werror         $enable_werror
   sanitizers      $enable_sanitizers
+  gemmctl         GEMMD_YES_UNLESS([$missing_for_gemmctl])
+  tests           GEMMD_YES_UNLESS([$missing_for_tests])
+  daemon          $enable_daemon
+SUMMARY
+test "$enable_daemon" = no || cat <<SUMMARY
   CPU back end    yes
   CUDA back end   $cuda_summary
   metrics         $metrics_summary
-  tests           GEMMD_YES_UNLESS([$missing_for_tests])
   benchmarks      GEMMD_YES_UNLESS([$missing_for_bench])
   cuBLASLt peer   $have_cublaslt
-
 SUMMARY
+echo

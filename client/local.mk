@@ -66,8 +66,11 @@ libfixtures_a_SOURCES = \
 	tests/lib/mock.c tests/lib/mock.h
 integration_libs = libfixtures.a $(client_parts) $(MSGPACK_LIBS) $(CMOCKA_LIBS) -lm
 
-client_tests = test_client_buffers test_client_connection test_client_gemm test_client_layout \
-	test_client_replies test_client_requests test_client_tokens test_dial test_histogram test_nanomsg
+client_tests = test_client_layout test_client_replies test_dial test_histogram
+if BUILD_DAEMON
+client_tests += test_client_buffers test_client_connection test_client_gemm \
+	test_client_requests test_client_tokens test_nanomsg
+endif
 check_PROGRAMS += $(client_tests)
 c_tests += $(client_tests)
 

@@ -1,13 +1,4 @@
-libmodel_la_SOURCES += \
-	engine/model/arith.h \
-	engine/model/clock.h \
-	engine/model/convert.h \
-	engine/model/dtype.c engine/model/dtype.h \
-	engine/model/error.c engine/model/error.h \
-	engine/model/gemm.c engine/model/gemm.h \
-	engine/model/portable.h \
-	engine/model/tensor.c engine/model/tensor.h
-
+noinst_LIBRARIES += libengine.a
 libengine_a_SOURCES += \
 	engine/backend.h \
 	engine/buddy.c engine/buddy.h \
@@ -33,24 +24,16 @@ libtrial_a_SOURCES = \
 	tests/lib/trial.c tests/lib/trial.h \
 	tests/lib/unit.h
 
-engine_tests = test_convert test_engine test_error test_gemm test_pool test_product test_queue \
-	test_copies test_table test_tensor
+engine_tests = test_copies test_engine test_pool test_product test_queue test_table
 check_PROGRAMS += $(engine_tests)
 c_tests += $(engine_tests)
 
-MODEL_TEST_LIBS = libmodel.la $(CMOCKA_LIBS) -lm
 ENGINE_TEST_LIBS = libtrial.a $(ENGINE_LIBS) $(CMOCKA_LIBS)
 
-test_convert_SOURCES = tests/unit/test_convert.c
-test_convert_LDADD = $(MODEL_TEST_LIBS)
 test_copies_SOURCES = tests/unit/test_copies.c
 test_copies_LDADD = $(ENGINE_TEST_LIBS)
 test_engine_SOURCES = tests/unit/test_engine.c
 test_engine_LDADD = $(ENGINE_TEST_LIBS)
-test_error_SOURCES = tests/unit/test_error.c
-test_error_LDADD = $(MODEL_TEST_LIBS)
-test_gemm_SOURCES = tests/unit/test_gemm.c
-test_gemm_LDADD = $(MODEL_TEST_LIBS)
 test_pool_SOURCES = tests/unit/test_pool.c
 test_pool_LDADD = $(ENGINE_TEST_LIBS)
 test_product_SOURCES = tests/unit/test_product.c
@@ -59,5 +42,3 @@ test_queue_SOURCES = tests/unit/test_queue.c
 test_queue_LDADD = $(ENGINE_TEST_LIBS)
 test_table_SOURCES = tests/unit/test_table.c
 test_table_LDADD = $(ENGINE_TEST_LIBS)
-test_tensor_SOURCES = tests/unit/test_tensor.c
-test_tensor_LDADD = $(MODEL_TEST_LIBS)

@@ -1,5 +1,8 @@
 # The manual pages take their tables from docs/, so that each is written once.
-nodist_man_MANS = gemmd.8 libgemmd.3
+nodist_man_MANS = libgemmd.3
+if BUILD_DAEMON
+nodist_man_MANS += gemmd.8
+endif
 CLEANFILES += $(nodist_man_MANS)
 EXTRA_DIST += man/expand.awk man/gemmd.8.in man/libgemmd.3.in
 

@@ -21,7 +21,7 @@ test_soak_LDADD = $(integration_libs)
 thread_tests = test_copies test_engine test_pool test_queue test_soak test_cpu_team
 thread_scripts = test_repacking.py test_resident.py
 
-.PHONY: check-threads
+daemon_phonies += check-threads
 check-threads: gemmd $(thread_tests)
 	@TSAN_OPTIONS="halt_on_error=1 allocator_may_return_null=1" \
 		$(PYTHON) $(top_srcdir)/tests/run.py --build-dir . --log-dir test-logs \

@@ -3,8 +3,15 @@
 
 EXTRA_DIST += tests/run.py $(call sources_matching,tests/integration/*.py)
 
+run_tests = $(PYTHON) $(top_srcdir)/tests/run.py --build-dir . --log-dir test-logs --only '$(ONLY)'
+
+# The other scripts start a daemon.
+if !BUILD_DAEMON
+script_choice = --scripts integration/test_client_library.py
+endif
+
 check-local: $(check_PROGRAMS)
-	@$(PYTHON) $(top_srcdir)/tests/run.py --build-dir . --log-dir test-logs --only '$(ONLY)' $(c_tests)
+	@$(run_tests) $(script_choice) $(c_tests)
 
 # Name a missing package before the compiler trips over its header. Spelling the target through a
 # variable adds a prerequisite to Automake's rule instead of replacing the rule.
@@ -29,7 +36,3 @@ gpu-kit: test-packages all
 
 clean-local:
 	rm -rf fuzz-kit gpu-kit test-logs
-
-include tests/gpu.mk
-include tests/endurance.mk
-include tests/fuzz/local.mk

@@ -17,7 +17,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from xml.etree import ElementTree
 
-INTEGRATION_DIR = Path(__file__).resolve().parent / "integration"
+TESTS_DIR = Path(__file__).resolve().parent
 EXIT_SKIPPED = 77  # Automake's convention for a program that cannot run here.
 EXCERPT_LINES = 80
 CMOCKA_PROGRESS = re.compile(r"\[ +(RUN|OK) +\]")
@@ -126,6 +126,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("programs", nargs="*", help="cmocka programs, relative to the build folder")
     parser.add_argument("--build-dir", type=Path, required=True)
     parser.add_argument("--log-dir", type=Path, help="keep each suite's whole output here")
+    parser.add_argument("--scripts", default="integration/test_*.py", help="pytest files in tests/")
     parser.add_argument("--only", default="", help="run suites whose name holds one of these words")
     parser.add_argument("--jobs", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--timeout-s", type=float, default=300, help="limit for each suite")
@@ -138,7 +139,7 @@ def main() -> int:
     os.environ["GEMMD_BUILD_DIR"] = str(build_dir)
     os.environ["CMOCKA_MESSAGE_OUTPUT"] = "stdout"
 
-    suites = sorted(INTEGRATION_DIR.glob("test_*.py"))
+    suites = sorted(TESTS_DIR.glob(arguments.scripts))
     suites += [build_dir / program for program in arguments.programs]
     words = arguments.only.split() or [""]
     suites = [suite for suite in suites if any(word in suite.name for word in words)]

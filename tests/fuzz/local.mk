@@ -12,7 +12,7 @@ fuzz-kit/bin/%: tests/fuzz/%.c tests/fuzz/fuzz.h $(fuzz_libs)
 		$(patsubst %.la,.libs/%.a,$(fuzz_libs)) $(UV_LIBS) $(MSGPACK_LIBS) -lm
 
 # The targets with their seeds and libraries, which can be copied to another host.
-.PHONY: fuzz-kit
+daemon_phonies += fuzz-kit
 fuzz-kit: $(fuzz_targets:%=fuzz-kit/bin/%)
 	$(AM_V_GEN)$(PYTHON) $(top_srcdir)/tests/fuzz/seeds.py $@ $(fuzz_targets)
 	@$(MKDIR_P) $@/lib

@@ -1,0 +1,24 @@
+libmodel_la_SOURCES += \
+	engine/model/arith.h \
+	engine/model/clock.h \
+	engine/model/convert.h \
+	engine/model/dtype.c engine/model/dtype.h \
+	engine/model/error.c engine/model/error.h \
+	engine/model/gemm.c engine/model/gemm.h \
+	engine/model/portable.h \
+	engine/model/tensor.c engine/model/tensor.h
+
+model_tests = test_convert test_error test_gemm test_tensor
+check_PROGRAMS += $(model_tests)
+c_tests += $(model_tests)
+
+MODEL_TEST_LIBS = libmodel.la $(CMOCKA_LIBS) -lm
+
+test_convert_SOURCES = tests/unit/test_convert.c
+test_convert_LDADD = $(MODEL_TEST_LIBS)
+test_error_SOURCES = tests/unit/test_error.c
+test_error_LDADD = $(MODEL_TEST_LIBS)
+test_gemm_SOURCES = tests/unit/test_gemm.c
+test_gemm_LDADD = $(MODEL_TEST_LIBS)
+test_tensor_SOURCES = tests/unit/test_tensor.c
+test_tensor_LDADD = $(MODEL_TEST_LIBS)
