@@ -1,0 +1,145 @@
+"""Users' values as NumPy arrays, their types on the wire, and fast copies."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import sys
+import threading
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ._errors import InvalidError, UnsupportedError
+
+if TYPE_CHECKING:
+    Array = np.ndarray[Any, Any]
+    DType = np.dtype[Any]
+else:
+    Array, DType = np.ndarray, np.dtype
+
+F32: DType = np.dtype("float32")
+F64: DType = np.dtype("float64")
+I32: DType = np.dtype("int32")
+EXACT_IN_F64 = 1 << 53
+
+_ML_DTYPES = {"bf16": "bfloat16", "e4m3": "float8_e4m3fn", "e5m2": "float8_e5m2"}
+_NUMPY_NAMES = {"f64": "float64", "f32": "float32", "f16": "float16", **_ML_DTYPES}
+_NUMPY_NAMES.update(i8="int8", u8="uint8", i32="int32")
+_WIRE_NAMES = {name: wire for wire, name in _NUMPY_NAMES.items()}
+
+_BYTES_PER_THREAD = 4 << 20
+_MAX_COPY_THREADS = 12
+
+
+def to_dtype(spec: Any, field: str) -> DType:
+    """SPEC, which may be one of the protocol's names, as a supported dtype in native order."""
+    if isinstance(spec, str):
+        spec = _NUMPY_NAMES.get(spec, spec)
+        if spec in _ML_DTYPES.values():
+            try:
+                spec = getattr(importlib.import_module("ml_dtypes"), spec)
+            except ImportError:
+                raise UnsupportedError(f"{spec} needs the package ml_dtypes", field) from None
+    try:
+        dtype: DType = np.dtype(spec)
+    except TypeError as error:
+        raise InvalidError(str(error), field) from None
+    if not is_integer(dtype) and dtype.type.__name__ not in _WIRE_NAMES:
+        raise UnsupportedError(f"the dtype {dtype.name} is not supported", field)
+    return dtype if dtype.isnative else dtype.newbyteorder("=")
+
+
+def is_integer(dtype: DType) -> bool:
+    return dtype.kind in "biu"
+
+
+def is_wide(dtype: DType) -> bool:
+    """Whether this is an integer type, or bool, that the protocol lacks."""
+    return is_integer(dtype) and dtype.type.__name__ not in _WIRE_NAMES
+
+
+def carrier(dtype: DType) -> DType:
+    """The type in which values of DTYPE cross the wire."""
+    return F64 if is_wide(dtype) else np.dtype(dtype.type)
+
+
+def wire_name(dtype: DType) -> str:
+    return _WIRE_NAMES[dtype.type.__name__]
+
+
+def to_array(value: Any, field: str) -> Array:
+    """VALUE as an array of a supported type, sharing its memory where it has any."""
+    torch = sys.modules.get("torch")
+    if torch and isinstance(value, torch.Tensor):
+        value = _from_torch(torch, value, field)
+    masked = sys.modules.get("numpy.ma")
+    if masked and masked.is_masked(value):
+        raise UnsupportedError("masked elements have no value: use filled()", field)
+    try:
+        array = np.asarray(value)
+    except ValueError as error:
+        raise InvalidError(str(error), field) from None
+    to_dtype(array.dtype, field)
+    return array
+
+
+def _from_torch(torch: Any, tensor: Any, field: str) -> Any:
+    if tensor.device.type != "cpu":
+        raise UnsupportedError(f"the tensor is on {tensor.device}: call .cpu() first", field)
+    if tensor.layout != torch.strided:
+        raise UnsupportedError("the tensor is sparse: call .to_dense() first", field)
+    dtype = to_dtype(str(tensor.dtype).removeprefix("torch."), field)
+    tensor = tensor.detach().resolve_neg()
+    if dtype.name in _ML_DTYPES.values():
+        return tensor.view(torch.int16 if dtype.itemsize == 2 else torch.uint8).numpy().view(dtype)
+    return tensor.numpy()
+
+
+def magnitude(array: Array) -> int:
+    """The largest absolute value in an array of integers."""
+    return max(int(array.max(initial=0)), -int(array.min(initial=0)))
+
+
+def check_carried(array: Array, field: str) -> None:
+    """Refuse integers that their carrier would round."""
+    if is_integer(array.dtype) and array.itemsize == 8 and magnitude(array) > EXACT_IN_F64:
+        raise UnsupportedError(
+            f"{array.dtype.name} values beyond 2**53 would be rounded: convert them to float64",
+            field,
+        )
+
+
+def bytes_of(array: Array) -> memoryview:
+    """The memory of a C-contiguous array."""
+    return array.reshape(-1).view(np.uint8).data
+
+
+def copy(target: Array, source: Array) -> None:
+    """Copy and convert, on several threads if that pays. They share the page faults too."""
+    threads = min(target.nbytes // _BYTES_PER_THREAD, os.cpu_count() or 1, _MAX_COPY_THREADS)
+    if threads < 2:
+        np.copyto(target, source, casting="unsafe")
+        return
+    failures: list[Exception] = []
+
+    def copy_part(into: Array, part: Array) -> None:
+        try:
+            np.copyto(into, part, casting="unsafe")
+        except Exception as error:
+            failures.append(error)
+
+    axis = next((axis for axis, size in enumerate(target.shape) if size >= threads), 0)
+    parts = zip(np.array_split(target, threads, axis), np.array_split(source, threads, axis))
+    helpers = []
+    for part in parts:
+        helper = threading.Thread(target=copy_part, args=part, name="gemmd-copy", daemon=True)
+        try:
+            helper.start()
+            helpers.append(helper)
+        except RuntimeError:  # No more threads are to be had.
+            copy_part(*part)
+    for helper in helpers:
+        helper.join()
+    if failures:
+        raise failures[0]

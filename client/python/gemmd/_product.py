@@ -1,0 +1,203 @@
+"""A product, and how it is cut into requests that fit.
+
+Every axis of every tensor has a label: the negative index of the result's axis that it runs along,
+or K. Cutting a product along a label slices each tensor that has it.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from ._arrays import F64, I32, Array, carrier
+from ._connection import Message
+from ._errors import InvalidError, TooLargeError
+from ._exchange import Exchange, Upload, carried_bytes
+from ._promotion import operand_carrier
+from ._tensor import Tensor, Value, describe, row_axis, take_rows
+from ._transfer import get
+
+K = 0
+# Partial sums cost transfers and a request of their own, so k is cut only when it is by far longest.
+_K_RELUCTANCE = 8
+_INSIDE_THE_SUM = ("a", "b", "scale_a", "scale_b")
+_FOR_EVERY_REQUEST = ("precision", "split_k", "deadline_ms")
+
+
+def result_shape(values: dict[str, Value]) -> tuple[int, ...]:
+    """The shape that numpy.matmul gives, against which the other tensors must broadcast."""
+    a, b = values["a"].shape, values["b"].shape
+    if not a or not b:
+        raise InvalidError("an operand needs at least one axis", "b" if a else "a")
+    if a[-1] != b[-2:][0]:
+        raise InvalidError(f"a is {a} but b is {b}: inner sizes differ", "b.shape")
+    try:
+        batch = np.broadcast_shapes(a[:-2], b[:-2])
+    except ValueError:
+        raise InvalidError(f"a is {a} but b is {b}: batch sizes differ", "b.shape") from None
+    shape = (*batch, *a[-2:-1], *(b[-1:] if len(b) > 1 else ()))
+    for key, term in values.items():
+        clash = any(size not in (1, full) for size, full in zip(term.shape[::-1], shape[::-1]))
+        if key not in ("a", "b") and (clash or term.ndim > len(shape)):
+            raise InvalidError(f"{term.shape} does not broadcast to {shape}", f"{key}.shape")
+    return shape
+
+
+@dataclass
+class Product:
+    values: dict[str, Value]
+    options: dict[str, Any]
+
+    def labels(self, key: str) -> tuple[int, ...]:
+        rank = self.values[key].ndim
+        if key not in ("a", "b"):
+            return tuple(range(-rank, 0))
+        if rank == 1:
+            return (K,)
+        kept = (self.values["a"].ndim > 1) + (self.values["b"].ndim > 1)
+        batch = range(2 - rank - kept, -kept)
+        return (*batch, -kept, K) if key == "a" else (*batch, K, -1)
+
+    def axes_along(self, label: int) -> dict[str, int]:
+        """For each tensor that a cut along LABEL slices, the axis."""
+        axes = {
+            key: self.labels(key).index(label) for key in self.values if label in self.labels(key)
+        }
+        return {key: axis for key, axis in axes.items() if self.values[key].shape[axis] != 1}
+
+    def uncuttable(self, label: int) -> list[str]:
+        return [
+            key
+            for key, axis in self.axes_along(label).items()
+            if isinstance(value := self.values[key], Tensor) and row_axis(value) != axis
+        ]
+
+    def cut(self, label: int, part: slice) -> Product:
+        values = dict(self.values)
+        for key, axis in self.axes_along(label).items():
+            value = values[key]
+            if isinstance(value, Tensor):
+                values[key] = take_rows(value, part)
+            else:
+                values[key] = value[(*[slice(None)] * axis, part)]
+        return replace(self, values=values)
+
+    def fetch(self, exchange: Exchange, keys: list[str]) -> Product:
+        """The same product, with the tensors under KEYS as arrays."""
+        values = dict(self.values)
+        for key in keys:
+            value = values[key]
+            values[key] = get(exchange, value) if isinstance(value, Tensor) else value
+        return replace(self, values=values)
+
+    def prepare(self, exchange: Exchange) -> Product:
+        """Fetch the tensors that the daemon would refuse or misread as they are stored."""
+        keys = [key for key in "ab" if self.values[key].dtype == I32]
+        return self.fetch(exchange, keys + list(filter(self._lacks_axis, self.values)))
+
+    def _lacks_axis(self, key: str) -> bool:
+        """The daemon broadcasts against [..., m, n] even where a vector leaves one of them out."""
+        has_vector = 1 in (self.values["a"].ndim, self.values["b"].ndim)
+        return has_vector and key not in ("a", "b") and self.values[key].ndim > 1
+
+    def uploads(self) -> dict[str, Upload]:
+        uploads = {}
+        for key, value in self.values.items():
+            if isinstance(value, Tensor):
+                continue
+            dtype = carrier(value.dtype)
+            if key in ("a", "b"):
+                dtype = operand_carrier(value.dtype, self.values["b" if key == "a" else "a"].dtype)
+            elif self._lacks_axis(key):
+                value = np.expand_dims(value, -1 if self.values["b"].ndim == 1 else -2)
+            uploads[key] = Upload(value, dtype)
+        return uploads
+
+    def too_deep(self, exchange: Exchange) -> bool:
+        return max(self.values["a"].ndim, self.values["b"].ndim) > max(exchange.link.max_rank, 2)
+
+    def fits(self, exchange: Exchange, result_bytes: int) -> bool:
+        sent_bytes = sum(upload.nbytes for upload in self.uploads().values())
+        return exchange.fits(sent_bytes, result_bytes) and not self.too_deep(exchange)
+
+    def request(self) -> Message:
+        held = {key: describe(v) for key, v in self.values.items() if isinstance(v, Tensor)}
+        return {"op": "gemm", **self.options, **held, **self.uploads()}
+
+
+def compute(exchange: Exchange, product: Product, target: Array) -> None:
+    """Fill TARGET, which may overlap an input only if the product fits one request."""
+    if product.fits(exchange, carried_bytes(target)):
+        exchange.call(product.request(), target, "d")
+    elif not target.size:
+        return
+    elif product.too_deep(exchange):
+        _compute_each(exchange, product, target)
+    else:
+        label = _choose_cut(exchange, product, target)
+        product = product.fetch(exchange, product.uncuttable(label))
+        if label == K:
+            _compute_in_sums(exchange, product, target)
+            return
+        for part in _halves(target.shape[label]):
+            block = target[(..., part, *[slice(None)] * (-1 - label))]
+            compute(exchange, product.cut(label, part), block)
+
+
+def _halves(size: int) -> tuple[slice, slice]:
+    middle = size // 2 if size < 512 else size // 256 * 128  # Whole tiles suit the kernels.
+    return slice(0, middle), slice(middle, size)
+
+
+def _choose_cut(exchange: Exchange, product: Product, target: Array) -> int:
+    """The label along which a cut saves most bytes, if possible without fetching a tensor."""
+    uploads = product.uploads()
+    result_fits = exchange.fits(0, carried_bytes(target))
+    sent_fits = exchange.fits(sum(upload.nbytes for upload in uploads.values()), 0)
+    sizes = {**dict(enumerate(target.shape, -target.ndim)), K: product.values["a"].shape[-1]}
+    savings = {}
+    for label in (label for label, size in sizes.items() if size > 1):
+        saved = sum(uploads[key].nbytes for key in product.axes_along(label) if key in uploads)
+        if label == K:
+            savings[label] = saved / _K_RELUCTANCE if result_fits else 0
+        else:
+            savings[label] = saved + (carried_bytes(target) if sent_fits or not result_fits else 0)
+    useful = [label for label, saved in savings.items() if saved]
+    if not useful:
+        raise TooLargeError("no part of this product fits a message; see --max-message")
+    return max(useful, key=lambda label: (not product.uncuttable(label), savings[label]))
+
+
+def _compute_each(exchange: Exchange, product: Product, target: Array) -> None:
+    """Remove the first batch axis, for operands with more axes than the daemon takes."""
+    label = -target.ndim
+    keys = [key for key in product.values if label in product.labels(key)]
+    product = product.fetch(exchange, keys)
+    for index in range(len(target)):
+        values = dict(product.values)
+        for key in keys:
+            values[key] = np.asarray(values[key])[index % len(values[key]), ...]
+        compute(exchange, replace(product, values=values), target[index, ...])
+
+
+def _compute_in_sums(exchange: Exchange, product: Product, target: Array) -> None:
+    """Add up the halves of k in f64, then have the daemon apply the epilogue to that sum."""
+    inner = Product(
+        {key: value for key, value in product.values.items() if key in _INSIDE_THE_SUM},
+        {key: value for key, value in product.options.items() if key in _FOR_EVERY_REQUEST},
+    )
+    total, partial = np.zeros(target.shape, F64), np.empty(target.shape, F64)
+    for part in _halves(product.values["a"].shape[-1]):
+        compute(exchange, inner.cut(K, part), partial)
+        with np.errstate(all="ignore"):
+            total += partial
+
+    # A product of ones, scaled element by element, is the sum itself.
+    a, b = product.values["a"].shape, product.values["b"].shape
+    values = {key: value for key, value in product.values.items() if key not in _INSIDE_THE_SUM}
+    values["a"] = np.ones((*a[:-1], 1), F64)
+    values["b"] = np.ones((*b[:-2], 1, b[-1]) if len(b) > 1 else 1, F64)
+    values["scale_a"] = total
+    compute(exchange, Product(values, product.options), target)

@@ -1,0 +1,88 @@
+"""A bounded pool of shared memory. Attaching is slow, so regions are kept and lent out again."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import mmap
+import os
+import threading
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from ._connection import Connection
+from ._errors import BusyError, NoMemoryError, TooLargeError, UnsupportedError
+
+_SMALLEST_BYTES = 1 << 20
+
+
+@dataclass(eq=False)
+class Region:
+    ident: int
+    memory: mmap.mmap
+
+
+def _round_up(size: int) -> int:
+    """One of four sizes for each power of two, so that similar requests share a region."""
+    step = max(_SMALLEST_BYTES, 1 << size.bit_length() >> 3)
+    return -(-size // step) * step
+
+
+class RegionPool:
+    """The regions of one connection, each serving one request at a time. For worker threads."""
+
+    def __init__(self, connection: Connection, limit_bytes: int) -> None:
+        self.limit_bytes = limit_bytes
+        self._connection = connection
+        self._idle: list[Region] = []
+        self._total_bytes = 0
+        self._changed = threading.Condition()
+
+    @contextlib.contextmanager
+    def lease(self, size: int) -> Iterator[Region | None]:
+        """A region of at least SIZE bytes, or None if there is none to be had."""
+        region = self._take(size) if size <= self.limit_bytes else None
+        try:
+            yield region
+        finally:
+            if region:
+                with self._changed:
+                    self._idle.append(region)
+                    self._changed.notify_all()
+
+    def _take(self, size: int) -> Region | None:
+        rounded = min(_round_up(size), self.limit_bytes)
+        with self._changed:
+            while True:
+                fitting = [region for region in self._idle if len(region.memory) >= size]
+                if fitting:
+                    best = min(fitting, key=lambda region: len(region.memory))
+                    self._idle.remove(best)
+                    return best
+                if self._total_bytes + rounded <= self.limit_bytes:
+                    return self._attach(rounded)
+                if self._idle:
+                    self._detach(self._idle.pop(0))
+                else:
+                    self._changed.wait()
+
+    def _attach(self, size: int) -> Region | None:
+        with contextlib.ExitStack() as cleanup:
+            try:
+                fd = os.memfd_create("gemmd", os.MFD_ALLOW_SEALING | os.MFD_CLOEXEC)
+                cleanup.callback(os.close, fd)
+                os.ftruncate(fd, size)
+                fcntl.fcntl(fd, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK)
+                memory = mmap.mmap(fd, size)
+            except OSError:
+                return None
+            try:
+                reply = self._connection.request({"op": "attach"}, fd=fd)
+            except (BusyError, NoMemoryError, TooLargeError, UnsupportedError):
+                return None
+        self._total_bytes += size
+        return Region(reply["region"], memory)
+
+    def _detach(self, region: Region) -> None:
+        self._total_bytes -= len(region.memory)
+        self._connection.request({"op": "detach", "region": region.ident})

@@ -1,0 +1,149 @@
+"""Handles of tensors that are on the daemon's side."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NoReturn, Union
+
+from ._arrays import Array, DType, carrier, wire_name
+from ._connection import Message
+from ._errors import InvalidError, UnsupportedError
+
+if TYPE_CHECKING:
+    from ._client import Client
+
+
+@dataclass(eq=False)
+class Source:
+    """A whole tensor, resident or random, which its views share and keep alive."""
+
+    shape: tuple[int, ...]
+    dtype: DType
+    name: str | None = None
+    random: Message | None = None
+    magnitude: int | None = None  # A bound on integers, where one is known.
+
+
+class Tensor:
+    """A resident or random tensor, or a view of one. A Client makes these."""
+
+    # Makes `array @ tensor` come to __rmatmul__ instead of downloading the tensor.
+    __array_ufunc__ = None
+
+    def __init__(
+        self, client: Client, source: Source, rows: range | None = None, transposed: bool = False
+    ) -> None:
+        self._client = client
+        self._source = source
+        self._rows = rows
+        self._transposed = transposed
+
+    @property
+    def name(self) -> str | None:
+        """The name in the daemon, or None for a random tensor."""
+        return self._source.name
+
+    @property
+    def dtype(self) -> DType:
+        return self._source.dtype
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        shape = self._source.shape
+        if self._rows is not None:
+            shape = (len(self._rows), *shape[1:])
+        return (*shape[:-2], shape[-1], shape[-2]) if self._transposed else shape
+
+    @property
+    def ndim(self) -> int:
+        return len(self._source.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def mT(self) -> Tensor:
+        """A view with the last two axes swapped."""
+        return Tensor(
+            self._client, self._source, self._rows, self.ndim > 1 and not self._transposed
+        )
+
+    @property
+    def T(self) -> Tensor:
+        """The transpose of a matrix, as a view."""
+        if self.ndim > 2:
+            raise UnsupportedError(".T would reverse all axes: .mT swaps the last two")
+        return self.mT
+
+    def __len__(self) -> int:
+        if not self.ndim:
+            raise TypeError("a tensor without axes has no length")
+        return self.shape[0]
+
+    def __getitem__(self, rows: slice) -> Tensor:
+        """A view of consecutive rows."""
+        if not isinstance(rows, slice) or rows.step not in (None, 1) or row_axis(self) != 0:
+            raise UnsupportedError("only [begin:end] of a resident tensor's first axis is a view")
+        return take_rows(self, rows)
+
+    def __matmul__(self, other: Any) -> Array:
+        return self._client.matmul(self, other)
+
+    def __rmatmul__(self, other: Any) -> Array:
+        return self._client.matmul(other, self)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        if copy is False:
+            raise InvalidError("a tensor in the daemon cannot become an array without a copy")
+        array = self._client.get(self)
+        return array if dtype is None else array.astype(dtype, copy=False)
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a Tensor cannot be pickled: pass its name to Client.tensor()")
+
+    def __repr__(self) -> str:
+        return f"<gemmd.Tensor {self.name or 'random'} {self.dtype.name} {self.shape}>"
+
+
+Value = Union[Array, Tensor]
+
+
+def source_of(tensor: Tensor) -> Source:
+    return tensor._source
+
+
+def is_whole(tensor: Tensor) -> bool:
+    """Whether this is all of a resident tensor, as it is stored."""
+    return tensor.name is not None and tensor._rows is None and not tensor._transposed
+
+
+def row_axis(tensor: Tensor) -> int | None:
+    """The one axis along which the daemon can slice TENSOR, if there is any."""
+    if tensor.name is None or not tensor.ndim:
+        return None
+    return int(tensor._transposed and tensor.ndim == 2)
+
+
+def take_rows(tensor: Tensor, part: slice) -> Tensor:
+    rows = range(tensor._source.shape[0]) if tensor._rows is None else tensor._rows
+    return Tensor(tensor._client, tensor._source, rows[part], tensor._transposed)
+
+
+def view_of(tensor: Tensor, source: Source) -> Tensor:
+    """All of SOURCE, for the client of TENSOR."""
+    return Tensor(tensor._client, source)
+
+
+def describe(tensor: Tensor) -> Message:
+    """TENSOR in a request. With its type and shape, a name that was rebound is caught."""
+    source, rows = tensor._source, tensor._rows
+    return {
+        "dtype": wire_name(carrier(source.dtype)),
+        "shape": source.shape,
+        "name": source.name,
+        "random": source.random,
+        "rows": None if rows is None else [rows.start, rows.start + len(rows)],
+        "transpose": tensor._transposed or None,
+    }
