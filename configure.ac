@@ -40,7 +40,7 @@ AS_IF([test -n "$missing_for_build"],
       [AC_MSG_ERROR([libraries are missing. On Debian or Ubuntu: apt-get install$missing_for_build])])
 
 GEMMD_LIBRARY([CMOCKA], [cmocka], [libcmocka-dev], [missing_for_tests])
-GEMMD_PYTHON([pytest numpy msgpack], [missing_for_tests])
+GEMMD_PYTHON([pytest numpy msgpack hypothesis], [missing_for_tests])
 AC_SUBST([MISSING_FOR_TESTS], [$missing_for_tests])
 
 GEMMD_LIBRARY([JANSSON], [jansson], [libjansson-dev], [missing_for_gemmctl])

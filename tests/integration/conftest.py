@@ -5,6 +5,7 @@ import os
 import resource
 import select
 import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -19,6 +20,9 @@ READY_PREFIX = "gemmd: listening on "
 METRICS_PREFIX = "gemmd: metrics on "
 PATIENCE_S = 60
 MEMORY_CAP = 256 << 20
+PYTHON_CLIENT_DIR = SOURCE_DIR / "client/python"
+
+sys.path.insert(0, str(PYTHON_CLIENT_DIR))
 
 
 class StartError(Exception):

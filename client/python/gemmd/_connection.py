@@ -60,7 +60,8 @@ def _encode(value: Any, packer: Any) -> Iterator[Any]:
 
 def _coalesce(pieces: list[Any]) -> Iterator[Any]:
     for bulky, run in itertools.groupby(pieces, lambda piece: len(piece) >= BULK_BYTES):
-        yield from run if bulky else [b"".join(run)]
+        group = list(run)
+        yield from group if bulky else [b"".join(group)]
 
 
 class _Pending:

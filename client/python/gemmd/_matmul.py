@@ -7,9 +7,9 @@ from typing import Any, Literal, TypedDict
 
 import numpy as np
 
-from ._arrays import Array, carrier, check_carried, is_integer, to_array, to_dtype, wire_name
+from ._arrays import F64, Array, carrier, check_carried, is_integer, to_array, to_dtype, wire_name
 from ._errors import InvalidError
-from ._exchange import Exchange, carried_bytes
+from ._exchange import Exchange, carried_bytes, store
 from ._product import Product, compute, result_shape
 from ._promotion import check_exact, result_dtype
 from ._tensor import Source, Tensor, Value, is_whole, source_of
@@ -121,29 +121,42 @@ class Matmul:
                 check_carried(value, key)
         return product, check_exact(product.values, product.options, self._dtype)
 
+    def _may_overflow(self, bound: int | None) -> bool:
+        """Whether an exact result has to be checked against its type, where it would saturate."""
+        if bound is None or self._dtype.kind == "b":
+            return bound is not None
+        return self._dtype.kind == "u" or bound > np.iinfo(self._dtype).max
+
+    def _compute_apart(self, exchange: Exchange, product: Product, bound: int | None) -> Array:
+        result = np.empty(self._shape, self._dtype)
+        if self._may_overflow(bound):
+            exact = np.empty(self._shape, F64)
+            compute(exchange, product, exact)
+            store(result, exact)
+        else:
+            compute(exchange, product, result)
+        return result
+
     def to_array(self, exchange: Exchange) -> Array:
-        product, _ = self._prepare(exchange)
-        out = self._out if isinstance(self._out, np.ndarray) else None
-        direct = out is not None and product.fits(exchange, carried_bytes(out))
-        # In pieces, `out` could be an input of a later piece, or be left half written.
-        target = out if out is not None and direct else np.empty(self._shape, self._dtype)
-        compute(exchange, product, target)
-        if out is not None and not direct:
-            exchange.deliver(out, target)
-        return target
+        product, bound = self._prepare(exchange)
+        out = self._out
+        if not isinstance(out, np.ndarray):
+            return self._compute_apart(exchange, product, bound)
+        if product.fits(exchange, carried_bytes(out)) and not self._may_overflow(bound):
+            compute(exchange, product, out)
+        else:  # In pieces, `out` could be an input of a later piece, or be left half written.
+            exchange.deliver(out, self._compute_apart(exchange, product, bound))
+        return out
 
     def to_resident(self, exchange: Exchange) -> Source:
         product, bound = self._prepare(exchange)
-        # An integer result that has yet to be checked against its type takes the way of an array.
-        unchecked = bound is not None and self._dtype != np.int64
-        if product.fits(exchange, 0) and not unchecked:
+        if product.fits(exchange, 0) and not self._may_overflow(bound):
             source = new_source(exchange, self._shape, self._dtype, self._name)
             out = {"name": source.name, "dtype": wire_name(carrier(self._dtype))}
             exchange.call({**product.request(), "out": out, "once": self._once})
             source.magnitude = bound
         else:
-            result = np.empty(self._shape, self._dtype)
-            compute(exchange, product, result)
+            result = self._compute_apart(exchange, product, bound)
             source = put(exchange, result, self._name, self._once)
         if isinstance(self._out, Tensor):
             source_of(self._out).magnitude = source.magnitude

@@ -20,7 +20,7 @@ from ._tensor import Tensor, Value, describe, row_axis, take_rows
 from ._transfer import get
 
 K = 0
-# Partial sums cost transfers and a request of their own, so k is cut only when it is by far longest.
+# Partial sums cost transfers and a request of their own, so k is cut only when far the longest.
 _K_RELUCTANCE = 8
 _INSIDE_THE_SUM = ("a", "b", "scale_a", "scale_b")
 _FOR_EVERY_REQUEST = ("precision", "split_k", "deadline_ms")

@@ -1,0 +1,5 @@
+# pip installs the Python client. Make only carries it in the tarball.
+
+EXTRA_DIST += client/python/LICENSE client/python/README.md client/python/pyproject.toml \
+	client/python/gemmd/py.typed $(call sources_matching,client/python/gemmd/*.py) \
+	bench/python_round_trip.py examples/numpy_layers.py
