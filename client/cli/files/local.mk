@@ -1,0 +1,21 @@
+# gemmctl's readers and writers of tensor files.
+
+if HAVE_JANSSON
+noinst_LIBRARIES += libfiles.a
+libfiles_a_SOURCES = \
+	client/cli/files/files.h client/cli/files/file.c client/cli/files/options.c \
+	client/cli/files/stored.c client/cli/files/stored.h \
+	client/cli/files/foreign.c client/cli/files/npy.c \
+	client/cli/files/safetensors.c client/cli/files/safetensors.h \
+	client/cli/files/table.c \
+	client/cli/files/dialect.c client/cli/files/dialect.h \
+	client/cli/files/encoding.c client/cli/files/encoding.h \
+	client/cli/files/heading.c client/cli/files/heading.h \
+	client/cli/files/number.c client/cli/files/number.h \
+	client/cli/files/scan.c client/cli/files/scan.h \
+	client/cli/files/write.c client/cli/files/output.c client/cli/files/output.h
+
+check_PROGRAMS += test_files_copy
+test_files_copy_SOURCES = tests/lib/files_copy.c
+test_files_copy_LDADD = libfiles.a libproto.la libmodel.la $(JANSSON_LIBS) -lm
+endif

@@ -1,0 +1,144 @@
+#include "client/cli/files/scan.h"
+
+#include <string.h>
+#include <strings.h>
+
+bool cell_is_one_of(struct cell cell, const char *const *words)
+{
+    for (; *words; words++) {
+        if (strlen(*words) == cell.length && strncasecmp(cell.text, *words, cell.length) == 0)
+            return true;
+    }
+    return false;
+}
+
+/* A spreadsheet's errors are cells, and so is the "#" that heads a column of row numbers. */
+bool scan_at_comment(const struct scanner *scanner)
+{
+    static const char *const cells[] = {"#N/A",   "#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NAME?",
+                                        "#NULL!", "#SPILL!", "#,",      "#;",    NULL};
+    if (scanner->at == scanner->end || *scanner->at != '#')
+        return false;
+    for (const char *const *cell = cells; *cell; cell++) {
+        const size_t length = strlen(*cell);
+        if ((size_t)(scanner->end - scanner->at) >= length && !memcmp(scanner->at, *cell, length))
+            return false;
+    }
+    return true;
+}
+
+static bool at_line_end(const struct scanner *scanner)
+{
+    return scanner->at == scanner->end || *scanner->at == '\n' || *scanner->at == '\r';
+}
+
+void scan_line(struct scanner *scanner)
+{
+    while (!at_line_end(scanner))
+        scanner->at++;
+    if (scanner->at < scanner->end && *scanner->at++ == '\r' && scanner->at < scanner->end &&
+        *scanner->at == '\n')
+        scanner->at++;
+    scanner->line++;
+}
+
+/* Pass padding, the no-break space included, and return whether there was any. */
+static bool skip_blanks(struct scanner *scanner)
+{
+    const char *start = scanner->at;
+    while (scanner->at < scanner->end) {
+        const char *at = scanner->at;
+        if (*at == ' ' || (*at == '\t' && scanner->delimiter != '\t'))
+            scanner->at++;
+        else if (*at == '\xc2' && at + 1 < scanner->end && at[1] == '\xa0')
+            scanner->at += 2;
+        else
+            break;
+    }
+    return scanner->at != start;
+}
+
+/* Pass the quoted text that starts at the scanner, and return whether it was closed. */
+static bool skip_quoted(struct scanner *scanner)
+{
+    for (scanner->at++; scanner->at < scanner->end;) {
+        if (at_line_end(scanner)) {
+            scan_line(scanner);
+        } else if (*scanner->at++ == '"') {
+            if (scanner->at == scanner->end || *scanner->at != '"')
+                return true;
+            scanner->at++;
+        }
+    }
+    return false;
+}
+
+static void unquote(struct cell *cell)
+{
+    *cell = (struct cell){.text = cell->text + 1, .length = cell->length - 2, .quoted = true};
+    for (; cell->length && cell->text[0] == ' '; cell->length--)
+        cell->text++;
+    while (cell->length && cell->text[cell->length - 1] == ' ')
+        cell->length--;
+}
+
+bool scan_cell(struct scanner *scanner, struct cell *cell)
+{
+    skip_blanks(scanner);
+    *cell = (struct cell){.text = scanner->at};
+    if (!at_line_end(scanner) && *scanner->at == '"')
+        cell->unclosed = !skip_quoted(scanner);
+    const char *quote_end = scanner->at, *end = scanner->at;
+
+    bool more = false;
+    for (;;) {
+        const bool after_blank = skip_blanks(scanner) || scanner->at == cell->text;
+        if (at_line_end(scanner) || (after_blank && scan_at_comment(scanner)))
+            break;
+        /* A no-break space inside a cell groups digits, and must not split them. */
+        more = scanner->delimiter == ' ' ? scanner->at != end && *end != '\xc2'
+                                         : *scanner->at == scanner->delimiter;
+        if (more)
+            break;
+        end = ++scanner->at;
+    }
+    cell->length = (size_t)(end - cell->text);
+    if (cell->length && end == quote_end && !cell->unclosed)
+        unquote(cell);
+    if (more)
+        scanner->at += scanner->delimiter != ' ';
+    else
+        scan_line(scanner);
+    return more;
+}
+
+bool scan_row(struct scanner *scanner, struct row *row)
+{
+    while (scanner->at < scanner->end) {
+        *row = (struct row){.start = *scanner};
+        struct cell cell;
+        int64_t count = 0;
+        for (bool more = true; more; count++) {
+            more = scan_cell(scanner, &cell);
+            if (cell.length && !row->width)
+                row->margin = count;
+            if (cell.length)
+                row->width = count + 1;
+        }
+        row->unclosed = cell.unclosed;
+        /* A lone "" is how a missing value is written where there is one column. */
+        if (count == 1 && cell.quoted)
+            row->width = 1;
+        if (row->width)
+            return true;
+    }
+    return false;
+}
+
+struct scanner row_from(const struct row *row, int64_t column)
+{
+    struct scanner scanner = row->start;
+    for (struct cell cell; column > 0; column--)
+        scan_cell(&scanner, &cell);
+    return scanner;
+}

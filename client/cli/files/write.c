@@ -1,0 +1,154 @@
+/* Writing a tensor in each format. A failed write stays in the stream, for output_close to find. */
+#include <inttypes.h>
+#include <jansson.h>
+#include <stdlib.h>
+
+#include "client/cli/files/number.h"
+#include "client/cli/files/output.h"
+#include "client/cli/files/safetensors.h"
+#include "engine/model/arith.h"
+#include "engine/model/convert.h"
+
+static int64_t element_count(const struct file_tensor *tensor)
+{
+    int64_t count = 1;
+    for (int axis = 0; axis < tensor->rank; axis++)
+        count = saturating_mul(count, tensor->shape[axis]);
+    return count;
+}
+
+static double value_at(const struct file_tensor *tensor, int64_t position)
+{
+    const char *at = (const char *)tensor->data + position * dtype_bytes(tensor->dtype);
+    return decode_f64(tensor->dtype, element_read(tensor->dtype, at));
+}
+
+/* In pieces, since a signal that has a handler does not interrupt a write to a file. */
+static void write_data(FILE *stream, const struct file_tensor *tensor)
+{
+    const int64_t piece = 16 << 20, bytes = element_count(tensor) * dtype_bytes(tensor->dtype);
+    for (int64_t done = 0; done < bytes && !ferror(stream); done += piece)
+        (void)fwrite((const char *)tensor->data + done, 1, (size_t)min_i64(piece, bytes - done),
+                     stream);
+}
+
+static void write_widened(FILE *stream, const struct file_tensor *tensor)
+{
+    float piece[4096];
+    const int64_t count = element_count(tensor);
+    for (int64_t done = 0; done < count && !ferror(stream);) {
+        size_t filled = 0;
+        while (filled < COUNT_OF(piece) && done < count)
+            piece[filled++] = (float)value_at(tensor, done++);
+        (void)fwrite(piece, sizeof *piece, filled, stream);
+    }
+}
+
+static void write_npy(FILE *stream, const struct file_tensor *tensor)
+{
+    static const char *const descrs[DTYPE_COUNT] = {
+        [DTYPE_F64] = "<f8", [DTYPE_F32] = "<f4", [DTYPE_F16] = "<f2",
+        [DTYPE_I8] = "|i1",  [DTYPE_U8] = "|u1",  [DTYPE_I32] = "<i4",
+    };
+    const char *descr = descrs[tensor->dtype];
+    char header[192];
+    int used = snprintf(header, sizeof header, "{'descr': '%s', 'fortran_order': False, 'shape': (",
+                        descr ? descr : descrs[DTYPE_F32]);
+    for (int axis = 0; axis < tensor->rank; axis++)
+        used += snprintf(header + used, sizeof header - (size_t)used, "%" PRId64 ", ",
+                         tensor->shape[axis]);
+    /* Spaces and a newline bring the data to a multiple of 64 bytes. */
+    const int prefix = 10, length = (int)round_up(prefix + used + 3, 64) - prefix;
+    (void)fprintf(stream, "\x93NUMPY\1%c%c%c%s)}%*s\n", 0, length, 0, header, length - used - 3,
+                  "");
+    if (descr)
+        write_data(stream, tensor);
+    else
+        write_widened(stream, tensor);
+}
+
+static enum status write_safetensors(FILE *stream, const struct file_tensor *tensor,
+                                     struct error *error)
+{
+    const char *name = tensor->name ? tensor->name : "tensor";
+    if (strcmp(name, SAFETENSORS_METADATA) == 0)
+        return INVALID(error, ".safetensors reserves the name " SAFETENSORS_METADATA);
+    json_t *shape = json_array();
+    bool whole = true;
+    for (int axis = 0; axis < tensor->rank; axis++)
+        whole &= json_array_append_new(shape, json_integer(tensor->shape[axis])) == 0;
+    json_t *header = json_pack("{s:{s:s, s:o, s:[iI]}}", name, "dtype",
+                               safetensors_type_name(tensor->dtype), "shape", shape, "data_offsets",
+                               0, (json_int_t)element_count(tensor) * dtype_bytes(tensor->dtype));
+    char *text = whole ? json_dumps(header, JSON_COMPACT) : NULL;
+    json_decref(header);
+    if (!text)
+        return NO_MEMORY(error);
+    const int64_t length = round_up((int64_t)strlen(text), 8);
+    (void)fwrite(&length, sizeof length, 1, stream);
+    (void)fprintf(stream, "%-*s", (int)length, text);
+    free(text);
+    write_data(stream, tensor);
+    return STATUS_OK;
+}
+
+/* Whether a reader could take the first row for a header of column numbers, "0,1,2". */
+static bool resembles_header(const struct file_tensor *tensor, int64_t columns, int64_t count)
+{
+    for (int64_t i = 0; i < min_i64(2 * columns, count); i++) {
+        const double value = value_at(tensor, i);
+        const bool digits_only = value == floor(value) && !signbit(value) && value < 1e7;
+        if (i < columns ? value != (double)i || !digits_only : digits_only)
+            return false;
+    }
+    return count > columns;
+}
+
+/* Whether a reader could take each pair for one number, "1,234". */
+static bool resembles_thousands(const struct file_tensor *tensor, int64_t count)
+{
+    for (int64_t i = 0; i < count; i++) {
+        const double value = value_at(tensor, i);
+        if (value != floor(value) || fabs(value) > 999 || (i % 2 && value < 100))
+            return false;
+    }
+    return true;
+}
+
+/* A vector is one row. */
+static void write_text(FILE *stream, const struct file_tensor *tensor, const char *delimiter)
+{
+    const int64_t count = element_count(tensor);
+    if (count == 0)
+        return;
+    const int64_t columns = tensor->rank ? tensor->shape[tensor->rank - 1] : 1;
+    const int64_t matrix = tensor->rank > 2 ? columns * tensor->shape[tensor->rank - 2] : count;
+    const bool mark_first = resembles_header(tensor, columns, count);
+    if (delimiter[0] == ',' && columns == 2 && resembles_thousands(tensor, count))
+        delimiter = ", ";
+    for (int64_t i = 1; i <= count && !ferror(stream); i++) {
+        char number[NUMBER_TEXT_BYTES];
+        number_format(number, tensor->dtype, value_at(tensor, i - 1));
+        (void)fputs(i == 1 && mark_first ? "0.0" : number, stream);
+        (void)fputs(i % columns ? delimiter : (i % matrix || i == count ? "\n" : "\n\n"), stream);
+    }
+}
+
+enum status file_write(const char *path, enum file_format format, const struct file_tensor *tensor,
+                       struct error *error)
+{
+    if (format == FILE_UNKNOWN)
+        return INVALID(error, "the name must end in .npy, .safetensors, .csv, .tsv or .txt");
+    struct output output;
+    enum status status = output_open(&output, path, error);
+    if (status)
+        return status;
+    if (format == FILE_NPY)
+        write_npy(output.stream, tensor);
+    else if (format == FILE_SAFETENSORS)
+        status = write_safetensors(output.stream, tensor, error);
+    else
+        write_text(output.stream, tensor,
+                   format == FILE_CSV ? "," : (format == FILE_TSV ? "\t" : " "));
+    return output_close(&output, status, error);
+}
