@@ -4,6 +4,7 @@ Write FOLDER/seeds/TARGET/ from the function of that name, and FOLDER/dictionary
 the sources. Each target's C file says what its leading bytes mean.
 """
 
+import json
 import re
 import struct
 import sys
@@ -102,6 +103,34 @@ def reply() -> Iterator[bytes]:
     head = result(4, 1100, b"")[:-2] + b"\xc6" + struct.pack(">I", 4400)
     yield b"\6\7" + head
     yield b"\2\7" + head + bytes(range(200)) * 22
+
+
+def npy() -> Iterator[bytes]:
+    for i, descr in enumerate(["<f8", ">f4", "<f2", "|b1", ">i2", "<i8", "<u8"]):
+        for shape in [(6,), (2, 3), (1, 2, 3)]:
+            header = {"descr": descr, "fortran_order": i % 2 == 1, "shape": shape}
+            yield bytes([1 + i % 3]) + f"{header}\n".encode() + bytes(range(6 * int(descr[2])))
+
+
+def safetensors() -> Iterator[bytes]:
+    for dtype, size in [("F32", 4), ("BF16", 2), ("F8_E4M3", 1), ("I64", 8), ("BOOL", 1)]:
+        header = {
+            "__metadata__": {"format": "pt"},
+            "a": {"dtype": "U8", "shape": [], "data_offsets": [0, 1]},
+            "b": {"dtype": dtype, "shape": [1, 2], "data_offsets": [1, 1 + 2 * size]},
+        }
+        yield json.dumps(header).encode() + b"\n" + bytes(range(1 + 2 * size))
+
+
+def table() -> Iterator[bytes]:
+    texts = [
+        "1.5,-2e3\r\nnan,\u2212inf # note\r\n,,\r\n",
+        "sep=;\nTitle 1\na;b\n1.234,5;0,5\n",
+        ",0,1\n0,1,234\n1,#N/A,05\n",
+        '"a" "b ""c"""\n"1" 1,5 234\n',
+        "0\t1\n0.5\t\u00a01D2\n",
+    ]
+    return (b"\0" + text.encode(code) for text in texts for code in ["utf-8", "utf-16"])
 
 
 def dictionary() -> str:

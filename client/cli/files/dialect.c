@@ -27,7 +27,7 @@ struct tally {
 
 struct line {
     bool has[DELIMITER_COUNT];
-    bool has_digit;
+    bool has_number;
     bool has_word;
     bool has_loose_comma; /* not between two digits */
     bool has_group;       /* a digit, a space and just three digits */
@@ -41,6 +41,14 @@ static int64_t digits_at(const char *at, const char *end)
     return at - start;
 }
 
+static bool at_number(const struct scanner *text)
+{
+    static const char *const specials[] = {"nan", "inf", NULL};
+    return is_digit(*text->at) ||
+           ((*text->at | 32) >= 'a' && text->end - text->at >= 3 &&
+            cell_is_one_of((struct cell){.text = text->at, .length = 3}, specials));
+}
+
 static struct line survey_line(struct scanner *text)
 {
     struct line line = {0};
@@ -51,7 +59,7 @@ static struct line survey_line(struct scanner *text)
         if (!quoted && (blank || !last) && scan_at_comment(text))
             break;
         quoted ^= c == '"';
-        line.has_digit |= is_digit(c);
+        line.has_number |= at_number(text);
         line.has_word |= (c | 32) >= 'a' && (c | 32) <= 'z' && !strchr("adefinty", c | 32);
         if (quoted && c != '"')
             continue;
@@ -95,7 +103,7 @@ enum status dialect_find_delimiter(struct scanner *text, char decimal, struct er
     struct tally plain = {0}, labelled = {0};
     for (struct scanner rest = *text; rest.at < rest.end;) {
         const struct line line = survey_line(&rest);
-        if (line.has_digit)
+        if (line.has_number)
             tally_line(line.has_word ? &labelled : &plain, line, rest.line - 1, decimal);
     }
     const struct tally *tally = plain.lines ? &plain : &labelled;

@@ -1,0 +1,149 @@
+"""Matrices in text, as people and their programs save them."""
+
+import numpy as np
+import pytest
+
+from files_copy import assert_same, convert, needs_program, npy, read, refusal, saved
+
+pytestmark = needs_program
+MATRIX = np.array([[1.5, -2, 3], [4, 5, 0.25]])
+PLAIN = "1.5,-2,3\n4,5,0.25\n"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        PLAIN.strip(),
+        PLAIN.replace("\n", "\r\n") + "\x1a",
+        PLAIN.replace("\n", "\r"),
+        PLAIN.replace("\n", ",\n"),
+        *(PLAIN.replace(",", mark) for mark in [";", "\t", " ", "   ", "|", ", ", " ,\t", " ; "]),
+        *(PLAIN.replace(",", mark).replace(".", ",") for mark in ";\t "),
+        *(
+            PLAIN.encode(code)
+            for code in ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
+        ),
+        ("Größe,b,c\n" + PLAIN).encode("latin-1"),
+        '"1,5","-2",3\n4,5,"0,25"\n',
+        "+15e-1,\u22122,3.\n4,.5D+1,2.5E\u221201\n",
+        "\n# a; b\n1.5,-2,3 # it's 3\"\n,,,\n  \n4,5,0.25\n\n",
+        "sep=;\n1,5;-2;3\n4;5;0,25\n",
+        "Weights; layer 1\n\nx1,x2,x3\n" + PLAIN,
+        "Weights, first layer\n" + PLAIN,
+        'Title,,\n"a, ""b""","two\nlines",c\n' + PLAIN,
+        "Run 7\n1.5 -2 3\n4 5 0.25\n",
+        ",0,1,2\n0,1.5,-2,3\n1,4,5,0.25\n",
+        "#,a,b,c\n1,1.5,-2,3\n2,4,5,0.25\n",
+        ",a,b,c\nx,1.5,-2,3\ny,4,5,0.25\n",
+        '"","V1","V2","V3"\n"1",1.5,-2,3\n"2",4,5,0.25\n',
+        '"V1" "V2" "V3"\n"1" 1.5 -2 3\n"2" 4 5 0.25\n',
+        ",,,\n,1.5,-2,3\n,4,5,0.25\n",
+        saved(np.savetxt, MATRIX, header="a b c"),
+    ],
+)
+def test_forms_of_one_matrix(text):
+    assert_same(read(text), MATRIX)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("7", [[7]]),
+        ("1,2\n3,4\n", [[1, 2], [3, 4]]),
+        ("0,1\n2,3\n", [[0, 1], [2, 3]]),
+        ("x\n1\n2\n", [[1], [2]]),
+        ("nan,-inf\nInfinity,NaN\n", [[np.nan, -np.inf], [np.inf, np.nan]]),
+        ("1,234;0,5\n", [[1.234, 0.5]]),
+        ('"1,234.5","2,000"\n', [[1234.5, 2000]]),
+        ("1.234,5;2.000\n", [[1234.5, 2000]]),
+        ("a,b\n1,234\n", [[1, 234]]),
+    ],
+)
+def test_values(text, expected):
+    assert_same(read(text), expected)
+
+
+@pytest.mark.parametrize(
+    ("text", "message", "options", "expected"),
+    [
+        ("1,234;5\n", 'line 1: "1,234" may have', {"decimal": "comma"}, [[1.234, 5]]),
+        ('5,"1,234"\n', 'line 1: "1,234" may have', {"decimal": "point"}, [[5, 1234]]),
+        ("1.234;5\n", 'line 1: "1.234" may have', {"decimal": ","}, [[1234, 5]]),
+        ("1,234\n", '"1,234" may be one number', {"delimiter": ","}, [[1, 234]]),
+        ("1,234\n", "for thousands", {"delimiter": "tab", "decimal": "."}, [[1234]]),
+        ("1,5\n2,05\n", 'line 2: "2,05" may be', {"decimal": ","}, [[1.5], [2.05]]),
+        ("1 234,5\n", "line 1: spaces may", {"delimiter": "space"}, [[1, 234.5]]),
+        ("x,2\n3,4\n", 'line 1, column 1: "x" is not', {"skip_rows": 1}, [[3, 4]]),
+        ("a,1\nb,2\n", "--skip-columns 1", {"skip_columns": 1}, [[1], [2]]),
+        ("0,1\n.5,.5\n", "line 1 may be the column", {"skip_rows": 0}, [[0, 1], [0.5, 0.5]]),
+        (",7\n0,2\n", "empty cell", {"skip_rows": 1, "skip_columns": 1}, [[2]]),
+        ("a\n0 5\n1 6\n", "may be an index", {"skip_columns": 1}, [[5], [6]]),
+    ],
+)
+def test_doubt_is_refused_and_a_flag_settles_it(text, message, options, expected):
+    assert message in refusal(text)
+    assert_same(read(text, **options), expected)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "empty"),
+        ("a,b\n# c\n", "no rows of numbers"),
+        ("1,2\r\n\r\n3,4,5\r\n", "line 3 has 3 cells, but line 1 has 2"),
+        ("1,2,3\n4,5", "truncated"),
+        ("1,2,3\n4,,6\n", 'line 2, column 2: "" is an empty cell'),
+        ("1\t2\t3\n4\t\t6\n", "line 2, column 2"),
+        ('1\n""\n3\n', "line 2, column 1"),
+        ("1,2\n#N/A,4\n", 'line 2, column 1: "#N/A"'),
+        ("NA,NA\n1,2\n", 'line 1, column 1: "NA"'),
+        ("1O\n2\n", 'line 1, column 1: "1O"'),
+        ("O.5\n2\n", 'line 1, column 1: "O.5"'),
+        ("1,2\n0x10,4\n", '"0x10" is not'),
+        ("1,2\n3,4e", '"4e" is not'),
+        ("1e999\n", "too large"),
+        ("1.5;1,234\n", "decimal mark"),
+        ("a,b\n1,5,2,5\n", "the header on line 1 has 2"),
+        ('1,2\n"3,4\n', "line 2: a quote is never closed"),
+        ("1,2\n3,\x1b[2J\n", "\\x1b[2J"),
+        ("1\u00a0234\n", "is not a number"),
+        (PLAIN.encode("utf-16")[:-1], "truncated"),
+    ],
+)
+def test_refusals(text, message):
+    assert message in refusal(text)
+
+
+@pytest.mark.parametrize("flag", ["delimiter", "decimal", "skip-rows", "skip-columns"])
+def test_bad_flag(flag):
+    assert f"--{flag} takes" in refusal("1", **{flag: "-1"})
+
+
+@pytest.mark.parametrize(("sep", "decimal"), [(",", "."), (";", ","), ("\t", ".")])
+@pytest.mark.parametrize("labels", [{}, {"index": ["x", "y"], "columns": ["a", "b", "c"]}])
+def test_pandas(sep, decimal, labels):
+    frame = pytest.importorskip("pandas").DataFrame(MATRIX, **labels)
+    assert_same(read(frame.to_csv(sep=sep, decimal=decimal)), MATRIX)
+    bare = frame.to_csv(sep=sep, decimal=decimal, index=False)
+    if labels:
+        assert_same(read(bare), MATRIX)
+    else:
+        assert "--skip-rows 1" in refusal(bare)
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32", "float16", "int32", "int8", "uint8"])
+@pytest.mark.parametrize("kind", ["csv", "tsv", "txt"])
+def test_any_bits_round_trip(dtype, kind):
+    array = np.frombuffer(np.random.default_rng(1).bytes(8000), dtype).reshape(-1, 10)
+    assert_same(read(convert(npy(array), format=kind), dtype=dtype), array, dtype)
+
+
+@pytest.mark.parametrize("rows", [[[1, 234], [5, 678]], [[0, 1], [0.5, -1]], [[1, 0.05]]])
+def test_written_text_is_not_in_doubt(rows):
+    assert_same(read(convert(npy(rows), format="csv")), rows)
+
+
+def test_written_text_is_plain():
+    assert convert(npy(np.float32([[[0.1, 58]], [[-0.0, 1e20]]])), format="csv") == (
+        b"0.1,58\n\n-0,1e+20\n"
+    )
