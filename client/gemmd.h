@@ -302,6 +302,12 @@ GEMMD_API int gemmd_list(struct gemmd *client, struct gemmd_value **reply);
 /* Drop the resident tensor NAME. */
 GEMMD_API int gemmd_free(struct gemmd *client, const char *name);
 
+/* Send any request of the protocol: the BYTES at REQUEST are one MessagePack map, which goes as it
+ * is and which only the daemon checks. Ask for results with "as": "list" or keep them resident,
+ * since a reply's bytes cannot be read. A refusal is a failure like any other. */
+GEMMD_API int gemmd_request(struct gemmd *client, const void *request, size_t bytes,
+                            struct gemmd_value **reply);
+
 /* ---- Pipelining ----
  *
  * A submit returns once its request is sent, so ordinary inputs can be reused at once. While it

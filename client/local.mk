@@ -55,9 +55,22 @@ bin_PROGRAMS += gemmctl
 gemmctl_SOURCES = \
 	client/cli/bench.c client/cli/bench_options.c client/cli/bench_options.h \
 	client/cli/caller.c client/cli/caller.h \
-	client/cli/command.h client/cli/main.c \
+	client/cli/arguments.c client/cli/complete.c client/cli/help.c client/cli/usage.h \
+	client/cli/command.h client/cli/commands.c client/cli/main.c \
+	client/cli/call.c client/cli/copy.c client/cli/matmul.c client/cli/residents.c client/cli/status.c \
+	client/cli/generator.c client/cli/operand.c client/cli/operand.h \
+	client/cli/job.c client/cli/job.h \
+	client/cli/json.c client/cli/json.h \
+	client/cli/link.c client/cli/link.h \
+	client/cli/output.c client/cli/output.h \
+	client/cli/progress.c client/cli/progress.h \
+	client/cli/scratch.c client/cli/scratch.h \
+	client/cli/slices.c client/cli/slices.h \
 	client/cli/histogram.c client/cli/histogram.h
-gemmctl_LDADD = libgemmd.a libproto.la libmodel.la $(MSGPACK_LIBS) $(JANSSON_LIBS) -lm
+gemmctl_LDADD = libgemmd.a libfiles.a libproto.la libmodel.la $(MSGPACK_LIBS) $(JANSSON_LIBS) -lm
+
+bashcompletiondir = $(datadir)/bash-completion/completions
+dist_bashcompletion_DATA = client/cli/gemmctl.bash
 endif
 
 check_LIBRARIES += libfixtures.a

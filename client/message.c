@@ -47,6 +47,14 @@ void message_init(struct message *message, enum op op)
     message_text(message, "op", op_names[op]);
 }
 
+void message_init_encoded(struct message *message, struct walk request)
+{
+    *message = (struct message){.descriptor = -1, .payload_count = 1, .payloads = {{1, request}}};
+    msgpack_sbuffer_init(&message->text);
+    /* Text comes before every payload, so the map's first byte serves as that. */
+    append(message, walk_take(&message->payloads[0].walk, 1).iov_base, 1);
+}
+
 void message_fini(struct message *message)
 {
     msgpack_sbuffer_destroy(&message->text);

@@ -37,6 +37,8 @@ struct message {
 
 /* Start the request for OP. MESSAGE must not move until message_fini. */
 void message_init(struct message *message, enum op op);
+/* The same for a whole request that is encoded already, and stays in the caller's memory. */
+void message_init_encoded(struct message *message, struct walk request);
 void message_fini(struct message *message);
 
 /* The length of the body, stopping at INT64_MAX. */

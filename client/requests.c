@@ -24,6 +24,18 @@ int gemmd_list(struct gemmd *client, struct gemmd_value **reply)
     return request_plain(client, OP_LIST, reply);
 }
 
+int gemmd_request(struct gemmd *client, const void *request, size_t bytes,
+                  struct gemmd_value **reply)
+{
+    if (reply)
+        *reply = NULL;
+    if (!request || bytes == 0 || bytes > INT64_MAX)
+        return FAIL(&client->error, GEMMD_EINVALID, NULL, "a request is one MessagePack map");
+    struct message message;
+    message_init_encoded(&message, walk_flat(request, (int64_t)bytes));
+    return client_request(client, GEMMD_OK, &message, reply);
+}
+
 int gemmd_gemm(struct gemmd *client, const struct gemmd_tensor *a, const struct gemmd_tensor *b,
                const struct gemmd_output *d, const struct gemmd_gemm_options *options,
                struct gemmd_value **reply)

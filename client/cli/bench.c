@@ -11,8 +11,8 @@
 #include <unistd.h>
 
 #include "client/cli/caller.h"
-#include "client/cli/command.h"
 #include "client/cli/histogram.h"
+#include "client/cli/link.h"
 #include "engine/model/arith.h"
 #include "engine/model/clock.h"
 #include "proto/text.h"
@@ -201,30 +201,25 @@ static bool print_json(const struct run *run)
     return done;
 }
 
-/* Callers tend to fail together, so only the first failure is told. */
-static void end_workers(struct run *run)
+/* Callers tend to fail together, so only the first failure is told. Returns the exit status. */
+static int end_workers(struct run *run)
 {
-    bool told = false;
+    int status = 0;
     for (int64_t i = 0; i < run->options.concurrency; i++) {
         struct caller *caller = &run->workers[i].caller;
-        if (caller->error.status != STATUS_OK && !told) {
-            complain("%s", caller->error.message);
-            told = true;
-        }
+        if (!status)
+            status = link_report((int)caller->error.status, NULL, caller->error.message);
         caller_fini(caller);
     }
     free(run->workers);
+    return status;
 }
 
-int command_bench(int argc, char **argv)
+int command_bench(const struct arguments *arguments)
 {
     struct run run = {0};
-    if (!bench_options_parse(&run.options, argc, argv))
+    if (!bench_options_parse(&run.options, arguments))
         return EXIT_BAD_USAGE;
-    if (run.options.help) {
-        printf("%s", bench_help);
-        return EXIT_SUCCESS;
-    }
     if (!fits_memory(&run.options))
         return EXIT_FAILURE;
     run.workers = calloc((size_t)run.options.concurrency, sizeof *run.workers);
@@ -234,8 +229,8 @@ int command_bench(int argc, char **argv)
     }
     prepare_process();
     const bool measured = warm_up(&run) && measure(&run);
-    end_workers(&run);
+    const int status = end_workers(&run);
     if (!measured)
-        return EXIT_FAILURE;
+        return status ? status : EXIT_FAILURE;
     return (run.options.json ? print_json(&run) : print_text(&run)) ? EXIT_SUCCESS : EXIT_FAILURE;
 }

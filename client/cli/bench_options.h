@@ -5,7 +5,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "engine/model/dtype.h"
+#include "client/cli/command.h"
 
 struct bench_options {
     const char *url; /* NULL for libgemmd's default */
@@ -13,12 +13,10 @@ struct bench_options {
     enum dtype dtype; /* of A and B */
     int64_t concurrency;
     double seconds;
-    bool resident, inline_bytes, json, help;
+    bool resident, inline_bytes, json;
 };
 
-extern const char bench_help[];
-
 /* False, after a complaint, if the arguments are wrong. */
-bool bench_options_parse(struct bench_options *options, int argc, char **argv);
+bool bench_options_parse(struct bench_options *options, const struct arguments *arguments);
 
 #endif

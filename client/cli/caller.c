@@ -57,7 +57,8 @@ static void fill(void *data, enum dtype dtype, uint64_t seed, int64_t count)
 static bool succeeded(struct caller *caller, int code)
 {
     if (code)
-        error_set(&caller->error, STATUS_INTERNAL, NULL, "%s", gemmd_error_message(caller->client));
+        error_set(&caller->error, (enum status)code, NULL, "%s",
+                  gemmd_error_message(caller->client));
     return !code;
 }
 

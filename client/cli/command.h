@@ -1,14 +1,102 @@
-/* gemmctl's subcommands, and what they share. */
+/* gemmctl's commands. Parsing, help and completion all read the same tables, so a new command is a
+ * row in commands.c and a new flag is a row there with a field here. */
 #ifndef CLIENT_CLI_COMMAND_H
 #define CLIENT_CLI_COMMAND_H
 
-/* Beside EXIT_SUCCESS and EXIT_FAILURE: the command line is wrong, and nothing was done. */
-#define EXIT_BAD_USAGE 2
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "client/cli/files/files.h"
+#include "client/gemmd.h"
+#include "engine/model/gemm.h"
+
+/* Beside EXIT_SUCCESS and EXIT_FAILURE. */
+enum {
+    EXIT_BAD_USAGE = 2, /* the command line is wrong, and nothing was done */
+    EXIT_NO_DAEMON = 3,
+    EXIT_NO_TENSOR = 4
+};
+
+/* A parsed command line. What is not given is zero. */
+struct arguments {
+    char **words; /* those that are neither the command nor flags */
+    int word_count;
+    const char *url, *token_file;
+    bool json, help;
+
+    const char *operands[ROLE_COUNT];
+    bool transposed[ROLE_COUNT];
+    uint32_t dtype, dtypes[ROLE_COUNT]; /* enum dtype */
+    struct gemmd_gemm_options gemm;     /* the plain values only */
+    struct file_options reading;
+    const char *output, *format, *prefix;
+
+    bool force, watch;
+    double interval;
+    int64_t count;
+
+    struct {
+        const char *shape, *dtype, *concurrency, *seconds;
+        bool resident, inline_bytes;
+    } bench;
+};
+
+/* Each says what the flag's field is. */
+enum flag_kind {
+    FLAG_SWITCH,  /* bool */
+    FLAG_TEXT,    /* const char * */
+    FLAG_OPERAND, /* the same, for a file or a tensor */
+    FLAG_REAL,    /* double */
+    FLAG_COUNT,   /* int64_t, from 1 */
+    FLAG_WORD,    /* uint32_t, an index into WORDS */
+    FLAG_DTYPE,   /* uint32_t */
+    FLAG_READING  /* struct file_options */
+};
+
+struct flag {
+    const char *name;
+    const char *value; /* as help spells it; NULL for a switch */
+    enum flag_kind kind;
+    size_t offset; /* in struct arguments */
+    const char *help;
+    const char *const *words; /* the choices, up to a NULL */
+    const char *brief;        /* such as "-o" */
+};
+
+#define MAX_FLAG_GROUPS 5
+
+struct command {
+    const char *name, *usage, *summary;
+    int least_words, most_words;
+    int (*run)(const struct arguments *arguments); /* returns the exit status */
+    const struct flag *groups[MAX_FLAG_GROUPS];    /* each ends with a row that has no name */
+    const char *examples;
+    enum {
+        TAKES_NOTHING,
+        TAKES_OPERANDS,
+        TAKES_NAMES /* of resident tensors */
+    } takes;
+};
+
+/* Ends with a row that has no name. */
+extern const struct command commands[];
+extern const struct flag common_flags[];
+
+int command_bench(const struct arguments *arguments);
+int command_call(const struct arguments *arguments);
+int command_get(const struct arguments *arguments);
+int command_info(const struct arguments *arguments);
+int command_ls(const struct arguments *arguments);
+int command_matmul(const struct arguments *arguments);
+int command_put(const struct arguments *arguments);
+int command_rm(const struct arguments *arguments);
+int command_stats(const struct arguments *arguments);
 
 /* Write one line to standard error, with any odd bytes escaped. */
 void complain(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
-/* Each takes the arguments from its own name on, and returns the exit status. */
-int command_bench(int argc, char **argv);
+/* Complain, and be STATUS. */
+#define REFUSE(status, ...) (complain(__VA_ARGS__), (status))
 
 #endif

@@ -1,74 +1,63 @@
 /* gemmctl: a gemmd daemon from the command line. */
 #include <errno.h>
+#include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "client/cli/command.h"
-#include "client/gemmd.h"
-#include "engine/model/arith.h"
+#include "client/cli/progress.h"
+#include "client/cli/usage.h"
 #include "proto/text.h"
-
-static const struct command {
-    const char *name, *summary;
-    int (*run)(int argc, char **argv);
-} commands[] = {
-    {"bench", "measure a daemon's rate and latency for one product", command_bench},
-};
 
 void complain(const char *format, ...)
 {
-    char text[512];
+    char text[2048];
     char clean[sizeof text];
     va_list arguments;
     va_start(arguments, format);
     (void)vsnprintf(text, sizeof text, format, arguments);
     va_end(arguments);
+    progress_clear();
     (void)fprintf(stderr, "gemmctl: %s\n", text_quote(clean, sizeof clean, text, strlen(text)));
 }
 
-static void print_help(void)
+/* Through the environment, the library reads the file again whenever it connects. */
+static bool use_token_file(const char *path)
 {
-    printf("Usage: gemmctl COMMAND [OPTION]...\n"
-           "Work with a gemmd daemon.\n\n");
-    for (size_t i = 0; i < COUNT_OF(commands); i++)
-        printf("  %-14s %s\n", commands[i].name, commands[i].summary);
-    printf("\n"
-           "  -h, --help     print this help and exit\n"
-           "  -V, --version  print the version and exit\n"
-           "\n"
-           "'gemmctl COMMAND --help' lists a command's options.\n");
+    /* NOLINTNEXTLINE(concurrency-mt-unsafe): there is one thread yet */
+    return unsetenv("GEMMD_TOKEN") == 0 && setenv("GEMMD_TOKEN_FILE", path, 1) == 0;
 }
 
-static int dispatch(int argc, char **argv)
+static int dispatch(int count, char **words)
 {
-    if (argc == 0) {
-        complain("a command is required; try 'gemmctl --help'");
-        return EXIT_BAD_USAGE;
-    }
-    const char *word = argv[0];
-    if (strcmp(word, "-h") == 0 || strcmp(word, "--help") == 0) {
-        print_help();
-        return EXIT_SUCCESS;
-    }
-    if (strcmp(word, "-V") == 0 || strcmp(word, "--version") == 0) {
+    if (count > 0 && (strcmp(words[0], "-V") == 0 || strcmp(words[0], "--version") == 0)) {
         printf("gemmctl %s\n", gemmd_version());
         return EXIT_SUCCESS;
     }
-    for (size_t i = 0; i < COUNT_OF(commands); i++) {
-        if (strcmp(word, commands[i].name) == 0)
-            return commands[i].run(argc, argv);
+    if (count > 1 && strcmp(words[0], "--complete") == 0) {
+        complete_print(count - 1, words + 1);
+        return EXIT_SUCCESS;
     }
-    complain("unknown %s '%s'; try 'gemmctl --help'", word[0] == '-' ? "option" : "command", word);
-    return EXIT_BAD_USAGE;
+    const struct command *command;
+    struct arguments arguments;
+    if (arguments_parse(count, words, &command, &arguments))
+        return EXIT_BAD_USAGE;
+    if (arguments.help) {
+        help_print(command);
+        return EXIT_SUCCESS;
+    }
+    if (arguments.token_file && !use_token_file(arguments.token_file))
+        return REFUSE(EXIT_FAILURE, "out of memory");
+    return command->run(&arguments);
 }
 
 int main(int argc, char **argv)
 {
+    /* A limit on file sizes is then an error to report, like a full disk. */
+    (void)signal(SIGXFSZ, SIG_IGN);
     const int status = dispatch(argc > 0 ? argc - 1 : 0, argv + 1);
-    if (fflush(stdout) == 0 && !ferror(stdout))
+    if ((fflush(stdout) == 0 && !ferror(stdout)) || status != EXIT_SUCCESS)
         return status;
-    complain("cannot write the output: %s", strerror(errno));
-    return EXIT_FAILURE;
+    return REFUSE(EXIT_FAILURE, "cannot write the output: %s", strerror(errno));
 }

@@ -98,7 +98,7 @@ def test_bad_usage(gemmctl, arguments, words):
 
 
 def test_no_daemon(gemmctl, nowhere):
-    assert nowhere in complaint(gemmctl("bench", *QUICK), 1)
+    assert nowhere in complaint(gemmctl("bench", *QUICK), 3)
     assert "ftp://x" in complaint(gemmctl("bench", "--url", "ftp://x", *QUICK), 1)
 
 
@@ -165,7 +165,7 @@ def test_a_lost_daemon_gives_no_figures(gemmctl, start_daemon):
     with daemon.connect() as client:
         process = start_long_run(gemmctl, daemon, client)
     daemon.kill()
-    assert daemon.ipc_url in complaint(process, 1)
+    assert daemon.ipc_url in complaint(process, 3)
 
 
 def bench_against(gemmctl, url, amend):

@@ -24,6 +24,18 @@ def test_every_flag_has_an_entry(page, program):
     assert set(re.findall(flag, " ".join(terms))) == set(re.findall(flag, text))
 
 
+def test_every_command_and_flag_of_gemmctl_has_an_entry(page, program):
+    terms = " ".join(re.findall(r"(?m)^\.TP\n(.*)", page("gemmctl.1").read_text()))
+    text = subprocess.check_output([program("gemmctl"), "--help"], text=True)
+    commands = re.findall(r"(?m)^  ([a-z]+)  ", text)
+    assert "matmul" in commands
+    for command in commands:
+        assert f"\\fB{command}" in terms
+        text += subprocess.check_output([program("gemmctl"), command, "--help"], text=True)
+    flag = r"--[a-z][a-z-]*"
+    assert set(re.findall(flag, terms.replace("\\-", "-"))) == set(re.findall(flag, text))
+
+
 def test_the_overview_names_only_real_functions(page, source_dir):
     named = set(re.findall(r"gemmd_\w+(?= ?\()", page("libgemmd.3").read_text()))
     declared = set(re.findall(r"gemmd_\w+(?=\()", (source_dir / "client/gemmd.h").read_text()))
@@ -31,7 +43,7 @@ def test_the_overview_names_only_real_functions(page, source_dir):
     assert named <= declared
 
 
-@pytest.mark.parametrize("name", ["gemmd.8", "libgemmd.3"])
+@pytest.mark.parametrize("name", ["gemmctl.1", "gemmd.8", "libgemmd.3"])
 def test_pages_render_without_warnings(page, name):
     if not shutil.which("mandoc"):
         pytest.skip("needs mandoc")

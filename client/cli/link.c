@@ -1,0 +1,65 @@
+#include "client/cli/link.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+int link_report(int code, const char *subject, const char *message)
+{
+    if (code == GEMMD_OK)
+        return 0;
+    /* The library gives this advice itself where it has tried the default sockets. */
+    const bool advise = code == GEMMD_ECONNECT && !strstr(message, "start gemmd");
+    complain("%s%s%s%s", subject ? subject : "", subject ? ": " : "", message,
+             advise ? "; start a daemon there with 'gemmd --listen URL', or change --url" : "");
+    if (code >= GEMMD_ECONNECT)
+        return EXIT_NO_DAEMON;
+    return code == GEMMD_ENOT_FOUND ? EXIT_NO_TENSOR : EXIT_FAILURE;
+}
+
+int link_check(const struct link *link, int code, const char *subject)
+{
+    return link_report(code, subject, gemmd_error_message(link->client));
+}
+
+int link_run(const struct arguments *arguments,
+             int (*body)(struct link *link, const struct arguments *arguments))
+{
+    struct link link = {0};
+    int code = gemmd_connect(arguments->url, NULL, &link.client);
+    if (!code)
+        code = gemmd_hello(link.client, &link.hello);
+    const int status = code ? link_check(&link, code, NULL) : body(&link, arguments);
+    gemmd_value_free(link.hello);
+    gemmd_close(link.client);
+    return status;
+}
+
+struct view view_of_value(const struct gemmd_value *tensor)
+{
+    const char *dtype = gemmd_value_text(tensor, "dtype", "");
+    const size_t rank = gemmd_value_count(tensor, "shape");
+    if (rank > MAX_RANK)
+        return (struct view){0};
+    struct view view = {.dtype = dtype_parse(dtype, strlen(dtype)), .rank = (int)rank};
+    for (size_t axis = 0; axis < rank; axis++) {
+        view.shape[axis] = gemmd_value_int(gemmd_value_at(tensor, "shape", axis), NULL, -1);
+        if (view.shape[axis] < 0)
+            return (struct view){0};
+    }
+    view_pack(&view, LAYOUT_ROW);
+    return view;
+}
+
+int link_find(const struct link *link, const char *name, struct view *view)
+{
+    struct gemmd_value *list;
+    const int code = gemmd_list(link->client, &list);
+    *view = (struct view){0};
+    for (size_t i = 0; i < gemmd_value_count(list, "tensors"); i++) {
+        const struct gemmd_value *tensor = gemmd_value_at(list, "tensors", i);
+        if (strcmp(gemmd_value_text(tensor, "name", ""), name) == 0)
+            *view = view_of_value(tensor);
+    }
+    gemmd_value_free(list);
+    return link_check(link, code, NULL);
+}

@@ -1,0 +1,38 @@
+/* A command's connection to the daemon. Functions that return int return an exit status, after a
+ * complaint unless it is 0. */
+#ifndef CLIENT_CLI_LINK_H
+#define CLIENT_CLI_LINK_H
+
+#include "client/cli/command.h"
+
+/* Holds any resident name, and the terminator. */
+#define NAME_BYTES 256
+
+struct link {
+    struct gemmd *client;
+    struct gemmd_value *hello;
+};
+
+/* Open a link, run BODY on it and close it. */
+int link_run(const struct arguments *arguments,
+             int (*body)(struct link *link, const struct arguments *arguments));
+
+/* Report libgemmd's CODE and MESSAGE, unless CODE is GEMMD_OK. SUBJECT may be NULL. */
+int link_report(int code, const char *subject, const char *message);
+
+/* The same for the outcome of LINK's latest request. */
+int link_check(const struct link *link, int code, const char *subject);
+
+/* Set VIEW to the resident NAME's type and shape, or its dtype to DTYPE_NONE if there is none. */
+int link_find(const struct link *link, const char *name, struct view *view);
+
+/* The type and shape of TENSOR, a map in a reply. Its dtype is DTYPE_NONE if it is malformed. */
+struct view view_of_value(const struct gemmd_value *tensor);
+
+/* WORD without the @ that may mark it as a resident's name. */
+static inline const char *bare_name(const char *word)
+{
+    return word + (word[0] == '@');
+}
+
+#endif

@@ -1,0 +1,161 @@
+/* `gemmctl matmul`. */
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "client/cli/output.h"
+
+struct product {
+    const struct arguments *arguments;
+    struct operand operands[ROLE_D];
+    char subject[1024]; /* of messages */
+};
+
+static bool is_number(const struct operand *operand)
+{
+    return operand->tensor.fill && operand->view.rank == 0;
+}
+
+static int open_factor(struct product *product, const struct link *link, enum role role)
+{
+    const struct arguments *arguments = product->arguments;
+    struct operand *operand = &product->operands[role];
+    const struct operand_options options = {
+        .reading = &arguments->reading,
+        .dtype = arguments->dtypes[role] ? arguments->dtypes[role] : arguments->dtype,
+        .seed = role};
+    int status = operand_open(operand, link, arguments->words[role], &options);
+    /* The daemon multiplies no i32, but f64 holds each exactly. */
+    if (!status && operand->view.dtype == DTYPE_I32)
+        status = operand_convert(operand, DTYPE_F64);
+    operand->tensor.flags = arguments->transposed[role] ? GEMMD_TRANSPOSE : 0;
+    return status;
+}
+
+static int open_operands(struct product *product, const struct link *link)
+{
+    const struct arguments *arguments = product->arguments;
+    int status = 0;
+    for (enum role role = ROLE_A; role < ROLE_D && !status; role++) {
+        const struct operand_options options = {.reading = &arguments->reading, .seed = role};
+        if (role <= ROLE_B)
+            status = open_factor(product, link, role);
+        else if (arguments->operands[role])
+            status =
+                operand_open(&product->operands[role], link, arguments->operands[role], &options);
+    }
+    return status;
+}
+
+/* Whether the epilogue keeps whole numbers whole. */
+static bool keeps_integers(const struct product *product)
+{
+    const struct gemmd_gemm_options *options = &product->arguments->gemm;
+    for (enum role role = ROLE_SCALE_A; role < ROLE_D; role++) {
+        const struct operand *term = &product->operands[role];
+        if (term->label && !dtype_is_integer(term->view.dtype) &&
+            !(is_number(term) && term->fill == trunc(term->fill)))
+            return false;
+    }
+    return options->activation <= GEMMD_ACTIVATION_RELU &&
+           options->uniform == trunc(options->uniform) &&
+           options->threshold == trunc(options->threshold);
+}
+
+/* The daemon's choice, except that integers never cut off a fraction or saturate unasked. */
+static enum dtype result_dtype(const struct product *product, const struct gemm_shape *shape)
+{
+    const struct arguments *arguments = product->arguments;
+    const char *c_name = product->operands[ROLE_C].tensor.name;
+    const char *d_name = output_name(arguments);
+    if (arguments->dtypes[ROLE_D])
+        return arguments->dtypes[ROLE_D];
+    if (!dtype_is_integer(shape->result.dtype) || (c_name && d_name && !strcmp(c_name, d_name)))
+        return shape->result.dtype;
+    const bool whole = keeps_integers(product) || arguments->gemm.rounding != GEMMD_ROUND_NEAREST;
+    return shape->accumulator == DTYPE_I32 && whole ? DTYPE_I32 : DTYPE_F64;
+}
+
+/* The operand of the epilogue that FIELD, such as "bias.shape", belongs to; else A and B. */
+static const char *blame(const struct product *product, const char *field)
+{
+    for (enum role role = ROLE_SCALE_A; role < ROLE_D; role++) {
+        const size_t length = strlen(role_name(role));
+        if (strncmp(field, role_name(role), length) == 0 && field[length] == '.')
+            return product->operands[role].label;
+    }
+    return product->subject;
+}
+
+static int infer_result(const struct product *product, struct view *result)
+{
+    struct gemm gemm = {0};
+    for (enum role role = ROLE_A; role < ROLE_D; role++) {
+        const struct operand *operand = &product->operands[role];
+        if (role == ROLE_BETA && is_number(operand)) {
+            gemm.options.beta = operand->fill;
+        } else if (operand->label) {
+            gemm.tensors[role] = (struct tensor){.view = operand->view, .source = SOURCE_BUFFER};
+            if (operand->tensor.flags & GEMMD_TRANSPOSE)
+                view_transpose(&gemm.tensors[role].view);
+        }
+    }
+    struct gemm_shape shape;
+    struct error error;
+    if (gemm_infer(&gemm, &shape, &error))
+        return REFUSE(EXIT_FAILURE, "%s: %s", blame(product, error.field), error.message);
+    *result = shape.result;
+    result->dtype = result_dtype(product, &shape);
+    return 0;
+}
+
+static int request_product(struct job *job, const struct gemmd_tensor *tensors,
+                           const struct gemmd_output *output)
+{
+    const struct operand *operands = job->operands;
+    const struct gemmd_tensor *given[ROLE_D];
+    for (enum role role = ROLE_A; role < ROLE_D; role++)
+        given[role] = operands[role].label ? &tensors[role] : NULL;
+    struct gemmd_gemm_options options = *(const struct gemmd_gemm_options *)job->context;
+    options.c = given[ROLE_C];
+    options.bias = given[ROLE_BIAS];
+    options.scale_a = given[ROLE_SCALE_A];
+    options.scale_b = given[ROLE_SCALE_B];
+    if (is_number(&operands[ROLE_ALPHA]))
+        options.alpha = &operands[ROLE_ALPHA].fill;
+    else
+        options.alpha_tensor = given[ROLE_ALPHA];
+    if (is_number(&operands[ROLE_BETA]))
+        options.beta = &operands[ROLE_BETA].fill;
+    else
+        options.beta_tensor = given[ROLE_BETA];
+    return gemmd_gemm(job->link->client, given[ROLE_A], given[ROLE_B], output, &options,
+                      &job->reply);
+}
+
+static int multiply(struct link *link, const struct arguments *arguments)
+{
+    struct product product = {.arguments = arguments};
+    struct job job = {.link = link,
+                      .operands = product.operands,
+                      .operand_count = ROLE_D,
+                      .request = request_product,
+                      .context = &arguments->gemm};
+    int status = open_operands(&product, link);
+    if (!status) {
+        (void)snprintf(product.subject, sizeof product.subject, "%s times %s",
+                       product.operands[ROLE_A].label, product.operands[ROLE_B].label);
+        status = infer_result(&product, &job.result);
+    }
+    if (!status)
+        status = output_run(arguments, &job, product.subject);
+    for (enum role role = ROLE_A; role < ROLE_D; role++)
+        operand_close(&product.operands[role]);
+    return status;
+}
+
+int command_matmul(const struct arguments *arguments)
+{
+    return output_check(arguments) ? EXIT_BAD_USAGE : link_run(arguments, multiply);
+}

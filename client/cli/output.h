@@ -1,0 +1,17 @@
+/* Where a result goes, by --output, --format and --json. Functions that return int return an exit
+ * status, after a complaint unless it is 0. */
+#ifndef CLIENT_CLI_OUTPUT_H
+#define CLIENT_CLI_OUTPUT_H
+
+#include "client/cli/job.h"
+
+/* Refuse flags that name no usable place, before any work is done. */
+int output_check(const struct arguments *arguments);
+
+/* The resident name that the result is to have, or NULL. */
+const char *output_name(const struct arguments *arguments);
+
+/* Run JOB, deliver its result and end it. A failure's message starts with SUBJECT. */
+int output_run(const struct arguments *arguments, struct job *job, const char *subject);
+
+#endif

@@ -1,0 +1,34 @@
+/* The command line, as the tables of command.h describe it: parsing, help and completion. */
+#ifndef CLIENT_CLI_USAGE_H
+#define CLIENT_CLI_USAGE_H
+
+#include "client/cli/command.h"
+
+/* NULL if there is none. */
+const struct command *command_find(const char *name);
+
+/* COMMAND's flag at INDEX, or NULL past the last. The common flags come last, and are all that a
+ * NULL COMMAND has. */
+const struct flag *flag_at(const struct command *command, size_t index);
+
+/* The flag that WORD spells, such as "-o", "--output" or "--output=x"; or NULL. */
+const struct flag *flag_find(const struct command *command, const char *word);
+
+/* The value at INDEX among those that FLAG offers, or NULL past the last. */
+const char *flag_choice(const struct flag *flag, size_t index);
+
+/* Whether all of TEXT is a number, which then is *NUMBER. */
+bool parse_real(const char *text, double *number);
+
+/* Parse the COUNT WORDS after the program's name, which are reordered and must outlive ARGUMENTS.
+ * Returns an exit status, after a complaint unless it is 0. With --help *COMMAND may be NULL. */
+int arguments_parse(int count, char **words, const struct command **command,
+                    struct arguments *arguments);
+
+/* COMMAND may be NULL for the overview. */
+void help_print(const struct command *command);
+
+/* Print what the last of COUNT WORDS could become, one candidate on each line. */
+void complete_print(int count, char **words);
+
+#endif
