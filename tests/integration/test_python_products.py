@@ -4,16 +4,22 @@ import gc
 import os
 import subprocess
 import sys
+import tempfile
 
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from hypothesis.configuration import set_hypothesis_home_dir
 from hypothesis.extra import numpy as hnp
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gemmd
 from conftest import PYTHON_CLIENT_DIR, Daemon
+
+# Hypothesis would leave its caches in the current folder.
+CACHES = tempfile.TemporaryDirectory()
+set_hypothesis_home_dir(CACHES.name)
 
 seeded = settings(
     max_examples=120,
@@ -78,12 +84,9 @@ def test_follows_numpy(g, shapes, a_type, b_type, a_layout, b_layout):
 @seeded
 @given(shapes(max_side=5, max_dims=1), st.data())
 def test_pieces_and_residents_give_the_whole_epilogue(narrow, shapes, data):
-    stretch = {1: 1, 2: 2, 3: 3, 4: 37, 5: 70}
-    a, b = (whole([stretch[n] for n in s], seed=len(s)) for s in shapes.input_shapes)
-    if a.size * b.size > 1e8:
-        a, b = a[:2] if a.ndim > 2 else a, b[:2] if b.ndim > 2 else b
-        if a.ndim == b.ndim == 3:
-            b = b[:1]
+    stretch = {4: 37, 5: 70}
+    stretched = [(*s[:-2], *(stretch.get(n, n) for n in s[-2:])) for s in shapes.input_shapes]
+    a, b = whole(stretched[0], seed=1), whole(stretched[1], seed=2)
     product = np.asarray(a @ b)
     c, bias = whole(product.shape, seed=3), whole(product.shape[-1:], seed=4)
     expected = np.asarray(np.maximum(2 * product - c + bias + 1, 0), "f4")
@@ -91,6 +94,16 @@ def test_pieces_and_residents_give_the_whole_epilogue(narrow, shapes, data):
     keep = product.ndim < 3 and data.draw(st.booleans())
     options = {"alpha": 2, "beta": -1, "uniform": 1, "activation": "relu", "keep": keep}
     assert_same(np.asarray(narrow.matmul(a, b, c=c, bias=bias, **options)), expected)
+
+
+@pytest.mark.parametrize("resident", ["", "a", "b", "ab"])
+def test_every_axis_is_cut(narrow, resident):
+    a, b, scale = whole((2, 40, 30)), whole((30, 1100)), whole((40, 1))
+    x = narrow.put(a[0]) if "a" in resident else a
+    y = narrow.put(b.T).T if "b" in resident else b
+    before = narrow.stats()["gemms"]
+    assert_same(narrow.matmul(x, y, scale_a=scale), scale * (np.asarray(x) @ b))
+    assert narrow.stats()["gemms"] - before > 40
 
 
 @pytest.mark.parametrize("dtype", ["f4", "i8", "i1"])
@@ -158,7 +171,7 @@ def test_the_socket_serves_when_shared_memory_is_used_up(start_daemon):
 def test_integers_are_exact_or_refused(g):
     big = 2**26 + 1
     assert_same(g.matmul([[big]], [[big]]), np.array([[big * big]]))
-    kept = g.matmul([[big]], g.put([[big]]), keep=True)
+    kept = g.matmul([[big]], g.put(g.put([[big]])), keep=True)
     assert_same(np.asarray(kept), np.array([[big * big]]))
     for a, b in [([2**53 + 1], [1.0]), ([2**30 + 1], [2**30 + 1]), (kept, [[3]])]:
         with pytest.raises(gemmd.UnsupportedError, match=r"2\*\*53"):

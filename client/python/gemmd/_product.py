@@ -45,6 +45,10 @@ def result_shape(values: dict[str, Value]) -> tuple[int, ...]:
     return shape
 
 
+def _slice(array: Array, axis: int, part: slice) -> Array:
+    return array[(slice(None),) * axis + (part,)]
+
+
 @dataclass
 class Product:
     values: dict[str, Value]
@@ -81,7 +85,7 @@ class Product:
             if isinstance(value, Tensor):
                 values[key] = take_rows(value, part)
             else:
-                values[key] = value[(*[slice(None)] * axis, part)]
+                values[key] = _slice(value, axis, part)
         return replace(self, values=values)
 
     def fetch(self, exchange: Exchange, keys: list[str]) -> Product:
@@ -142,8 +146,7 @@ def compute(exchange: Exchange, product: Product, target: Array) -> None:
             _compute_in_sums(exchange, product, target)
             return
         for part in _halves(target.shape[label]):
-            block = target[(..., part, *[slice(None)] * (-1 - label))]
-            compute(exchange, product.cut(label, part), block)
+            compute(exchange, product.cut(label, part), _slice(target, target.ndim + label, part))
 
 
 def _halves(size: int) -> tuple[slice, slice]:

@@ -11,7 +11,7 @@ import numpy as np
 from ._arrays import Array, DType, carrier, check_carried, is_integer, magnitude, wire_name
 from ._errors import TooLargeError
 from ._exchange import Exchange, Upload, carried_bytes
-from ._tensor import Source, Tensor, Value, describe, row_axis, take_rows, view_of
+from ._tensor import Source, Tensor, Value, describe, row_axis, source_of, take_rows, view_of
 
 
 def new_source(
@@ -43,6 +43,7 @@ def put(exchange: Exchange, value: Value, name: str | None, once: object = None)
     request = {"op": "put", "name": source.name, "once": once}
     if isinstance(value, Tensor):
         exchange.call({**request, "tensor": describe(value)})
+        source.magnitude = source_of(value).magnitude
         return source
     check_carried(value, "tensor")
     if is_integer(value.dtype):
