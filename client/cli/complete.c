@@ -66,7 +66,8 @@ void complete_print(int count, char **words)
     const char *typed = words[count - 1];
     const struct context context = read_context(count - 1, words);
     const struct command *command = context.command;
-    if (typed[0] == '@') {
+    const bool name = command && command->takes == TAKES_NAMES && !context.awaiting;
+    if (typed[0] == '@' || (name && typed[0] != '-')) {
         offer_residents(typed, context.url);
     } else if (context.awaiting) {
         offer_values(typed, "", context.awaiting);
@@ -80,7 +81,5 @@ void complete_print(int count, char **words)
     } else if (!command) {
         for (command = commands; command->name; command++)
             offer(typed, "", command->name);
-    } else if (command->takes == TAKES_NAMES) {
-        offer_residents(typed, context.url);
     }
 }

@@ -10,6 +10,7 @@ CLIENT_FILES = {
     "lib/libgemmd.a",
     "lib/libgemmd.so",
     "lib/pkgconfig/gemmd.pc",
+    "share/bash-completion/completions/gemmctl.bash",
     "share/man/man1/gemmctl.1",
     "share/man/man3/libgemmd.3",
 }
