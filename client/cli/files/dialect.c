@@ -64,7 +64,8 @@ static struct line survey_line(struct scanner *text)
         if (quoted && c != '"')
             continue;
         if (c == ' ' || c == '\t') {
-            blank = blank == '\t' ? '\t' : c;
+            if (blank != '\t')
+                blank = c;
             continue;
         }
         const char *delimiter = strchr(delimiters, c);

@@ -42,7 +42,8 @@ static enum status refuse_cell(const struct table *table, const struct row *row,
         cause = "is too large for f64";
     else if (number_parse(cell, (struct notation){other, true}, NULL))
         cause = "does not fit the decimal mark of the other numbers, which --decimal sets";
-    if (table->rows == 0)
+    const bool may_be_label = cell.length && column == table->heading.first_column;
+    if (table->rows == 0 && (may_be_label || !table->heading.names_columns))
         (void)snprintf(advice, sizeof advice,
                        "; for a header give --skip-rows %" PRId64 ", and for labels "
                        "--skip-columns %" PRId64,

@@ -119,9 +119,9 @@ static bool resembles_thousands(const struct file_tensor *tensor, int64_t count)
 static void write_text(FILE *stream, const struct file_tensor *tensor, const char *delimiter)
 {
     const int64_t count = element_count(tensor);
-    if (count == 0)
-        return;
     const int64_t columns = tensor->rank ? tensor->shape[tensor->rank - 1] : 1;
+    if (columns == 0)
+        return;
     const int64_t matrix = tensor->rank > 2 ? columns * tensor->shape[tensor->rank - 2] : count;
     const bool mark_first = resembles_header(tensor, columns, count);
     if (delimiter[0] == ',' && columns == 2 && resembles_thousands(tensor, count))
@@ -130,7 +130,7 @@ static void write_text(FILE *stream, const struct file_tensor *tensor, const cha
         char number[NUMBER_TEXT_BYTES];
         number_format(number, tensor->dtype, value_at(tensor, i - 1));
         (void)fputs(i == 1 && mark_first ? "0.0" : number, stream);
-        (void)fputs(i % columns ? delimiter : (i % matrix || i == count ? "\n" : "\n\n"), stream);
+        (void)fputs(i % columns ? delimiter : (i == count || i % matrix ? "\n" : "\n\n"), stream);
     }
 }
 
