@@ -120,9 +120,10 @@ static void write_text(FILE *stream, const struct file_tensor *tensor, const cha
 {
     const int64_t count = element_count(tensor);
     const int64_t columns = tensor->rank ? tensor->shape[tensor->rank - 1] : 1;
-    if (columns == 0)
+    const int64_t matrix =
+        tensor->rank > 2 ? saturating_mul(columns, tensor->shape[tensor->rank - 2]) : count;
+    if (columns == 0 || matrix == 0)
         return;
-    const int64_t matrix = tensor->rank > 2 ? columns * tensor->shape[tensor->rank - 2] : count;
     const bool mark_first = resembles_header(tensor, columns, count);
     if (delimiter[0] == ',' && columns == 2 && resembles_thousands(tensor, count))
         delimiter = ", ";
