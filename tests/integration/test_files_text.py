@@ -51,7 +51,11 @@ def test_forms_of_one_matrix(text):
         ("7", [[7]]),
         ("1,2\n3,4\n", [[1, 2], [3, 4]]),
         ("0,1\n2,3\n", [[0, 1], [2, 3]]),
+        ("0,1,2\n3,4,5\n", [[0, 1, 2], [3, 4, 5]]),
+        ("0,1\n-1,0\n", [[0, 1], [-1, 0]]),
         ("x\n1\n2\n", [[1], [2]]),
+        ('"x"\n"1" 1.5\n"2" 2\n', [[1.5], [2]]),
+        ("#note!\n#X Y\n#//\n1 2\n#TODO\n", [[1, 2]]),
         ("nan,-inf\nInfinity,NaN\n", [[np.nan, -np.inf], [np.inf, np.nan]]),
         ("1,234;0,5\n", [[1.234, 0.5]]),
         ('"1,234.5","2,000"\n', [[1234.5, 2000]]),
@@ -72,6 +76,13 @@ def test_values(text, expected):
         ("1,234\n", '"1,234" may be one number', {"delimiter": ","}, [[1, 234]]),
         ("1,234\n", "for thousands", {"delimiter": "tab", "decimal": "."}, [[1234]]),
         ("1,5\n2,05\n", 'line 2: "2,05" may be', {"decimal": ","}, [[1.5], [2.05]]),
+        ("Wert\n1,5\n", '"1,5" may be one', {"decimal": ","}, [[1.5]]),
+        ("1,5\n3\n", '"1,5" may be one', {"decimal": ","}, [[1.5], [3]]),
+        ("-0,5\n1,5\n", "may be one", {"decimal": ","}, [[-0.5], [1.5]]),
+        ("1,5E-03\n", "may be one", {"decimal": ","}, [[0.0015]]),
+        ("0,1\n1.5,2\n", "line 1 may be the column", {"skip_rows": 1}, [[1.5, 2]]),
+        ("0,1,2\n7,8,9\n", "line 1 may be the column", {"skip_rows": 1}, [[7, 8, 9]]),
+        ("V1 V2\n1 5 6\n2 7 8\n", "may be an index", {"skip_columns": 1}, [[5, 6], [7, 8]]),
         ("1 234,5\n", "line 1: spaces may", {"delimiter": "space"}, [[1, 234.5]]),
         ("x,2\n3,4\n", 'line 1, column 1: "x" is not', {"skip_rows": 1}, [[3, 4]]),
         ("a,1\nb,2\n", "--skip-columns 1", {"skip_columns": 1}, [[1], [2]]),
@@ -96,6 +107,10 @@ def test_doubt_is_refused_and_a_flag_settles_it(text, message, options, expected
         ("1\t2\t3\n4\t\t6\n", "line 2, column 2"),
         ('1\n""\n3\n', "line 2, column 1"),
         ("1,2\n#N/A,4\n", 'line 2, column 1: "#N/A"'),
+        *(
+            (f"1;2\n{error};4\n", "line 2, column 1")
+            for error in ["#WERT!", "#NV", "#¡VALOR!", "#N/D", "#NOM?", "#ДЕЛ/0!", "#CALC!"]
+        ),
         ("NA,NA\n1,2\n", 'line 1, column 1: "NA"'),
         ("1O\n2\n", 'line 1, column 1: "1O"'),
         ("O.5\n2\n", 'line 1, column 1: "O.5"'),
@@ -138,7 +153,17 @@ def test_any_bits_round_trip(dtype, kind):
     assert_same(read(convert(npy(array), format=kind), dtype=dtype), array, dtype)
 
 
-@pytest.mark.parametrize("rows", [[[1, 234], [5, 678]], [[0, 1], [0.5, -1]], [[1, 0.05]]])
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [[1, 234], [5, 678]],
+        [[0, 1], [0.5, -1]],
+        [[0, 1], [0.5, 1]],
+        [[0, 1, 2], [7, 8, 9]],
+        [[1, 0.05]],
+        [[-0.0, 5]],
+    ],
+)
 def test_written_text_is_not_in_doubt(rows):
     assert_same(read(convert(npy(rows), format="csv")), rows)
 

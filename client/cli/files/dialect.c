@@ -175,33 +175,65 @@ static bool adjoin(struct cell a, struct cell b)
            is_digit(a.text[a.length - 1]) && !memchr(a.text, '.', a.length);
 }
 
-static enum status refuse_commas(int64_t line, struct cell a, struct cell b, struct error *error)
+/* From the start of A to the end of B, in one row. */
+static struct cell span(struct cell a, struct cell b)
+{
+    return (struct cell){.text = a.text, .length = (size_t)(b.text - a.text) + b.length};
+}
+
+static enum status refuse_commas(int64_t line, struct cell cell, struct error *error)
 {
     return INVALID(error,
                    "line %" PRId64 ": \"%.*s\" may be one number or two; give --delimiter comma "
                    "for two, --decimal comma for a fraction, or --delimiter tab --decimal point "
                    "for thousands",
-                   line, (int)min_i64((int64_t)(a.length + 1 + b.length), 40), a.text);
+                   line, (int)min_i64((int64_t)cell.length, 40), cell.text);
 }
 
-enum status dialect_check_commas(struct scanner data, struct error *error)
+/* Refuse a "2,05" anywhere in DATA: no program pads a number so. */
+static enum status check_padding(struct scanner data, struct error *error)
 {
-    struct cell a = {0}, b = {0};
-    bool all_thousands = true;
-    int64_t line = 0;
     for (struct row row; scan_row(&data, &row);) {
-        line = row.start.line;
+        const int64_t line = row.start.line;
+        struct cell b;
         scan_cell(&row.start, &b);
         for (int64_t column = 1; column < row.width; column++) {
-            a = b;
+            const struct cell a = b;
             scan_cell(&row.start, &b);
             const bool padded = b.length > 1 && b.text[0] == '0' && is_digit(b.text[1]);
             if (padded && adjoin(a, b) && fits(a, '.', false) && fits(b, '.', false))
-                return refuse_commas(line, a, b, error);
+                return refuse_commas(line, span(a, b), error);
         }
-        all_thousands = all_thousands && row.width == 2 && adjoin(a, b) && b.length == 3 &&
-                        digits_at(b.text, b.text + 3) == 3 &&
-                        fits((struct cell){.text = a.text, .length = a.length + 4}, '.', true);
     }
-    return line && all_thousands ? refuse_commas(line, a, b, error) : STATUS_OK;
+    return STATUS_OK;
+}
+
+/* Refuse DATA if each of its lines could be one number, and anything hints that it is. */
+static enum status check_one_column(struct scanner data, bool hinted, struct error *error)
+{
+    struct cell pair = {0};
+    bool all_thousands = true;
+    int64_t line = 0;
+    for (struct row row; scan_row(&data, &row);) {
+        struct scanner cells = row.start;
+        struct cell a, b;
+        scan_cell(&cells, &a);
+        if (row.width == 1) {
+            hinted = true;
+            continue;
+        }
+        scan_cell(&cells, &b);
+        if (row.width > 2 || !adjoin(a, b) || !fits(span(a, b), ',', false))
+            return STATUS_OK;
+        pair = span(a, b);
+        line = row.start.line;
+        all_thousands &= b.length == 3 && fits(pair, '.', true);
+        hinted |= !memcmp(pair.text, "-0,", 3) || memchr(b.text, 'E', b.length);
+    }
+    return line && (hinted || all_thousands) ? refuse_commas(line, pair, error) : STATUS_OK;
+}
+
+enum status dialect_check_commas(struct scanner data, bool one_name, struct error *error)
+{
+    return check_padding(data, error) ? error->status : check_one_column(data, one_name, error);
 }

@@ -11,7 +11,8 @@ enum status dialect_find_delimiter(struct scanner *text, char decimal, struct er
 enum status dialect_find_notation(struct scanner data, int64_t first_column,
                                   struct notation *notation, struct error *error);
 
-/* Fail if the commas that seem to delimit DATA look like parts of numbers. */
-enum status dialect_check_commas(struct scanner data, struct error *error);
+/* Fail if the commas that seem to delimit DATA look like parts of numbers. ONE_NAME: the line
+ * above it could head a single column. */
+enum status dialect_check_commas(struct scanner data, bool one_name, struct error *error);
 
 #endif

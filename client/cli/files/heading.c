@@ -17,7 +17,7 @@ struct summary {
     struct cell first;
     int64_t words;
     int64_t numbers;
-    int64_t digits_only;
+    int64_t integers;
     bool counts;             /* the cells are 0, 1, 2... */
     bool counts_after_first; /* those after the first are */
 };
@@ -62,6 +62,13 @@ static int64_t small_integer(struct cell cell)
     return cell.length ? value : -1;
 }
 
+static bool is_integer(struct cell cell)
+{
+    const size_t sign = cell.length && cell.text[0] == '-';
+    return small_integer((struct cell){.text = cell.text + sign, .length = cell.length - sign}) >=
+           0;
+}
+
 static struct summary summarise(const struct row *row, int64_t margin)
 {
     struct summary summary = {.counts = true, .counts_after_first = true};
@@ -75,7 +82,7 @@ static struct summary summarise(const struct row *row, int64_t margin)
         else
             summary.counts_after_first &= integer == i - 1;
         summary.counts &= integer == i;
-        summary.digits_only += integer >= 0;
+        summary.integers += is_integer(cell);
         summary.words += is_word(cell);
         summary.numbers += is_number(cell);
     }
@@ -105,12 +112,12 @@ static bool heads_index(struct summary summary)
            (summary.numbers ? summary.counts_after_first : summary.words > 0);
 }
 
-/* Whether the rows of DATA, two or more, start with 0, 1, 2... */
-static bool is_numbered(struct scanner data)
+/* Whether the rows of DATA, two or more, start with FROM, FROM + 1... */
+static bool is_numbered(struct scanner data, int64_t from)
 {
     int64_t count = 0;
     for (struct row row; scan_row(&data, &row); count++) {
-        if (small_integer(summarise(&row, 0).first) != count)
+        if (small_integer(summarise(&row, 0).first) != from + count)
             return false;
     }
     return count > 1;
@@ -124,20 +131,22 @@ static enum status match_header(const struct row *header, const struct row *firs
     const bool spaced = first->start.delimiter == ' ';
     const bool one_short = header->width + 1 == first->width;
     heading->names_columns = header->width == first->width;
-    /* R's write.table quotes its names, and has none over the index. */
+    heading->names_one = header->width - header->margin == 1;
+    /* R's write.table quotes its names but not its numbers, and has no name over the index. */
     if (one_short && summarise(header, margin).first.quoted &&
-        summarise(first, margin).first.quoted && header->width - margin > 1) {
+        summarise(first, margin).first.quoted &&
+        (!heading->names_one || !summarise(first, first->width - 1).first.quoted)) {
         heading->first_column++;
         return STATUS_OK;
     }
-    if (one_short && spaced && is_numbered(first->start))
+    if (one_short && spaced && (is_numbered(first->start, 0) || is_numbered(first->start, 1)))
         return INVALID(error,
                        "line %" PRId64 ": the column below may be an index or data; give "
                        "--skip-columns 1 or --skip-columns 0",
                        line);
 
     const size_t length = (size_t)(first->start.at - header->start.at);
-    const bool prose = spaced || header->width - header->margin == 1 ||
+    const bool prose = spaced || heading->names_one ||
                        memmem(header->start.at, length, (char[]){first->start.delimiter, ' '}, 2);
     if (heading->names_columns || prose)
         return STATUS_OK;
@@ -147,19 +156,26 @@ static enum status match_header(const struct row *header, const struct row *firs
                    first->start.line, first->width, line, header->width, line);
 }
 
-/* Without its index, pandas still writes "0,1,2" over the columns. Over whole numbers, nothing
- * tells that from data. */
+/* Without its index, pandas still writes "0,1,2" over the columns. Such a row is data if the next
+ * counts on. A mere "0" or "0,1" is common in data, and in doubt only above a column of floats. */
+static bool may_number_columns(const struct row *first, struct scanner rest)
+{
+    struct row row;
+    if (!summarise(first, 0).counts || !scan_row(&rest, &row))
+        return false;
+    if (first->width > 2)
+        return small_integer(summarise(&row, 0).first) != first->width;
+    do {
+        if (summarise(&row, 0).integers == row.width)
+            return false;
+    } while (scan_row(&rest, &row));
+    return true;
+}
+
 static enum status check_numbered_columns(const struct row *first, struct scanner rest,
                                           struct error *error)
 {
-    if (!summarise(first, 0).counts)
-        return STATUS_OK;
-    int64_t rows = 0;
-    for (struct row row; scan_row(&rest, &row); rows++) {
-        if (summarise(&row, 0).digits_only)
-            return STATUS_OK;
-    }
-    if (rows == 0)
+    if (!may_number_columns(first, rest))
         return STATUS_OK;
     return INVALID(error,
                    "line %" PRId64 " may be the column numbers that pandas writes; give "

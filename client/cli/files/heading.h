@@ -8,6 +8,7 @@ struct heading {
     struct scanner data;  /* at the first row of numbers */
     int64_t first_column; /* from 0 */
     bool names_columns;   /* a header has a name for each column */
+    bool names_one;       /* the line above the data is a single word or title */
 };
 
 /* Find the heading of TEXT, whose delimiter is known and whose skipped rows are behind it. What is

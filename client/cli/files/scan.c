@@ -12,19 +12,27 @@ bool cell_is_one_of(struct cell cell, const char *const *words)
     return false;
 }
 
+/* Whether a spreadsheet's error, in any language, follows a "#": N/A, NV, DIV/0!, WERT!, ¡REF! */
+static bool names_error(const char *at, const char *end)
+{
+    const char *start = at;
+    while (at < end && ((*at >= 'A' && *at <= 'Z') || *at & 0x80 || strchr("/0._", *at)))
+        at++;
+    const struct cell name = {.text = start, .length = (size_t)(at - start)};
+    static const char *const unmarked[] = {"NV", "BRAK", "SAKNAS", "YOK", "HIÁNYZIK", NULL};
+    if (name.length && at < end && strchr("!?", *at))
+        return true;
+    return (name.length > 2 && memchr(start + 1, '/', name.length - 1) && *start != '/') ||
+           cell_is_one_of(name, unmarked);
+}
+
 /* A spreadsheet's errors are cells, and so is the "#" that heads a column of row numbers. */
 bool scan_at_comment(const struct scanner *scanner)
 {
-    static const char *const cells[] = {"#N/A",   "#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NAME?",
-                                        "#NULL!", "#SPILL!", "#,",      "#;",    NULL};
     if (scanner->at == scanner->end || *scanner->at != '#')
         return false;
-    for (const char *const *cell = cells; *cell; cell++) {
-        const size_t length = strlen(*cell);
-        if ((size_t)(scanner->end - scanner->at) >= length && !memcmp(scanner->at, *cell, length))
-            return false;
-    }
-    return true;
+    const char *next = scanner->at + 1;
+    return next == scanner->end || !(strchr(",;", *next) || names_error(next, scanner->end));
 }
 
 static bool at_line_end(const struct scanner *scanner)

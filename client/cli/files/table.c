@@ -118,7 +118,7 @@ static enum status read_text(struct table *table, struct scanner text,
     if (heading_find(text, options, heading, error))
         return error->status;
     if (!stated && text.delimiter == ',' && !heading->names_columns &&
-        dialect_check_commas(heading->data, error))
+        dialect_check_commas(heading->data, heading->names_one, error))
         return error->status;
     table->notation = (struct notation){options->decimal, true};
     if (!options->decimal &&

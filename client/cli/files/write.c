@@ -95,24 +95,30 @@ static enum status write_safetensors(FILE *stream, const struct file_tensor *ten
 /* Whether a reader could take the first row for a header of column numbers, "0,1,2". */
 static bool resembles_header(const struct file_tensor *tensor, int64_t columns, int64_t count)
 {
-    for (int64_t i = 0; i < min_i64(2 * columns, count); i++) {
-        const double value = value_at(tensor, i);
-        const bool digits_only = value == floor(value) && !signbit(value) && value < 1e7;
-        if (i < columns ? value != (double)i || !digits_only : digits_only)
+    if (count == columns)
+        return false;
+    bool integers_below = true;
+    for (int64_t i = 0; i < columns; i++) {
+        if (value_at(tensor, i) != (double)i)
             return false;
+        const double below = value_at(tensor, columns + i);
+        integers_below &= below == floor(below) && fabs(below) < 1e7;
     }
-    return count > columns;
+    return columns > 2 ? value_at(tensor, columns) != (double)columns : !integers_below;
 }
 
-/* Whether a reader could take each pair for one number, "1,234". */
-static bool resembles_thousands(const struct file_tensor *tensor, int64_t count)
+/* Whether a reader could take each pair for one number, as "1,234" or "-0,5". */
+static bool resembles_one_column(const struct file_tensor *tensor, int64_t count)
 {
-    for (int64_t i = 0; i < count; i++) {
-        const double value = value_at(tensor, i);
-        if (value != floor(value) || fabs(value) > 999 || (i % 2 && value < 100))
+    bool thousands = true, minus_zero = false;
+    for (int64_t i = 0; i < count; i += 2) {
+        const double left = value_at(tensor, i), right = value_at(tensor, i + 1);
+        if (left != floor(left))
             return false;
+        thousands &= fabs(left) <= 999 && right == floor(right) && right >= 100 && right <= 999;
+        minus_zero |= left == 0 && signbit(left);
     }
-    return true;
+    return thousands || minus_zero;
 }
 
 /* A vector is one row. */
@@ -125,7 +131,7 @@ static void write_text(FILE *stream, const struct file_tensor *tensor, const cha
     if (columns == 0 || matrix == 0)
         return;
     const bool mark_first = resembles_header(tensor, columns, count);
-    if (delimiter[0] == ',' && columns == 2 && resembles_thousands(tensor, count))
+    if (delimiter[0] == ',' && columns == 2 && resembles_one_column(tensor, count))
         delimiter = ", ";
     for (int64_t i = 1; i <= count && !ferror(stream); i++) {
         char number[NUMBER_TEXT_BYTES];
