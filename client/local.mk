@@ -64,9 +64,16 @@ gemmctl_SOURCES = \
 	client/cli/link.c client/cli/link.h \
 	client/cli/output.c client/cli/output.h \
 	client/cli/progress.c client/cli/progress.h \
+	client/cli/run.c \
 	client/cli/scratch.c client/cli/scratch.h \
 	client/cli/slices.c client/cli/slices.h \
 	client/cli/histogram.c client/cli/histogram.h
+# Where `gemmctl run` looks last. As a header, it follows a change of prefix.
+client/cli/libdir.h: Makefile
+	$(AM_V_GEN)$(MKDIR_P) $(@D) && echo '#define LIBDIR "$(libdir)"' >$@
+finds_the_library = client/cli/run.$(OBJEXT) tidy/client/cli/run.c
+$(finds_the_library): client/cli/libdir.h
+CLEANFILES += client/cli/libdir.h
 gemmctl_LDADD = libgemmd.a libfiles.a libproto.la libmodel.la $(MSGPACK_LIBS) $(JANSSON_LIBS) -lm
 
 bashcompletiondir = $(datadir)/bash-completion/completions

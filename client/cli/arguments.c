@@ -165,6 +165,7 @@ int arguments_parse(int count, char **words, const struct command **command,
                 return EXIT_BAD_USAGE;
         } else if (*command) {
             words[arguments->word_count++] = word;
+            flags_ended |= (*command)->takes == TAKES_PROGRAM;
         } else if (strcmp(word, "help") == 0) {
             arguments->help = true;
         } else {

@@ -15,7 +15,9 @@
 enum {
     EXIT_BAD_USAGE = 2, /* the command line is wrong, and nothing was done */
     EXIT_NO_DAEMON = 3,
-    EXIT_NO_TENSOR = 4
+    EXIT_NO_TENSOR = 4,
+    EXIT_CANNOT_RUN = 126, /* these two are the shell's */
+    EXIT_NO_PROGRAM = 127
 };
 
 /* A parsed command line. What is not given is zero. */
@@ -75,6 +77,7 @@ struct command {
     enum {
         TAKES_NOTHING,
         TAKES_OPERANDS,
+        TAKES_PROGRAM, /* whose name ends our flags */
         TAKES_NAMES /* of resident tensors */
     } takes;
 };
@@ -91,6 +94,7 @@ int command_ls(const struct arguments *arguments);
 int command_matmul(const struct arguments *arguments);
 int command_put(const struct arguments *arguments);
 int command_rm(const struct arguments *arguments);
+int command_run(const struct arguments *arguments);
 int command_stats(const struct arguments *arguments);
 
 /* Write one line to standard error, with any odd bytes escaped. */

@@ -37,6 +37,7 @@ struct context {
     const struct command *command;
     const struct flag *awaiting; /* its value */
     const char *url;
+    bool in_program; /* the rest belongs to another program */
 };
 
 static struct context read_context(int count, char **words)
@@ -49,6 +50,8 @@ static struct context read_context(int count, char **words)
         context.awaiting = flag && flag->value && !owner && !equals ? flag : NULL;
         if (flag && flag->offset == offsetof(struct arguments, url) && (owner || equals))
             context.url = owner ? words[i] : equals + 1;
+        if (!flag && context.command && context.command->takes == TAKES_PROGRAM)
+            context.in_program = true;
         if (!flag && !context.command)
             context.command = command_find(words[i]);
     }
@@ -66,6 +69,8 @@ void complete_print(int count, char **words)
     const char *typed = words[count - 1];
     const struct context context = read_context(count - 1, words);
     const struct command *command = context.command;
+    if (context.in_program)
+        return;
     const bool name = command && command->takes == TAKES_NAMES && !context.awaiting;
     if (typed[0] == '@' || (name && typed[0] != '-')) {
         offer_residents(typed, context.url);

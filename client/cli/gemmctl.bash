@@ -14,6 +14,10 @@ _gemmctl() {
         printf -v candidate %q "${candidate#"$settled"}"
         COMPREPLY+=("$candidate")
     done < <("${1/#\~\//$HOME/}" --complete "${words[@]:1}" 2>/dev/null)
+
+    if [[ ${words[*]:1:${#words[@]}-2} =~ (^| )run( --)?$ && $2 != -* ]]; then
+        mapfile -t COMPREPLY < <(compgen -c -- "$2")
+    fi
 }
 
 complete -o default -F _gemmctl gemmctl

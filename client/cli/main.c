@@ -49,13 +49,15 @@ static int dispatch(int count, char **words)
     }
     if (arguments.token_file && !use_token_file(arguments.token_file))
         return REFUSE(EXIT_FAILURE, "out of memory");
+    /* A limit on file sizes is then an error to report, like a full disk. Another program would
+     * inherit this. */
+    if (command->takes != TAKES_PROGRAM)
+        (void)signal(SIGXFSZ, SIG_IGN);
     return command->run(&arguments);
 }
 
 int main(int argc, char **argv)
 {
-    /* A limit on file sizes is then an error to report, like a full disk. */
-    (void)signal(SIGXFSZ, SIG_IGN);
     const int status = dispatch(argc > 0 ? argc - 1 : 0, argv + 1);
     if ((fflush(stdout) == 0 && !ferror(stdout)) || status != EXIT_SUCCESS)
         return status;
