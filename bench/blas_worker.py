@@ -1,0 +1,57 @@
+"""An ordinary NumPy program, which times and checks the products that blas_preload.py asks for.
+
+Each line of standard input is a JSON list of time_product's arguments, and is answered by a line
+with the seconds for one call.
+"""
+
+import functools
+import json
+import sys
+import time
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+CHECKED = 8
+# Relative to the typical element. Rounding the operands to the next coarser type would fail.
+TOLERANCE = {"float32": 1e-4, "float64": 1e-11}
+
+
+@functools.lru_cache(maxsize=1)
+def operands(dtype: str, m: int, n: int, k: int, gram: bool) -> tuple[Array, Array]:
+    """A and B, which for a Gram matrix is A's transpose."""
+    values = np.random.default_rng(0).random(m * k + (0 if gram else k * n), np.dtype(dtype))
+    values -= 0.5
+    a = values[: m * k].reshape(m, k)
+    return a, a.T if gram else values[m * k :].reshape(k, n)
+
+
+def check(a: Array, b: Array, d: Array) -> None:
+    """Exit unless a grid of D's elements is right. No BLAS takes part."""
+    rows, columns = (np.linspace(0, size - 1, CHECKED).astype(int) for size in d.shape)
+    expected = np.einsum("ik,kj->ij", a[rows], b[:, columns], dtype=np.float64)
+    grid = np.ix_(rows, columns)
+    error = np.abs(d[grid] - expected).max() / expected.std()
+    if not error < TOLERANCE[d.dtype.name]:
+        sys.exit(f"{a.shape} @ {b.shape} in {d.dtype} is off by {error:.1e}")
+    d[grid] = np.nan  # Memory that is reused must be written again to pass.
+
+
+def time_product(dtype: str, m: int, n: int, k: int, gram: bool, calls: int) -> float:
+    a, b = operands(dtype, m, n, k, gram)
+    if calls > 1:
+        d = a @ b  # Wakes the threads and fills the caches.
+    start = time.perf_counter()
+    for _ in range(calls):
+        d = a @ b
+    seconds = time.perf_counter() - start
+    check(a, b, d)
+    return seconds / calls
+
+
+if __name__ == "__main__":
+    for line in sys.stdin:
+        print(time_product(*json.loads(line)), flush=True)
