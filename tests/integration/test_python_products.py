@@ -199,6 +199,9 @@ def test_integers_are_exact_or_refused(g):
         ({"activation": "tanh"}, gemmd.InvalidError, "activation"),
         ({"split_k": 2**70}, gemmd.InvalidError, "split_k"),
         ({"dtype": "int64"}, gemmd.UnsupportedError, "integers"),
+        ({"dtype": "i8"}, gemmd.InvalidError, "'int8' or 'int64'"),
+        ({"dtype": "u8"}, gemmd.InvalidError, "'uint8' or 'uint64'"),
+        ({"out": np.int32([[0]])}, gemmd.InvalidError, "out: int32 cannot hold fractions"),
         ({"bais": 1}, TypeError, "bais"),
     ],
 )
@@ -206,6 +209,44 @@ def test_refusals(g, arguments, kind, words):
     with pytest.raises(kind, match=words):
         g.matmul(**{"a": [[1.0]], "b": [[1.0]], **arguments})
     assert g.matmul([2.0], [3.0]) == 6
+
+
+def test_bytes_saturate_only_when_quantising(g, narrow):
+    x, long = np.int8([[127]]), np.full(140000, 127, np.int8)
+    for options in ({"out": x.copy()}, {"dtype": "int8"}, {"alpha": 10**6}, {"bias": 2**40}):
+        with pytest.raises(gemmd.UnsupportedError, match="overflows"):
+            g.matmul(x, x, **options)
+    with pytest.raises(gemmd.UnsupportedError, match="overflow"):
+        narrow.matmul(long, long)
+    assert_same(g.matmul(x, np.int8([[-1]]), dtype="int8"), -x)
+    assert_same(g.matmul(x, x, alpha=0.5, dtype="int8", out=-x), x)
+    assert g.tensor((kept := g.put(x)).name).dtype == kept.dtype == np.int8
+
+
+def test_clients_lose_no_additions_to_an_int32_resident(g, daemon):
+    x, total = np.int8([[1]]), g.put(np.int32([[0]]), "total")
+    with gemmd.connect(daemon.url) as other:
+        adders = [(g, total), (other, other.tensor("total"))] * 40
+        for future in [client.submit(x, x, c=t, out=t) for client, t in adders]:
+            future.result()
+    assert_same(np.asarray(total), np.int32([[80]]))
+    g.free(total)
+
+
+def test_a_handle_never_stands_for_other_values(g, narrow):
+    foreign, old = narrow.put([[2.0]], "twin"), g.put([[1]], "twin")
+    g.put([[1.5]], "twin")
+    for use in (g.get, g.put, g.free, lambda t: g.matmul([[1.0]], [[1.0]], bias=t)):
+        with pytest.raises(gemmd.InvalidError, match="another client's"):
+            use(foreign)
+    with pytest.raises(gemmd.UnsupportedError, match="rebound"):
+        np.asarray(old)
+    g.free("twin")
+
+
+@pytest.mark.parametrize("keep", [0, np.False_, None])
+def test_any_false_keep_gives_an_array(g, keep):
+    assert isinstance(g.matmul([[1.0]], [[1.0]], keep=keep), np.ndarray)
 
 
 def test_views_of_a_resident(g):

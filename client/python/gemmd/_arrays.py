@@ -35,6 +35,12 @@ _MAX_COPY_THREADS = 12
 def to_dtype(spec: Any, field: str) -> DType:
     """SPEC, which may be one of the protocol's names, as a supported dtype in native order."""
     if isinstance(spec, str):
+        if spec in ("i8", "u8"):
+            raise InvalidError(
+                f"{spec!r} has 8 bits in gemmd but 8 bytes in NumPy: "
+                f"write {_NUMPY_NAMES[spec]!r} or {np.dtype(spec).name!r}",
+                field,
+            )
         spec = _NUMPY_NAMES.get(spec, spec)
         if spec in _ML_DTYPES.values():
             try:
@@ -48,6 +54,10 @@ def to_dtype(spec: Any, field: str) -> DType:
     if not is_integer(dtype) and dtype.type.__name__ not in _WIRE_NAMES:
         raise UnsupportedError(f"the dtype {dtype.name} is not supported", field)
     return dtype if dtype.isnative else dtype.newbyteorder("=")
+
+
+def from_wire(name: str) -> DType:
+    return to_dtype(_NUMPY_NAMES.get(name, name), "dtype")
 
 
 def is_integer(dtype: DType) -> bool:

@@ -10,13 +10,13 @@ from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any, Callable, Literal, TypeVar, cast, overload
 
 from . import _transfer
-from ._arrays import Array, is_wide, to_dtype
+from ._arrays import Array, from_wire, is_wide, to_dtype
 from ._errors import InvalidError, NotFoundError, UnsupportedError
 from ._exchange import Exchange
 from ._matmul import Matmul, Options, identity, to_value
 from ._runner import Job
 from ._session import Session, Settings
-from ._tensor import Source, Tensor, is_whole
+from ._tensor import Source, Tensor, check_owner, is_whole
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -123,6 +123,7 @@ class Client:
         return future
 
     def _matmul_job(self, a: Any, b: Any, out: Any, keep: bool | str, options: Options) -> Job:
+        check_owner(self, {**options, "a": a, "b": b, "out": out})
         call = Matmul(a, b, out, keep, options)
 
         def work(exchange: Exchange) -> Any:
@@ -137,6 +138,7 @@ class Client:
         self, array: Any, name: str | None = None, *, once: str | bytes | None = None
     ) -> Tensor:
         """Make a copy resident. Without a name it is freed when it is collected, or at close()."""
+        check_owner(self, {"tensor": array})
         value = to_value(array, "tensor")
         if once is not None and name is None:
             raise InvalidError("it is for a tensor that has a name", "once")
@@ -149,6 +151,7 @@ class Client:
 
     def get(self, tensor: Tensor | str) -> Array:
         """The values of a tensor, or of the resident tensor with that name."""
+        check_owner(self, {"tensor": tensor})
         found = tensor if isinstance(tensor, Tensor) else self.tensor(tensor)
         return self._call(lambda exchange: _transfer.get(exchange, found), reads=[found.name])
 
@@ -164,11 +167,12 @@ class Client:
         return sorted(entry["name"] for entry in self._ask("list")["tensors"])
 
     def _listed(self, entry: dict[str, Any]) -> Tensor:
-        dtype = to_dtype(entry["dtype"], "dtype")
+        dtype = from_wire(entry["dtype"])
         return Tensor(self, Source(tuple(entry["shape"]), dtype, entry["name"]))
 
     def free(self, tensor: Tensor | str) -> None:
         """Free a resident tensor now."""
+        check_owner(self, {"tensor": tensor})
         if isinstance(tensor, Tensor) and not is_whole(tensor):
             raise InvalidError("a view or a random tensor cannot be freed", "tensor")
         name = tensor.name if isinstance(tensor, Tensor) else tensor

@@ -37,11 +37,16 @@ def carried_bytes(array: Array) -> int:
 
 
 def store(target: Array, result: Array) -> None:
-    """Copy a result from its carrier, unless the target's integers are too small for it."""
+    """Copy a result from its carrier, unless the target's integers cannot hold it."""
     if target.dtype.kind in "iu" and target.dtype != result.dtype and result.size:
         limits = np.iinfo(target.dtype)
         if result.min() < limits.min or result.max() > limits.max:
             raise UnsupportedError(f"the result overflows {target.dtype.name}", "dtype")
+        if result.dtype.kind == "f" and (result != np.rint(result)).any():
+            raise UnsupportedError(
+                f"the result is not {target.dtype.name}: a name was rebound; use tensor(name)",
+                "dtype",
+            )
     copy(target, result)
 
 

@@ -7,11 +7,21 @@ from typing import Any, Literal, TypedDict
 
 import numpy as np
 
-from ._arrays import F64, Array, carrier, check_carried, is_integer, to_array, to_dtype, wire_name
+from ._arrays import (
+    F64,
+    I32,
+    Array,
+    carrier,
+    check_carried,
+    is_integer,
+    to_array,
+    to_dtype,
+    wire_name,
+)
 from ._errors import InvalidError
 from ._exchange import Exchange, carried_bytes, store
 from ._product import Product, compute, result_shape
-from ._promotion import check_exact, result_dtype
+from ._promotion import check_exact, keeps_integers, result_dtype
 from ._tensor import Source, Tensor, Value, is_whole, source_of
 from ._transfer import new_source, put
 
@@ -82,7 +92,7 @@ class Matmul:
         self._shape = result_shape(values)
         self._out = None if out is None else self._check_out(out, keep)
         self._name = keep if isinstance(keep, str) else None
-        self.keeps = keep is not False and keep is not None
+        self.keeps = self._name is not None or bool(keep)
         if isinstance(self._out, Tensor):
             self._name, self.keeps = self._out.name, True
         if self._once is not None and self._name is None:
@@ -96,6 +106,11 @@ class Matmul:
             self._dtype = to_dtype(self._out.dtype, "out")
             if dtype is not None and to_dtype(dtype, "dtype") != self._dtype:
                 raise InvalidError(f"out is {self._dtype.name}", "dtype")
+            if dtype is None and is_integer(self._dtype) and not keeps_integers(values, options):
+                raise InvalidError(
+                    f"{self._dtype.name} cannot hold fractions: give it as dtype too, to round",
+                    "out",
+                )
         self.reads = [identity(value) for value in values.values()]
         self.writes: list[Hashable] = [] if self._name is None else [self._name]
         if isinstance(self._out, np.ndarray):
@@ -127,6 +142,11 @@ class Matmul:
             return bound is not None
         return self._dtype.kind == "u" or bound > np.iinfo(self._dtype).max
 
+    def _accumulates(self) -> bool:
+        """Whether this adds to an int32 resident: one request, lest others' additions be lost."""
+        c = self._product.values.get("c")
+        return isinstance(c, Tensor) and c.name == self._name and self._dtype == I32
+
     def _compute_apart(self, exchange: Exchange, product: Product, bound: int | None) -> Array:
         result = np.empty(self._shape, self._dtype)
         if self._may_overflow(bound):
@@ -150,7 +170,7 @@ class Matmul:
 
     def to_resident(self, exchange: Exchange) -> Source:
         product, bound = self._prepare(exchange)
-        if product.fits(exchange, 0) and not self._may_overflow(bound):
+        if product.fits(exchange, 0) and (self._accumulates() or not self._may_overflow(bound)):
             source = new_source(exchange, self._shape, self._dtype, self._name)
             out = {"name": source.name, "dtype": wire_name(carrier(self._dtype))}
             exchange.call({**product.request(), "out": out, "once": self._once})

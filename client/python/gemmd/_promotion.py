@@ -58,12 +58,14 @@ def operand_carrier(dtype: DType, other: DType) -> DType:
 
 
 def _largest(value: Value) -> int:
+    if _is_byte(value.dtype):  # Not worth a pass over the data.
+        return {"b": 1, "i": 128, "u": 255}[value.dtype.kind]
     if not isinstance(value, Tensor):
         return magnitude(value)
     known = source_of(value).magnitude
     if known is not None:
         return known
-    return 1 if value.dtype.kind == "b" else min(1 << 8 * value.dtype.itemsize, EXACT_IN_F64)
+    return min(1 << 8 * value.dtype.itemsize, EXACT_IN_F64)
 
 
 def check_exact(
@@ -74,8 +76,7 @@ def check_exact(
         if is_wide(dtype):
             raise UnsupportedError(f"only a product of integers can be {dtype.name}", "dtype")
         return None
-    in_i32 = all(_is_byte(values[key].dtype) and not is_wide(values[key].dtype) for key in "ab")
-    if not is_integer(dtype) or (in_i32 and not is_wide(dtype)):
+    if not is_integer(dtype):
         return None
 
     def most(key: str) -> int:

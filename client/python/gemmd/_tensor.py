@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NoReturn, Union
 
@@ -112,6 +113,13 @@ Value = Union[Array, Tensor]
 
 def source_of(tensor: Tensor) -> Source:
     return tensor._source
+
+
+def check_owner(client: Client, arguments: Mapping[str, object]) -> None:
+    """Refuse other clients' residents: here the same name could be another daemon's tensor."""
+    for field, value in arguments.items():
+        if isinstance(value, Tensor) and value.name is not None and value._client is not client:
+            raise InvalidError("it is another client's tensor: use tensor(name) on this one", field)
 
 
 def is_whole(tensor: Tensor) -> bool:
