@@ -1,5 +1,4 @@
 /* `gemmctl matmul`. */
-#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -48,19 +47,16 @@ static int open_operands(struct product *product, const struct link *link)
     return status;
 }
 
-/* Whether the epilogue keeps whole numbers whole. */
-static bool keeps_integers(const struct product *product)
+/* Whether D is the sums themselves, or their positive part: whole numbers that fit i32. */
+static bool gives_sums(const struct product *product)
 {
     const struct gemmd_gemm_options *options = &product->arguments->gemm;
     for (enum role role = ROLE_SCALE_A; role < ROLE_D; role++) {
-        const struct operand *term = &product->operands[role];
-        if (term->label && !dtype_is_integer(term->view.dtype) &&
-            !(is_number(term) && term->fill == trunc(term->fill)))
+        if (product->operands[role].label)
             return false;
     }
-    return options->activation <= GEMMD_ACTIVATION_RELU &&
-           options->uniform == trunc(options->uniform) &&
-           options->threshold == trunc(options->threshold);
+    return options->activation <= GEMMD_ACTIVATION_RELU && options->uniform == 0 &&
+           options->threshold == 0;
 }
 
 /* The daemon's choice, except that integers never cut off a fraction or saturate unasked. */
@@ -73,7 +69,7 @@ static enum dtype result_dtype(const struct product *product, const struct gemm_
         return arguments->dtypes[ROLE_D];
     if (!dtype_is_integer(shape->result.dtype) || (c_name && d_name && !strcmp(c_name, d_name)))
         return shape->result.dtype;
-    const bool whole = keeps_integers(product) || arguments->gemm.rounding != GEMMD_ROUND_NEAREST;
+    const bool whole = gives_sums(product) || arguments->gemm.rounding != GEMMD_ROUND_NEAREST;
     return shape->accumulator == DTYPE_I32 && whole ? DTYPE_I32 : DTYPE_F64;
 }
 

@@ -38,6 +38,19 @@ def test_whole_numbers_are_exact(ctl):
     assert ctl.names() == ["big"]
 
 
+def test_files_and_their_flags(ctl):
+    np.save("a b:ü.npy", np.asfortranarray([[1, 2], [3, 4]], ">i8"))
+    np.save("mask.npy", np.eye(2, dtype=bool))
+    assert ctl("matmul", "a b:ü.npy", "mask.npy") == "1 2\n3 4\n"
+    Path("x.CSV").write_text("Wert\r\n1,5\r\n2,25\r\n", "utf-16")
+    assert "--decimal comma" in ctl.fails(1, "matmul", "mask.npy", "x.CSV")
+    assert ctl("matmul", "mask.npy", "x.CSV", "--decimal", "comma") == "1.5\n2.25\n"
+    Path("frame.csv").write_text("0,1,2\n7,8,9\n")
+    assert "--skip-rows 1" in ctl.fails(1, "put", "w", "frame.csv")
+    flags = ["--skip-rows", "1", "--skip-columns", "1", "--delimiter", "comma"]
+    assert ctl("matmul", "frame.csv", "mask.npy", *flags) == "8 9\n"
+
+
 def test_the_whole_epilogue(ctl):
     terms = {"c": A @ B % 3, "bias": B[0], "scale-a": A[:, :1], "scale-b": B[2]}
     flags = ["--alpha", "-0.5", "--beta=2", "--uniform", "3", "--activation", "relu"]
@@ -57,10 +70,11 @@ def test_the_whole_epilogue(ctl):
         ([], "f32", 3),
         (["--dtype", "bf16"], "bf16", 3),
         (["--a-dtype", "f64", "--b-dtype", "f16"], "f64", 3),
-        (["--dtype", "i8", "--alpha", "2"], "i32", 6),
+        (["--dtype", "i8", "--activation", "relu"], "i32", 3),
+        (["--dtype", "i8", "--alpha", "1000000001"], "f64", 3000000003),
         (["--dtype", "i8", "--alpha", "0.5"], "f64", 1.5),
         (["--dtype", "i8", "--alpha", "0.5", "--round", "down"], "i32", 1),
-        (["--dtype", "u8", "--c", "fill:1,value=255,dtype=u8"], "i32", 258),
+        (["--dtype", "u8", "--c", "fill:1,value=255,dtype=u8"], "f64", 258),
         (["--alpha", "fill:1,value=0.5", "--c", "ones:1,dtype=i32"], "f64", 2.5),
         (["--bias", "-inf"], "f32", "-Infinity"),
     ],
