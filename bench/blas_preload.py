@@ -201,8 +201,8 @@ def sweep(urls: dict[str, str], client: gemmd.Client, arguments: argparse.Namesp
     worst = dict.fromkeys(["control", *judged], (0.0, ""))
     with closing_all(workers):
         for case in sweep_cases(arguments.only):
-            sent = {name for name in others[1:] if is_sent(name, case)}
             times = take_turns(workers, case, arguments.case_seconds)
+            sent = {name for name in others[1:] if is_sent(name, case)}
             row = f"{case!s:<26}{len(times['numpy']):6}{median(times['numpy']) * 1e6:11.2f}"
             for name in others:
                 ratio = median(

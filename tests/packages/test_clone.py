@@ -9,6 +9,7 @@ EXAMPLES = [
     "gemmctl matmul",
     "pip install",
     "import gemmd",
+    "gemmctl run",
     "D = activation",  # a formula
     "#include <gemmd.h>",
     "pkg-config",

@@ -9,6 +9,7 @@ CLIENT_FILES = {
     "include/gemmd.h",
     "lib/libgemmd.a",
     "lib/libgemmd.so",
+    "lib/libgemmd_blas.so",
     "lib/pkgconfig/gemmd.pc",
     "share/bash-completion/completions/gemmctl.bash",
     "share/man/man1/gemmctl.1",
@@ -95,6 +96,12 @@ def test_the_client_side_passes_its_own_tests(shell, unpacked, client_only):
 def test_gemmctl(shell, prefix, example, assert_product):
     script = example("gemmctl matmul").replace("build/", f"{prefix}/bin/")
     assert_product(shell(script))
+
+
+def test_gemmctl_run(shell, prefix, example):
+    script = example("gemmctl run").replace("build/", f"{prefix}/bin/").replace("4096", "64")
+    variables = "export PATH=/usr/bin:$PATH GEMMD_BLAS_MIN_FLOPS=0 GEMMD_BLAS_VERBOSE=1\n"
+    assert "sent to the daemon: 1 call," in shell(f"exec 2>&1\n{variables}{script}")
 
 
 def test_c_program(shell, prefix, example, assert_product):

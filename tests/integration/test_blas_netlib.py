@@ -1,0 +1,75 @@
+"""Netlib's level 3 testers, from Debian's libblas-test, through the daemon.
+
+They exit with 0 whatever they find, and pass on the reference BLAS if the preload did not load. So
+the verdict comes from their text and from the daemon's counter.
+"""
+
+import os
+import re
+import sysconfig
+from pathlib import Path
+
+import pytest
+
+import preload
+from blas_jobs import gemms
+from conftest import BUILD_DIR
+
+INPUTS = {"xblat3s": "sblat3.in", "xblat3d": "dblat3.in", "xscblat3": "sin3", "xdcblat3": "din3"}
+# Of Netlib's own six sizes. Every call is a round trip, and their number grows as the cube.
+SIZES = [0, 1, 2, 9]
+FACTORS = 3  # Netlib's values of alpha and of beta, of which one is zero
+
+
+@pytest.fixture(scope="module")
+def netlib():
+    multiarch = sysconfig.get_config_var("MULTIARCH")
+    for folder in (BUILD_DIR.parent / "netlib", Path(f"/usr/lib/{multiarch}/blas")):
+        if (folder / "xblat3d").exists():
+            return folder
+    if os.environ.get("GEMMD_TEST_REQUIRE_GPU") == "1":
+        pytest.fail("the kit was made without libblas-test")
+    pytest.skip("needs libblas-test")
+
+
+def settings(netlib, tester):
+    """Netlib's input, for our routines alone. Its C testers take no size of zero."""
+    sizes = [size or 3 for size in SIZES] if "cblat" in tester else SIZES
+    text = (netlib / INPUTS[tester]).read_text()
+    lines = f"{len(sizes)}\n{' '.join(map(str, sizes))}"
+    text, changes = re.subn(r"(?m)^.*NUMBER OF VALUES OF N\n.*", lines, text)
+    assert changes == 1
+    return re.sub(r"(?im)^(\w+(?:symm|trmm|trsm|syr2k) +)T", r"\1F", text), sizes
+
+
+def demand_a_pass(netlib, tester, url, folder, **variables):
+    text, sizes = settings(netlib, tester)
+    search = ":".join(filter(None, [str(netlib), os.environ.get("LD_LIBRARY_PATH")]))
+    env = preload.environment(url, LD_LIBRARY_PATH=search, **variables)
+    before = gemms(url)
+    result = preload.run([netlib / tester], env, input=text, cwd=folder)
+    report = result.stdout + "".join(path.read_text() for path in folder.glob("*.out"))
+
+    assert result.stderr == ""
+    assert not re.search(r"\*\*\*|FAIL|SUSPECT|FATAL", report), report
+    assert "END OF TESTS" in report
+    orders = ["COLUMN-MAJOR ", "ROW-MAJOR +"] if "cblat" in tester else [""]
+    for routine in ("gemm", "syrk"):
+        for words in ["TESTS OF ERROR-EXITS", *(f"{order}COMPUTATIONAL" for order in orders)]:
+            assert re.search(f"(?i){routine} +PASSED THE {words}", report), report
+
+    # Each call with something to multiply: gemm has 3 x 3 transpositions, and syrk 3 x 2 triangles.
+    n = sum(map(bool, sizes))
+    products = (9 * n**3 + 6 * n**2) * (FACTORS - 1) * FACTORS * len(orders)
+    assert gemms(url) - before >= products, "the daemon was passed by"
+
+
+@pytest.mark.parametrize("tester", INPUTS)
+def test_netlib(netlib, daemon, tester, tmp_path):
+    url = daemon.tcp_url if tester == "xblat3s" else daemon.ipc_url
+    demand_a_pass(netlib, tester, url, tmp_path)
+
+
+def test_a_pass_without_the_preload_does_not_count(netlib, start_daemon, tmp_path):
+    with pytest.raises(AssertionError, match="the daemon was passed by"):
+        demand_a_pass(netlib, "xdcblat3", start_daemon().ipc_url, tmp_path, LD_PRELOAD=None)

@@ -1,0 +1,97 @@
+"""Unmodified NumPy and SciPy under libgemmd_blas.so. The programs are in blas_jobs.py."""
+
+import functools
+import importlib.util
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+
+import blas_jobs
+import preload
+from blas_jobs import gemms
+
+SYSTEM_PYTHON = "/usr/bin/python3"
+
+
+def is_wheel(package):
+    """Whether this interpreter's PACKAGE brings a BLAS of its own."""
+    spec = importlib.util.find_spec(package)
+    return spec and Path(spec.origin).parent.with_suffix(".libs").is_dir()
+
+
+@functools.cache
+def has_debians_numpy():
+    probe = [SYSTEM_PYTHON, "-c", "import msgpack, numpy; print(numpy.__file__)"]
+    found = Path(SYSTEM_PYTHON).exists() and subprocess.run(probe, capture_output=True).stdout
+    return found and found.startswith(b"/usr/lib/python3/dist-packages/")
+
+
+@pytest.fixture(params=["debian", "wheel"])
+def python(request):
+    if not (has_debians_numpy() if request.param == "debian" else is_wheel("numpy")):
+        pytest.skip(f"needs the {request.param} NumPy")
+    return SYSTEM_PYTHON if request.param == "debian" else sys.executable
+
+
+def job(python, url, *words, **variables):
+    """The lines of standard error."""
+    command = [python, "-B", "-W", "ignore", blas_jobs.__file__, *words]
+    return preload.run(command, preload.environment(url, **variables)).stderr.splitlines()
+
+
+@pytest.mark.parametrize("transport", ["ipc_url", "tcp_url"])
+def test_numpy_in_every_layout(python, daemon, transport):
+    assert job(python, getattr(daemon, transport), "numpy_layouts") == []
+
+
+def test_scipy(daemon):
+    if not is_wheel("scipy"):
+        pytest.skip("needs the wheel of SciPy")
+    assert job(sys.executable, daemon.ipc_url, "scipy_blas") == []
+
+
+@pytest.mark.parametrize("name", ["threads", "forks"])
+def test_concurrent_callers(python, daemon, name):
+    assert job(python, daemon.ipc_url, name) == []
+
+
+def test_small_calls_stay_local(python, daemon):
+    before = gemms(daemon.url)
+    assert job(python, daemon.ipc_url, "several", GEMMD_BLAS_MIN_FLOPS=None) == []
+    assert gemms(daemon.url) == before
+
+
+def test_verbose_tells_what_went_where(python, daemon):
+    before = gemms(daemon.url)
+    variables = {"GEMMD_BLAS_MIN_FLOPS": "1000000", "GEMMD_BLAS_VERBOSE": "1"}
+    assert job(python, daemon.ipc_url, "several", "100", **variables) == [
+        f"gemmd-blas: sent to the daemon: 3 calls, {3 * 2 * 100 * 101 * 102:.3g} flops",
+        f"gemmd-blas: local, below the threshold: 4 calls, {2 * 37 * 45 * (2 * 29 + 37):.3g} flops",
+    ]
+    assert gemms(daemon.url) - before == 3
+
+
+def test_a_daemon_under_the_preload_does_not_call_itself(python, start_daemon):
+    with tempfile.TemporaryDirectory(prefix="gemmd-") as folder:
+        url = f"ipc://{folder}/socket"
+        with start_daemon(listen=[url], env=preload.environment(url)):
+            assert job(python, url, "multiply") == []
+            assert gemms(url) == 1
+
+
+def test_no_daemon_is_one_warning(python, tmp_path):
+    (warning,) = job(python, f"ipc://{tmp_path}/none", "several")
+    assert warning.startswith("gemmd-blas: computing locally: ")
+
+
+@pytest.mark.parametrize("transport", ["ipc_url", "tcp_url"])
+def test_a_daemon_killed_in_mid_call_is_one_warning(python, start_daemon, transport):
+    daemon = start_daemon()
+    try:
+        (warning,) = job(python, getattr(daemon, transport), "lose_the_daemon", str(daemon.pid))
+    finally:
+        daemon.kill()
+    assert warning.startswith("gemmd-blas: computing locally: ")
