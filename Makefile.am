@@ -47,6 +47,7 @@ ENGINE_LIBS = libengine.a libmodel.la $(CUDA_LIBS) -lm
 include engine/model/local.mk
 include proto/local.mk
 include client/local.mk
+include client/blas/local.mk
 include client/python/local.mk
 include client/cli/files/local.mk
 include man/local.mk

@@ -1,0 +1,83 @@
+#include "client/blas/dispatch.h"
+
+#include <errno.h>
+#include <fenv.h>
+#include <pthread.h>
+
+#include "client/blas/local.h"
+#include "client/blas/policy.h"
+#include "client/blas/report.h"
+#include "client/blas/session.h"
+
+/* Set while this thread is in the local BLAS, where one interface may call the other. */
+static _Thread_local bool nested __attribute__((tls_model("initial-exec")));
+
+static void compute_locally(const struct call *call, const struct product *product)
+{
+    nested = true;
+    local_compute(call, product);
+    nested = false;
+}
+
+static void compute_part_locally(const struct call *original, const struct product *part)
+{
+    const struct call call = call_from_product(original, part);
+    compute_locally(&call, part);
+}
+
+/* The program sees nothing of the attempt in errno or the floating-point flags, and cannot cancel
+ * a thread that holds the session. */
+static enum outcome try_daemon(const struct call *call, const struct product *product,
+                               struct progress *progress)
+{
+    const int saved_errno = errno;
+    fenv_t environment;
+    int cancel_state;
+    (void)feholdexcept(&environment);
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+    const enum outcome outcome = session_multiply(product, local_exists(call), progress);
+    pthread_setcancelstate(cancel_state, NULL);
+    (void)fesetenv(&environment);
+    errno = saved_errno;
+    return outcome;
+}
+
+static enum outcome compute(const struct call *call, const struct product *product, int64_t flops)
+{
+    if (flops == 0 || policy_is_small(flops, local_exists(call))) {
+        compute_locally(call, product);
+        return OUTCOME_SMALL;
+    }
+    struct progress progress = {0};
+    const enum outcome outcome = try_daemon(call, product, &progress);
+    if (outcome == OUTCOME_SENT)
+        return outcome;
+    if (!progress.has_written) {
+        compute_locally(call, product);
+        return outcome;
+    }
+    do {
+        const struct product block = plan_block(&progress.plan, product, progress.next);
+        compute_part_locally(call, &block);
+    } while (plan_advance(&progress.plan, &progress.next));
+    return outcome;
+}
+
+void dispatch(const struct call *call)
+{
+    struct product product;
+    const int illegal_argument = call_to_product(call, &product);
+    if (illegal_argument) {
+        local_reject(call, illegal_argument);
+    } else if (nested) {
+        local_compute(call, &product);
+    } else if (product.alpha == 0) {
+        /* Not every BLAS leaves A and B unread by itself. */
+        product.k = 0;
+        compute_part_locally(call, &product);
+        report_count(OUTCOME_SMALL, 0);
+    } else {
+        const int64_t flops = product_flops(&product);
+        report_count(compute(call, &product, flops), flops);
+    }
+}

@@ -1,0 +1,22 @@
+# The drop-in BLAS. It holds a private copy of the client, so a program may have its own libgemmd.
+
+lib_LTLIBRARIES += libgemmd_blas.la
+libgemmd_blas_la_SOURCES = \
+	client/blas/call.c client/blas/call.h \
+	client/blas/dispatch.c client/blas/dispatch.h \
+	client/blas/exports.c \
+	client/blas/local.c client/blas/local.h \
+	client/blas/lookup.c client/blas/lookup.h \
+	client/blas/pipeline.c client/blas/pipeline.h \
+	client/blas/plan.c client/blas/plan.h \
+	client/blas/policy.c client/blas/policy.h \
+	client/blas/product.h \
+	client/blas/report.c client/blas/report.h \
+	client/blas/session.c client/blas/session.h \
+	client/blas/team.c client/blas/team.h \
+	client/blas/transfer.c client/blas/transfer.h
+libgemmd_blas_la_LIBADD = $(client_parts) $(MSGPACK_LIBS) -ldl -lm
+libgemmd_blas_la_LDFLAGS = $(AM_LDFLAGS) -shared -no-undefined -avoid-version -Wl,--gc-sections \
+	-export-symbols $(srcdir)/client/blas/libgemmd_blas.exports
+EXTRA_libgemmd_blas_la_DEPENDENCIES = client/blas/libgemmd_blas.exports
+EXTRA_DIST += client/blas/libgemmd_blas.exports

@@ -1,0 +1,156 @@
+#include "client/blas/pipeline.h"
+
+#include "client/blas/transfer.h"
+#include "engine/model/arith.h"
+
+/* What a panel of the workspace holds. */
+struct panel {
+    struct factor source;
+    int64_t rows, depth;
+    int64_t needed_until; /* so many requests have finished; 0 while it is empty */
+};
+
+struct pipeline {
+    struct gemmd *client;
+    struct team *team;
+    char *workspace;
+    const struct product *product;
+    const struct plan *plan;
+    struct progress *progress;
+    int64_t submitted, finished; /* requests */
+    struct gemmd_call *calls[PLAN_MAX_IN_FLIGHT];
+    struct panel panels[PLAN_MAX_PANELS];
+};
+
+static char *result_of(const struct pipeline *pipeline, int64_t request)
+{
+    const struct plan *plan = pipeline->plan;
+    return pipeline->workspace + request / plan->steps % plan->results * plan->result_bytes;
+}
+
+static void merge(struct pipeline *pipeline, const char *result)
+{
+    struct progress *progress = pipeline->progress;
+    const struct product block = plan_block(pipeline->plan, pipeline->product, progress->next);
+    transfer_result(pipeline->team, &block, result);
+    progress->has_written = true;
+    plan_advance(pipeline->plan, &progress->next);
+}
+
+/* Wait until the first COUNT requests have finished. */
+static int finish(struct pipeline *pipeline, int64_t count)
+{
+    while (pipeline->finished < count) {
+        const int64_t request = pipeline->finished++;
+        const int code =
+            gemmd_wait(pipeline->client, pipeline->calls[request % PLAN_MAX_IN_FLIGHT], NULL);
+        if (code)
+            return code;
+        if (pipeline->finished % pipeline->plan->steps == 0)
+            merge(pipeline, result_of(pipeline, request));
+    }
+    return GEMMD_OK;
+}
+
+/* Panels are known by where they came from, so A and B share them wherever they are one matrix. */
+static bool holds(const struct panel *panel, struct factor source, int64_t rows)
+{
+    return panel->source.data == source.data && panel->source.ld == source.ld &&
+           panel->source.row_major == source.row_major && panel->rows == rows;
+}
+
+/* The panel that holds ROWS of SOURCE, else the one that has gone unused for longest. */
+static int64_t choose_panel(const struct pipeline *pipeline, struct factor source, int64_t rows)
+{
+    int64_t oldest = 0;
+    for (int64_t i = 0; i < pipeline->plan->panels; i++) {
+        if (holds(&pipeline->panels[i], source, rows))
+            return i;
+        if (pipeline->panels[i].needed_until < pipeline->panels[oldest].needed_until)
+            oldest = i;
+    }
+    return oldest;
+}
+
+/* Point *FACTOR at a staged copy of ROWS by DEPTH of it, for the next request. */
+static int stage(struct pipeline *pipeline, struct factor *factor, int64_t rows, int64_t depth)
+{
+    const struct plan *plan = pipeline->plan;
+    const int64_t index = choose_panel(pipeline, *factor, rows);
+    struct panel *panel = &pipeline->panels[index];
+    char *data =
+        pipeline->workspace + plan->results * plan->result_bytes + index * plan->panel_bytes;
+    if (!holds(panel, *factor, rows) || panel->depth != depth) {
+        const int code = finish(pipeline, panel->needed_until);
+        if (code)
+            return code;
+        transfer_panel(pipeline->team, data, *factor, rows, depth,
+                       pipeline->product->element_bytes);
+    }
+    *panel = (struct panel){*factor, rows, depth, pipeline->submitted + 1};
+    factor->data = data;
+    factor->ld = factor->row_major ? depth : rows;
+    return GEMMD_OK;
+}
+
+/* The daemon's results are row-major, so it is asked for the transpose: B times A transposed. */
+static int submit(struct pipeline *pipeline, const struct product *step, bool adds)
+{
+    const uint32_t dtype = step->element_bytes == sizeof(float) ? GEMMD_F32 : GEMMD_F64;
+    const struct factor *a = &step->a, *b = &step->b;
+    const int64_t left_strides[] = {b->row_major ? b->ld : 1, b->row_major ? 1 : b->ld};
+    const int64_t right_strides[] = {a->row_major ? 1 : a->ld, a->row_major ? a->ld : 1};
+    struct gemmd_tensor left = gemmd_matrix(dtype, step->n, step->k, b->data);
+    struct gemmd_tensor right = gemmd_matrix(dtype, step->k, step->m, a->data);
+    left.strides = left_strides;
+    right.strides = right_strides;
+
+    char *result = result_of(pipeline, pipeline->submitted);
+    const struct gemmd_tensor sum = gemmd_matrix(dtype, step->n, step->m, result);
+    const struct gemmd_output output = gemmd_output_matrix(dtype, step->n, step->m, result);
+    struct gemmd_gemm_options options = GEMMD_INIT(gemmd_gemm_options);
+    options.alpha = &step->alpha;
+    options.c = adds ? &sum : NULL;
+    return gemmd_submit_gemm(pipeline->client, &left, &right, &output, &options,
+                             &pipeline->calls[pipeline->submitted++ % PLAN_MAX_IN_FLIGHT]);
+}
+
+/* Submit the step of BLOCK that starts at column BEGIN of its factors. */
+static int start_step(struct pipeline *pipeline, const struct product *block, int64_t begin)
+{
+    const struct plan *plan = pipeline->plan;
+    const bool staged = plan->panels > 0;
+    struct product step = *block;
+    step.k = min_i64(plan->depth, block->k - begin);
+    step.a = factor_from(block->a, 0, begin, block->element_bytes);
+    step.b = factor_from(block->b, 0, begin, block->element_bytes);
+    int code = staged ? stage(pipeline, &step.a, step.m, step.k) : GEMMD_OK;
+    if (!code && staged)
+        code = stage(pipeline, &step.b, step.n, step.k);
+    /* A message carries the sum so far and lands in the only result, so it goes alone. */
+    if (!code)
+        code = finish(pipeline, pipeline->submitted + 1 - (staged ? PLAN_MAX_IN_FLIGHT : 1));
+    return code ? code : submit(pipeline, &step, begin > 0);
+}
+
+int pipeline_run(struct gemmd *client, struct team *team, void *workspace,
+                 const struct product *product, struct progress *progress)
+{
+    const struct plan *plan = &progress->plan;
+    struct pipeline pipeline = {.client = client,
+                                .team = team,
+                                .workspace = workspace,
+                                .product = product,
+                                .plan = plan,
+                                .progress = progress};
+    struct tile tile = {0, 0};
+    do {
+        const struct product block = plan_block(plan, product, tile);
+        for (int64_t begin = 0; begin < product->k; begin += plan->depth) {
+            const int code = start_step(&pipeline, &block, begin);
+            if (code)
+                return code;
+        }
+    } while (plan_advance(plan, &tile));
+    return finish(&pipeline, pipeline.submitted);
+}

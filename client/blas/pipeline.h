@@ -1,0 +1,24 @@
+/* Running a plan: panels are staged and results merged while the daemon works on other requests.
+ *
+ * The daemon never sees C. A tile is merged into it only when its whole sum has come, and tiles
+ * are merged in order, so after a failure each is either finished or as it was. Nothing is made
+ * resident, so a program that is killed leaves nothing in the daemon. */
+#ifndef CLIENT_BLAS_PIPELINE_H
+#define CLIENT_BLAS_PIPELINE_H
+
+#include "client/blas/plan.h"
+#include "client/blas/team.h"
+#include "client/gemmd.h"
+
+struct progress {
+    struct plan plan;
+    bool has_written; /* any of C */
+    struct tile next; /* the first that is not finished */
+};
+
+/* Compute PRODUCT by PROGRESS's plan, in WORKSPACE, and return an enum gemmd_code. After a failure
+ * calls may be in flight, so close CLIENT. */
+int pipeline_run(struct gemmd *client, struct team *team, void *workspace,
+                 const struct product *product, struct progress *progress);
+
+#endif

@@ -1,0 +1,164 @@
+#include "client/blas/plan.h"
+
+#include "engine/model/arith.h"
+
+/* Staged tiles: about four to a side, so that copying overlaps the work and a triangle wastes
+ * little, yet large enough to fill a GPU. */
+#define TILES_PER_SIDE 4
+#define MIN_STAGED_SIDE 512
+#define MAX_STAGED_SIDE 2048
+#define SIDE_MULTIPLE 128
+/* The least that lets a sweep keep its panel of B: that, and two of A in turn. */
+#define MIN_PANELS 3
+/* Where k is cut, no panel is kept, and steps are short so that they overlap. */
+#define STREAMED_PANELS (INT64_C(2) * PLAN_MAX_IN_FLIGHT)
+#define MAX_STREAMED_DEPTH 4096
+
+/* In messages a panel travels again for each tile, so tiles are as large as memory permits. */
+#define MAX_MESSAGE_RESULT_BYTES (INT64_C(512) << 20)
+/* More than a request's keys, shapes and numbers can take. */
+#define MESSAGE_TEXT_BYTES 512
+
+#define ALIGNMENT 256
+
+static int64_t tile_elements(const struct product *product, int64_t side)
+{
+    return saturating_mul(min_i64(product->m, side), min_i64(product->n, side));
+}
+
+/* The first of SIDE and its halves whose tile has at most so many ELEMENTS. */
+static int64_t fit_side(const struct product *product, int64_t side, int64_t elements)
+{
+    while (side > 1 && tile_elements(product, side) > elements)
+        side = ceil_div(side, 2);
+    return side;
+}
+
+static struct plan cut(const struct product *product, int64_t side, int64_t max_depth)
+{
+    struct plan plan = {.part = product->part, .side = side, .group = 1, .results = 1};
+    plan.rows = ceil_div(product->m, side);
+    plan.columns = ceil_div(product->n, side);
+    plan.depth = ceil_div(product->k, ceil_div(product->k, max_i64(1, max_depth)));
+    plan.steps = ceil_div(product->k, plan.depth);
+    plan.result_bytes = round_up(tile_elements(product, side) * product->element_bytes, ALIGNMENT);
+    return plan;
+}
+
+/* For A moved A_TIMES, B moved B_TIMES and C moved C_TIMES. A triangle takes about half. */
+static int64_t count_moves(const struct product *product, int64_t a_times, int64_t b_times,
+                           int64_t c_times)
+{
+    const int64_t rows =
+        saturating_add(saturating_mul(product->m, a_times), saturating_mul(product->n, b_times));
+    const int64_t elements = saturating_add(saturating_mul(rows, product->k),
+                                            saturating_mul(product->m * product->n, c_times));
+    return product->part == PART_ALL ? elements : elements / 2;
+}
+
+int64_t plan_least_elements(const struct product *product)
+{
+    return count_moves(product, 1, 1, 1);
+}
+
+/* Cut with tiles of about SIDE, and as much of k as leaves room for PANELS. */
+static struct plan cut_staged(const struct product *product, int64_t bytes, int64_t side,
+                              int64_t panels, int64_t max_depth)
+{
+    const int64_t element_bytes = product->element_bytes;
+    side = fit_side(product, side, bytes / 2 / PLAN_MAX_IN_FLIGHT / element_bytes);
+    struct plan plan = cut(product, side, product->k);
+    const int64_t results = min_i64(PLAN_MAX_IN_FLIGHT, plan.rows * plan.columns);
+    const int64_t room_bytes = bytes - results * plan.result_bytes;
+    const int64_t column_bytes = min_i64(max_i64(product->m, product->n), side) * element_bytes;
+    plan = cut(product, side, min_i64(max_depth, (room_bytes / panels - ALIGNMENT) / column_bytes));
+    plan.results = results;
+    plan.panel_bytes = round_up(column_bytes * plan.depth, ALIGNMENT);
+    plan.panels = min_i64(room_bytes / plan.panel_bytes, PLAN_MAX_PANELS);
+    return plan;
+}
+
+static struct plan plan_streamed(const struct product *product, int64_t bytes)
+{
+    struct plan plan =
+        cut_staged(product, bytes, MAX_STAGED_SIDE, STREAMED_PANELS, MAX_STREAMED_DEPTH);
+    plan.panels = min_i64(STREAMED_PANELS, 2 * plan.steps * plan.rows * plan.columns);
+    plan.moved_elements = count_moves(product, plan.columns, plan.rows, 1);
+    return plan;
+}
+
+/* A group's panels of B stay staged while those of A pass by. */
+struct plan plan_staged(const struct product *product, int64_t bytes)
+{
+    const int64_t share = ceil_div(max_i64(product->m, product->n), TILES_PER_SIDE);
+    const int64_t side =
+        min_i64(max_i64(round_up(share, SIDE_MULTIPLE), MIN_STAGED_SIDE), MAX_STAGED_SIDE);
+    struct plan plan = cut_staged(product, bytes, side, MIN_PANELS, product->k);
+    if (plan.steps > 1 || plan.rows * plan.columns == 1)
+        return plan_streamed(product, bytes);
+    if (plan.part != PART_ALL && plan.panels >= plan.columns) {
+        plan.panels = plan.group = plan.columns;
+    } else if (plan.rows == 1) {
+        plan.panels = min_i64(plan.panels, 1 + min_i64(plan.columns, PLAN_MAX_IN_FLIGHT));
+        plan.group = plan.columns;
+    } else {
+        plan.group = min_i64(plan.columns, plan.panels - 2);
+        plan.panels = plan.group + 2;
+    }
+    plan.moved_elements = count_moves(product, ceil_div(plan.columns, plan.group), 1, 1);
+    return plan;
+}
+
+/* Each step after the first carries the tile's sum so far. */
+struct plan plan_messages(const struct product *product, int64_t max_message, int64_t max_reply)
+{
+    const int64_t room = max_i64(0, max_message - MESSAGE_TEXT_BYTES) / product->element_bytes;
+    const int64_t result_room =
+        min_i64(max_reply, MAX_MESSAGE_RESULT_BYTES) / product->element_bytes;
+    const int64_t longest = max_i64(product->m, product->n);
+    const int64_t side =
+        fit_side(product, min_i64(longest, max_i64(1, room / 4)), min_i64(result_room, room / 3));
+    const int64_t breadth = min_i64(product->m, side) + min_i64(product->n, side);
+    const bool whole = product->k <= room / breadth;
+    struct plan plan =
+        cut(product, side, whole ? product->k : (room - tile_elements(product, side)) / breadth);
+    const int64_t diagonal = plan.part == PART_ALL ? 0 : 1;
+    plan.moved_elements = count_moves(product, plan.columns + diagonal, plan.rows + diagonal,
+                                      2 * plan.steps - 1 + diagonal);
+    return plan;
+}
+
+int64_t plan_workspace_bytes(const struct plan *plan)
+{
+    return plan->results * plan->result_bytes + plan->panels * plan->panel_bytes;
+}
+
+static bool has_work(const struct plan *plan, struct tile tile)
+{
+    return plan->part == PART_ALL ||
+           (plan->part == PART_UPPER ? tile.row <= tile.column : tile.row >= tile.column);
+}
+
+bool plan_advance(const struct plan *plan, struct tile *tile)
+{
+    do {
+        const int64_t first = tile->column / plan->group * plan->group;
+        const int64_t end = min_i64(first + plan->group, plan->columns);
+        if (tile->column + 1 < end)
+            tile->column++;
+        else if (tile->row + 1 < plan->rows)
+            *tile = (struct tile){tile->row + 1, first};
+        else if (end < plan->columns)
+            *tile = (struct tile){0, end};
+        else
+            return false;
+    } while (!has_work(plan, *tile));
+    return true;
+}
+
+struct product plan_block(const struct plan *plan, const struct product *product, struct tile tile)
+{
+    const int64_t row = tile.row * plan->side, column = tile.column * plan->side;
+    return product_block(product, (struct range){row, min_i64(plan->side, product->m - row)},
+                         (struct range){column, min_i64(plan->side, product->n - column)});
+}

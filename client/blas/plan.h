@@ -1,0 +1,45 @@
+/* How a product is cut into requests. C is cut into square tiles and k into steps. A request is
+ * one step of one tile, and multiplies a panel of A by a panel of B. Pure arithmetic. */
+#ifndef CLIENT_BLAS_PLAN_H
+#define CLIENT_BLAS_PLAN_H
+
+#include "client/blas/product.h"
+
+#define PLAN_MAX_IN_FLIGHT 3
+#define PLAN_MAX_PANELS 34
+
+struct plan {
+    enum part part;
+    int64_t side, depth;          /* of a tile and of a step, except at the edges */
+    int64_t rows, columns, steps; /* how many of each */
+    int64_t group;                /* the columns of tiles that are swept together, row by row */
+
+    /* The workspace is RESULTS tiles, then PANELS panels. Without panels nothing is staged. */
+    int64_t results, result_bytes;
+    int64_t panels, panel_bytes;
+
+    int64_t moved_elements; /* that the client copies or sends, in both directions */
+};
+
+struct tile {
+    int64_t row, column;
+};
+
+/* For a workspace in shared memory of at most BYTES, which is 64 KiB or more. No size is zero. */
+struct plan plan_staged(const struct product *product, int64_t bytes);
+
+/* For tensors that travel in messages, with the daemon's limits. */
+struct plan plan_messages(const struct product *product, int64_t max_message, int64_t max_reply);
+
+int64_t plan_workspace_bytes(const struct plan *plan);
+
+/* The elements that any plan must move. */
+int64_t plan_least_elements(const struct product *product);
+
+/* Go from *TILE to the next one that has work; false after the last. The first is {0, 0}. */
+bool plan_advance(const struct plan *plan, struct tile *tile);
+
+/* The part of PRODUCT that gives TILE. */
+struct product plan_block(const struct plan *plan, const struct product *product, struct tile tile);
+
+#endif

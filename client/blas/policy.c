@@ -1,0 +1,81 @@
+#include "client/blas/policy.h"
+
+#include <errno.h>
+#include <fenv.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* ---- The defaults ----
+ *
+ * A product is sent if it has MIN_FLOPS, and FLOPS_PER_ELEMENT for each element that is moved. A
+ * cube of side n has 2n/3 for each. An f32 element takes half as long to move as an f64 one, and
+ * its flops half as long to do, so the same numbers serve both. */
+struct thresholds {
+    int64_t min_flops;
+    int64_t flops_per_element;
+};
+
+static const struct thresholds ipc = {.min_flops = 2000000000, .flops_per_element = 400};
+static const struct thresholds tcp = {.min_flops = 100000000000, .flops_per_element = 2500};
+
+/* Twice the local flops that take as long as touching and pinning one element of shared memory. */
+#define SETUP_FLOPS_PER_ELEMENT 4000
+
+/* Without a BLAS, local means plain loops, which any daemon soon beats. */
+#define MIN_FLOPS_WITHOUT_BLAS 1000000
+
+static pthread_once_t once = PTHREAD_ONCE_INIT;
+static int64_t min_flops;
+static bool manual;
+
+static void read_min_flops(const char *text)
+{
+    char *end;
+    const double flops = strtod(text, &end);
+    manual = *end == '\0' && flops >= 0;
+    if (manual)
+        min_flops = flops < 0x1p63 ? (int64_t)flops : INT64_MAX;
+    else
+        (void)fputs("gemmd-blas: GEMMD_BLAS_MIN_FLOPS is not a number such as 0 or 2e9; "
+                    "using the default\n",
+                    stderr);
+}
+
+static void read_environment(void)
+{
+    const int saved_errno = errno;
+    fenv_t environment;
+    (void)feholdexcept(&environment);
+    const char *url = secure_getenv("GEMMD_URL");
+    min_flops = url && strncmp(url, "tcp:", strlen("tcp:")) == 0 ? tcp.min_flops : ipc.min_flops;
+    const char *text = secure_getenv("GEMMD_BLAS_MIN_FLOPS");
+    if (text && *text)
+        read_min_flops(text);
+    (void)fesetenv(&environment);
+    errno = saved_errno;
+}
+
+bool policy_is_manual(void)
+{
+    pthread_once(&once, read_environment);
+    return manual;
+}
+
+bool policy_is_small(int64_t flops, bool has_blas)
+{
+    return flops < (policy_is_manual() || has_blas ? min_flops : MIN_FLOPS_WITHOUT_BLAS);
+}
+
+bool policy_repays(const struct product *product, int64_t elements, bool staged)
+{
+    const struct thresholds *least = staged ? &ipc : &tcp;
+    const int64_t flops = product_flops(product);
+    return flops >= least->min_flops && flops / least->flops_per_element >= elements;
+}
+
+int64_t policy_setup_bytes(const struct product *product)
+{
+    return product_flops(product) / SETUP_FLOPS_PER_ELEMENT * product->element_bytes;
+}

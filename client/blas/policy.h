@@ -1,0 +1,20 @@
+/* Which products are worth sending. The environment is read at the first call. Any thread. */
+#ifndef CLIENT_BLAS_POLICY_H
+#define CLIENT_BLAS_POLICY_H
+
+#include "client/blas/product.h"
+
+/* Whether a product of FLOPS stays local whatever its shape and the daemon. HAS_BLAS says that the
+ * program has a BLAS of its own. */
+bool policy_is_small(int64_t flops, bool has_blas);
+
+/* Whether GEMMD_BLAS_MIN_FLOPS is set. It is then the only rule. */
+bool policy_is_manual(void);
+
+/* Whether PRODUCT repays moving so many ELEMENTS, through shared memory if STAGED. */
+bool policy_repays(const struct product *product, int64_t elements, bool staged);
+
+/* The shared memory that can be set up in half the time that PRODUCT would take locally. */
+int64_t policy_setup_bytes(const struct product *product);
+
+#endif

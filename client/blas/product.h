@@ -1,0 +1,82 @@
+/* What every call comes to, whatever its interface and layout:
+ *
+ *     C(i, j) = alpha * sum over l of A(i, l) * B(j, l) + beta * C(i, j)
+ *
+ * with C column-major. A rank-k update has B equal to A, and covers one triangle of C. */
+#ifndef CLIENT_BLAS_PRODUCT_H
+#define CLIENT_BLAS_PRODUCT_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+enum part {
+    PART_ALL,
+    PART_UPPER,
+    PART_LOWER
+};
+
+/* A matrix of k columns. */
+struct factor {
+    const char *data;
+    int64_t ld;
+    bool row_major;
+};
+
+struct product {
+    int64_t element_bytes; /* 4 or 8 */
+    enum part part;
+    int64_t m, n, k;
+    double alpha, beta;
+    struct factor a, b;
+    char *c;
+    int64_t ldc;
+};
+
+struct range {
+    int64_t begin, count;
+};
+
+/* FACTOR from the element (ROW, COLUMN) on. */
+static inline struct factor factor_from(struct factor factor, int64_t row, int64_t column,
+                                        int64_t element_bytes)
+{
+    factor.data +=
+        element_bytes * (factor.row_major ? row * factor.ld + column : column * factor.ld + row);
+    return factor;
+}
+
+/* The product that gives a block of C. In a triangle, the block is square on the diagonal or
+ * clear of it. */
+static inline struct product product_block(const struct product *whole, struct range rows,
+                                           struct range columns)
+{
+    struct product block = *whole;
+    block.part = rows.begin == columns.begin ? whole->part : PART_ALL;
+    block.m = rows.count;
+    block.n = columns.count;
+    block.a = factor_from(whole->a, rows.begin, 0, whole->element_bytes);
+    block.b = factor_from(whole->b, columns.begin, 0, whole->element_bytes);
+    block.c += (columns.begin * whole->ldc + rows.begin) * whole->element_bytes;
+    return block;
+}
+
+/* The rows of C that PRODUCT writes in COLUMN. */
+static inline struct range product_rows(const struct product *product, int64_t column)
+{
+    if (product->part == PART_LOWER)
+        return (struct range){column, product->m - column};
+    return (struct range){0, product->part == PART_UPPER ? column + 1 : product->m};
+}
+
+/* At most INT64_MAX. It takes no division and sets no floating-point flag. */
+static inline int64_t product_flops(const struct product *product)
+{
+    int64_t flops;
+    if (__builtin_mul_overflow(product->m, product->n, &flops) ||
+        __builtin_mul_overflow(flops, product->k, &flops) ||
+        __builtin_mul_overflow(flops, product->part == PART_ALL ? 2 : 1, &flops))
+        return INT64_MAX;
+    return flops;
+}
+
+#endif

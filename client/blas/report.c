@@ -1,0 +1,63 @@
+#include "client/blas/report.h"
+
+#include <inttypes.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static const char *const destinations[OUTCOME_COUNT] = {
+    [OUTCOME_SENT] = "sent to the daemon",
+    [OUTCOME_SMALL] = "local, below the threshold",
+    [OUTCOME_NOT_WORTH_MOVING] = "local, not worth moving",
+    [OUTCOME_NO_GPU] = "local, the daemon has no GPU",
+    [OUTCOME_FAILED] = "local, the daemon was unavailable",
+};
+
+static bool verbose;
+static atomic_flag warned = ATOMIC_FLAG_INIT;
+static struct {
+    _Atomic uint64_t calls, flops;
+} totals[OUTCOME_COUNT];
+
+static void forget_totals(void)
+{
+    for (int outcome = 0; outcome < OUTCOME_COUNT; outcome++)
+        totals[outcome].calls = totals[outcome].flops = 0;
+}
+
+__attribute__((constructor)) static void start_counting(void)
+{
+    const char *text = secure_getenv("GEMMD_BLAS_VERBOSE");
+    verbose = text && *text && strcmp(text, "0") != 0;
+    if (verbose)
+        pthread_atfork(NULL, NULL, forget_totals);
+}
+
+/* Shells and other programs that inherit the preload and never multiply say nothing. */
+__attribute__((destructor)) static void print_totals(void)
+{
+    for (int outcome = 0; outcome < OUTCOME_COUNT; outcome++) {
+        const uint64_t calls = totals[outcome].calls;
+        if (calls > 0)
+            (void)fprintf(stderr, "gemmd-blas: %s: %" PRIu64 " call%s, %.3g flops\n",
+                          destinations[outcome], calls, calls == 1 ? "" : "s",
+                          (double)totals[outcome].flops);
+    }
+}
+
+void report_count(enum outcome outcome, int64_t flops)
+{
+    if (!verbose)
+        return;
+    totals[outcome].calls++;
+    totals[outcome].flops += (uint64_t)flops;
+}
+
+void report_failure(const char *cause)
+{
+    if (!atomic_flag_test_and_set(&warned))
+        (void)fprintf(stderr, "gemmd-blas: computing locally: %s\n", cause);
+}

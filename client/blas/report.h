@@ -1,0 +1,23 @@
+/* What the library tells the user, on standard error. Any thread. */
+#ifndef CLIENT_BLAS_REPORT_H
+#define CLIENT_BLAS_REPORT_H
+
+#include <stdint.h>
+
+/* Where a call went. All but the first are reasons to stay local. */
+enum outcome {
+    OUTCOME_SENT,
+    OUTCOME_SMALL,
+    OUTCOME_NOT_WORTH_MOVING,
+    OUTCOME_NO_GPU,
+    OUTCOME_FAILED,
+    OUTCOME_COUNT
+};
+
+/* Count a call, for the lines that GEMMD_BLAS_VERBOSE asks for at exit. */
+void report_count(enum outcome outcome, int64_t flops);
+
+/* Say that the daemon could not be used, the first time only. */
+void report_failure(const char *cause);
+
+#endif

@@ -1,0 +1,235 @@
+#include "client/blas/session.h"
+
+#include <string.h>
+#include <sys/mman.h>
+
+#include "client/blas/policy.h"
+#include "client/blas/transfer.h"
+#include "engine/model/arith.h"
+#include "engine/model/clock.h"
+
+#define CONNECT_TIMEOUT_MS 2000
+/* For one request. It turns a daemon that hangs into one that failed. */
+#define TIMEOUT_MS 120000
+
+/* The daemon is left alone after a failure, twice as long each time. */
+#define FIRST_PAUSE_NS INT64_C(1000000000)
+#define LONGEST_PAUSE_NS (64 * FIRST_PAUSE_NS)
+
+/* The region's size is a power of two. */
+#define MIN_REGION_BYTES (INT64_C(2) << 20)
+#define MAX_REGION_BYTES (INT64_C(1) << 30)
+
+/* The part of its own allowance for setting up that a call leaves to later ones. For a call that
+ * stays local it comes to 5% of its time. */
+#define SENT_SAVES_ONE_IN 2
+#define LOCAL_SAVES_ONE_IN 10
+
+struct connection {
+    struct gemmd *client; /* NULL while there is none */
+    bool has_gpu;
+    int64_t max_message, max_reply;
+    void *region;
+    int64_t region_bytes;
+    int64_t region_limit_bytes; /* 0 where memory cannot be shared */
+    int64_t saved_bytes;        /* of region that earlier calls have paid for */
+};
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* for all below */
+static struct connection connection;
+static struct {
+    int64_t until_ns, length_ns;
+    enum outcome reason;
+} pause_state;
+
+static void disconnect(void)
+{
+    gemmd_close(connection.client);
+    connection = (struct connection){0};
+}
+
+/* If another thread was in mid-call, its state is not fit to be freed. */
+static void start_afresh(void)
+{
+    if (pthread_mutex_trylock(&lock) == 0)
+        disconnect();
+    connection = (struct connection){0};
+    lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+}
+
+__attribute__((constructor)) static void watch_forks(void)
+{
+    pthread_atfork(NULL, NULL, start_afresh);
+}
+
+static enum outcome give_up(enum outcome reason)
+{
+    if (reason == OUTCOME_FAILED)
+        report_failure(gemmd_error_message(connection.client));
+    disconnect();
+    pause_state.length_ns =
+        min_i64(max_i64(2 * pause_state.length_ns, FIRST_PAUSE_NS), LONGEST_PAUSE_NS);
+    pause_state.until_ns = clock_ns() + pause_state.length_ns;
+    pause_state.reason = reason;
+    return reason;
+}
+
+static bool has_feature(const struct gemmd_value *hello, const char *name)
+{
+    for (size_t i = 0; i < gemmd_value_count(hello, "features"); i++) {
+        if (strcmp(gemmd_value_text(gemmd_value_at(hello, "features", i), NULL, ""), name) == 0)
+            return true;
+    }
+    return false;
+}
+
+static int connect_to_daemon(void)
+{
+    struct gemmd_options options = GEMMD_INIT(gemmd_options);
+    options.connect_timeout_ms = CONNECT_TIMEOUT_MS;
+    options.timeout_ms = TIMEOUT_MS;
+    struct gemmd_value *hello = NULL;
+    int code = gemmd_connect(NULL, &options, &connection.client);
+    if (!code)
+        code = gemmd_hello(connection.client, &hello);
+    connection.has_gpu = strcmp(gemmd_value_text(hello, "backend", "cpu"), "cpu") != 0;
+    connection.max_message = gemmd_value_int(hello, "limits.max_message", 0);
+    connection.max_reply = gemmd_value_int(hello, "limits.max_reply", 0);
+    connection.region_limit_bytes = has_feature(hello, "attach") ? MAX_REGION_BYTES : 0;
+    gemmd_value_free(hello);
+    return code;
+}
+
+/* Replace the region with one of BYTES. A refusal lowers the limit instead. */
+static int grow_region(int64_t bytes)
+{
+    struct gemmd *client = connection.client;
+    gemmd_buffer_free(client, connection.region);
+    connection.region_bytes = connection.saved_bytes = 0;
+    int code = gemmd_buffer_alloc(client, (size_t)bytes, &connection.region);
+    if (!code) {
+        /* Otherwise one thread of the daemon would make every page as it pins them. */
+        struct team team;
+        team_init(&team, bytes);
+        transfer_touch(&team, connection.region, bytes);
+        team_fini(&team);
+        code = gemmd_buffer_share(client, connection.region);
+    }
+    if (!code)
+        connection.region_bytes = bytes;
+    if (!code || code >= GEMMD_ECONNECT)
+        return code;
+    gemmd_buffer_free(client, connection.region);
+    connection.region = NULL;
+    connection.region_limit_bytes = bytes / 4 >= MIN_REGION_BYTES ? bytes / 4 : 0;
+    return GEMMD_OK;
+}
+
+/* The size of region that PRODUCT would like. */
+static int64_t wanted_bytes(const struct product *product)
+{
+    if (connection.region_limit_bytes == 0)
+        return 0;
+    const struct plan plan = plan_staged(product, connection.region_limit_bytes);
+    int64_t bytes = MIN_REGION_BYTES;
+    while (bytes < plan_workspace_bytes(&plan))
+        bytes *= 2;
+    return bytes;
+}
+
+/* The most of that which is worth setting up now, or 0. */
+static int64_t affordable_bytes(const struct product *product)
+{
+    int64_t bytes = wanted_bytes(product);
+    while (bytes > connection.saved_bytes + policy_setup_bytes(product))
+        bytes /= 2;
+    if (bytes < MIN_REGION_BYTES)
+        return 0;
+    return policy_repays(product, plan_staged(product, bytes).moved_elements, true) ? bytes : 0;
+}
+
+static int prepare_region(const struct product *product, bool choosy)
+{
+    for (;;) {
+        const int64_t bytes = choosy ? affordable_bytes(product) : wanted_bytes(product);
+        if (bytes <= connection.region_bytes)
+            return GEMMD_OK;
+        const int code = grow_region(bytes);
+        if (code || connection.region)
+            return code;
+    }
+}
+
+static void save_up(const struct product *product, int64_t one_in)
+{
+    if (wanted_bytes(product) > connection.region_bytes)
+        connection.saved_bytes += policy_setup_bytes(product) / one_in;
+}
+
+static enum outcome run(const struct product *product, void *workspace, struct progress *progress)
+{
+    struct team team;
+    team_init(&team, saturating_mul(progress->plan.moved_elements, product->element_bytes));
+    const int code = pipeline_run(connection.client, &team, workspace, product, progress);
+    team_fini(&team);
+    if (code)
+        return give_up(OUTCOME_FAILED);
+    pause_state.length_ns = 0;
+    return OUTCOME_SENT;
+}
+
+static enum outcome run_staged(const struct product *product, bool choosy,
+                               struct progress *progress)
+{
+    if (connection.region)
+        progress->plan = plan_staged(product, connection.region_bytes);
+    const bool sends = connection.region &&
+                       (!choosy || policy_repays(product, progress->plan.moved_elements, true));
+    save_up(product, sends ? SENT_SAVES_ONE_IN : LOCAL_SAVES_ONE_IN);
+    return sends ? run(product, connection.region, progress) : OUTCOME_NOT_WORTH_MOVING;
+}
+
+static enum outcome run_in_messages(const struct product *product, bool choosy,
+                                    struct progress *progress)
+{
+    progress->plan = plan_messages(product, connection.max_message, connection.max_reply);
+    if (choosy && !policy_repays(product, progress->plan.moved_elements, false))
+        return OUTCOME_NOT_WORTH_MOVING;
+    const size_t bytes = (size_t)plan_workspace_bytes(&progress->plan);
+    void *workspace = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (workspace == MAP_FAILED) {
+        report_failure("there is no memory for the daemon's result");
+        return OUTCOME_FAILED;
+    }
+    madvise(workspace, bytes, MADV_HUGEPAGE);
+    const enum outcome outcome = run(product, workspace, progress);
+    munmap(workspace, bytes);
+    return outcome;
+}
+
+/* CHOOSY means only if that is faster than the local BLAS. */
+static enum outcome multiply(const struct product *product, bool choosy, struct progress *progress)
+{
+    if (!connection.client && clock_ns() < pause_state.until_ns)
+        return pause_state.reason;
+    if (!connection.client && connect_to_daemon())
+        return give_up(OUTCOME_FAILED);
+    if (choosy && !connection.has_gpu)
+        return give_up(OUTCOME_NO_GPU);
+    if (prepare_region(product, choosy))
+        return give_up(OUTCOME_FAILED);
+    return connection.region_limit_bytes > 0 ? run_staged(product, choosy, progress)
+                                             : run_in_messages(product, choosy, progress);
+}
+
+enum outcome session_multiply(const struct product *product, bool has_blas,
+                              struct progress *progress)
+{
+    const bool choosy = has_blas && !policy_is_manual();
+    if (choosy && !policy_repays(product, plan_least_elements(product), true))
+        return OUTCOME_NOT_WORTH_MOVING;
+    pthread_mutex_lock(&lock);
+    const enum outcome outcome = multiply(product, choosy, progress);
+    pthread_mutex_unlock(&lock);
+    return outcome;
+}

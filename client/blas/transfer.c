@@ -1,0 +1,81 @@
+#include "client/blas/transfer.h"
+
+#include <string.h>
+
+#define LEAST_PAGE_BYTES 4096
+
+struct packing {
+    char *to;
+    const char *from;
+    int64_t line_bytes, stride_bytes;
+};
+
+static void pack_lines(const void *context, struct range lines)
+{
+    const struct packing *packing = context;
+    for (int64_t line = lines.begin; line < lines.begin + lines.count; line++)
+        memcpy(packing->to + line * packing->line_bytes,
+               packing->from + line * packing->stride_bytes, (size_t)packing->line_bytes);
+}
+
+void transfer_panel(struct team *team, void *panel, struct factor factor, int64_t rows,
+                    int64_t depth, int64_t element_bytes)
+{
+    const struct packing packing = {panel, factor.data,
+                                    (factor.row_major ? depth : rows) * element_bytes,
+                                    factor.ld * element_bytes};
+    team_run(team, pack_lines, &packing, factor.row_major ? rows : depth, packing.line_bytes);
+}
+
+struct merging {
+    const struct product *block;
+    const char *result;
+};
+
+static void add_f32(float *restrict c, const float *restrict result, int64_t count, float beta)
+{
+    for (int64_t i = 0; i < count; i++)
+        c[i] = result[i] + beta * c[i];
+}
+
+static void add_f64(double *restrict c, const double *restrict result, int64_t count, double beta)
+{
+    for (int64_t i = 0; i < count; i++)
+        c[i] = result[i] + beta * c[i];
+}
+
+static void merge_columns(const void *context, struct range columns)
+{
+    const struct merging *merging = context;
+    const struct product *block = merging->block;
+    const int64_t bytes = block->element_bytes;
+    for (int64_t j = columns.begin; j < columns.begin + columns.count; j++) {
+        const struct range rows = product_rows(block, j);
+        void *c = block->c + (j * block->ldc + rows.begin) * bytes;
+        const void *result = merging->result + (j * block->m + rows.begin) * bytes;
+        if (block->beta == 0)
+            memcpy(c, result, (size_t)(rows.count * bytes));
+        else if (bytes == sizeof(float))
+            add_f32(c, result, rows.count, (float)block->beta);
+        else
+            add_f64(c, result, rows.count, block->beta);
+    }
+}
+
+void transfer_result(struct team *team, const struct product *block, const void *result)
+{
+    team_run(team, merge_columns, &(struct merging){block, result}, block->n,
+             block->m * block->element_bytes);
+}
+
+static void touch_pages(const void *context, struct range pages)
+{
+    char *data = *(void *const *)context;
+    for (int64_t page = pages.begin; page < pages.begin + pages.count; page++)
+        data[page * LEAST_PAGE_BYTES] = 0;
+}
+
+void transfer_touch(struct team *team, void *data, int64_t bytes)
+{
+    team_run(team, touch_pages, (const void *)&data, bytes / LEAST_PAGE_BYTES, LEAST_PAGE_BYTES);
+}

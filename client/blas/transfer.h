@@ -1,0 +1,17 @@
+/* Copies between the program's matrices and the workspace, each shared among a team. */
+#ifndef CLIENT_BLAS_TRANSFER_H
+#define CLIENT_BLAS_TRANSFER_H
+
+#include "client/blas/team.h"
+
+/* Copy ROWS by DEPTH elements of FACTOR to PANEL, in the same order but without padding. */
+void transfer_panel(struct team *team, void *panel, struct factor factor, int64_t rows,
+                    int64_t depth, int64_t element_bytes);
+
+/* Set BLOCK's C to RESULT + beta * C. RESULT is column-major, without padding. */
+void transfer_result(struct team *team, const struct product *block, const void *result);
+
+/* Make the pages of the BYTES at DATA exist. Their content is lost. */
+void transfer_touch(struct team *team, void *data, int64_t bytes);
+
+#endif
