@@ -49,6 +49,7 @@ struct step {
     enum step_kind kind;
     struct gemm gemm;
     struct gemm_shape shape;
+    struct tensor indices; /* with top_k: i32 of D's shape, packed row-major in a host buffer */
     /* For tests and benchmarks: use this one of engine_info.kernels if it can serve the step. */
     const char *force;
     char kernel[KERNEL_NAME_BYTES]; /* out: what ran */

@@ -11,7 +11,8 @@ libengine_a_SOURCES += \
 	engine/pool.c engine/pool.h \
 	engine/product.c engine/product.h \
 	engine/queue.c engine/queue.h \
-	engine/random.h
+	engine/random.h \
+	engine/window.h
 
 check_LIBRARIES += libtrial.a
 libtrial_a_SOURCES = \

@@ -43,6 +43,20 @@ static void fold_batch_into_rows(struct product *product, int axis)
     product->batch[axis] = 1;
 }
 
+static struct window window_of(const struct gemm *gemm, const struct gemm_shape *shape)
+{
+    const struct view *x = &gemm->tensors[ROLE_A].view;
+    const struct view *w = &gemm->tensors[ROLE_B].view;
+    struct window window = {.conv = gemm->conv,
+                            .taps = {w->shape[1], w->shape[2]},
+                            .pixels = {shape->batch[1], shape->m}};
+    for (int axis = 0; axis < MAX_RANK; axis++) {
+        window.shape[axis] = x->shape[axis];
+        window.strides[axis] = x->shape[axis] > 1 ? x->strides[axis] : 0;
+    }
+    return window;
+}
+
 void product_init(struct product *product, const struct gemm *gemm, const struct gemm_shape *shape,
                   char *const addresses[ROLE_COUNT])
 {
@@ -59,6 +73,9 @@ void product_init(struct product *product, const struct gemm *gemm, const struct
         int64_t extent[MAX_RANK];
         product->matrices[role] = matrix_of_view(&view, addresses[role], extent);
     }
+    if (gemm->convolves && product->k > 0 &&
+        !conv_is_pointwise(&gemm->conv, &gemm->tensors[ROLE_B].view))
+        product->window = window_of(gemm, shape);
     for (int axis = 1; axis >= 0; axis--) {
         if (product->batch[axis] > 1 && batch_continues_rows(product, axis))
             fold_batch_into_rows(product, axis);
@@ -76,6 +93,25 @@ void product_transpose(struct product *product)
         product->matrices[role] = matrix_transposed(product->matrices[role]);
 }
 
+/* Make ROLE start OFFSET later. */
+static void advance(struct product *product, enum role role, int64_t offset)
+{
+    struct matrix *matrix = &product->matrices[role];
+    if (role == ROLE_A && product_has_window(product))
+        product->window.first_pixel += offset;
+    else if (matrix->data)
+        matrix->data += offset * dtype_bytes(matrix->dtype);
+}
+
+void product_select(struct product *product, int64_t outer, int64_t outers, int64_t inner,
+                    int64_t inners)
+{
+    product->batch[0] = outers;
+    product->batch[1] = inners;
+    for (enum role role = ROLE_A; role < ROLE_COUNT; role++)
+        advance(product, role, matrix_offset(&product->matrices[role], outer, inner, 0, 0));
+}
+
 void product_narrow(struct product *product, int64_t row, int64_t rows, int64_t col, int64_t cols)
 {
     product->m = rows;
@@ -86,8 +122,7 @@ void product_narrow(struct product *product, int64_t row, int64_t rows, int64_t 
             continue;
         const bool has_m = role != ROLE_B;
         const bool has_n = role != ROLE_A;
-        matrix->data += dtype_bytes(matrix->dtype) *
-                        matrix_offset(matrix, 0, 0, has_m ? row : 0, has_n ? col : 0);
+        advance(product, role, matrix_offset(matrix, 0, 0, has_m ? row : 0, has_n ? col : 0));
         if (has_m && rows == 1)
             matrix->row_stride = 0;
         if (has_n && cols == 1)

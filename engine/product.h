@@ -4,6 +4,7 @@
 #define ENGINE_PRODUCT_H
 
 #include "engine/model/gemm.h"
+#include "engine/window.h"
 
 BEGIN_C_DECLS
 
@@ -22,7 +23,14 @@ struct product {
     enum dtype accumulator;
     struct gemm_options options;
     struct matrix matrices[ROLE_COUNT];
+    /* With a window, A's data is X, and its offsets count pixels from the window's first. */
+    struct window window;
 };
+
+PORTABLE bool product_has_window(const struct product *product)
+{
+    return product->window.taps[0] != 0;
+}
 
 /* Describe GEMM, whose tensor of each role starts at ADDRESSES[role] (NULL where gemm_needs says
  * no). Batch axes become rows of A wherever B is shared and every stride allows it, so an NHWC
@@ -31,11 +39,15 @@ void product_init(struct product *product, const struct gemm *gemm, const struct
                   char *const addresses[ROLE_COUNT]);
 
 /* Restate PRODUCT as D' = B' * A', which writes the same values to the same places. The terms
- * keep their roles, and so their order. */
+ * keep their roles, and so their order. Not for a product with a window or top_k. */
 void product_transpose(struct product *product);
 
 /* Narrow PRODUCT to the ROWS x COLS block of D that starts at (ROW, COL). */
 void product_narrow(struct product *product, int64_t row, int64_t rows, int64_t col, int64_t cols);
+
+/* Narrow PRODUCT to OUTERS x INNERS matrices of its batch, from the one at (OUTER, INNER). */
+void product_select(struct product *product, int64_t outer, int64_t outers, int64_t inner,
+                    int64_t inners);
 
 /* VIEW, at DATA, with its axes aligned to the right of [outer, inner, rows, cols]. EXTENT gets
  * those four sizes. */

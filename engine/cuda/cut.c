@@ -64,7 +64,9 @@ static bool is_one_run(const struct product *product, enum role role)
 bool cut_can_stream(const struct product *product, enum role role)
 {
     const bool is_large = role == ROLE_A || role == ROLE_B || role == ROLE_C || role == ROLE_D;
-    return is_large &&
+    const bool is_stored =
+        role == ROLE_A ? !product_has_window(product) : role != ROLE_D || !product->options.top_k;
+    return is_large && is_stored &&
            matrix_has_patches(&product->matrices[role], rows_of(product, role),
                               cols_of(product, role)) &&
            (product->batch[0] * product->batch[1] == 1 || is_one_run(product, role));
@@ -113,20 +115,10 @@ void walk_next(struct walk *walk, const struct cut *cut)
     }
 }
 
-/* The offset of the first matrix of the block at WALK. */
-static int64_t group_offset_bytes(const struct walk *walk, const struct matrix *matrix)
-{
-    return matrix_offset(matrix, walk->outer, walk->inner, 0, 0) * dtype_bytes(matrix->dtype);
-}
-
 struct product walk_block(const struct walk *walk, const struct cut *cut, struct product product)
 {
-    product.batch[0] = min_i64(cut->group[0], cut->batch[0] - walk->outer);
-    product.batch[1] = min_i64(cut->group[1], cut->batch[1] - walk->inner);
-    for (int role = 0; role < ROLE_COUNT; role++) {
-        if (product.matrices[role].data)
-            product.matrices[role].data += group_offset_bytes(walk, &product.matrices[role]);
-    }
+    product_select(&product, walk->outer, min_i64(cut->group[0], cut->batch[0] - walk->outer),
+                   walk->inner, min_i64(cut->group[1], cut->batch[1] - walk->inner));
     product_narrow(&product, walk->row, min_i64(cut->rows, cut->m - walk->row), walk->col,
                    min_i64(cut->cols, cut->n - walk->col));
     return product;
@@ -142,7 +134,8 @@ struct patch walk_patch(const struct walk *walk, const struct cut *cut,
     const struct product block = walk_block(walk, cut, *product);
     struct patch patch =
         patch_of_block(matrix, walk->row, rows_of(&block, role), walk->col, cols_of(&block, role));
-    patch.offset += group_offset_bytes(walk, matrix);
+    patch.offset +=
+        matrix_offset(matrix, walk->outer, walk->inner, 0, 0) * dtype_bytes(matrix->dtype);
     patch.width *= block.batch[0] * block.batch[1];
     return patch;
 }
@@ -154,7 +147,7 @@ static bool is_packed_by_blocks(const struct cut *cut, const struct product *pro
     const struct matrix given = product->matrices[role];
     const struct matrix matrix = role == ROLE_A ? given : matrix_transposed(given);
     const int bytes = dtype_bytes(matrix.dtype);
-    return !cut_prepares_whole(cut, product, role) &&
+    return !plan->implicit && !cut_prepares_whole(cut, product, role) &&
            (bytes != dtype_bytes(plan->dtype) ||
             (plan_needs_k_major(plan) && matrix.col_stride != 1) ||
             max_i64(matrix.row_stride, matrix.col_stride) * bytes % LINE_ALIGNMENT != 0);
@@ -254,16 +247,43 @@ static int64_t most_rounds(const struct subject *subject)
     return max_i64(in_turn, rounds_of(subject, next_side(0, product->m), next_side(0, product->n)));
 }
 
+struct cut cut_whole(const struct product *product)
+{
+    const int64_t *batch = product->batch;
+    return (struct cut){product->m,           product->n,           product->m,   product->n,
+                        {batch[0], batch[1]}, {batch[0], batch[1]}, .streamed = 0};
+}
+
+static void set_group(struct cut *cut, int64_t matrices)
+{
+    cut->group[0] = max_i64(matrices / cut->batch[1], 1);
+    cut->group[1] = min_i64(max_i64(matrices, 1), cut->batch[1]);
+}
+
+/* SIDE, or else the most whole units that MOST holds. */
+static int64_t bounded_side(int64_t side, int64_t most)
+{
+    return side <= most ? side : min_i64(side, max_i64(most / BLOCK_UNIT, 1) * BLOCK_UNIT);
+}
+
+void cut_bound(struct cut *cut, int64_t most_rows, int64_t most_elements)
+{
+    /* Rather than grow very flat, a block gets narrower. */
+    most_rows = min_i64(most_rows, max_i64(most_elements / cut->cols, 4L * BLOCK_UNIT));
+    cut->rows = bounded_side(cut->rows, most_rows);
+    cut->cols = bounded_side(cut->cols, most_elements / cut->rows);
+    const int64_t matrices = min_i64(most_rows, most_elements / cut->n) / cut->m;
+    set_group(cut, min_i64(matrices, cut->group[0] * cut->group[1]));
+}
+
 struct cut cut_product(const struct device *device, const struct product *product,
                        const struct plan *plan, unsigned streamed)
 {
-    struct cut best = {.m = product->m,
-                       .n = product->n,
-                       .rows = product->m,
-                       .cols = product->n,
-                       .batch = {product->batch[0], product->batch[1]},
-                       .group = {1, 1},
-                       .streamed = streamed};
+    struct cut best = cut_whole(product);
+    if (product->k == 0)
+        return best;
+    best.streamed = streamed;
+    set_group(&best, 1);
     const int64_t steps = ceil_div(plan->slice_k * dtype_bytes(plan->dtype), STEP_BYTES);
     const struct subject subject = {.device = device,
                                     .product = product,
@@ -274,8 +294,7 @@ struct cut cut_product(const struct device *device, const struct product *produc
                                     .packs_b = is_packed_by_blocks(&best, product, plan, ROLE_B)};
     const int64_t matrices = matrices_in_turn(&subject, &best);
     if (matrices > 0 && best.batch[0] * best.batch[1] > 1) {
-        best.group[0] = max_i64(matrices / best.batch[1], 1);
-        best.group[1] = min_i64(matrices, best.batch[1]);
+        set_group(&best, matrices);
         return best;
     }
     const int64_t rounds = most_rounds(&subject);

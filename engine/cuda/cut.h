@@ -20,6 +20,13 @@ struct cut {
 /* Whether PRODUCT's ROLE is laid out so that it could be streamed. */
 bool cut_can_stream(const struct product *product, enum role role);
 
+/* PRODUCT as one block. */
+struct cut cut_whole(const struct product *product);
+
+/* Shrink CUT's blocks to MOST_ROWS rows in all and MOST_ELEMENTS of D, as far as BLOCK_UNIT lets.
+ */
+void cut_bound(struct cut *cut, int64_t most_rows, int64_t most_elements);
+
 /* The blocks in which PLAN should compute PRODUCT. */
 struct cut cut_product(const struct device *device, const struct product *product,
                        const struct plan *plan, unsigned streamed);

@@ -10,6 +10,8 @@
 #define STEP_NS 5e3
 #define BUS_BYTES_PER_NS 50.0
 #define DRAM_BYTES_PER_NS 2500.0
+#define SCORES_PER_NS 500.0
+#define RANKED_NS 5.0
 
 static double flops_per_ns(const struct gemm *gemm)
 {
@@ -25,6 +27,10 @@ static double step_ns(const struct step *step)
     double ns = STEP_NS;
     if (step->kind == STEP_GEMM)
         ns += (double)gemm_flops(&step->shape) / flops_per_ns(&step->gemm);
+    if (step->gemm.options.top_k)
+        ns +=
+            (double)view_elements(&step->shape.result) *
+            (RANKED_NS + (double)step->shape.n / (double)step->gemm.options.top_k / SCORES_PER_NS);
     for (int role = 0; role < ROLE_COUNT; role++) {
         const struct tensor *tensor = &step->gemm.tensors[role];
         if (tensor->source != SOURCE_NONE)

@@ -92,15 +92,12 @@ cudaError_t flow_start(struct flow *flow, const struct product *product, const s
         flow->hosts[role] = hosts[role];
         streamed |= hosts[role] ? 1U << role : 0;
     }
-    flow->product = *product;
-    flow->plan = *plan;
-    flow->cut = cut_product(flow->lane->target.device, product, plan, streamed);
+    flow->copies = false;
+    flow->blocks.product = *product;
+    flow->blocks.plan = *plan;
+    flow->blocks.cut = cut_product(flow->lane->target.device, product, plan, streamed);
     CUDA_TRY(begin(flow));
-    memset(flow->factors, 0, sizeof flow->factors);
-    for (enum role role = ROLE_A; role <= ROLE_B; role++) {
-        if (cut_prepares_whole(&flow->cut, product, role))
-            CUDA_TRY(factor_prepare(flow->lane, product, plan, role, &flow->factors[role]));
-    }
+    CUDA_TRY(blocks_begin(flow->lane, &flow->blocks));
     flow->active = true;
     return cudaSuccess;
 }
@@ -111,11 +108,13 @@ cudaError_t flow_start_copy(struct flow *flow, char *host, char *device, int64_t
 {
     const enum role role = direction == cudaMemcpyHostToDevice ? ROLE_C : ROLE_D;
     flow->hosts[role] = host;
-    flow->product = (struct product){.batch = {1, 1}, .m = 1, .n = bytes};
-    flow->product.matrices[role] = (struct matrix){.col_stride = 1, .dtype = DTYPE_U8};
-    flow->product.matrices[role].data = device;
-    flow->plan.kernel = NULL;
-    flow->cut = (struct cut){1, bytes, 1, bytes, {1, 1}, {1, 1}, .streamed = 1U << role};
+    flow->copies = true;
+    struct product *product = &flow->blocks.product;
+    *product = (struct product){.batch = {1, 1}, .m = 1, .n = bytes};
+    product->matrices[role] = (struct matrix){.col_stride = 1, .dtype = DTYPE_U8};
+    product->matrices[role].data = device;
+    flow->blocks.cut = cut_whole(product);
+    flow->blocks.cut.streamed = 1U << role;
     CUDA_TRY(begin(flow));
     flow->active = true;
     return cudaSuccess;
@@ -130,28 +129,19 @@ static cudaError_t feed_copies(struct flow *flow, struct track *track, int first
         const int role = first + track->roles_begun - 1;
         if (track->rest.height > 0) {
             CUDA_TRY(patch_copy(patch_take(&track->rest, PIECE_BYTES), flow->hosts[role],
-                                flow->product.matrices[role].data,
+                                flow->blocks.product.matrices[role].data,
                                 role == ROLE_D ? cudaMemcpyDeviceToHost : cudaMemcpyHostToDevice,
                                 track->stream));
             CUDA_TRY(track_record(track));
         } else if (role < last) {
-            track->rest = walk_patch(&track->walk, &flow->cut, &flow->product, role + 1);
+            track->rest =
+                walk_patch(&track->walk, &flow->blocks.cut, &flow->blocks.product, role + 1);
             track->roles_begun++;
         } else {
-            walk_next(&track->walk, &flow->cut);
+            walk_next(&track->walk, &flow->blocks.cut);
             track->roles_begun = 0;
         }
     }
-    return cudaSuccess;
-}
-
-static cudaError_t queue_block(struct flow *flow, const struct walk *at)
-{
-    const struct lane_mark mark = lane_mark(flow->lane);
-    CUDA_TRY(multiply_factors(flow->lane, walk_block(at, &flow->cut, flow->product), &flow->plan,
-                              factor_from(flow->factors[ROLE_A], at->outer, at->inner, at->row),
-                              factor_from(flow->factors[ROLE_B], at->outer, at->inner, at->col)));
-    lane_rewind(flow->lane, mark);
     return cudaSuccess;
 }
 
@@ -160,17 +150,17 @@ static cudaError_t feed_blocks(struct flow *flow, int64_t ready_blocks)
     struct track *track = &flow->compute;
     CUDA_TRY(track_retire(track));
     while (track_can_queue(track, ready_blocks)) {
-        if (flow->plan.kernel)
-            CUDA_TRY(queue_block(flow, &track->walk));
+        if (!flow->copies)
+            CUDA_TRY(blocks_queue(flow->lane, &flow->blocks, &track->walk));
         CUDA_TRY(track_record(track));
-        walk_next(&track->walk, &flow->cut);
+        walk_next(&track->walk, &flow->blocks.cut);
     }
     return cudaSuccess;
 }
 
 static cudaError_t feed(struct flow *flow)
 {
-    CUDA_TRY(feed_copies(flow, &flow->up, ROLE_A, ROLE_C, cut_blocks(&flow->cut)));
+    CUDA_TRY(feed_copies(flow, &flow->up, ROLE_A, ROLE_C, cut_blocks(&flow->blocks.cut)));
     CUDA_TRY(feed_blocks(flow, track_done(&flow->up)));
     return feed_copies(flow, &flow->down, ROLE_D, ROLE_D, track_done(&flow->compute));
 }
@@ -182,6 +172,7 @@ cudaError_t flow_advance(struct flow *flow)
         cudaStreamSynchronize(flow->up.stream);
         cudaStreamSynchronize(flow->down.stream);
     }
-    flow->active = failure == cudaSuccess && track_done(&flow->down) < cut_blocks(&flow->cut);
+    flow->active =
+        failure == cudaSuccess && track_done(&flow->down) < cut_blocks(&flow->blocks.cut);
     return failure;
 }

@@ -4,8 +4,7 @@
 #ifndef ENGINE_CUDA_FLOW_H
 #define ENGINE_CUDA_FLOW_H
 
-#include "engine/cuda/cut.h"
-#include "engine/cuda/multiply.h"
+#include "engine/cuda/blocks.h"
 
 #define TRACK_DEPTH 4
 
@@ -24,11 +23,9 @@ struct flow {
     struct lane *lane;
     struct track up, compute, down;
     bool active;
-    struct product product;
-    struct plan plan; /* without a kernel in a copy */
-    struct cut cut;
-    struct factor factors[2]; /* A and B, where they are prepared whole */
-    char *hosts[ROLE_COUNT];  /* where the streamed roles lie, with the strides of the device's */
+    bool copies; /* nothing is computed */
+    struct blocks blocks;
+    char *hosts[ROLE_COUNT]; /* where the streamed roles lie, with the strides of the device's */
 };
 
 /* FLOW starts zeroed, and needs flow_fini, before LANE's, even if this fails. */

@@ -30,7 +30,7 @@ struct operand {
     const char *data;
     int64_t batch_strides[2];
     int64_t line_stride;
-    int64_t piece_stride; /* between the bf16 pieces of an f32 operand, else 0 */
+    int64_t piece_stride; /* between the bf16 pieces of an f32 operand, or W's taps; else 0 */
     enum dtype dtype;
     bool k_major;
 };
@@ -41,9 +41,10 @@ struct gate {
     int open;
 };
 
-/* One launch of a tile kernel. K is cut into SLICES of SLICE_K, and slice s of the batch's outer
- * index o goes to D's outer index s * batch[0] + o. The epilogue must be one that
- * tiles_can_finish() accepts. */
+/* One launch of a tile kernel. K is shared among SLICES: in runs of SLICE_K, except that Hopper's
+ * take K's steps in turn. Slice s of the batch's outer index o goes to D's outer index
+ * s * batch[0] + o. The epilogue must be one that tiles_can_finish() accepts. Only Hopper's kernels
+ * take a product with a window: the lines of A and B are then the channels of X and W. */
 struct tile_job {
     struct product product; /* its A and B are superseded by the next two */
     struct operand a, b;
@@ -93,6 +94,33 @@ cudaError_t launch_realign(const struct transfer *transfer, const struct target 
  * value lies outside the range in which products of pieces are as good as f32's. */
 cudaError_t launch_split(const struct transfer *transfer, int64_t piece_stride, int *unfit,
                          const struct target *target);
+
+/* Write the rows of PRODUCT's A, which has a window, to the aligned rows of TO. */
+cudaError_t launch_unfold(const struct product *product, const struct matrix *to,
+                          const struct target *target);
+
+/* The search for each row's best values, in a product with top_k. */
+struct ranking {
+    struct matrix values; /* the product's D */
+    int64_t rows, top_k;
+    int64_t lists_per_row, list_length;
+    int64_t crowd; /* a list is sorted again when it has more entries than this */
+    char *lists;   /* at first, every byte is RANKING_EMPTY_BYTE */
+    char *indices; /* i32, arranged like the values */
+};
+
+#define RANKING_EMPTY_BYTE 0xff
+
+/* Fill in all but the last two, for blocks of BLOCK_COLS, and return the bytes that LISTS needs. */
+int64_t ranking_init(struct ranking *ranking, const struct product *product, int64_t block_cols,
+                     const struct device *device);
+
+/* Take in a block's SCORES, from FIRST_COL on. Their TO is the block's D, which is not written. */
+cudaError_t launch_sift(const struct ranking *ranking, const struct transfer *scores,
+                        int64_t first_col, const struct target *target);
+
+/* Write the values and their indices. */
+cudaError_t launch_rank(const struct ranking *ranking, const struct target *target);
 
 /* Write the flat array of a SOURCE_FILL or SOURCE_RANDOM tensor to DATA. */
 cudaError_t launch_generate(const struct tensor *tensor, char *data, const struct target *target);

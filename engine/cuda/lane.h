@@ -14,7 +14,7 @@
     } while (0)
 
 /* More than the allocations that one step can make. */
-#define LANE_MOST_LOANS 24
+#define LANE_MOST_LOANS 32
 
 struct lane {
     struct packed packed;

@@ -1,6 +1,7 @@
 if HAVE_CUDA
 libengine_a_SOURCES += \
 	engine/cuda/backend.c \
+	engine/cuda/blocks.c engine/cuda/blocks.h \
 	engine/cuda/catalog.c engine/cuda/catalog.h \
 	engine/cuda/cut.c engine/cuda/cut.h \
 	engine/cuda/estimate.c engine/cuda/estimate.h \
@@ -24,7 +25,9 @@ cuda_objects += \
 	engine/cuda/kernels/mma.o \
 	engine/cuda/kernels/finish.o \
 	engine/cuda/kernels/generate.o \
-	engine/cuda/kernels/pack.o
+	engine/cuda/kernels/pack.o \
+	engine/cuda/kernels/rank.o \
+	engine/cuda/kernels/unfold.o
 endif
 
 EXTRA_DIST += $(call sources_matching,engine/cuda/kernels/*.cu*)

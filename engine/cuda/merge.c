@@ -41,8 +41,8 @@ static bool can_merge(const struct lane *lane, const struct task *task)
 {
     const struct step *step = task->steps;
     const struct gemm_shape *shape = &step->shape;
-    if (task->step_count != 1 || step->kind != STEP_GEMM || step->force || !task_is_short(task) ||
-        !task_is_ready(task))
+    if (task->step_count != 1 || step->kind != STEP_GEMM || step->force ||
+        step->gemm.options.top_k || !task_is_short(task) || !task_is_ready(task))
         return false;
     const struct tensor *tensors = step->gemm.tensors;
     for (enum role role = ROLE_SCALE_A; role < ROLE_D; role++) {

@@ -58,6 +58,8 @@ cudaError_t factor_prepare(struct lane *lane, const struct product *product,
     const enum dtype dtype = plan->arithmetic == ARITHMETIC_INT8
                                  ? product->matrices[role].dtype
                                  : (in_pieces ? DTYPE_F32 : plan->dtype);
+    if (plan->implicit)
+        return operand_prepare_channels(lane, product, role, dtype, &factor->whole);
     CUDA_TRY(operand_prepare(lane, product, role, dtype, plan_needs_k_major(plan), &factor->whole));
     return in_pieces ? operand_split(lane, product, role, &factor->pieces, &factor->unfit)
                      : cudaSuccess;

@@ -107,6 +107,30 @@ cudaError_t operand_prepare(struct lane *lane, const struct product *product, en
     return transfer_run(lane, transfer, ROUND_NEAREST);
 }
 
+cudaError_t operand_prepare_channels(struct lane *lane, const struct product *product,
+                                     enum role role, enum dtype dtype, struct operand *operand)
+{
+    const struct window *window = &product->window;
+    const int64_t *strides = window->strides;
+    struct product lines = {.batch = {window->shape[0], window->shape[1]},
+                            .m = window->shape[2],
+                            .n = product->n,
+                            .k = window->shape[3]};
+    struct matrix *matrix = &lines.matrices[role];
+    *matrix = product->matrices[role];
+    if (role == ROLE_A) {
+        *matrix = (struct matrix){
+            matrix->data, {strides[0], strides[1]}, strides[2], strides[3], matrix->dtype};
+        return operand_prepare(lane, &lines, role, dtype, true, operand);
+    }
+    lines.batch[1] = window->taps[0] * window->taps[1];
+    matrix->batch_strides[1] = lines.k * matrix->row_stride;
+    CUDA_TRY(operand_prepare(lane, &lines, role, dtype, true, operand));
+    operand->piece_stride = operand->batch_strides[1];
+    operand->batch_strides[1] = 0;
+    return cudaSuccess;
+}
+
 cudaError_t operand_split(struct lane *lane, const struct product *product, enum role role,
                           struct operand *operand, const int **unfit)
 {

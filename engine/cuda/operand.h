@@ -12,6 +12,10 @@ cudaError_t transfer_run(struct lane *lane, struct transfer transfer, enum round
 cudaError_t operand_prepare(struct lane *lane, const struct product *product, enum role role,
                             enum dtype dtype, bool k_major_only, struct operand *operand);
 
+/* Likewise the X or W of a PRODUCT with a window, with the channels as lines. */
+cudaError_t operand_prepare_channels(struct lane *lane, const struct product *product,
+                                     enum role role, enum dtype dtype, struct operand *operand);
+
 /* PRODUCT's A or B as bf16 pieces. *UNFIT points to a flag on the device: see launch_split. */
 cudaError_t operand_split(struct lane *lane, const struct product *product, enum role role,
                           struct operand *operand, const int **unfit);

@@ -16,6 +16,8 @@
 #define PIECES_LEAST_K 256
 /* TMA's coordinates are 32 bits. */
 #define TENSOR_CORE_MOST_SIZE (INT32_MAX - 1024)
+#define IM2COL_MOST_OFFSET 127
+#define IM2COL_MOST_STRIDE 8
 
 /* The 16-bit type that holds both A and B exactly, if there is one. Either holds any 8-bit type. */
 static enum dtype half_type(enum dtype a, enum dtype b)
@@ -174,7 +176,8 @@ static void consider_kernel(struct search *search, const struct tile_kernel *ker
     const struct matrix *d = &product->matrices[ROLE_D];
     struct plan plan = {.kernel = kernel, .arithmetic = arithmetic};
     plan.dtype = operand_type(product, arithmetic);
-    plan.transposed = product->m > SKINNY_ROWS && d->row_stride == 1 && d->col_stride > 1;
+    plan.transposed = product->m > SKINNY_ROWS && d->row_stride == 1 && d->col_stride > 1 &&
+                      !product_has_window(product);
 
     if (search->forced && product->options.split_k) {
         consider(search, plan, search->device->multiprocessors);
@@ -224,10 +227,32 @@ static struct plan search_plans(const struct device *device, const struct produc
     return search.best;
 }
 
+/* Whether PRODUCT's window is within the limits of TMA's im2col mode, and worth it. */
+static bool is_implicit(const struct plan *plan, const struct product *product)
+{
+    const struct window *window = &product->window;
+    if (!product_has_window(product) || plan->kernel->family != FAMILY_HOPPER ||
+        plan->arithmetic == ARITHMETIC_PIECES || product->matrices[ROLE_B].row_stride == 0)
+        return false;
+    const int64_t pixels = product->batch[0] * product->batch[1] * product->m;
+    for (int axis = 0; axis < 2; axis++) {
+        const int64_t padding = window->conv.padding[axis];
+        const int64_t reach = (window->taps[axis] - 1) * window->conv.dilation[axis];
+        const bool broadcast = window->shape[axis] > 1 && window->strides[axis] == 0;
+        if (broadcast || max_i64(padding, reach) > IM2COL_MOST_OFFSET ||
+            window->conv.stride[axis] > IM2COL_MOST_STRIDE ||
+            max_i64(pixels, window->shape[1 + axis]) > TENSOR_CORE_MOST_SIZE)
+            return false;
+    }
+    /* Each tap takes whole steps. */
+    return window->shape[3] * 4 >= step_k(plan);
+}
+
 struct plan plan_product(const struct device *device, const struct product *product,
                          const char *force)
 {
     struct plan plan = search_plans(device, product, force);
+    plan.implicit = is_implicit(&plan, product);
     if (plan.arithmetic == ARITHMETIC_PIECES) {
         struct product exact = *product;
         exact.options.precision = PRECISION_IEEE;

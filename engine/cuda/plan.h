@@ -13,6 +13,7 @@ struct plan {
     enum arithmetic arithmetic;
     enum dtype dtype; /* in which the kernel reads A, and B unless both are 8-bit integers */
     bool transposed;  /* the kernel computes D' = B' * A' */
+    bool implicit;    /* the kernel reads a convolution's X through its window */
     int cluster;
     int slices;
     int64_t slice_k;

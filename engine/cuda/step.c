@@ -3,7 +3,6 @@
 #include <stdio.h>
 
 #include "engine/cuda/estimate.h"
-#include "engine/cuda/multiply.h"
 #include "engine/cuda/operand.h"
 #include "engine/cuda/place.h"
 
@@ -12,24 +11,103 @@
 
 void step_name_kernel(struct step *step, const struct plan *plan)
 {
-    snprintf(step->kernel, sizeof step->kernel, plan->slices > 1 ? "%s_split%d" : "%s",
-             plan->kernel->name, plan->slices);
+    snprintf(step->kernel, sizeof step->kernel, plan->slices > 1 ? "%s%s_split%d" : "%s%s",
+             plan->kernel->name, plan->implicit ? "_im2col" : "", plan->slices);
 }
 
-static cudaError_t queue_gemm(struct lane *lane, struct step *step, char *result)
+/* Copy the elements of one view on the device to another. */
+static cudaError_t rearrange(struct lane *lane, const struct view *from, char *from_data,
+                             const struct view *to, char *to_data, enum rounding rounding)
 {
-    char *addresses[ROLE_COUNT] = {0};
-    addresses[ROLE_D] = result;
-    CUDA_TRY(place_inputs(lane, step, addresses));
-    struct product product;
-    product_init(&product, &step->gemm, &step->shape, addresses);
-    if (product.k == 0) {
-        snprintf(step->kernel, sizeof step->kernel, "epilogue");
-        return launch_finish(&product, &(struct matrix){0}, 0, (struct gate){0}, &lane->target);
+    struct transfer transfer;
+    transfer.from = matrix_of_view(from, from_data, transfer.extent);
+    transfer.to = matrix_of_view(to, to_data, transfer.extent);
+    return transfer_run(lane, transfer, rounding);
+}
+
+static struct view row_major(struct view view)
+{
+    view_pack(&view, LAYOUT_ROW);
+    return view;
+}
+
+/* Whether top_k's values, which are made in row-major order, need another place than D's. */
+static bool ranks_aside(const struct step *step)
+{
+    return step->gemm.options.top_k &&
+           !view_is_packed(&step->gemm.tensors[ROLE_D].view, LAYOUT_ROW);
+}
+
+/* Describe and plan STEP, whose tensors are at ADDRESSES, and name its kernel. */
+static cudaError_t plan_step(struct lane *lane, struct step *step, char *addresses[ROLE_COUNT],
+                             struct product *product, struct plan *plan)
+{
+    struct gemm gemm = step->gemm;
+    struct view *w = &gemm.tensors[ROLE_B].view;
+    if (gemm.convolves && addresses[ROLE_B] && !conv_filters_are_flat(w)) {
+        char *given = addresses[ROLE_B];
+        *w = row_major(*w);
+        CUDA_TRY(lane_borrow(lane, view_span_bytes(w), &addresses[ROLE_B]));
+        CUDA_TRY(rearrange(lane, &step->gemm.tensors[ROLE_B].view, given, w, addresses[ROLE_B],
+                           ROUND_NEAREST));
     }
-    const struct plan plan = plan_product(lane->target.device, &product, step->force);
-    step_name_kernel(step, &plan);
-    return multiply(lane, product, &plan);
+    product_init(product, &gemm, &step->shape, addresses);
+    *plan = (struct plan){0};
+    if (product->k == 0) {
+        snprintf(step->kernel, sizeof step->kernel, "epilogue");
+        return cudaSuccess;
+    }
+    *plan = plan_product(lane->target.device, product, step->force);
+    step_name_kernel(step, plan);
+    return cudaSuccess;
+}
+
+/* Find room for what the blocks write as D. */
+static cudaError_t place_result(struct lane *lane, const struct step *step, char **address)
+{
+    const struct tensor *d = &step->gemm.tensors[ROLE_D];
+    if (ranks_aside(step))
+        return lane_borrow(lane, view_elements(&d->view) * dtype_bytes(d->view.dtype), address);
+    return place_room(lane, d, address);
+}
+
+/* After the last of BLOCKS: bring what they did not to its place. */
+static cudaError_t deliver(struct lane *lane, const struct step *step, const struct blocks *blocks)
+{
+    const struct tensor *d = &step->gemm.tensors[ROLE_D];
+    char *result = blocks->product.matrices[ROLE_D].data;
+    CUDA_TRY(blocks_end(lane, blocks));
+    if (step->gemm.options.top_k)
+        CUDA_TRY(download(lane, &step->indices, blocks->ranking.indices));
+    if (ranks_aside(step)) {
+        const struct view ranked = row_major(d->view);
+        CUDA_TRY(place_room(lane, d, &result));
+        CUDA_TRY(
+            rearrange(lane, &ranked, blocks->ranking.values.data, &d->view, result, ROUND_NEAREST));
+    }
+    const bool is_there =
+        !tensor_is_on_host(d) || result == tensor_host_data(d) || cut_streams(&blocks->cut, ROLE_D);
+    return is_there ? cudaSuccess : download(lane, d, result);
+}
+
+static cudaError_t queue_gemm(struct lane *lane, struct step *step)
+{
+    const struct tensor *d = &step->gemm.tensors[ROLE_D];
+    char *addresses[ROLE_COUNT] = {0};
+    if (view_span_bytes(&d->view) <= IN_PLACE_RESULT_BYTES &&
+        view_is_packed(&d->view, LAYOUT_ROW) && lane_reaches(lane, d))
+        addresses[ROLE_D] = tensor_host_data(d);
+    else
+        CUDA_TRY(place_result(lane, step, &addresses[ROLE_D]));
+    CUDA_TRY(place_inputs(lane, step, addresses));
+
+    struct blocks blocks;
+    CUDA_TRY(plan_step(lane, step, addresses, &blocks.product, &blocks.plan));
+    blocks.cut = cut_whole(&blocks.product);
+    CUDA_TRY(blocks_begin(lane, &blocks));
+    for (struct walk at = {0}; at.index < cut_blocks(&blocks.cut); walk_next(&at, &blocks.cut))
+        CUDA_TRY(blocks_queue(lane, &blocks, &at));
+    return deliver(lane, step, &blocks);
 }
 
 /* Whether TO has no gaps and FROM the same offsets, so that one flat array serves both. */
@@ -65,51 +143,51 @@ static cudaError_t queue_copy(struct lane *lane, struct step *step, char *to)
     if (flat)
         return cudaMemcpyAsync(to, from, (size_t)view_span_bytes(view), cudaMemcpyDeviceToDevice,
                                lane->target.stream);
-    struct transfer transfer;
-    transfer.from = matrix_of_view(&source->view, from, transfer.extent);
-    transfer.to = matrix_of_view(view, to, transfer.extent);
-    return transfer_run(lane, transfer, step->gemm.options.rounding);
+    return rearrange(lane, &source->view, from, view, to, step->gemm.options.rounding);
 }
 
 static cudaError_t queue_at_once(struct lane *lane, struct step *step)
 {
+    if (step->kind == STEP_GEMM)
+        return queue_gemm(lane, step);
     const struct tensor *d = &step->gemm.tensors[ROLE_D];
-    if (step->kind == STEP_GEMM && view_span_bytes(&d->view) <= IN_PLACE_RESULT_BYTES &&
-        view_is_packed(&d->view, LAYOUT_ROW) && lane_reaches(lane, d))
-        return queue_gemm(lane, step, tensor_host_data(d));
     char *result = NULL;
     CUDA_TRY(place_room(lane, d, &result));
-    CUDA_TRY(step->kind == STEP_GEMM ? queue_gemm(lane, step, result)
-                                     : queue_copy(lane, step, result));
+    CUDA_TRY(queue_copy(lane, step, result));
     return tensor_is_on_host(d) ? download(lane, d, result) : cudaSuccess;
+}
+
+/* Whether ROLE might cross the bus block by block. */
+static bool may_stream(const struct step *step, enum role role)
+{
+    return tensor_is_on_host(&step->gemm.tensors[role]) &&
+           !(step->gemm.convolves && role == ROLE_B);
 }
 
 static cudaError_t start_gemm_flow(struct lane *lane, struct flow *flow, struct step *step)
 {
     const struct tensor *tensors = step->gemm.tensors;
     char *addresses[ROLE_COUNT] = {0};
-    CUDA_TRY(place_room(lane, &tensors[ROLE_D], &addresses[ROLE_D]));
+    CUDA_TRY(place_result(lane, step, &addresses[ROLE_D]));
     for (enum role role = ROLE_A; role < ROLE_D; role++) {
         if (gemm_needs(&step->gemm, &step->shape, role))
-            CUDA_TRY(tensor_is_on_host(&tensors[role])
-                         ? place_room(lane, &tensors[role], &addresses[role])
-                         : place_input(lane, &tensors[role], &addresses[role]));
+            CUDA_TRY(may_stream(step, role) ? place_room(lane, &tensors[role], &addresses[role])
+                                            : place_input(lane, &tensors[role], &addresses[role]));
     }
+    /* One plan for all blocks gives the bits of the uncut product. */
     struct product product;
-    product_init(&product, &step->gemm, &step->shape, addresses);
+    struct plan plan;
+    CUDA_TRY(plan_step(lane, step, addresses, &product, &plan));
 
     char *hosts[ROLE_COUNT] = {0};
     for (enum role role = ROLE_A; role < ROLE_COUNT; role++) {
-        if (!addresses[role] || !tensor_is_on_host(&tensors[role]))
+        if (!addresses[role] || !may_stream(step, role))
             continue;
-        if (cut_can_stream(&product, role))
+        if (product.k > 0 && cut_can_stream(&product, role))
             hosts[role] = tensor_host_data(&tensors[role]);
         else if (role != ROLE_D)
             CUDA_TRY(upload(lane, &tensors[role], addresses[role]));
     }
-    /* One plan for all blocks gives the bits of the uncut product. */
-    const struct plan plan = plan_product(lane->target.device, &product, step->force);
-    step_name_kernel(step, &plan);
     return flow_start(flow, &product, &plan, hosts);
 }
 
@@ -131,7 +209,7 @@ static bool can_flow(const struct step *step)
     const struct tensor *a = &step->gemm.tensors[ROLE_A];
     const struct tensor *d = &step->gemm.tensors[ROLE_D];
     if (step->kind == STEP_GEMM)
-        return step->shape.k > 0 && gemm_needs(&step->gemm, &step->shape, ROLE_A);
+        return true;
     return tensor_is_on_host(a) != tensor_is_on_host(d) && same_flat_array(&a->view, &d->view);
 }
 
@@ -150,11 +228,8 @@ static cudaError_t start(struct lane *lane, struct flow *flow, struct step *step
 
 static cudaError_t resume(struct lane *lane, struct flow *flow, const struct step *step)
 {
-    const struct tensor *d = &step->gemm.tensors[ROLE_D];
     CUDA_TRY(flow_advance(flow));
-    if (flow->active || !tensor_is_on_host(d) || cut_streams(&flow->cut, ROLE_D))
-        return cudaSuccess;
-    return download(lane, d, flow->product.matrices[ROLE_D].data);
+    return flow->active || flow->copies ? cudaSuccess : deliver(lane, step, &flow->blocks);
 }
 
 cudaError_t step_queue(struct lane *lane, struct flow *flow, struct step *step)

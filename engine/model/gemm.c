@@ -21,14 +21,21 @@ const char *role_name(enum role role)
     return names[role];
 }
 
+const char *gemm_role_name(const struct gemm *gemm, enum role role)
+{
+    if (gemm->convolves && role <= ROLE_B)
+        return role == ROLE_A ? "x" : "w";
+    return role_name(role);
+}
+
 struct field {
     char text[24];
 };
 
-static struct field field_of(enum role role, const char *key)
+static struct field field_of(const struct gemm *gemm, enum role role, const char *key)
 {
     struct field field;
-    (void)snprintf(field.text, sizeof field.text, "%s.%s", role_name(role), key);
+    (void)snprintf(field.text, sizeof field.text, "%s.%s", gemm_role_name(gemm, role), key);
     return field;
 }
 
@@ -82,30 +89,49 @@ static bool broadcasts_to(const struct view *view, const struct view *target)
     return view->rank <= target->rank;
 }
 
+/* A packed view of the result's rows, which are STEP apart, with COLS columns that do not move. */
+static struct view numbered_rows(const struct gemm_shape *shape, enum dtype dtype, int64_t step,
+                                 int64_t cols)
+{
+    struct view view = {dtype, MAX_RANK, {shape->batch[0], shape->batch[1], shape->m, step}, {0}};
+    view_pack(&view, LAYOUT_ROW);
+    view.shape[3] = cols;
+    view.strides[3] = 0;
+    return view;
+}
+
 struct view gemm_matrix_view(const struct gemm *gemm, const struct gemm_shape *shape,
                              enum role role)
 {
     struct view view = gemm->tensors[role].view;
+    if (gemm->convolves && role == ROLE_B)
+        return conv_filter_matrix(&view);
+    if (gemm->convolves && role == ROLE_A &&
+        !conv_is_pointwise(&gemm->conv, &gemm->tensors[ROLE_B].view))
+        return numbered_rows(shape, view.dtype, 1, shape->k);
     if (role == ROLE_A || role == ROLE_B) {
         if (view.rank == 1)
             insert_axis(&view, role == ROLE_A ? 1 : 0);
         return view;
     }
-    const struct view matrices = with_vector_axes(gemm, shape->result);
+    if (role == ROLE_D && gemm->options.top_k)
+        return numbered_rows(shape, view.dtype, gemm->options.top_k, shape->n);
+    struct view matrices = with_vector_axes(gemm, shape->result);
+    matrices.shape[matrices.rank - 1] = shape->n;
     return role != ROLE_D && broadcasts_to(&view, &matrices) ? view : with_vector_axes(gemm, view);
 }
 
 static enum status check_operand(const struct gemm *gemm, enum role role, struct error *error)
 {
     const struct view *view = &gemm->tensors[role].view;
-    const char *name = role_name(role);
+    const char *name = gemm_role_name(gemm, role);
     if (!is_given(gemm, role))
         return error_set(error, STATUS_INVALID, name, "%s is required", name);
-    if (view->rank == 0)
-        return error_set(error, STATUS_INVALID, field_of(role, "shape").text,
+    if (view->rank == 0 && !gemm->convolves)
+        return error_set(error, STATUS_INVALID, field_of(gemm, role, "shape").text,
                          "%s is a scalar, but an operand needs at least one axis", name);
     if (view->dtype == DTYPE_I32)
-        return error_set(error, STATUS_UNSUPPORTED, field_of(role, "dtype").text,
+        return error_set(error, STATUS_UNSUPPORTED, field_of(gemm, role, "dtype").text,
                          "%s is i32, but integer operands are i8 or u8", name);
     return STATUS_OK;
 }
@@ -145,7 +171,22 @@ static enum status infer_sizes(const struct gemm *gemm, struct gemm_shape *shape
         result->shape[result->rank++] = shape->m;
     if (!is_vector(gemm, ROLE_B))
         result->shape[result->rank++] = shape->n;
-    view_pack(result, LAYOUT_ROW);
+    return STATUS_OK;
+}
+
+static enum status infer_conv_sizes(const struct gemm *gemm, struct gemm_shape *shape,
+                                    struct error *error)
+{
+    const struct view *w = &gemm->tensors[ROLE_B].view;
+    int64_t *sizes = shape->result.shape;
+    if (conv_infer(&gemm->conv, &gemm->tensors[ROLE_A].view, w, sizes, error))
+        return error->status;
+    shape->result.rank = MAX_RANK;
+    shape->batch[0] = sizes[0];
+    shape->batch[1] = sizes[1];
+    shape->m = sizes[2];
+    shape->n = sizes[3];
+    shape->k = conv_filter_matrix(w).shape[0];
     return STATUS_OK;
 }
 
@@ -158,7 +199,7 @@ static enum status infer_types(const struct gemm *gemm, struct gemm_shape *shape
         const int largest_product = (a == DTYPE_I8 ? 128 : 255) * (b == DTYPE_I8 ? 128 : 255);
         const int longest = INT32_MAX / largest_product;
         if (shape->k > longest)
-            return error_set(error, STATUS_UNSUPPORTED, "a.shape",
+            return error_set(error, STATUS_UNSUPPORTED, field_of(gemm, ROLE_A, "shape").text,
                              "k is %" PRId64 ", but past %d a sum of %s by %s can overflow i32",
                              shape->k, longest, dtype_name(a), dtype_name(b));
         shape->accumulator = DTYPE_I32;
@@ -183,7 +224,7 @@ static enum status check_term(const struct gemm *gemm, const struct gemm_shape *
         return STATUS_OK;
     char own[SHAPE_TEXT_BYTES];
     char result[SHAPE_TEXT_BYTES];
-    return error_set(error, STATUS_INVALID, field_of(role, "shape").text,
+    return error_set(error, STATUS_INVALID, field_of(gemm, role, "shape").text,
                      "%s is %s, which does not broadcast to the result, %s", role_name(role),
                      view_shape_text(view, own), view_shape_text(&shape->result, result));
 }
@@ -194,7 +235,7 @@ static enum status check_scalar(const struct gemm *gemm, enum role role, struct 
     if (view_elements(view) == 1)
         return STATUS_OK;
     char own[SHAPE_TEXT_BYTES];
-    return error_set(error, STATUS_INVALID, field_of(role, "shape").text,
+    return error_set(error, STATUS_INVALID, field_of(gemm, role, "shape").text,
                      "%s has shape %s, but must be a number or a tensor of one element",
                      role_name(role), view_shape_text(view, own));
 }
@@ -214,13 +255,36 @@ static enum status check_epilogue(const struct gemm *gemm, const struct gemm_sha
     return STATUS_OK;
 }
 
+static enum status keep_top_k(const struct gemm *gemm, struct gemm_shape *shape,
+                              struct error *error)
+{
+    const int64_t top_k = gemm->options.top_k;
+    if (top_k == 0)
+        return STATUS_OK;
+    if (is_vector(gemm, ROLE_B))
+        return error_set(error, STATUS_INVALID, "top_k",
+                         "top_k ranks the columns of b, which is a vector: make the vector a, and "
+                         "the transposed matrix b");
+    if (top_k < 0 || top_k > shape->n)
+        return error_set(error, STATUS_INVALID, "top_k",
+                         "top_k is %" PRId64 ", but a row has %" PRId64 " values", top_k, shape->n);
+    if (shape->n > INT32_MAX)
+        return error_set(error, STATUS_TOO_LARGE, "top_k",
+                         "a row has %" PRId64 " values, but indices are i32", shape->n);
+    shape->result.shape[shape->result.rank - 1] = top_k;
+    return STATUS_OK;
+}
+
 enum status gemm_infer(const struct gemm *gemm, struct gemm_shape *shape, struct error *error)
 {
     *shape = (struct gemm_shape){0};
     if (check_operand(gemm, ROLE_A, error) || check_operand(gemm, ROLE_B, error) ||
-        infer_sizes(gemm, shape, error) || infer_types(gemm, shape, error))
+        (gemm->convolves ? infer_conv_sizes : infer_sizes)(gemm, shape, error) ||
+        infer_types(gemm, shape, error) || check_epilogue(gemm, shape, error) ||
+        keep_top_k(gemm, shape, error))
         return error->status;
-    return check_epilogue(gemm, shape, error);
+    view_pack(&shape->result, LAYOUT_ROW);
+    return STATUS_OK;
 }
 
 bool gemm_needs(const struct gemm *gemm, const struct gemm_shape *shape, enum role role)

@@ -5,6 +5,7 @@
 #ifndef ENGINE_MODEL_GEMM_H
 #define ENGINE_MODEL_GEMM_H
 
+#include "engine/model/conv.h"
 #include "engine/model/convert.h"
 #include "engine/model/error.h"
 #include "engine/model/tensor.h"
@@ -48,30 +49,38 @@ struct gemm_options {
     enum rounding rounding;
     enum precision precision;
     int64_t split_k; /* at most this many partitions of K; 0 leaves it to the back end */
+    int64_t top_k;   /* unless 0, D has only so many of each row's largest values */
 };
 
 struct gemm {
     struct tensor tensors[ROLE_COUNT];
     struct gemm_options options;
+    bool convolves; /* ROLE_A is X and ROLE_B is W: see conv.h */
+    struct conv conv;
 };
 
-/* What follows from a product's inputs. */
+/* What follows from a product's inputs. A convolution's batch is [n, p], and its m is q. */
 struct gemm_shape {
     int64_t batch[2]; /* outer, inner; 1 where the result has no such axis */
     int64_t m, n, k;
     enum dtype accumulator;
-    struct view result; /* numpy.matmul's shape, the default dtype, row-major strides */
+    struct view result; /* D's shape, the default dtype, row-major strides */
 };
 
 /* The request's key for ROLE, such as "scale_a". */
 const char *role_name(enum role role);
+/* The same, but "x" and "w" in a convolution. */
+const char *gemm_role_name(const struct gemm *gemm, enum role role);
 
 /* Check the inputs (all roles but ROLE_D) against each other and fill SHAPE. Looks only at each
  * tensor's view and at whether it is given. */
 enum status gemm_infer(const struct gemm *gemm, struct gemm_shape *shape, struct error *error);
 
 /* ROLE's view, with an axis of size 1 in the place of each that a vector lacks or takes from the
- * result, so that it aligns to the right of [..., rows, cols]. */
+ * result, so that it aligns to the right of [..., rows, cols]. Two views only number their rows,
+ * and have a column stride of 0: a convolution's A counts pixels, unless it is pointwise, and with
+ * top_k D is packed and row-major whatever its tensor says. A convolution's filters must be flat.
+ */
 struct view gemm_matrix_view(const struct gemm *gemm, const struct gemm_shape *shape,
                              enum role role);
 

@@ -1,6 +1,7 @@
 libmodel_la_SOURCES += \
 	engine/model/arith.h \
 	engine/model/clock.h \
+	engine/model/conv.c engine/model/conv.h \
 	engine/model/convert.h \
 	engine/model/dtype.c engine/model/dtype.h \
 	engine/model/error.c engine/model/error.h \

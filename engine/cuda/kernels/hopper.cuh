@@ -6,7 +6,7 @@
 #define ENGINE_CUDA_KERNELS_HOPPER_CUH
 
 #include "engine/cuda/kernels/hopper_loops.cuh"
-#include "engine/cuda/kernels/hopper_maps.cuh"
+#include "engine/cuda/kernels/hopper_windows.cuh"
 
 struct HopperJob {
     CUtensorMap a_map, b_map, d_map;
@@ -14,6 +14,7 @@ struct HopperJob {
     TileOrder order; /* of whole clusters' tiles */
     int step_k, steps;
     RingLayout layout;
+    WindowWalk windows;
     Route route;
     Form form;
 };
@@ -68,30 +69,68 @@ struct Boxes {
     }
 };
 
+/* Fill the stages of TILE. LOAD_B is how this block loads its share of B. */
+template <typename Loop, typename Load>
+static DEVICE void fill_from_matrices(const HopperJob &p, Ring &ring, const Tile &tile, int depth,
+                                      Load load_b)
+{
+    const tile_job &job = p.job;
+    const Boxes<Loop::M> a(job.a, tile, tile.corner.row, job.product.m, 1);
+    const Boxes<Loop::N> b(job.b, tile, tile.corner.col, job.product.n, job.cluster);
+#pragma unroll 1
+    for (int step = 0; step < depth; step++) {
+        const int k = (step * job.slices + tile.slice) * p.step_k;
+#pragma unroll 1
+        for (int piece = Loop::PIECES - 1; piece >= 0; piece--) {
+            const int stage = ring.await_empty();
+            const uint32_t full = ring.full(stage);
+            barrier_expect(full, ring.stage_bytes);
+            b.each(k, piece, [&](int offset, Box box) {
+                load_b(ring.b_tile(stage) + offset, &p.b_map, box, full);
+            });
+            a.each(k, piece, [&](int offset, Box box) {
+                tma_load(ring.a_tile(stage) + offset, &p.a_map, box, full);
+            });
+        }
+    }
+}
+
+template <typename Loop, typename Load>
+static DEVICE void fill_from_image(const HopperJob &p, Ring &ring, const Tile &tile, int depth,
+                                   Load load_b)
+{
+    const tile_job &job = p.job;
+    const int64_t *dilation = job.product.window.conv.dilation;
+    const Pixel start = p.windows.start(job.product, tile.corner);
+    Boxes<Loop::N> b(job.b, tile, tile.corner.col, job.product.n, job.cluster);
+    b.k_major = true;
+#pragma unroll 1
+    for (int step = 0; step < depth; step++) {
+        uint32_t tap = step * job.slices + tile.slice;
+        const int channel = p.windows.chunks.take_from(tap) * p.step_k;
+        uint32_t down = tap;
+        const int across = p.windows.taps_across.take_from(down);
+        const int stage = ring.await_empty();
+        const uint32_t full = ring.full(stage);
+        barrier_expect(full, ring.stage_bytes);
+        b.each(channel, tap, [&](int offset, Box box) {
+            load_b(ring.b_tile(stage) + offset, &p.b_map, box, full);
+        });
+        tma_load_windows(ring.a_tile(stage), &p.a_map, channel, start, across * (int)dilation[1],
+                         down * (int)dilation[0], full);
+    }
+}
+
 template <typename Loop>
 static DEVICE void produce(const HopperJob &p, Ring ring)
 {
     const tile_job &job = p.job;
     each_tile<Loop::M>(p, [&](const Tile &tile, int depth) INLINED {
-        const Boxes<Loop::M> a(job.a, tile, tile.corner.row, job.product.m, 1);
-        const Boxes<Loop::N> b(job.b, tile, tile.corner.col, job.product.n, job.cluster);
-        const auto fill_stages = [&](auto load_b) {
-#pragma unroll 1
-            for (int step = 0; step < depth; step++) {
-                const int k = (step * job.slices + tile.slice) * p.step_k;
-#pragma unroll 1
-                for (int piece = Loop::PIECES - 1; piece >= 0; piece--) {
-                    const int stage = ring.await_empty();
-                    const uint32_t full = ring.full(stage);
-                    barrier_expect(full, ring.stage_bytes);
-                    b.each(k, piece, [&](int offset, Box box) {
-                        load_b(ring.b_tile(stage) + offset, &p.b_map, box, full);
-                    });
-                    a.each(k, piece, [&](int offset, Box box) {
-                        tma_load(ring.a_tile(stage) + offset, &p.a_map, box, full);
-                    });
-                }
-            }
+        const auto fill_stages = [&](auto load_b) INLINED {
+            if (Loop::PIECES == 1 && product_has_window(&job.product))
+                fill_from_image<Loop>(p, ring, tile, depth, load_b);
+            else
+                fill_from_matrices<Loop>(p, ring, tile, depth, load_b);
         };
         if (job.cluster > 1)
             fill_stages([](auto... where) { tma_multicast(where..., 2); });
@@ -182,11 +221,18 @@ static cudaError_t hopper_launch(const tile_job *job, const target *target)
             : (int)max_i64(STREAMED_BYTES / (blocks * Loop::N * SWIZZLE_BYTES), 2 * F32_PIECES);
     const RingLayout layout(a_lines, Loop::N, Loop::M / 16, target->device->shared_bytes,
                             most_stages);
-    HopperJob p = {{}, {}, {}, *job, order, step_k, (int)ceil_div(product.k, step_k), layout};
+    const WindowWalk windows(product.window, step_k);
+    const int64_t taps = product.window.taps[0] * product.window.taps[1];
+    const int steps = (int)(taps ? taps * windows.chunks.value : ceil_div(product.k, step_k));
+    HopperJob p = {{}, {}, {}, *job, order, step_k, steps, layout, windows};
     if (p.order.count > INT32_MAX)
         return cudaErrorInvalidConfiguration;
-    if (!map_operand(&p.a_map, *job, job->a, product.m, a_lines, 1) ||
-        !map_operand(&p.b_map, *job, job->b, product.n, Loop::N, job->cluster))
+    const bool mapped =
+        taps ? map_image(&p.a_map, *job, a_lines) &&
+                   map_filters(&p.b_map, *job, Loop::N / job->cluster)
+             : map_operand(&p.a_map, *job, job->a, product.m, a_lines, 1) &&
+                   map_operand(&p.b_map, *job, job->b, product.n, Loop::N, job->cluster);
+    if (!mapped)
         return cudaErrorInvalidValue;
     p.route = map_result(&p.d_map, *job);
     p.form = form_of(product);

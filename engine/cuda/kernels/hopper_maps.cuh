@@ -8,22 +8,31 @@
 #include "engine/cuda/kernels/hopper_store.cuh"
 
 /* Asking the runtime for the driver's function avoids linking the driver. */
-static PFN_cuTensorMapEncodeTiled_v12000 find_map_encoder()
+static void *driver_function(const char *name)
 {
     void *function = nullptr;
-    cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &function, 12000, cudaEnableDefault);
-    return (PFN_cuTensorMapEncodeTiled_v12000)function;
+    cudaGetDriverEntryPointByVersion(name, &function, 12000, cudaEnableDefault);
+    return function;
+}
+
+static CUtensorMapDataType map_type(int bytes, bool round_to_tf32)
+{
+    return bytes == 1      ? CU_TENSOR_MAP_DATA_TYPE_UINT8
+           : bytes == 2    ? CU_TENSOR_MAP_DATA_TYPE_UINT16
+           : round_to_tf32 ? CU_TENSOR_MAP_DATA_TYPE_TFLOAT32
+                           : CU_TENSOR_MAP_DATA_TYPE_UINT32;
 }
 
 /* Map EXTENT (outer, inner, lines, length) in boxes of BOX_LINES swizzled lines. An axis with no
  * stride is broadcast: it gets size 1, and its coordinate must be 0. */
 static bool map_lines(CUtensorMap *map, const operand &lines, const int64_t (&extent)[MAX_RANK],
-                      int box_lines, bool round_to_tf32)
+                      int box_lines, bool round_to_tf32, int64_t pieces = F32_PIECES)
 {
-    static const auto encode = find_map_encoder();
+    static const auto encode =
+        (PFN_cuTensorMapEncodeTiled_v12000)driver_function("cuTensorMapEncodeTiled");
     const int bytes = dtype_bytes(lines.dtype);
     constexpr int AXES = 5;
-    const int64_t counts[] = {extent[2], extent[1], extent[0], F32_PIECES};
+    const int64_t counts[] = {extent[2], extent[1], extent[0], pieces};
     const int64_t steps[] = {lines.line_stride, lines.batch_strides[1], lines.batch_strides[0],
                              lines.piece_stride};
     cuuint64_t sizes[AXES] = {(cuuint64_t)extent[3]}, strides[AXES - 1];
@@ -33,13 +42,9 @@ static bool map_lines(CUtensorMap *map, const operand &lines, const int64_t (&ex
     }
     const cuuint32_t box[] = {(cuuint32_t)(SWIZZLE_BYTES / bytes), (cuuint32_t)box_lines, 1, 1, 1};
     const cuuint32_t dense[] = {1, 1, 1, 1, 1};
-    const CUtensorMapDataType type = bytes == 1      ? CU_TENSOR_MAP_DATA_TYPE_UINT8
-                                     : bytes == 2    ? CU_TENSOR_MAP_DATA_TYPE_UINT16
-                                     : round_to_tf32 ? CU_TENSOR_MAP_DATA_TYPE_TFLOAT32
-                                                     : CU_TENSOR_MAP_DATA_TYPE_UINT32;
-    return encode && encode(map, type, AXES, (void *)lines.data, sizes, strides, box, dense,
-                            CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
-                            CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+    return encode && encode(map, map_type(bytes, round_to_tf32), AXES, (void *)lines.data, sizes,
+                            strides, box, dense, CU_TENSOR_MAP_INTERLEAVE_NONE,
+                            CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
                             CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE) == CUDA_SUCCESS;
 }
 

@@ -122,6 +122,23 @@ static DEVICE void tma_multicast(uint32_t to, const CUtensorMap *map, Box box, u
                  : "memory");
 }
 
+struct Pixel {
+    int across, down, image;
+};
+
+/* In im2col mode: from CHANNEL on, what lies (ACROSS, DOWN) from each window's start, for the run
+ * of windows whose first starts at START. */
+static DEVICE void tma_load_windows(uint32_t to, const CUtensorMap *map, int channel, Pixel start,
+                                    int across, int down, uint32_t barrier)
+{
+    asm volatile(
+        "cp.async.bulk.tensor.4d.shared::cluster.global.im2col"
+        ".mbarrier::complete_tx::bytes [%0], [%1, {%2, %3, %4, %5}], [%6], {%7, %8};" ::"r"(to),
+        "l"(map), "r"(channel), "r"(start.across), "r"(start.down), "r"(start.image), "r"(barrier),
+        "h"((uint16_t)across), "h"((uint16_t)down)
+        : "memory");
+}
+
 /* Let tensor copies see what this thread wrote to shared memory. */
 static DEVICE void tma_fence()
 {

@@ -39,16 +39,9 @@ cudaError_t launch_copy(const transfer *transfer, const target *target)
     const int64_t coarse[] = {extent[0], extent[1], ceil_div(extent[2], PATCH), extent[3]};
     const Sweep patches(coarse, PATCH);
     const Grid grid = {patches.count, SWEEP_THREADS};
-    switch (dtype_bytes(transfer->from.dtype)) {
-    case 8:
-        return launch<copy_kernel<uint64_t>>(target, grid, *transfer, patches);
-    case 4:
-        return launch<copy_kernel<uint32_t>>(target, grid, *transfer, patches);
-    case 2:
-        return launch<copy_kernel<uint16_t>>(target, grid, *transfer, patches);
-    default:
-        return launch<copy_kernel<uint8_t>>(target, grid, *transfer, patches);
-    }
+    return with_bits(transfer->from.dtype, [&](auto zero) {
+        return launch<copy_kernel<decltype(zero)>>(target, grid, *transfer, patches);
+    });
 }
 
 using Chunk = Vector<uint32_t, LINE_ALIGNMENT / 4>;

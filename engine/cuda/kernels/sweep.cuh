@@ -54,6 +54,22 @@ struct Sweep {
     }
 };
 
+/* Call BODY with a zero of the unsigned type that is as wide as DTYPE. */
+template <typename Body>
+static cudaError_t with_bits(dtype dtype, Body body)
+{
+    switch (dtype_bytes(dtype)) {
+    case 8:
+        return body(uint64_t());
+    case 4:
+        return body(uint32_t());
+    case 2:
+        return body(uint16_t());
+    default:
+        return body(uint8_t());
+    }
+}
+
 static DEVICE int64_t thread_number()
 {
     return (int64_t)blockIdx.x * blockDim.x + threadIdx.x;

@@ -1,0 +1,203 @@
+/* Each row's best values. A row is shared among a few blocks, and each keeps a sorted list of the
+ * best that it has seen. Once the list is full its last entry is a bar that few scores pass, so
+ * sifting is little more than reading. The order is total, so the result is the same however the
+ * scores are shared out. */
+#include "engine/cuda/kernels/fragment.cuh"
+
+constexpr int SHARED_BYTES = 32 << 10;
+constexpr int BLOCKS_PER_MULTIPROCESSOR = 3;
+constexpr uint32_t NO_INDEX = UINT32_MAX;
+
+/* With RANKING_EMPTY_BYTE throughout it is a NaN without an index, which ranks last. */
+template <typename real>
+struct alignas(2 * sizeof(real)) Entry {
+    real value;
+    uint32_t index;
+
+    DEVICE bool before(const Entry &other) const
+    {
+        if (value < other.value || value > other.value)
+            return value > other.value;
+        return isnan(value) == isnan(other.value) ? index < other.index : isnan(other.value);
+    }
+};
+
+/* The scores that a thread reads at once, and that a block does. */
+template <typename real>
+using Run = Fragment<32 / sizeof(real)>;
+template <typename real>
+constexpr int ROUND = 32 / sizeof(real) * SWEEP_THREADS;
+
+/* A bitonic sort by the whole block. ENTRIES has room up to the next power of two. */
+template <typename real>
+static __device__ __noinline__ void sort(Entry<real> *entries, int64_t count)
+{
+    const int64_t size = INT64_C(1) << (64 - __clzll(count - 1));
+    for (int64_t i = count + threadIdx.x; i < size; i += SWEEP_THREADS)
+        entries[i] = {NAN, NO_INDEX};
+    __syncthreads();
+    for (int64_t run = 2; run <= size; run *= 2) {
+        for (int64_t gap = run / 2; gap > 0; gap /= 2) {
+            for (int64_t pair = threadIdx.x; pair < size / 2; pair += SWEEP_THREADS) {
+                const int64_t i = 2 * pair - (pair & (gap - 1));
+                const Entry<real> low = entries[i], high = entries[i + gap];
+                if (high.before(low) == !(i & run))
+                    entries[i] = high, entries[i + gap] = low;
+            }
+            __syncthreads();
+        }
+    }
+}
+
+/* One list at work: TOP_K sorted entries, then those that have passed the bar since. All but offer
+ * are for the whole block. */
+template <typename real>
+struct Best {
+    const ranking &job;
+    Entry<real> *list, *entries;
+    unsigned long long *count;
+    Entry<real> bar;
+    int64_t reach = 0; /* past the last entry that this thread added */
+
+    DEVICE Best(const ranking &job, int64_t which)
+        : job(job), list((Entry<real> *)job.lists + which * job.list_length)
+    {
+        __shared__ Entry<real> shared[SHARED_BYTES / sizeof(Entry<real>)];
+        __shared__ unsigned long long counter;
+        entries = job.list_length == job.top_k ? shared : list;
+        count = &counter;
+        copy(entries, list);
+        restart();
+    }
+
+    DEVICE void copy(Entry<real> *to, const Entry<real> *from) const
+    {
+        for (int64_t i = threadIdx.x; i < job.top_k && to != from; i += SWEEP_THREADS)
+            to[i] = from[i];
+    }
+
+    DEVICE void restart()
+    {
+        if (threadIdx.x == 0)
+            *count = job.top_k;
+        __syncthreads();
+        bar = entries[job.top_k - 1];
+        reach = 0;
+    }
+
+    DEVICE void offer(Entry<real> entry)
+    {
+        if (entry.before(bar)) {
+            reach = (int64_t)atomicAdd(count, 1ULL) + 1;
+            entries[reach - 1] = entry;
+        }
+    }
+
+    /* Keep only the best, if there are more than MOST. */
+    DEVICE void settle(int64_t most)
+    {
+        if (__syncthreads_or(reach > most)) {
+            sort(entries, (int64_t)*count);
+            restart();
+        }
+    }
+};
+
+template <typename real>
+static __global__ void __launch_bounds__(SWEEP_THREADS, BLOCKS_PER_MULTIPROCESSOR)
+    sift_kernel(const __grid_constant__ ranking job, const __grid_constant__ transfer scores,
+                const Sweep shares, int64_t first_col)
+{
+    Place at = shares.place(blockIdx.x);
+    const int64_t share = at.col / shares.run, end = min_i64(at.col + shares.run, scores.extent[3]);
+    const int64_t offset = (scores.to.data - job.values.data) / dtype_bytes(job.values.dtype);
+    const int64_t row = (offset + offset_of(scores.to, at)) / job.top_k;
+    await_earlier_kernels();
+    Best<real> best(job, row * job.lists_per_row + share);
+
+    for (int64_t start = at.col; start < end; start += ROUND<real>) {
+        at.col = start + threadIdx.x * Run<real>::COUNT;
+        const Run<real> run(at, scores.extent[2], end);
+        real values[Run<real>::COUNT];
+        fragment_load(run, scores.from, values);
+        UNROLLED (i, Run<real>::COUNT) {
+            if (i < run.cols_left && !(values[i] < best.bar.value))
+                best.offer({values[i], (uint32_t)(first_col + at.col + i)});
+            /* Until there is a bar everything passes, so set one soon. */
+            if (i == 0 && best.bar.index == NO_INDEX)
+                best.settle(job.crowd);
+        }
+        best.settle(job.crowd);
+    }
+    best.settle(job.top_k);
+    best.copy(best.list, best.entries);
+}
+
+template <typename real>
+static __global__ void __launch_bounds__(SWEEP_THREADS)
+    rank_kernel(const __grid_constant__ ranking job)
+{
+    await_earlier_kernels();
+    Best<real> best(job, (int64_t)blockIdx.x * job.lists_per_row);
+    const int64_t all = job.lists_per_row * job.top_k;
+    for (int64_t start = job.top_k; start < all; start += SWEEP_THREADS) {
+        if (start + threadIdx.x < all)
+            best.offer(best.list[start + threadIdx.x]);
+        best.settle(job.crowd);
+    }
+    best.settle(job.top_k);
+
+    const matrix flat = {job.values.data, {0, 0}, 0, 1, job.values.dtype};
+    for (int64_t i = threadIdx.x; i < job.top_k; i += SWEEP_THREADS) {
+        const int64_t place = blockIdx.x * job.top_k + i;
+        const uint64_t bits = encode_f64(flat.dtype, ROUND_NEAREST, best.entries[i].value);
+        fragment_store_bits(Fragment<1>({0, 0, 0, place}, 1, place + 1), flat, &bits);
+        ((uint32_t *)job.indices)[place] = best.entries[i].index;
+    }
+}
+
+/* Call BODY with a zero of the narrowest type that holds every value of DTYPE. */
+template <typename Body>
+static auto with_real(dtype dtype, Body body)
+{
+    return dtype == DTYPE_F64 || dtype == DTYPE_I32 ? body(0.0) : body(0.0F);
+}
+
+int64_t ranking_init(ranking *job, const product *product, int64_t block_cols, const device *device)
+{
+    *job = {.values = product->matrices[ROLE_D],
+            .rows = product->batch[0] * product->batch[1] * product->m,
+            .top_k = product->options.top_k};
+    job->crowd = max_i64(2 * job->top_k, SWEEP_THREADS / 2);
+    return with_real(job->values.dtype, [&](auto zero) {
+        using real = decltype(zero);
+        const int64_t entry_bytes = sizeof(Entry<real>);
+        int64_t room = ROUND<real>;
+        while (room < job->crowd + ROUND<real>)
+            room *= 2;
+        const bool fits = room * entry_bytes <= SHARED_BYTES;
+        const int64_t wanted = BLOCKS_PER_MULTIPROCESSOR * device->multiprocessors / job->rows;
+        const int64_t useful = block_cols / max_i64(ROUND<real>, 64 * job->top_k);
+        job->list_length = fits ? job->top_k : room;
+        job->lists_per_row = fits ? max_i64(min_i64(wanted, useful), 1) : 1;
+        return saturating_mul(job->rows * job->lists_per_row, job->list_length * entry_bytes);
+    });
+}
+
+cudaError_t launch_sift(const ranking *job, const transfer *scores, int64_t first_col,
+                        const target *target)
+{
+    const int64_t width = round_up(ceil_div(scores->extent[3], job->lists_per_row), 64);
+    const Sweep shares(scores->extent, (int)width);
+    return with_real(job->values.dtype, [&](auto zero) {
+        return launch<sift_kernel<decltype(zero)>>(target, {shares.count, SWEEP_THREADS}, *job,
+                                                   *scores, shares, first_col);
+    });
+}
+
+cudaError_t launch_rank(const ranking *job, const target *target)
+{
+    return with_real(job->values.dtype, [&](auto zero) {
+        return launch<rank_kernel<decltype(zero)>>(target, {job->rows, SWEEP_THREADS}, *job);
+    });
+}
