@@ -6,6 +6,7 @@ with the seconds for one call.
 
 import functools
 import json
+import os
 import sys
 import time
 from typing import Any
@@ -52,6 +53,14 @@ def time_product(dtype: str, m: int, n: int, k: int, gram: bool, calls: int) -> 
     return seconds / calls
 
 
+def spread_blas_threads() -> None:
+    """Give each of the BLAS's threads a core. Woken together, they would share a few at first."""
+    helpers = [int(task) for task in os.listdir("/proc/self/task") if int(task) != os.getpid()]
+    for helper, core in zip(helpers, sorted(os.sched_getaffinity(0))[1:], strict=False):
+        os.sched_setaffinity(helper, {core})
+
+
 if __name__ == "__main__":
+    spread_blas_threads()
     for line in sys.stdin:
         print(time_product(*json.loads(line)), flush=True)
