@@ -20,3 +20,10 @@ libgemmd_blas_la_LDFLAGS = $(AM_LDFLAGS) -shared -no-undefined -avoid-version -W
 	-export-symbols $(srcdir)/client/blas/libgemmd_blas.exports
 EXTRA_libgemmd_blas_la_DEPENDENCIES = client/blas/libgemmd_blas.exports
 EXTRA_DIST += client/blas/libgemmd_blas.exports
+
+if BUILD_DAEMON
+check_PROGRAMS += test_blas_calls
+c_tests += test_blas_calls
+endif
+test_blas_calls_SOURCES = tests/integration/test_blas_calls.c
+test_blas_calls_LDADD = libgemmd_blas.la $(integration_libs)

@@ -70,7 +70,8 @@ static struct plan cut_staged(const struct product *product, int64_t bytes, int6
     struct plan plan = cut(product, side, product->k);
     const int64_t results = min_i64(PLAN_MAX_IN_FLIGHT, plan.rows * plan.columns);
     const int64_t room_bytes = bytes - results * plan.result_bytes;
-    const int64_t column_bytes = min_i64(max_i64(product->m, product->n), side) * element_bytes;
+    const int64_t column_bytes =
+        max_i64(1, min_i64(max_i64(product->m, product->n), side) * element_bytes);
     plan = cut(product, side, min_i64(max_depth, (room_bytes / panels - ALIGNMENT) / column_bytes));
     plan.results = results;
     plan.panel_bytes = round_up(column_bytes * plan.depth, ALIGNMENT);

@@ -125,14 +125,14 @@ static int grow_region(int64_t bytes)
     return GEMMD_OK;
 }
 
-/* The size of region that PRODUCT would like. */
+/* The least region that serves PRODUCT as well as the largest would. */
 static int64_t wanted_bytes(const struct product *product)
 {
     if (connection.region_limit_bytes == 0)
         return 0;
     const struct plan plan = plan_staged(product, connection.region_limit_bytes);
     int64_t bytes = MIN_REGION_BYTES;
-    while (bytes < plan_workspace_bytes(&plan))
+    while (bytes < plan_workspace_bytes(&plan) || plan_staged(product, bytes).side < plan.side)
         bytes *= 2;
     return bytes;
 }

@@ -43,6 +43,11 @@ def test_shared_library_exports_only_those(exports, libraries):
     assert symbols("--dynamic", "--defined-only", libraries / "libgemmd.so.0") == exports
 
 
+def test_blas_library_exports_only_its_list(libraries, source_dir):
+    listed = (source_dir / "client/blas/libgemmd_blas.exports").read_text().split()
+    assert symbols("--dynamic", "--defined-only", libraries / "libgemmd_blas.so") == listed
+
+
 def test_static_library_has_no_other_global(exports, program):
     assert symbols("--extern-only", "--defined-only", program("libgemmd.a")) == exports
 

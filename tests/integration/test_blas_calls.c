@@ -1,0 +1,150 @@
+/* libgemmd_blas in a program that has no other BLAS. */
+#include <errno.h>
+#include <fenv.h>
+#include <math.h>
+#include <pthread.h>
+#include <signal.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "tests/lib/daemon.h"
+
+void dgemm_(const char *, const char *, const int *, const int *, const int *, const double *,
+            const double *, const int *, const double *, const int *, const double *, double *,
+            const int *);
+void dsyrk_(const char *, const char *, const int *, const int *, const double *, const double *,
+            const int *, const double *, double *, const int *);
+
+/* Three tiles to a side. */
+enum {
+    N = 1100,
+    K = 3,
+    LD = N + 2
+};
+#define C_BYTES (sizeof(double) * LD * N)
+
+static double a[LD * K];
+static struct daemon victim;
+static double *guarded;
+
+static double *new_c(double value)
+{
+    double *c = mmap(NULL, C_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    for (int i = 0; i < LD * N; i++)
+        c[i] = value;
+    return c;
+}
+
+/* Update PART ('u', 'l' or 'a' for all) of C, which is all ones. Check it and free it. */
+static bool updates(double *c, char part)
+{
+    const int n = N, k = K, ld = LD;
+    const double alpha = 2, beta = 3;
+    errno = EDOM;
+    (void)feclearexcept(FE_ALL_EXCEPT);
+    if (part == 'a')
+        dgemm_("n", "t", &n, &n, &k, &alpha, a, &ld, a, &ld, &beta, c, &ld);
+    else
+        dsyrk_(&part, "n", &n, &k, &alpha, a, &ld, &beta, c, &ld);
+    bool right = errno == EDOM && !fetestexcept(FE_ALL_EXCEPT);
+    for (int j = 0; j < N; j++) {
+        for (int i = 0; i < LD; i++) {
+            const bool written = i < N && (part == 'a' || (part == 'u' ? i <= j : i >= j));
+            double expected = written ? beta : 1;
+            for (int l = 0; written && l < K; l++)
+                expected += alpha * a[l * LD + i] * a[l * LD + j];
+            right = right && c[j * LD + i] == expected;
+        }
+    }
+    munmap(c, C_BYTES);
+    return right;
+}
+
+static void assert_in_child(const char *url, bool (*check)(char), char part)
+{
+    const pid_t child = fork();
+    if (child == 0) {
+        setenv("GEMMD_URL", url, 1);
+        _exit(check(part) ? 0 : 1);
+    }
+    int status = -1;
+    waitpid(child, &status, 0);
+    assert_int_equal(status, 0);
+}
+
+static bool updates_fresh(char part)
+{
+    return updates(new_c(1), part);
+}
+
+static void *update_in_thread(void *part)
+{
+    return updates_fresh(*(char *)part) ? part : NULL;
+}
+
+static void test_threads_then_forks(void **state)
+{
+    (void)state;
+    setenv("GEMMD_URL", test_daemon.ipc_url, 1);
+    const int64_t before = read_counter(test_client, "gemms");
+    char parts[] = {'a', 'u', 'l'};
+    pthread_t threads[COUNT_OF(parts)];
+    for (size_t i = 0; i < COUNT_OF(parts); i++)
+        assert_int_equal(pthread_create(&threads[i], NULL, update_in_thread, &parts[i]), 0);
+    for (size_t i = 0; i < COUNT_OF(parts); i++) {
+        void *right;
+        pthread_join(threads[i], &right);
+        assert_non_null(right);
+    }
+    assert_in_child(test_daemon.ipc_url, updates_fresh, 'a');
+    assert_int_equal(read_counter(test_client, "gemms") - before, 9 + 6 + 6 + 9);
+    assert_in_child(test_daemon.tcp_url, updates_fresh, 'l');
+    assert_true(read_counter(test_client, "gemms") - before > 30);
+}
+
+static void kill_victim(int number)
+{
+    (void)number;
+    kill(victim.pid, SIGKILL);
+    mprotect(guarded, C_BYTES, PROT_READ | PROT_WRITE);
+}
+
+static bool survives_death_at_first_write(char part)
+{
+    guarded = new_c(1);
+    sigaction(SIGSEGV, &(struct sigaction){.sa_handler = kill_victim}, NULL);
+    mprotect(guarded, C_BYTES, PROT_READ);
+    return updates(guarded, part);
+}
+
+static void test_daemon_dies_with_part_of_c_done(void **state)
+{
+    (void)state;
+    victim = (struct daemon){.backend = "cpu", .flag = "--max-message=1M"};
+    for (int i = 0; i < 6; i++) {
+        assert_true(daemon_start(&victim));
+        assert_in_child(i < 3 ? victim.ipc_url : victim.tcp_url, survives_death_at_first_write,
+                        "aul"[i % 3]);
+        daemon_kill(&victim);
+    }
+    assert_true(daemon_start(&victim) && daemon_stop(&victim));
+}
+
+int main(void)
+{
+    for (int i = 0; i < LD * K; i++)
+        a[i] = i % LD < N ? (double)(i % 13 - 6) : NAN;
+    setenv("GEMMD_BLAS_MIN_FLOPS", "0", 1);
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(test_threads_then_forks),
+        cmocka_unit_test(test_daemon_dies_with_part_of_c_done),
+    };
+    test_daemon = (struct daemon){.backend = "cpu"};
+    if (!daemon_start(&test_daemon))
+        return EXIT_FAILURE;
+    test_client = connect_to(test_daemon.ipc_url, PATIENCE_MS);
+    const int failures = cmocka_run_group_tests(tests, NULL, NULL);
+    gemmd_close(test_client);
+    return daemon_stop(&test_daemon) && failures == 0 ? EXIT_SUCCESS : EXIT_FAILURE;
+}
