@@ -2,4 +2,4 @@
 
 EXTRA_DIST += client/python/LICENSE client/python/README.md client/python/pyproject.toml \
 	client/python/gemmd/py.typed $(call sources_matching,client/python/gemmd/*.py) \
-	bench/python_round_trip.py examples/numpy_layers.py
+	bench/python_round_trip.py bench/workloads.py examples/numpy_layers.py
