@@ -20,17 +20,21 @@ libtrial_a_SOURCES = \
 	tests/lib/engines.c tests/lib/engines.h \
 	tests/lib/pattern.c tests/lib/pattern.h \
 	tests/lib/reference.c tests/lib/reference.h \
+	tests/lib/runners.c tests/lib/runners.h \
 	tests/lib/sample.c tests/lib/sample.h \
 	tests/lib/table.c tests/lib/table.h \
 	tests/lib/trial.c tests/lib/trial.h \
 	tests/lib/unit.h
 
-engine_tests = test_copies test_engine test_pool test_product test_queue test_table
+engine_tests = test_conv test_copies test_engine test_pool test_product test_queue test_table \
+	test_top_k
 check_PROGRAMS += $(engine_tests)
 c_tests += $(engine_tests)
 
 ENGINE_TEST_LIBS = libtrial.a $(ENGINE_LIBS) $(CMOCKA_LIBS)
 
+test_conv_SOURCES = tests/unit/test_conv.c
+test_conv_LDADD = $(ENGINE_TEST_LIBS)
 test_copies_SOURCES = tests/unit/test_copies.c
 test_copies_LDADD = $(ENGINE_TEST_LIBS)
 test_engine_SOURCES = tests/unit/test_engine.c
@@ -43,3 +47,5 @@ test_queue_SOURCES = tests/unit/test_queue.c
 test_queue_LDADD = $(ENGINE_TEST_LIBS)
 test_table_SOURCES = tests/unit/test_table.c
 test_table_LDADD = $(ENGINE_TEST_LIBS)
+test_top_k_SOURCES = tests/unit/test_top_k.c
+test_top_k_LDADD = $(ENGINE_TEST_LIBS)

@@ -87,6 +87,13 @@ struct tensor filled(struct view view, double fill)
     return (struct tensor){.view = view, .source = SOURCE_FILL, .fill = fill};
 }
 
+struct tensor coarse_random(struct view view, uint64_t seed)
+{
+    return (struct tensor){.view = view,
+                           .source = SOURCE_RANDOM,
+                           .random = {.seed = seed, .min = -2, .max = 2, .int_scale = 1}};
+}
+
 struct step product_step(struct tensor a, struct tensor b, struct tensor d)
 {
     struct step step = {
@@ -94,6 +101,16 @@ struct step product_step(struct tensor a, struct tensor b, struct tensor d)
     struct error error;
     assert_int_equal(gemm_infer(&step.gemm, &step.shape, &error), STATUS_OK);
     return step;
+}
+
+struct tensor stored(struct engine *engine, struct tensor from, bool resident)
+{
+    const struct view view = packed_view(from.view.dtype, from.view.shape, from.view.rank);
+    const int64_t bytes = view_span_bytes(&view);
+    const struct tensor to =
+        tensor_in((resident ? buffer_new_device : buffer_new_host)(engine, bytes), view);
+    run_step(engine, copy_step(from, to));
+    return to;
 }
 
 struct buffer *fetch(struct engine *engine, struct tensor from, enum dtype dtype,

@@ -21,11 +21,16 @@ void run_step(struct engine *engine, struct step step);
 
 struct tensor tensor_in(struct buffer *buffer, struct view view);
 struct tensor filled(struct view view, double fill);
+/* Halves from -2 to 2, whose sums of products are exact. */
+struct tensor coarse_random(struct view view, uint64_t seed);
 struct step copy_step(struct tensor from, struct tensor to);
 struct step product_step(struct tensor a, struct tensor b, struct tensor d);
 
 /* A new host buffer with FROM's elements, row-major, as DTYPE. */
 struct buffer *fetch(struct engine *engine, struct tensor from, enum dtype dtype,
                      enum rounding rounding);
+
+/* FROM's elements, row-major, in a new buffer on the device or the host. */
+struct tensor stored(struct engine *engine, struct tensor from, bool resident);
 
 #endif

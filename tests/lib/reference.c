@@ -51,19 +51,63 @@ static void multiply(struct reference *reference, int64_t index)
     }
 }
 
+int64_t reference_pixel_under(const struct step *step, int64_t pixel, int64_t tap)
+{
+    const struct conv *conv = &step->gemm.conv;
+    const int64_t *x = step->gemm.tensors[ROLE_A].view.shape;
+    const int64_t s = step->gemm.tensors[ROLE_B].view.shape[2];
+    const int64_t p = step->shape.result.shape[1], q = step->shape.result.shape[2];
+    const int64_t down =
+        pixel / q % p * conv->stride[0] + tap / s * conv->dilation[0] - conv->padding[0];
+    const int64_t across =
+        pixel % q * conv->stride[1] + tap % s * conv->dilation[1] - conv->padding[1];
+    if (down < 0 || down >= x[1] || across < 0 || across >= x[2])
+        return -1;
+    return (pixel / q / p * x[1] + down) * x[2] + across;
+}
+
+static void convolve(struct reference *reference, int64_t pixel)
+{
+    const struct step *step = &reference->trial->step;
+    const int64_t *sizes = step->gemm.tensors[ROLE_B].view.shape;
+    const int64_t filters = sizes[0], taps = sizes[1] * sizes[2], channels = sizes[3];
+    for (int64_t tap = 0; tap < taps; tap++) {
+        const int64_t under = reference_pixel_under(step, pixel, tap);
+        for (int64_t filter = 0; filter < filters && under >= 0; filter++) {
+            const double *x = reference->inputs[ROLE_A] + under * channels;
+            const double *w = reference->inputs[ROLE_B] + (filter * taps + tap) * channels;
+            double sum = 0, magnitude = 0;
+            for (int64_t i = 0; i < channels; i++) {
+                sum += x[i] * w[i];
+                magnitude += fabs(x[i] * w[i]);
+            }
+            reference->sums[pixel * filters + filter] += sum;
+            reference->magnitudes[pixel * filters + filter] += magnitude;
+        }
+    }
+}
+
 void reference_init(struct reference *reference, const struct trial *trial)
 {
-    *reference = (struct reference){.trial = trial};
+    *reference = (struct reference){.trial = trial, .count = trial_output(trial)->count};
     for (int role = 0; role < ROLE_D; role++) {
         if (trial->samples[role].image)
             reference->inputs[role] = sample_values(&trial->samples[role]);
     }
     if (trial->step.kind == STEP_COPY)
         return;
-    reference->sums = allocate(trial_output(trial)->count, sizeof(double));
-    reference->magnitudes = allocate(trial_output(trial)->count, sizeof(double));
-    for (int64_t i = 0; i < trial->step.shape.batch[0] * trial->step.shape.batch[1]; i++)
-        multiply(reference, i);
+    const struct gemm_shape *shape = &trial->step.shape;
+    const int64_t matrices = shape->batch[0] * shape->batch[1];
+    reference->count = matrices * shape->m * shape->n;
+    reference->sums = allocate(reference->count, sizeof(double));
+    reference->magnitudes = allocate(reference->count, sizeof(double));
+    if (trial->step.gemm.convolves) {
+        for (int64_t pixel = 0; pixel < matrices * shape->m; pixel++)
+            convolve(reference, pixel);
+    } else {
+        for (int64_t i = 0; i < matrices; i++)
+            multiply(reference, i);
+    }
 }
 
 void reference_fini(struct reference *reference)
@@ -113,7 +157,7 @@ static double term(const struct reference *reference, enum role role, int64_t in
     const struct trial *trial = reference->trial;
     if (!reference->inputs[role])
         return absent;
-    if (trial->samples[role].count == trial_output(trial)->count)
+    if (trial->samples[role].count == reference->count)
         return reference->inputs[role][index];
     const struct gemm_shape *shape = &trial->step.shape;
     const int64_t matrix = index / (shape->m * shape->n);
@@ -175,13 +219,12 @@ struct interval *reference_intervals(const struct reference *reference, bool ten
 {
     const struct trial *trial = reference->trial;
     const struct gemm_options *options = &trial->step.gemm.options;
-    const struct sample *output = trial_output(trial);
-    const enum dtype dtype = output->tensor.view.dtype;
+    const enum dtype dtype = trial_output(trial)->tensor.view.dtype;
     const double tolerance = sum_tolerance(trial, tensor_cores);
     const double unit = epilogue_unit(trial);
 
-    struct interval *intervals = allocate(output->count, sizeof *intervals);
-    for (int64_t i = 0; i < output->count; i++) {
+    struct interval *intervals = allocate(reference->count, sizeof *intervals);
+    for (int64_t i = 0; i < reference->count; i++) {
         const struct estimate x = trial->step.kind == STEP_COPY
                                       ? (struct estimate){.value = reference->inputs[ROLE_A][i]}
                                       : add_terms(reference, i, tolerance, unit);

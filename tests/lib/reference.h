@@ -12,6 +12,7 @@ struct interval {
 
 struct reference {
     const struct trial *trial;
+    int64_t count;             /* of D's elements, before top_k chooses among them */
     double *inputs[ROLE_D];    /* row-major; NULL where not given */
     double *sums, *magnitudes; /* of a*b and of |a*b|, for each element of D */
 };
@@ -19,7 +20,11 @@ struct reference {
 void reference_init(struct reference *reference, const struct trial *trial);
 void reference_fini(struct reference *reference);
 
-/* One interval for each element of D in row-major order, for the caller to free. */
+/* In a convolution, the row-major number of the pixel of X that lies under TAP of the result's
+ * PIXEL; -1 in the padding. */
+int64_t reference_pixel_under(const struct step *step, int64_t pixel, int64_t tap);
+
+/* One interval for each of COUNT elements in row-major order, for the caller to free. */
 struct interval *reference_intervals(const struct reference *reference, bool tensor_cores);
 
 #endif

@@ -102,6 +102,8 @@ static uint64_t draw_element(const struct sample *sample, int64_t index, uint64_
     const double specials[] = {INFINITY, NAN, -INFINITY};
     if (sample->content == CONTENT_ZERO || sample->content == CONTENT_NAN)
         return encode_f64(dtype, ROUND_NEAREST, sample->content == CONTENT_NAN ? NAN : 0);
+    if (sample->content == CONTENT_RISING)
+        return encode_f64(dtype, ROUND_NEAREST, (double)index);
     if (sample->content == CONTENT_SPECIAL && index % 499 == 0)
         return encode_f64(dtype, ROUND_NEAREST, specials[index % 3]);
     return random_element(&tensor->random, dtype, (double)(next_random(state) >> 11) * 0x1p-53);

@@ -32,7 +32,8 @@ enum content {
     CONTENT_NAN,
     CONTENT_SPECIAL, /* varied, with a few infinities and NaNs */
     CONTENT_TINY,    /* varied, down among f32's subnormals */
-    CONTENT_HUGE     /* varied, and as large as those are small */
+    CONTENT_HUGE,    /* varied, and as large as those are small */
+    CONTENT_RISING   /* 0, 1, 2 and so on */
 };
 
 struct sample {

@@ -4,9 +4,6 @@
 
 #include "tests/lib/pattern.h"
 
-#define OPERAND_TYPE "{f64|f32|f16|bf16|e4m3|e5m2|i8|u8}"
-#define ANY_TYPE "{f64|f32|f16|bf16|e4m3|e5m2|i8|u8|i32}"
-#define TYPE_FAMILY "{f64|f32|bf16|e4m3|i8}"
 #define ORDERS " a={row|col} b={row|col} "
 #define ROUNDING " round={nearest|zero|up|down} "
 #define SMALL " m=37 n=45 k=40 "
@@ -108,7 +105,7 @@ static const char *const exact_cases =
     "{||uniform=1.5} {|activation=relu threshold={0|-1}} split_k={0|0|1|3} "
     "precision={full|ieee|tf32}";
 
-#define MOST_REPORTS 8 /* for each test */
+#define MOST_REPORTS 24 /* for each test */
 
 static table_runner *run_case;
 static int failures; /* in the current test */
@@ -161,21 +158,33 @@ static void check_line(const char *line)
     trial_fini(&trial);
 }
 
+void table_check_each(const char *pattern, table_runner *runner)
+{
+    run_case = runner;
+    failures = 0;
+    pattern_each(pattern, check_line);
+    assert_int_equal(failures, 0);
+}
+
+void table_check_drawn(const char *pattern, int draws, table_runner *runner)
+{
+    uint64_t seed = 1;
+    run_case = runner;
+    failures = 0;
+    for (int i = 0; i < draws; i++)
+        pattern_draw(pattern, &seed, check_line);
+    assert_int_equal(failures, 0);
+}
+
 static void check_pattern(void **state)
 {
-    failures = 0;
-    pattern_each(*state, check_line);
-    assert_int_equal(failures, 0);
+    table_check_each(*state, run_case);
 }
 
 static void drawn_cases_are_exact(void **state)
 {
     (void)state;
-    uint64_t seed = 1;
-    failures = 0;
-    for (int i = 0; i < DRAWS; i++)
-        pattern_draw(exact_cases, &seed, check_line);
-    assert_int_equal(failures, 0);
+    table_check_drawn(exact_cases, DRAWS, run_case);
 }
 
 static struct CMUnitTest test_of(const char *name, const char *pattern)

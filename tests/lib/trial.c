@@ -10,6 +10,7 @@ struct parser {
     struct trial *trial;
     int64_t sizes[3]; /* m, n, k */
     bool shaped[ROLE_COUNT];
+    int64_t top_k;
     bool has_beta;
 };
 
@@ -64,7 +65,8 @@ static void parse_attribute(struct parser *parser, enum role role, char *word)
     } else if (origin >= 0) {
         sample->origin = (enum origin)origin;
     } else {
-        sample->content = (enum content)require_word("varied zero nan special tiny huge", word);
+        sample->content =
+            (enum content)require_word("varied zero nan special tiny huge rising", word);
     }
 }
 
@@ -91,10 +93,10 @@ static void parse_number(struct parser *parser, const char *key, double number)
 {
     struct gemm_options *options = &parser->trial->step.gemm.options;
     int64_t *const counts[] = {&parser->sizes[0], &parser->sizes[1], &parser->sizes[2],
-                               &options->split_k};
+                               &options->split_k, &parser->top_k};
     double *const reals[] = {&options->alpha, &options->beta, &options->uniform,
                              &options->threshold};
-    const int count = find_word("m n k split_k", key);
+    const int count = find_word("m n k split_k top_k", key);
     if (count >= 0)
         *counts[count] = (int64_t)number;
     else
@@ -102,17 +104,31 @@ static void parse_number(struct parser *parser, const char *key, double number)
     parser->has_beta |= strcmp(key, "beta") == 0;
 }
 
+static void parse_pair(const struct parser *parser, int which, char *text)
+{
+    struct conv *conv = &parser->trial->step.gemm.conv;
+    int64_t *const pairs[] = {conv->stride, conv->padding, conv->dilation};
+    struct view view = {0};
+    parse_shape(parser, text, &view);
+    assert_int_equal(view.rank, 2);
+    memcpy(pairs[which], view.shape, sizeof conv->stride);
+}
+
 static void parse_word(struct parser *parser, char *value)
 {
     struct trial *trial = parser->trial;
     struct gemm_options *options = &trial->step.gemm.options;
     const char *key = strsep(&value, "=");
+    const int pair = find_word("stride padding dilation", key);
     if (!value) {
-        const int flag = require_word("exact in_place copy", key);
+        const int flag = require_word("exact in_place copy conv", key);
         trial->exact |= flag == 0;
         trial->in_place |= flag == 1;
+        trial->step.gemm.convolves |= flag == 3;
         if (flag == 2)
             trial->step.kind = STEP_COPY;
+    } else if (pair >= 0) {
+        parse_pair(parser, pair, value);
     } else if (strspn(value, "-0123456789") > 0) {
         parse_number(parser, key, strtod(value, NULL));
     } else if (strcmp(key, "activation") == 0) {
@@ -167,6 +183,7 @@ static void make_product(const struct parser *parser)
             make_sample(parser, role, term);
     }
     gemm->options.beta = trial->samples[ROLE_C].image ? beta : 0;
+    gemm->options.top_k = parser->top_k;
     infer(trial);
 
     if (trial->in_place)
@@ -178,6 +195,7 @@ static void make_product(const struct parser *parser)
 void trial_init(struct trial *trial, const char *line)
 {
     *trial = (struct trial){.line = line, .step.gemm.options.alpha = 1};
+    trial->step.gemm.conv = (struct conv){.stride = {1, 1}, .dilation = {1, 1}};
     struct parser parser = {.trial = trial};
     char words[LINE_BYTES];
     (void)snprintf(words, sizeof words, "%s", line);
@@ -210,6 +228,15 @@ static struct step copy_whole(struct buffer *from, struct buffer *to)
     return copy_step(tensor_in(from, bytes), tensor_in(to, bytes));
 }
 
+static struct tensor poisoned_indices(const struct trial *trial, struct engine *engine)
+{
+    struct view view = trial->step.shape.result;
+    view.dtype = DTYPE_I32;
+    const struct tensor indices = tensor_in(buffer_new_host(engine, view_span_bytes(&view)), view);
+    memset(buffer_data(indices.buffer), POISON, (size_t)view_span_bytes(&view));
+    return indices;
+}
+
 struct outcome trial_run(const struct trial *trial, struct engine *engine, const char *force)
 {
     struct buffer *host[ROLE_COUNT] = {0};
@@ -218,6 +245,8 @@ struct outcome trial_run(const struct trial *trial, struct engine *engine, const
     struct task task = {.steps = steps};
     struct step step = trial->step;
     step.force = force;
+    if (step.gemm.options.top_k)
+        step.indices = poisoned_indices(trial, engine);
     for (int role = 0; role < ROLE_COUNT; role++) {
         const struct sample *sample = &trial->samples[role];
         if (!sample->image || sample->tensor.source != SOURCE_BUFFER)
@@ -244,7 +273,8 @@ struct outcome trial_run(const struct trial *trial, struct engine *engine, const
     if (task.error.status == STATUS_OK)
         assert_int_equal(task.steps_done, task.step_count);
 
-    struct outcome outcome = {.error = task.error, .image = buffer_ref(host[output])};
+    struct outcome outcome = {
+        .error = task.error, .image = buffer_ref(host[output]), .indices = step.indices.buffer};
     memcpy(outcome.kernel, main_step->kernel, sizeof outcome.kernel);
     for (int role = 0; role < ROLE_COUNT; role++) {
         buffer_unref(host[role]);

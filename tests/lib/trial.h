@@ -9,7 +9,8 @@
  *   - a dtype. By default inputs are f32 and "out" is inferred.
  *   - row, col, or the name of one of sample.h's spacings, origins and contents.
  * - alpha and beta take a number or attributes.
- * - uniform, threshold, activation, round, precision and split_k are as in a request.
+ * - uniform, threshold, activation, round, precision, split_k and top_k are as in a request.
+ * - "conv" makes A and B the X and W of a convolution; stride, padding and dilation are as [2,1].
  * - "exact" draws coarse data, on which arithmetic may make no error at all.
  * - "in_place" makes D exactly C, and "copy" makes the step a STEP_COPY.
  */
@@ -36,7 +37,8 @@ const struct sample *trial_output(const struct trial *trial);
 struct outcome {
     struct error error;
     char kernel[KERNEL_NAME_BYTES];
-    struct buffer *image; /* of the output afterwards, in host memory; the caller releases it */
+    struct buffer *image;   /* of the output afterwards, in host memory; the caller releases it */
+    struct buffer *indices; /* likewise; NULL without top_k */
 };
 
 /* Run TRIAL in fresh buffers, with FORCE as step.force. */

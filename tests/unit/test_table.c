@@ -4,41 +4,8 @@
  *     test_table 'ragged*'    the rows with such names
  *     test_table 'm=5 n=...'  a pattern of one's own, such as the line that a failure printed
  */
-#include <stdio.h>
-
 #include "tests/lib/engines.h"
-#include "tests/lib/table.h"
-
-#define MOST_KERNELS 64
-
-static int runs[2][MOST_KERNELS];
-
-/* Returns whether the kernel that FORCE names ran. */
-static bool check_kernel(const struct trial *trial, struct engine *engine, const char *force,
-                         const struct interval *intervals)
-{
-    const struct outcome outcome = trial_run(trial, engine, force);
-    char who[4 * KERNEL_NAME_BYTES];
-    (void)snprintf(who, sizeof who, "%s ran '%s', forcing %s", engine_info(engine)->backend,
-                   outcome.kernel, force ? force : "nothing");
-    table_judge(trial, who, outcome.error, buffer_data(outcome.image), intervals);
-    buffer_unref(outcome.image);
-    return force && strncmp(outcome.kernel, force, strlen(force)) == 0;
-}
-
-static void run_on_every_kernel(const struct trial *trial, const struct reference *reference)
-{
-    for (int e = 0; engines[e]; e++) {
-        struct interval *intervals = reference_intervals(reference, engine_is_gpu(engines[e]));
-        const char *const *kernels = engine_info(engines[e])->kernels;
-        check_kernel(trial, engines[e], NULL, intervals);
-        for (int i = 0; trial->step.kind == STEP_GEMM && kernels[i]; i++) {
-            assert_true(i < MOST_KERNELS);
-            runs[e][i] += check_kernel(trial, engines[e], kernels[i], intervals);
-        }
-        free(intervals);
-    }
-}
+#include "tests/lib/runners.h"
 
 static void every_kernel_ran(void **state)
 {
@@ -48,8 +15,8 @@ static void every_kernel_ran(void **state)
         const struct engine_info *info = engine_info(engines[e]);
         assert_non_null(info->kernels[0]);
         for (int i = 0; info->kernels[i]; i++) {
-            print_message("%s %s: %d cases\n", info->backend, info->kernels[i], runs[e][i]);
-            idle += runs[e][i] == 0;
+            print_message("%s %s: %d cases\n", info->backend, info->kernels[i], forced_runs(e, i));
+            idle += forced_runs(e, i) == 0;
         }
     }
     assert_int_equal(idle, 0);
