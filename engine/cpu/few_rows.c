@@ -2,7 +2,7 @@
  * in its own order, a few runs at a time, and convert only those runs that need it. */
 #include <assert.h>
 
-#include "engine/cpu/plan.h"
+#include "engine/cpu/unfold.h"
 
 #define MAX_RUN 4096 /* values */
 #define RUN_BYTES (MAX_RUN * sizeof(double) + CACHE_LINE_BYTES)
@@ -61,6 +61,23 @@ static void add_dots(const struct plan *plan, const char *const *a, int64_t rows
     }
 }
 
+/* Point ROWS at the values of TILE's rows of A, over DEPTH elements of K from FIRST. */
+static void fetch_a(const struct plan *plan, const struct place *tile, int64_t first, int64_t depth,
+                    struct workspace *workspace, const char **rows)
+{
+    if (product_has_window(&plan->product)) {
+        unfold_rows(plan, tile, first, depth, (char *)workspace->a, RUN_BYTES);
+        for (int64_t row = 0; row < tile->rows; row++)
+            rows[row] = workspace->a[row];
+        return;
+    }
+    const struct block a = plan_a(plan, *tile, first, depth);
+    for (int64_t row = 0; row < tile->rows; row++) {
+        const struct run run = block_row(&a, row);
+        rows[row] = plan->kernels->fetch(&run, workspace->a[row]);
+    }
+}
+
 static void compute(const struct plan *plan, const struct place *tile, struct workspace *workspace,
                     block_adder add)
 {
@@ -73,13 +90,9 @@ static void compute(const struct plan *plan, const struct place *tile, struct wo
 
     for (int64_t first = 0; first < k; first += MAX_RUN) {
         const int64_t depth = min_i64(MAX_RUN, k - first);
-        const struct block a = plan_a(plan, *tile, first, depth);
         const struct block b = plan_b(plan, *tile, first, depth);
         const char *rows[FEW_ROWS];
-        for (int64_t row = 0; row < tile->rows; row++) {
-            const struct run run = block_row(&a, row);
-            rows[row] = plan->kernels->fetch(&run, workspace->a[row]);
-        }
+        fetch_a(plan, tile, first, depth, workspace, rows);
         add(plan, rows, tile->rows, &b, workspace);
     }
     plan->isa->finish(&plan->product, tile, (char *)workspace->sums, RUN_BYTES);

@@ -4,6 +4,8 @@ AM_CFLAGS += -ftree-vectorize -fno-trapping-math
 
 libengine_a_SOURCES += \
 	engine/cpu/backend.c \
+	engine/cpu/best.c \
+	engine/cpu/best.h \
 	engine/cpu/copy.c \
 	engine/cpu/copy.h \
 	engine/cpu/few_rows.c \
@@ -21,12 +23,16 @@ libengine_a_SOURCES += \
 	engine/cpu/prepack.h \
 	engine/cpu/processor.c \
 	engine/cpu/processor.h \
+	engine/cpu/search.c \
+	engine/cpu/search.h \
 	engine/cpu/step.c \
 	engine/cpu/step.h \
 	engine/cpu/storage.c \
 	engine/cpu/storage.h \
 	engine/cpu/team.c \
 	engine/cpu/team.h \
+	engine/cpu/unfold.c \
+	engine/cpu/unfold.h \
 	engine/cpu/loops/all.h \
 	engine/cpu/loops/finish.h \
 	engine/cpu/loops/multiply.h \

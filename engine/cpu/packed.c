@@ -3,6 +3,7 @@
 #include <assert.h>
 
 #include "engine/cpu/prepack.h"
+#include "engine/cpu/unfold.h"
 
 #define MAX_ROWS 1032 /* a multiple of every mr */
 #define MAX_COLS 1024 /* and of every nr */
@@ -61,6 +62,19 @@ static void sweep(const struct plan *plan, const struct pass *pass, struct works
     }
 }
 
+static void pack_a(const struct plan *plan, const struct place *tile, int64_t first, int64_t depth,
+                   char *packed)
+{
+    if (product_has_window(&plan->product)) {
+        unfold_rows(plan, tile, first, depth, packed, PACKED_ROW_BYTES);
+        for (int64_t row = tile->rows; row % plan->kernels->mr != 0; row++)
+            memset(packed + row * PACKED_ROW_BYTES, 0, (size_t)(depth * plan->value_bytes));
+    } else {
+        const struct block a = plan_a(plan, *tile, first, depth);
+        plan->kernels->pack_a(&a, packed);
+    }
+}
+
 static const char *packed_b(const struct plan *plan, const struct pass *pass, int64_t first,
                             struct workspace *workspace)
 {
@@ -82,8 +96,7 @@ static void compute(const struct plan *plan, const struct place *tile, char *mem
         struct pass pass = {.place = *tile, .depth = min_i64(plan->kc, k - first)};
         pass.first = first == 0;
         pass.last = first + pass.depth == k;
-        const struct block a = plan_a(plan, *tile, first, pass.depth);
-        plan->kernels->pack_a(&a, workspace->a);
+        pack_a(plan, tile, first, pass.depth, workspace->a);
 
         for (int64_t col = 0; col < tile->cols; col += plan->nb) {
             pass.place.col = tile->col + col;

@@ -23,7 +23,11 @@ static bool is_better_transposed(const struct product *product)
     const struct matrix *d = &product->matrices[ROLE_D];
     const bool thin = min_i64(product->m, product->n) <= FEW_ROWS &&
                       max_i64(product->m, product->n) >= MIN_ROW_LENGTH;
-    return thin ? product->n < product->m : is_column_major(d->row_stride, d->col_stride);
+    if (product_has_window(product))
+        return false;
+    if (thin)
+        return product->n < product->m;
+    return !product->options.top_k && is_column_major(d->row_stride, d->col_stride);
 }
 
 static const struct method *choose_method(const struct product *product)
@@ -83,14 +87,25 @@ static struct grid choose_grid(const struct plan *plan, int64_t threads)
     return best;
 }
 
-void plan_init(struct plan *plan, const struct product *product, const struct isa *isa,
-               int64_t l2_bytes, int threads)
+static void share_out(struct plan *plan, int threads)
+{
+    plan->grid = choose_grid(plan, threads);
+    plan->grain = (int64_t)ceil(THREAD_COST / tile_cost(plan, &plan->grid));
+}
+
+static void take_product(struct plan *plan, const struct product *product)
 {
     plan->product = *product;
     plan->prepacked = NULL;
-    plan->transposed = is_better_transposed(product);
     if (plan->transposed)
         product_transpose(&plan->product);
+}
+
+void plan_init(struct plan *plan, const struct product *product, const struct isa *isa,
+               int64_t l2_bytes, int threads)
+{
+    plan->transposed = is_better_transposed(product);
+    take_product(plan, product);
     plan->method = choose_method(&plan->product);
     plan->isa = isa;
     plan->kernels = isa->kernels[product->accumulator];
@@ -101,9 +116,13 @@ void plan_init(struct plan *plan, const struct product *product, const struct is
     plan->kc = ceil_div(k, ceil_div(k, KC_BYTES / plan->value_bytes));
     const int64_t nb = min_i64(l2_bytes / 2 / plan->kc, NB_MAX_BYTES) / plan->value_bytes;
     plan->nb = max_i64(1, nb / plan->kernels->nr) * plan->kernels->nr;
+    share_out(plan, threads);
+}
 
-    plan->grid = choose_grid(plan, threads);
-    plan->grain = (int64_t)ceil(THREAD_COST / tile_cost(plan, &plan->grid));
+void plan_aim(struct plan *plan, const struct product *part, int threads)
+{
+    take_product(plan, part);
+    share_out(plan, threads);
 }
 
 void plan_compute(const void *context, int64_t begin, int64_t end, char *workspace)

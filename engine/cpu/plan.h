@@ -45,10 +45,14 @@ struct plan {
 void plan_init(struct plan *plan, const struct product *product, const struct isa *isa,
                int64_t l2_bytes, int threads);
 
+/* Turn PLAN to PART of the product that it was made for. The order of summation stays. */
+void plan_aim(struct plan *plan, const struct product *part, int threads);
+
 /* A loop_body over the tiles of the plan at CONTEXT. */
 void plan_compute(const void *context, int64_t begin, int64_t end, char *workspace);
 
-/* The rows of A and the columns of B that TILE needs, over DEPTH elements of K from FIRST. */
+/* The rows of A and the columns of B that TILE needs, over DEPTH elements of K from FIRST. With a
+ * window, A's come from unfold.h instead. */
 PORTABLE struct block plan_a(const struct plan *plan, struct place tile, int64_t first,
                              int64_t depth)
 {

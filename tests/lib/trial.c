@@ -142,6 +142,18 @@ static void parse_word(struct parser *parser, char *value)
     }
 }
 
+/* Parse the words that give m, n and k, or all the others. */
+static void parse_words(struct parser *parser, bool sizes)
+{
+    char words[LINE_BYTES];
+    (void)snprintf(words, sizeof words, "%s", parser->trial->line);
+    char *rest;
+    for (char *word = strtok_r(words, " ", &rest); word; word = strtok_r(NULL, " ", &rest)) {
+        if ((strchr("mnk", word[0]) && word[1] == '=') == sizes)
+            parse_word(parser, word);
+    }
+}
+
 /* Make ROLE's sample, taking from FALLBACK what the line has left open. */
 static void make_sample(const struct parser *parser, enum role role, struct view fallback)
 {
@@ -197,11 +209,8 @@ void trial_init(struct trial *trial, const char *line)
     *trial = (struct trial){.line = line, .step.gemm.options.alpha = 1};
     trial->step.gemm.conv = (struct conv){.stride = {1, 1}, .dilation = {1, 1}};
     struct parser parser = {.trial = trial};
-    char words[LINE_BYTES];
-    (void)snprintf(words, sizeof words, "%s", line);
-    char *rest;
-    for (char *word = strtok_r(words, " ", &rest); word; word = strtok_r(NULL, " ", &rest))
-        parse_word(&parser, word);
+    parse_words(&parser, true);
+    parse_words(&parser, false);
 
     if (trial->step.kind == STEP_GEMM) {
         make_product(&parser);

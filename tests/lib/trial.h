@@ -2,7 +2,7 @@
  *
  *     m=70 n=90 k=40 ab=bf16:aligned b=col bias=[m,1]:f32 activation=relu out=f16:device
  *
- * - m, n and k come before the shapes that use them.
+ * - The last m, n and k hold for every shape in the line.
  * - A role's name takes attributes joined by colons, and naming an input gives it. "ab" speaks of
  *   both operands and "all" of every role, given or not. Later attributes replace earlier ones:
  *   - a shape such as [2,m,k]. By default A is [m,k], B is [k,n] and the rest are as the result.

@@ -140,8 +140,8 @@ int main(int argc, char **argv)
                    "padding={[130,0]|[0,300]} stride={[7,7]|[1,8]}|padding=[140,150] "
                    "dilation=[145,150]|padding=[2147483647,1] stride=[2147483647,1]}"),
         CASES("nothing_to_add", on_every_engine,
-              SMALL
-              "{k=0|k=4 {alpha=0|n=0|a=[0,7,9,k]}} ab={f32|f16} all={host|device} {|bias=[n]}"),
+              SMALL "{k=0|k=4 {alpha=0|n=0|a=[0,7,9,k]}} ab={f32|f16} all={host|device} "
+                    "{|bias=[n]}"),
         CASES("special_pixels", on_every_engine, TILES "k={5|64} ab={f32|f16} a=special out=f32"),
         CASES("every_kernel", on_every_kernel,
               TILES "all=device {k={7|24|64} ab={" OPERAND_TYPE "|f32 precision=tf32}|"
