@@ -25,8 +25,9 @@ struct routine {
     int64_t element_bytes;
     struct routine *gemm; /* for a syrk, the gemm of the same interface; else NULL */
 
-    _Atomic(void *) local;   /* the same name in the program's own BLAS, once it is found */
-    atomic_ullong missed_at; /* how many objects had been loaded when it was last not found */
+    _Atomic(void *) local;        /* the same name in the program's own BLAS, once it is found */
+    atomic_ullong missed_at;      /* how many objects had been loaded when it was last not found */
+    _Atomic int64_t direct_flops; /* smaller calls bypass dispatch; 0 until that is known */
 };
 
 /* The options are letters for Fortran and the numbers above for CBLAS. Only CBLAS has LAYOUT, only

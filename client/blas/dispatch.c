@@ -44,7 +44,11 @@ static enum outcome try_daemon(const struct call *call, const struct product *pr
 
 static enum outcome compute(const struct call *call, const struct product *product, int64_t flops)
 {
-    if (flops == 0 || policy_is_small(flops, local_exists(call))) {
+    if (flops == 0 || flops < policy_min_flops(local_exists(call))) {
+        if (call->routine->direct_flops == 0)
+            call->routine->direct_flops = local_handles_errors(call) && !report_is_counting()
+                                              ? policy_min_flops(true) - 1
+                                              : -1;
         compute_locally(call, product);
         return OUTCOME_SMALL;
     }

@@ -1,18 +1,23 @@
-/* The names that the library exports. Each only gathers its arguments. */
+/* The names that the library exports. Each passes a small call on, or gathers its arguments. */
 #include <stddef.h>
 
 #include "client/blas/dispatch.h"
+#include "client/blas/local.h"
 #include "client/gemmd.h"
 
 /* NOLINTBEGIN(bugprone-macro-parentheses, readability-non-const-parameter) */
 /* clang-format off */
 
-#define EXPORT(name, parameters, ...)                                                              \
+/* A small product goes straight on to the local BLAS, with ARGUMENTS. */
+#define EXPORT(name, parameters, factor, size, type, arguments, ...)                               \
     GEMMD_API void name parameters;                                                                \
     void name parameters                                                                           \
     {                                                                                              \
-        dispatch(&(struct call){.routine = &routine_##name,                                        \
-                                .caller = __builtin_return_address(0), __VA_ARGS__});              \
+        if ((factor) != 0 && dispatch_is_needless(&routine_##name, size))                          \
+            ((type *)routine_##name.local) arguments;                                              \
+        else                                                                                       \
+            dispatch(&(struct call){.routine = &routine_##name,                                    \
+                                    .caller = __builtin_return_address(0), __VA_ARGS__});          \
     }
 
 #define ROUTINE(name, title_, handler, cblas_, real, gemm_)                                        \
@@ -27,12 +32,16 @@
                   const integer *n, const integer *k, const real *alpha, const real *a,            \
                   const integer *lda, const real *b, const integer *ldb, const real *beta,         \
                   real *c, const integer *ldc),                                                    \
+           *alpha, (double)*m * (double)*n * (double)*k, fortran_gemm,                             \
+           (transpose_a, transpose_b, m, n, k, alpha, a, lda, b, ldb, beta, c, ldc, 1, 1),         \
            .transpose_a = (unsigned char)*transpose_a, .transpose_b = (unsigned char)*transpose_b, \
            .m = *m, .n = *n, .k = *k, .alpha = *alpha, .a = a, .lda = *lda, .b = b, .ldb = *ldb,   \
            .beta = *beta, .c = c, .ldc = *ldc)                                                     \
     EXPORT(syrk, (const char *triangle, const char *transpose, const integer *n, const integer *k, \
                   const real *alpha, const real *a, const integer *lda, const real *beta, real *c, \
                   const integer *ldc),                                                             \
+           *alpha, (double)*n * (double)*n * (double)*k, fortran_syrk,                             \
+           (triangle, transpose, n, k, alpha, a, lda, beta, c, ldc, 1, 1),                         \
            .triangle = (unsigned char)*triangle, .transpose_a = (unsigned char)*transpose,         \
            .n = *n, .k = *k, .alpha = *alpha, .a = a, .lda = *lda, .beta = *beta, .c = c,          \
            .ldc = *ldc)
@@ -43,11 +52,15 @@
     EXPORT(gemm, (int layout, int transpose_a, int transpose_b, integer m, integer n, integer k,   \
                   real alpha, const real *a, integer lda, const real *b, integer ldb, real beta,   \
                   real *c, integer ldc),                                                           \
+           alpha, (double)m * (double)n * (double)k, __typeof__(gemm),                             \
+           (layout, transpose_a, transpose_b, m, n, k, alpha, a, lda, b, ldb, beta, c, ldc),       \
            .layout = layout, .transpose_a = transpose_a, .transpose_b = transpose_b, .m = m,       \
            .n = n, .k = k, .alpha = alpha, .a = a, .lda = lda, .b = b, .ldb = ldb, .beta = beta,   \
            .c = c, .ldc = ldc)                                                                     \
     EXPORT(syrk, (int layout, int triangle, int transpose, integer n, integer k, real alpha,       \
                   const real *a, integer lda, real beta, real *c, integer ldc),                    \
+           alpha, (double)n * (double)n * (double)k, __typeof__(syrk),                             \
+           (layout, triangle, transpose, n, k, alpha, a, lda, beta, c, ldc),                       \
            .layout = layout, .triangle = triangle, .transpose_a = transpose, .n = n, .k = k,       \
            .alpha = alpha, .a = a, .lda = lda, .beta = beta, .c = c, .ldc = ldc)
 

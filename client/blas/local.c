@@ -9,12 +9,6 @@
  * memory, so one prototype serves both widths. */
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the low half must come first");
 
-typedef void fortran_gemm(const char *, const char *, const long *, const long *, const long *,
-                          const void *, const void *, const long *, const void *, const long *,
-                          const void *, void *, const long *, size_t, size_t);
-typedef void fortran_syrk(const char *, const char *, const long *, const long *, const void *,
-                          const void *, const long *, const void *, void *, const long *, size_t,
-                          size_t);
 typedef void fortran_handler(const char *, const long *, size_t);
 typedef void c_sgemm(int, int, int, long, long, long, float, const void *, long, const void *, long,
                      float, void *, long);
@@ -131,13 +125,19 @@ static void call_cblas_handler(c_handler *handler, const struct call *call, int 
         *row_major = 0;
 }
 
+bool local_handles_errors(const struct call *call)
+{
+    const void *function = lookup_local(call);
+    const void *handler = lookup_global(call->routine->error_handler);
+    return function && (!handler || lookup_same_object(handler, function));
+}
+
 void local_reject(const struct call *call, int argument)
 {
     const struct routine *routine = call->routine;
-    void *function = lookup_local(call);
     void *handler = lookup_global(routine->error_handler);
-    if (function && (!handler || lookup_same_object(handler, function)))
-        forward(function, call);
+    if (local_handles_errors(call))
+        forward(lookup_local(call), call);
     else if (!handler)
         (void)fprintf(stderr, "gemmd-blas: argument %d of %s is illegal\n", argument,
                       routine->symbol);

@@ -2,7 +2,19 @@
 #ifndef CLIENT_BLAS_LOCAL_H
 #define CLIENT_BLAS_LOCAL_H
 
+#include <stddef.h>
+
 #include "client/blas/call.h"
+
+typedef void fortran_gemm(const char *, const char *, const void *, const void *, const void *,
+                          const void *, const void *, const void *, const void *, const void *,
+                          const void *, void *, const void *, size_t, size_t);
+typedef void fortran_syrk(const char *, const char *, const void *, const void *, const void *,
+                          const void *, const void *, const void *, void *, const void *, size_t,
+                          size_t);
+
+/* Whether there is a local BLAS, and the program leaves illegal arguments to it. */
+bool local_handles_errors(const struct call *call);
 
 /* Whether the program has a BLAS with CALL's name. */
 bool local_exists(const struct call *call);

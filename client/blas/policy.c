@@ -63,9 +63,9 @@ bool policy_is_manual(void)
     return manual;
 }
 
-bool policy_is_small(int64_t flops, bool has_blas)
+int64_t policy_min_flops(bool has_blas)
 {
-    return flops < (policy_is_manual() || has_blas ? min_flops : MIN_FLOPS_WITHOUT_BLAS);
+    return policy_is_manual() || has_blas ? min_flops : MIN_FLOPS_WITHOUT_BLAS;
 }
 
 bool policy_repays(const struct product *product, int64_t elements, bool staged)

@@ -4,9 +4,9 @@
 
 #include "client/blas/product.h"
 
-/* Whether a product of FLOPS stays local whatever its shape and the daemon. HAS_BLAS says that the
+/* A product of fewer flops stays local whatever its shape and the daemon. HAS_BLAS says that the
  * program has a BLAS of its own. */
-bool policy_is_small(int64_t flops, bool has_blas);
+int64_t policy_min_flops(bool has_blas);
 
 /* Whether GEMMD_BLAS_MIN_FLOPS is set. It is then the only rule. */
 bool policy_is_manual(void);

@@ -48,6 +48,11 @@ __attribute__((destructor)) static void print_totals(void)
     }
 }
 
+bool report_is_counting(void)
+{
+    return verbose;
+}
+
 void report_count(enum outcome outcome, int64_t flops)
 {
     if (!verbose)

@@ -2,6 +2,7 @@
 #ifndef CLIENT_BLAS_REPORT_H
 #define CLIENT_BLAS_REPORT_H
 
+#include <stdbool.h>
 #include <stdint.h>
 
 /* Where a call went. All but the first are reasons to stay local. */
@@ -19,5 +20,8 @@ void report_count(enum outcome outcome, int64_t flops);
 
 /* Say that the daemon could not be used, the first time only. */
 void report_failure(const char *cause);
+
+/* Whether report_count must hear of every call. */
+bool report_is_counting(void);
 
 #endif
