@@ -31,7 +31,7 @@ struct job *job_new(struct service *service, struct regions *regions, const stru
 
 static bool has_result(const struct request *request)
 {
-    return request->op == OP_GEMM || request->op == OP_PUT || request->op == OP_GET;
+    return op_has_result(request->op);
 }
 
 static bool delivers(const struct request *request, enum delivery delivery)
@@ -57,6 +57,7 @@ void job_free(struct job *job)
         buffer_unref(job->lists[role]);
     }
     resident_unref(job->scratch);
+    buffer_unref(job->steps[0].indices.buffer);
     footprint_fini(&job->footprint);
     request_fini(&job->request);
     buffer_unref(job->body);
@@ -285,9 +286,16 @@ static bool make_steps(struct job *job)
             return false;
     if (!hold_result(job))
         return false;
-    job->steps[0].kind = request->op == OP_GEMM ? STEP_GEMM : STEP_COPY;
+    job->steps[0].kind = op_multiplies(request->op) ? STEP_GEMM : STEP_COPY;
     job->steps[0].gemm = request->gemm;
     job->steps[0].shape = request->shape;
+    if (request->gemm.options.top_k) {
+        struct tensor *indices = &job->steps[0].indices;
+        *indices = (struct tensor){.view = request_indices(request), .source = SOURCE_BUFFER};
+        indices->buffer = buffer_new_host(job->service->engine, view_span_bytes(&indices->view));
+        if (!indices->buffer)
+            return false;
+    }
     if (copies_within(request) && !copy_through_scratch(job))
         return false;
     job->task.step_count = job->scratch ? 2 : 1;

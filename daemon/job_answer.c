@@ -24,7 +24,9 @@ void answer_free(struct answer *answer)
 static void encode_result(struct job *job)
 {
     struct answer *answer = job->answer;
-    const struct outcome outcome = {.data = answer->result ? buffer_data(answer->result) : NULL,
+    const struct buffer *indices = job->steps[0].indices.buffer;
+    const struct outcome outcome = {.indices = indices ? buffer_data(indices) : NULL,
+                                    .data = answer->result ? buffer_data(answer->result) : NULL,
                                     .kernel = job->steps[0].kernel,
                                     .queue_ns = job->task.queue_ns,
                                     .compute_ns = job->task.compute_ns,
@@ -58,6 +60,7 @@ static void succeed(struct job *job)
         reply_ok(reply);
         break;
     case OP_GEMM:
+    case OP_CONV2D:
         service->totals.gemms++;
         service->totals.flops =
             saturating_add(service->totals.flops, gemm_flops(&job->request.shape));

@@ -136,6 +136,23 @@ static enum status read_sizes(const struct value *value, struct sizes *sizes)
     return status;
 }
 
+static enum status read_pair(const struct value *value, int64_t pair[2])
+{
+    const bool is_list = value->object->type == MSGPACK_OBJECT_ARRAY;
+    if (is_list && value->object->via.array.size != 2)
+        return value_fail(value, STATUS_INVALID,
+                          "must be [down, across] or one number, not a list of %u",
+                          value->object->via.array.size);
+    enum status status = STATUS_OK;
+    struct value item = *value;
+    for (int i = 0; i < 2 && !status; i++) {
+        if (is_list)
+            item.object = &value->object->via.array.ptr[i];
+        status = read_size(&item, &pair[i]);
+    }
+    return status;
+}
+
 /* Fail because the string VALUE is none of NAMES. */
 static enum status fail_choice(const struct value *value, const char *const *names)
 {
@@ -201,8 +218,6 @@ enum status field_read(const struct value *value, const struct field *field, voi
 {
     void *member = (char *)target + field->offset;
     switch (field->type) {
-    case FIELD_UNSUPPORTED:
-        return value_fail(value, STATUS_UNSUPPORTED, "is not supported by this daemon");
     case FIELD_BOOL:
         return read_bool(value, member);
     case FIELD_NUMBER:
@@ -214,6 +229,8 @@ enum status field_read(const struct value *value, const struct field *field, voi
         return read_u64(value, member);
     case FIELD_SIZES:
         return read_sizes(value, member);
+    case FIELD_PAIR:
+        return read_pair(value, member);
     case FIELD_CHOICE:
         return read_choice(value, field->names, member);
     case FIELD_DTYPE:
@@ -262,7 +279,7 @@ static enum status fail_key(const struct value *parent, const msgpack_object *ke
                           object_kind(key));
     char known[MESSAGE_BYTES] = "";
     for (size_t i = 0; i < count; i++)
-        if (fields[i].type > FIELD_UNSUPPORTED)
+        if (fields[i].type != FIELD_UNKNOWN)
             append(known, sizeof known, ", ", fields[i].key);
     char quoted[QUOTE_BYTES];
     text_quote(quoted, sizeof quoted, key->via.str.ptr, key->via.str.size);

@@ -19,18 +19,18 @@ struct value {
 
 /* What a field holds, and the type of the member that it fills. */
 enum field_type {
-    FIELD_UNKNOWN,     /* a gap in the table */
-    FIELD_UNSUPPORTED, /* part of the protocol, but not of this daemon */
-    FIELD_ANY,         /* none: the caller reads the value */
-    FIELD_BOOL,        /* bool */
-    FIELD_NUMBER,      /* double */
-    FIELD_FINITE,      /* double */
-    FIELD_SIZE,        /* int64_t, not negative; larger numbers become INT64_MAX */
-    FIELD_U64,         /* uint64_t */
-    FIELD_SIZES,       /* struct sizes */
-    FIELD_CHOICE,      /* an enum, by the field's names */
-    FIELD_DTYPE,       /* enum dtype */
-    FIELD_NAME         /* char[MAX_NAME_BYTES + 1] */
+    FIELD_UNKNOWN, /* a gap in the table */
+    FIELD_ANY,     /* none: the caller reads the value */
+    FIELD_BOOL,    /* bool */
+    FIELD_NUMBER,  /* double */
+    FIELD_FINITE,  /* double */
+    FIELD_SIZE,    /* int64_t, not negative; larger numbers become INT64_MAX */
+    FIELD_U64,     /* uint64_t */
+    FIELD_SIZES,   /* struct sizes */
+    FIELD_PAIR,    /* int64_t[2], each like FIELD_SIZE; one number stands for both */
+    FIELD_CHOICE,  /* an enum, by the field's names */
+    FIELD_DTYPE,   /* enum dtype */
+    FIELD_NAME     /* char[MAX_NAME_BYTES + 1] */
 };
 
 struct field {

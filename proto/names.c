@@ -4,9 +4,9 @@
 #include <strings.h>
 
 const char *const op_names[OP_COUNT + 1] = {
-    [OP_HELLO] = "hello", [OP_GEMM] = "gemm",     [OP_PUT] = "put",
-    [OP_GET] = "get",     [OP_LIST] = "list",     [OP_FREE] = "free",
-    [OP_STATS] = "stats", [OP_ATTACH] = "attach", [OP_DETACH] = "detach",
+    [OP_HELLO] = "hello",   [OP_GEMM] = "gemm",     [OP_PUT] = "put",     [OP_GET] = "get",
+    [OP_LIST] = "list",     [OP_FREE] = "free",     [OP_STATS] = "stats", [OP_ATTACH] = "attach",
+    [OP_DETACH] = "detach", [OP_CONV2D] = "conv2d", [OP_BATCH] = "batch",
 };
 
 const char *const layout_names[LAYOUT_COUNT + 1] = {

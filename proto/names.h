@@ -17,10 +17,23 @@ enum op {
     OP_LIST,
     OP_FREE,
     OP_STATS,
+    OP_CONV2D,
+    OP_BATCH,
     OP_ATTACH, /* this and the next are served on ipc:// only */
     OP_DETACH,
     OP_COUNT
 };
+
+static inline bool op_multiplies(enum op op)
+{
+    return op == OP_GEMM || op == OP_CONV2D;
+}
+
+/* Whether OP makes a tensor, or writes into one. */
+static inline bool op_has_result(enum op op)
+{
+    return op_multiplies(op) || op == OP_PUT || op == OP_GET;
+}
 
 /* Each ends with NULL. */
 extern const char *const op_names[OP_COUNT + 1];

@@ -145,7 +145,8 @@ void reply_hello(struct reply *reply, const struct hello *hello)
     pack_integer_pair(packer, "memory_bytes", hello->device_memory_bytes);
     pack_text(packer, "features");
     const enum op served = hello->shares ? OP_COUNT : OP_ATTACH;
-    msgpack_pack_array(packer, served);
+    msgpack_pack_array(packer, served + 1);
+    pack_text(packer, "top_k");
     for (enum op op = 0; op < served; op++)
         pack_text(packer, op_names[op]);
     pack_text(packer, "limits");
@@ -258,18 +259,36 @@ static void pack_run(msgpack_packer *packer, const struct outcome *outcome)
     pack_counters(packer, times, COUNT_OF(times));
 }
 
+static void pack_indices(msgpack_packer *packer, const struct request *request, const char *data)
+{
+    const struct view view = request_indices(request);
+    pack_text(packer, "indices");
+    pack_description(packer, &view, LAYOUT_ROW, 1);
+    pack_text(packer, "data");
+    if (request->delivery == DELIVER_LIST) {
+        pack_numbers(packer, &view, data);
+        return;
+    }
+    msgpack_pack_bin(packer, (size_t)view_span_bytes(&view));
+    msgpack_pack_bin_body(packer, data, (size_t)view_span_bytes(&view));
+}
+
 void reply_result(struct reply *reply, const struct request *request, const struct outcome *outcome)
 {
-    const bool is_gemm = request->op == OP_GEMM;
+    const bool is_gemm = op_multiplies(request->op);
+    const bool ranks = request->gemm.options.top_k != 0;
     struct writer writer;
-    msgpack_packer *packer = writer_begin(&writer, true, is_gemm ? 3 : 1);
+    msgpack_packer *packer = writer_begin(&writer, true, is_gemm ? 3 + ranks : 1);
     if (is_gemm)
         pack_run(packer, outcome);
+    if (ranks)
+        pack_indices(packer, request, outcome->indices);
     pack_text(packer, is_gemm ? "d" : "tensor");
     pack_result(packer, request, outcome->data);
     writer_end(&writer, reply);
     /* An error would say that nothing has changed. */
-    if (writer.failed && request->delivery != DELIVER_BYTES && request->delivery != DELIVER_LIST)
+    if (writer.failed && !ranks && request->delivery != DELIVER_BYTES &&
+        request->delivery != DELIVER_LIST)
         reply_ok(reply);
     if (!writer.failed && request->delivery == DELIVER_BYTES) {
         reply->payload = outcome->data;
@@ -280,9 +299,11 @@ void reply_result(struct reply *reply, const struct request *request, const stru
 int64_t reply_result_bytes(const struct request *request)
 {
     const struct view *view = &request->gemm.tensors[ROLE_D].view;
+    const struct view indices = request_indices(request);
     if (request->delivery == DELIVER_LIST)
-        return RESULT_HEAD_BYTES + view_elements(view) * PACKED_DOUBLE_BYTES;
-    return RESULT_HEAD_BYTES + (request->delivery == DELIVER_BYTES ? view_span_bytes(view) : 0);
+        return RESULT_HEAD_BYTES +
+               (view_elements(view) + view_elements(&indices)) * PACKED_DOUBLE_BYTES;
+    return RESULT_HEAD_BYTES + request_reply_bytes(request);
 }
 
 void reply_fini(struct reply *reply)

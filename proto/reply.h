@@ -24,13 +24,14 @@ struct hello {
     const struct limits *limits;
     int64_t max_resident, max_shared; /* bytes; stated among the limits */
     int64_t tenant_resident, tenant_tensors, tenant_shared, max_once, once_ms;
-    bool shares;                      /* the connection can attach regions */
+    bool shares; /* the connection can attach regions */
 };
 
 /* What came of running a request. */
 struct outcome {
     const char *data; /* ROLE_D's packed elements, for DELIVER_BYTES and DELIVER_LIST */
-    /* The rest is for OP_GEMM. */
+    /* The rest is for products. */
+    const char *indices; /* with top_k */
     const char *kernel;
     int64_t queue_ns, compute_ns, total_ns;
 };
@@ -53,7 +54,7 @@ void reply_hello(struct reply *reply, const struct hello *hello);
 void reply_stats(struct reply *reply, const struct counter *counters, size_t count);
 void reply_list(struct reply *reply, const struct listing *tensors, size_t count);
 
-/* The answer to a validated `gemm`, `get` or `put`. Reads none of REQUEST's inputs. Only
+/* The answer to a validated product, `get` or `put`. Reads none of REQUEST's inputs. Only
  * DELIVER_BYTES makes OUTCOME->data the payload. */
 void reply_result(struct reply *reply, const struct request *request,
                   const struct outcome *outcome);

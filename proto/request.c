@@ -26,6 +26,9 @@ enum key {
     KEY_PRECISION,
     KEY_SPLIT_K,
     KEY_TOP_K,
+    KEY_STRIDE,
+    KEY_PADDING,
+    KEY_DILATION,
     KEY_OP,
     KEY_TOKEN,
     KEY_DEADLINE_MS,
@@ -43,24 +46,34 @@ enum key {
 
 static const struct field plain_fields[KEY_COUNT] = {COMMON_FIELDS};
 
+#define PRODUCT_FIELDS                                                                             \
+    [ROLE_SCALE_A] = {"scale_a", .type = FIELD_ANY},                                               \
+    [ROLE_SCALE_B] = {"scale_b", .type = FIELD_ANY}, [ROLE_C] = {"c", .type = FIELD_ANY},          \
+    [ROLE_BIAS] = {"bias", .type = FIELD_ANY}, [ROLE_ALPHA] = {"alpha", .type = FIELD_ANY},        \
+    [ROLE_BETA] = {"beta", .type = FIELD_ANY}, [KEY_OUT] = {"out", .type = FIELD_ANY},             \
+    [KEY_UNIFORM] = {"uniform", OPTION(uniform), .type = FIELD_NUMBER},                            \
+    [KEY_ACTIVATION] = {"activation", OPTION(activation), activation_names, .type = FIELD_CHOICE}, \
+    [KEY_THRESHOLD] = {"threshold", OPTION(threshold), .type = FIELD_NUMBER},                      \
+    [KEY_ROUND] = {"round", OPTION(rounding), rounding_names, .type = FIELD_CHOICE},               \
+    [KEY_PRECISION] = {"precision", OPTION(precision), precision_names, .type = FIELD_CHOICE},     \
+    [KEY_SPLIT_K] = {"split_k", OPTION(split_k), .type = FIELD_SIZE},                              \
+    [KEY_TOP_K] = {"top_k", OPTION(top_k), .type = FIELD_SIZE}
+
 static const struct field gemm_fields[KEY_COUNT] = {
     COMMON_FIELDS,
+    PRODUCT_FIELDS,
     [ROLE_A] = {"a", .type = FIELD_ANY, .required = true},
     [ROLE_B] = {"b", .type = FIELD_ANY, .required = true},
-    [ROLE_SCALE_A] = {"scale_a", .type = FIELD_ANY},
-    [ROLE_SCALE_B] = {"scale_b", .type = FIELD_ANY},
-    [ROLE_C] = {"c", .type = FIELD_ANY},
-    [ROLE_BIAS] = {"bias", .type = FIELD_ANY},
-    [ROLE_ALPHA] = {"alpha", .type = FIELD_ANY},
-    [ROLE_BETA] = {"beta", .type = FIELD_ANY},
-    [KEY_OUT] = {"out", .type = FIELD_ANY},
-    [KEY_UNIFORM] = {"uniform", OPTION(uniform), .type = FIELD_NUMBER},
-    [KEY_ACTIVATION] = {"activation", OPTION(activation), activation_names, .type = FIELD_CHOICE},
-    [KEY_THRESHOLD] = {"threshold", OPTION(threshold), .type = FIELD_NUMBER},
-    [KEY_ROUND] = {"round", OPTION(rounding), rounding_names, .type = FIELD_CHOICE},
-    [KEY_PRECISION] = {"precision", OPTION(precision), precision_names, .type = FIELD_CHOICE},
-    [KEY_SPLIT_K] = {"split_k", OPTION(split_k), .type = FIELD_SIZE},
-    [KEY_TOP_K] = {"top_k", .type = FIELD_UNSUPPORTED},
+};
+
+static const struct field conv2d_fields[KEY_COUNT] = {
+    COMMON_FIELDS,
+    PRODUCT_FIELDS,
+    [ROLE_A] = {"x", .type = FIELD_ANY, .required = true},
+    [ROLE_B] = {"w", .type = FIELD_ANY, .required = true},
+    [KEY_STRIDE] = {"stride", AT(gemm.conv.stride), .type = FIELD_PAIR},
+    [KEY_PADDING] = {"padding", AT(gemm.conv.padding), .type = FIELD_PAIR},
+    [KEY_DILATION] = {"dilation", AT(gemm.conv.dilation), .type = FIELD_PAIR},
 };
 
 static const struct field put_fields[KEY_COUNT] = {
@@ -87,9 +100,10 @@ static const struct field detach_fields[KEY_COUNT] = {
 };
 
 static const struct field *const op_fields[OP_COUNT] = {
-    [OP_HELLO] = plain_fields, [OP_GEMM] = gemm_fields,    [OP_PUT] = put_fields,
-    [OP_GET] = get_fields,     [OP_LIST] = plain_fields,   [OP_FREE] = free_fields,
-    [OP_STATS] = plain_fields, [OP_ATTACH] = plain_fields, [OP_DETACH] = detach_fields,
+    [OP_HELLO] = plain_fields,   [OP_GEMM] = gemm_fields,    [OP_PUT] = put_fields,
+    [OP_GET] = get_fields,       [OP_LIST] = plain_fields,   [OP_FREE] = free_fields,
+    [OP_STATS] = plain_fields,   [OP_ATTACH] = plain_fields, [OP_DETACH] = detach_fields,
+    [OP_CONV2D] = conv2d_fields,
 };
 
 enum out_key {
@@ -119,7 +133,7 @@ static const struct field out_fields[OUT_KEYS] = {
 
 static enum status decode_op(struct request *request, const struct value *root)
 {
-    static const char *const unsupported[] = {"batch", "conv2d", NULL};
+    static const char *const unsupported[] = {"batch", NULL};
     static const struct field field = {"op", AT(op), op_names, .type = FIELD_CHOICE};
     const struct value op = field_find(root, field.key);
     if (!op.object)
@@ -196,6 +210,8 @@ static enum status decode_options(struct request *request, const struct value *v
         return value_fail(&values[KEY_THRESHOLD], STATUS_INVALID, "may not be NaN");
     if (values[KEY_SPLIT_K].object && options->split_k == 0)
         return value_fail(&values[KEY_SPLIT_K], STATUS_INVALID, "must be at least 1");
+    if (values[KEY_TOP_K].object && options->top_k == 0)
+        return value_fail(&values[KEY_TOP_K], STATUS_INVALID, "must be at least 1");
     options->alpha = 1;
     options->beta = values[ROLE_C].object ? 1 : 0;
     const enum status status =
@@ -237,6 +253,9 @@ static enum status decode_once(struct request *request, const struct value *once
     if (!request->operands[ROLE_D].name[0])
         return value_fail(once, STATUS_INVALID,
                           "applies only where results stay resident: put, free, or out.name");
+    if (request->gemm.options.top_k)
+        return value_fail(once, STATUS_INVALID,
+                          "does not apply with top_k, whose indices come in the reply");
     request->once.bytes = (uint8_t)bytes;
     memcpy(request->once.text, text, bytes);
     return STATUS_OK;
@@ -247,6 +266,10 @@ static enum status decode_map(struct request *request, const struct value *root,
 {
     struct value values[KEY_COUNT];
     enum status status = decode_op(request, root);
+    if (request->op == OP_CONV2D) {
+        request->gemm.convolves = true;
+        request->gemm.conv = (struct conv){.stride = {1, 1}, .dilation = {1, 1}};
+    }
     if (!status)
         status = fields_read(root, op_fields[request->op], KEY_COUNT, request, values);
     for (enum role role = ROLE_A; role <= ROLE_BIAS && !status; role++)
@@ -255,7 +278,7 @@ static enum status decode_map(struct request *request, const struct value *root,
                                     &request->operands[role]);
     if (!status && values[KEY_OUT].object)
         status = decode_out(request, &values[KEY_OUT]);
-    if (!status && request->op == OP_GEMM)
+    if (!status && op_multiplies(request->op))
         status = decode_options(request, values, limits);
     if (!status && request->op == OP_PUT) {
         request->delivery = values[KEY_ROW].object ? DELIVER_ROWS : DELIVER_RESIDENT;

@@ -68,7 +68,7 @@ struct request {
      * except with DELIVER_ROWS and DELIVER_REGION. An alpha or beta with a value in the request
      * is in the options. */
     struct gemm gemm;
-    struct gemm_shape shape; /* OP_GEMM, after request_validate */
+    struct gemm_shape shape; /* of a product, after request_validate */
     struct operand operands[ROLE_COUNT];
     enum delivery delivery;
     enum layout layout;                  /* of the result */
@@ -112,6 +112,15 @@ enum status request_bind(struct request *request, enum role role, const struct v
 
 /* The memory that generating the random tensors of REQUEST takes. */
 int64_t request_random_bytes(const struct request *request);
+
+/* The next three describe a validated request. */
+
+/* The `indices` of a product with top_k. Without top_k, a view with no elements. */
+struct view request_indices(const struct request *request);
+/* The tensor data in its reply. */
+int64_t request_reply_bytes(const struct request *request);
+/* What it counts against max_flops. */
+int64_t request_work(const struct request *request);
 
 /* Apply the shape rules, the rules of `out` and LIMITS. Ops without a result always pass. */
 enum status request_validate(struct request *request, const struct limits *limits,

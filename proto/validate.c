@@ -7,6 +7,8 @@
 #include "proto/text.h"
 
 #define QUOTED_NAME_BYTES 96
+/* Nothing else bounds the scores that top_k ranks, so each counts as a sum at least this long. */
+#define LEAST_RANKED_K 64
 
 /* A top-level key, or a key of PARENT, to blame in errors. */
 static struct value top_key(const char *key, struct error *error)
@@ -21,7 +23,7 @@ const char *operand_key(const struct request *request, enum role role)
 {
     if (role == ROLE_D)
         return "out";
-    return request->op == OP_GEMM ? role_name(role) : "tensor";
+    return op_multiplies(request->op) ? gemm_role_name(&request->gemm, role) : "tensor";
 }
 
 static struct value input_key(const struct request *request, enum role role, struct error *error)
@@ -120,6 +122,32 @@ static enum status describe_rows(struct request *request, struct error *error)
     return status ? status : slice(&row, target, operand->row_begin, rows->shape[0]);
 }
 
+struct view request_indices(const struct request *request)
+{
+    if (!request->gemm.options.top_k)
+        return (struct view){.dtype = DTYPE_I32, .rank = 1};
+    struct view view = request->shape.result;
+    view.dtype = DTYPE_I32;
+    return view;
+}
+
+int64_t request_reply_bytes(const struct request *request)
+{
+    const struct view indices = request_indices(request);
+    const bool in_reply = op_has_result(request->op) &&
+                          (request->delivery == DELIVER_BYTES || request->delivery == DELIVER_LIST);
+    return saturating_add(view_span_bytes(&indices),
+                          in_reply ? view_span_bytes(&request->gemm.tensors[ROLE_D].view) : 0);
+}
+
+int64_t request_work(const struct request *request)
+{
+    struct gemm_shape shape = request->shape;
+    if (request->gemm.options.top_k)
+        shape.k = max_i64(shape.k, LEAST_RANKED_K);
+    return gemm_flops(&shape);
+}
+
 static enum status check_reply_size(const struct request *request, const struct value *out,
                                     const struct limits *limits)
 {
@@ -130,13 +158,19 @@ static enum status check_reply_size(const struct request *request, const struct 
                           "would list %" PRId64 " numbers, which is past max_list (%" PRId64
                           "): ask for bytes, or see --max-list",
                           view_elements(view), limits->max_list);
-    const bool in_reply = request->delivery == DELIVER_BYTES || request->delivery == DELIVER_LIST;
-    if (in_reply && view_span_bytes(view) > max_reply)
+    const int64_t bytes = request_reply_bytes(request);
+    if (bytes > max_reply && request->gemm.options.top_k)
+        return error_set(out->error, STATUS_TOO_LARGE, "top_k",
+                         "top_k would put %" PRId64
+                         " bytes in the reply, which is past max_reply (%" PRId64
+                         "); see --max-reply",
+                         bytes, max_reply);
+    if (bytes > max_reply)
         return value_fail(
             out, STATUS_TOO_LARGE,
             "would be %" PRId64 " bytes, which is past max_reply (%" PRId64
             "): keep it resident with out.name and get it by rows, or see --max-reply",
-            view_span_bytes(view), max_reply);
+            bytes, max_reply);
     return STATUS_OK;
 }
 
@@ -172,8 +206,8 @@ static enum status describe_result(struct request *request, const struct view *n
         return status;
     view_pack(view, request->layout);
     if (request->out_strides.count >= 0)
-        return operand_apply_strides(KEY_OF(&out, "strides"), &request->out_strides, view);
-    return check_reply_size(request, &out, limits);
+        status = operand_apply_strides(KEY_OF(&out, "strides"), &request->out_strides, view);
+    return status ? status : check_reply_size(request, &out, limits);
 }
 
 static enum status validate_gemm(struct request *request, const struct limits *limits,
@@ -182,7 +216,7 @@ static enum status validate_gemm(struct request *request, const struct limits *l
     const enum status status = gemm_infer(&request->gemm, &request->shape, error);
     if (status)
         return status;
-    const int64_t flops = gemm_flops(&request->shape);
+    const int64_t flops = request_work(request);
     if (flops > limits->max_flops)
         return error_set(error, STATUS_TOO_LARGE, NULL,
                          "the product takes %s%" PRId64 " flops, which is past max_flops (%" PRId64
@@ -217,10 +251,10 @@ static enum status check_random_size(const struct request *request, const struct
 enum status request_validate(struct request *request, const struct limits *limits,
                              struct error *error)
 {
-    if (request->op != OP_GEMM && request->op != OP_PUT && request->op != OP_GET)
+    if (!op_has_result(request->op))
         return STATUS_OK;
     enum status status;
-    if (request->op == OP_GEMM)
+    if (op_multiplies(request->op))
         status = validate_gemm(request, limits, error);
     else if (request->delivery == DELIVER_ROWS)
         status = describe_rows(request, error);

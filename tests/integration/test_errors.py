@@ -168,8 +168,7 @@ INVALID = [
 ]
 
 UNSUPPORTED = [
-    *(({"op": op, "region": 1}, "op", op) for op in ["batch", "conv2d"]),
-    (gemm(top_k=1), "top_k", "not supported"),
+    *(({"op": op, "region": 1}, "op", op) for op in ["batch"]),
     (with_a(dtype="i32"), "a.dtype", "i8 or u8"),
 ]
 
