@@ -199,9 +199,10 @@ static enum status infer_types(const struct gemm *gemm, struct gemm_shape *shape
         const int largest_product = (a == DTYPE_I8 ? 128 : 255) * (b == DTYPE_I8 ? 128 : 255);
         const int longest = INT32_MAX / largest_product;
         if (shape->k > longest)
-            return error_set(error, STATUS_UNSUPPORTED, field_of(gemm, ROLE_A, "shape").text,
-                             "k is %" PRId64 ", but past %d a sum of %s by %s can overflow i32",
-                             shape->k, longest, dtype_name(a), dtype_name(b));
+            return error_set(error, STATUS_UNSUPPORTED, gemm->convolves ? "w.shape" : "a.shape",
+                             "%s is %" PRId64 ", but past %d a sum of %s by %s can overflow i32",
+                             gemm->convolves ? "r * s * c" : "k", shape->k, longest, dtype_name(a),
+                             dtype_name(b));
         shape->accumulator = DTYPE_I32;
     } else {
         shape->accumulator = a == DTYPE_F64 || b == DTYPE_F64 ? DTYPE_F64 : DTYPE_F32;

@@ -20,6 +20,14 @@ static inline struct gemm gemm_of(struct view a, struct view b)
     return gemm;
 }
 
+static inline struct gemm conv_of(struct view x, struct view w)
+{
+    struct gemm gemm = gemm_of(x, w);
+    gemm.convolves = true;
+    gemm.conv = (struct conv){.stride = {1, 1}, .dilation = {1, 1}};
+    return gemm;
+}
+
 /* Fails the test if GEMM is refused. */
 static inline struct gemm_shape shape_of(struct gemm gemm)
 {

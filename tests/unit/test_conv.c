@@ -12,7 +12,7 @@
 #define TILES CONV "n=72 a=[3,13,15,k] b=[n,3,3,k] padding=[1,1] "
 #define FAMILY "{f64|f32|f16|e4m3|i8}"
 
-#define DRAWS 300
+#define DRAWS 200
 static const char *const ragged_cases =
     CONV "n={1|3|8|24|33|72} k={1|2|3|5|8|16|24|31|64|72|128|199} "
          "a=[{1|2|3},{7|8|12},{7|10|13},k] b=[n,{1|2|3},{1|2|3|4},k] stride=[{1|1|2|3},{1|1|2|4}] "

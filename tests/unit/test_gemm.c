@@ -167,6 +167,94 @@ static void plain_zeros_cancel_inputs(void **state)
     assert_needs(gemm, "");
 }
 
+static void assert_result(struct gemm gemm, const char *sizes)
+{
+    const struct gemm_shape shape = shape_of(gemm);
+    char text[SHAPE_TEXT_BYTES];
+    assert_string_equal(view_shape_text(&shape.result, text), sizes);
+    assert_true(view_is_packed(&shape.result, LAYOUT_ROW));
+}
+
+static void convolutions_count_whole_windows(void **state)
+{
+    (void)state;
+    struct gemm gemm = conv_of(F32(2, 7, 10, 3), F32(5, 3, 2, 3));
+    assert_result(gemm, "2x5x9x5");
+    gemm.conv = (struct conv){.stride = {2, 3}, .padding = {1, 0}, .dilation = {1, 4}};
+    assert_result(gemm, "2x4x2x5");
+    const struct gemm_shape shape = shape_of(gemm);
+    assert_int_equal(gemm_flops(&shape), 2 * (2 * 4 * 2 * 5) * (3 * 2 * 3));
+    gemm.conv.dilation[0] = 4;
+    assert_result(gemm, "2x1x2x5");
+    gemm.conv.dilation[0] = 5;
+    assert_refused(gemm, STATUS_INVALID, "w.shape", "spans 11 rows, but x has 9 with padding");
+    assert_result(conv_of(F32(0, 1, 1, 0), F32(5, 1, 1, 0)), "0x1x1x5");
+}
+
+static void bad_convolutions_are_named(void **state)
+{
+    (void)state;
+    const struct view x = F32(2, 7, 10, 3), w = F32(5, 3, 2, 3);
+    assert_refused((struct gemm){.convolves = true}, STATUS_INVALID, "x", "x is required");
+    assert_refused(conv_of(F32(7, 10, 3), w), STATUS_INVALID, "x.shape", "[n, h, w, c]");
+    assert_refused(conv_of(x, F32(5, 0, 2, 3)), STATUS_INVALID, "w.shape", "height and width");
+    assert_refused(conv_of(x, F32(5, 3, 3, 2)), STATUS_INVALID, "w.shape",
+                   "3 channels but w has 2");
+    assert_refused(conv_of(x, VIEW(DTYPE_I32, 5, 3, 2, 3)), STATUS_UNSUPPORTED, "w.dtype", "i32");
+    assert_refused(conv_of(VIEW(DTYPE_U8, 1, 3, 3, 4000), VIEW(DTYPE_U8, 1, 3, 3, 4000)),
+                   STATUS_UNSUPPORTED, "w.shape", "r * s * c is 36000");
+    struct gemm gemm = conv_of(x, w);
+    gemm.conv.dilation[1] = INT64_MAX;
+    assert_refused(gemm, STATUS_INVALID, "dilation", "from 1 to");
+    gemm.conv.padding[0] = -1;
+    assert_refused(gemm, STATUS_INVALID, "padding", "from 0 to");
+    gemm.conv.stride[1] = 0;
+    assert_refused(gemm, STATUS_INVALID, "stride", "from 1 to");
+}
+
+static void flat_filters_have_one_stride(void **state)
+{
+    (void)state;
+    const struct {
+        struct view w;
+        bool flat;
+    } cases[] = {
+        {{DTYPE_F32, 4, {5, 3, 2, 4}, {99, 8, 4, 1}}, true},
+        {{DTYPE_F32, 4, {5, 3, 2, 4}, {1, 40, 20, 5}}, true},
+        {{DTYPE_F32, 4, {5, 3, 2, 4}, {0, 0, 0, 0}}, true},
+        {{DTYPE_F32, 4, {5, 3, 1, 1}, {9, 2, 7, 7}}, true},
+        {{DTYPE_F32, 4, {5, 3, 2, 4}, {30, 10, 5, 1}}, false},
+        {{DTYPE_F32, 4, {5, 3, 2, 4}, {24, 2, 1, 6}}, false},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++)
+        assert_int_equal(conv_filters_are_flat(&cases[i].w), cases[i].flat);
+}
+
+static void top_k_shortens_rows_after_the_terms(void **state)
+{
+    (void)state;
+    struct gemm gemm = gemm_of(F32(6, 2, 3), F32(3, 4));
+    give(&gemm, ROLE_BIAS, F32(4));
+    gemm.options.top_k = 2;
+    assert_result(gemm, "6x2x2");
+    assert_int_equal(shape_of(gemm).n, 4);
+    give(&gemm, ROLE_A, F32(3));
+    assert_result(gemm, "2");
+    gemm.options.top_k = 5;
+    assert_refused(gemm, STATUS_INVALID, "top_k", "top_k is 5, but a row has 4 values");
+    gemm.options.top_k = -1;
+    assert_refused(gemm, STATUS_INVALID, "top_k", "top_k is -1");
+    gemm.options.top_k = 2;
+    give(&gemm, ROLE_BIAS, F32(2));
+    assert_refused(gemm, STATUS_INVALID, "bias.shape", "does not broadcast");
+
+    give(&gemm, ROLE_BIAS, F32(1));
+    give(&gemm, ROLE_B, F32(3, INT64_C(1) << 31));
+    assert_refused(gemm, STATUS_TOO_LARGE, "top_k", "i32");
+    give(&gemm, ROLE_B, F32(3));
+    assert_refused(gemm, STATUS_INVALID, "top_k", "vector");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -178,6 +266,10 @@ int main(void)
         cmocka_unit_test(terms_of_a_vector_result_take_either_shape),
         cmocka_unit_test(scalars_are_checked),
         cmocka_unit_test(plain_zeros_cancel_inputs),
+        cmocka_unit_test(convolutions_count_whole_windows),
+        cmocka_unit_test(bad_convolutions_are_named),
+        cmocka_unit_test(flat_filters_have_one_stride),
+        cmocka_unit_test(top_k_shortens_rows_after_the_terms),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

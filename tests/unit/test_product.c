@@ -107,6 +107,52 @@ static void narrowing_moves_each_matrix_along_its_own_axes(void **state)
     assert_null(product.matrices[ROLE_C].data);
 }
 
+static void a_pointwise_convolution_is_a_plain_product(void **state)
+{
+    (void)state;
+    struct gemm gemm = conv_of(F32(2, 3, 4, 5), F32(6, 1, 1, 5));
+    struct product product = product_of(gemm);
+    assert_false(product_has_window(&product));
+    assert_sizes(product, 1, 1, 24, 6);
+    assert_matrix(&product, ROLE_A, 0, 5, 1);
+    assert_matrix(&product, ROLE_B, 0, 1, 5);
+    gemm.conv.stride[1] = 2;
+    product = product_of(gemm);
+    assert_true(product_has_window(&product));
+}
+
+static void a_window_moves_by_pixels(void **state)
+{
+    (void)state;
+    struct gemm gemm = conv_of(F32(2, 4, 5, 3), F32(6, 3, 2, 3));
+    gemm.conv.padding[0] = 1;
+    assert_sizes(product_of(gemm), 1, 1, 32, 6);
+    give(&gemm, ROLE_BIAS, F32(2, 1, 1, 6));
+    struct product product = product_of(gemm);
+    assert_sizes(product, 2, 1, 16, 6);
+
+    product_select(&product, 1, 1, 0, 1);
+    product_narrow(&product, 2, 5, 1, 4);
+    assert_int_equal(product.window.first_pixel, 18);
+    assert_matrix(&product, ROLE_A, 0, 1, 0);
+    assert_matrix(&product, ROLE_B, 18, 1, 18);
+    assert_int_equal(window_offset(&product.window, 18, 1), -1);
+    assert_int_equal(window_offset(&product.window, 18, 5), ((4 + 1) * 5 + 3) * 3);
+}
+
+static void with_top_k_d_only_numbers_rows(void **state)
+{
+    (void)state;
+    struct gemm gemm = gemm_of(F32(3, 4, 5), F32(5, 60));
+    give(&gemm, ROLE_BIAS, F32(60));
+    gemm.options.top_k = 2;
+    struct product product = product_of(gemm);
+    assert_sizes(product, 1, 1, 12, 60);
+    product_narrow(&product, 7, 5, 30, 30);
+    assert_matrix(&product, ROLE_BIAS, 30, 0, 1);
+    assert_matrix(&product, ROLE_D, 14, 2, 0);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -116,6 +162,9 @@ int main(void)
         cmocka_unit_test(zero_alpha_leaves_no_sum),
         cmocka_unit_test(transposing_swaps_operands_but_not_terms),
         cmocka_unit_test(narrowing_moves_each_matrix_along_its_own_axes),
+        cmocka_unit_test(a_pointwise_convolution_is_a_plain_product),
+        cmocka_unit_test(a_window_moves_by_pixels),
+        cmocka_unit_test(with_top_k_d_only_numbers_rows),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

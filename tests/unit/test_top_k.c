@@ -121,6 +121,9 @@ int main(int argc, char **argv)
         CASES("batches", on_every_engine,
               SMALL "top_k=6 a={[k]|[m,k]|[3,m,k]|[2,1,m,k]|[2,3,1,k]} b={[k,n]|[3,k,n]|[2,1,k,n]} "
                     "ab={f32|bf16} {|bias=[n] c=f32}"),
+        CASES("large_batches", on_every_engine, "exact m=100 n=4000 k=4 top_k=3 b=[3,k,n]"),
+        CASES("in_place", on_every_engine,
+              SMALL "top_k=300 c=f32:{row|col}:{host|device} in_place"),
         CASES("results", on_every_engine,
               SMALL
               "top_k={1|6} {|a=[2,3,m,k]} out={row|col}:{packed|gapped|odd|spread}:{host|device}"),
