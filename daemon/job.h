@@ -1,11 +1,15 @@
 /* One request, from its bytes to its answer: what it needs, what it holds and what it does. The
- * session decides when each stage happens, and job_answer.c holds the last. Loop thread only. */
+ * session decides when each stage happens, and job_plan.c, job_start.c and job_answer.c hold the
+ * later ones. Loop thread only. */
 #ifndef DAEMON_JOB_H
 #define DAEMON_JOB_H
 
-#include "daemon/footprint.h"
+#include "daemon/script.h"
 #include "daemon/service.h"
 #include "proto/frame.h"
+
+/* A bound on an answer apart from its tensors and steps. */
+#define PLAIN_ANSWER_BYTES 2048
 
 /* A reply on its way out. It outlives its job, which is far larger. */
 struct answer {
@@ -34,11 +38,11 @@ struct job {
     struct job *next_finished;
     bool orphaned; /* its client has gone */
 
-    /* Its dealings with names. */
-    unsigned reads;     /* a bit for each role where request_reads holds */
-    const char *writes; /* the name that it binds, overwrites or frees; or NULL */
-    bool surveys;       /* its answer depends on every name */
-
+    struct script script;
+    int part_count;    /* how many of the script's parts can run */
+    struct error halt; /* why the next cannot; STATUS_OK if there is no next */
+    bool surveys;      /* its answer depends on every name */
+    bool multiplied;   /* it has ended, and finished a product */
     struct footprint footprint;
 
     struct service *service;
@@ -46,19 +50,17 @@ struct job {
     struct ticket ticket;    /* for its `once` key */
     struct regions *regions; /* its connection's */
     int64_t arrived_ns;
-    struct error error;
+    struct error error; /* why nothing runs; in the end, what the answer says */
     struct answer *answer;
     struct buffer *body;
     struct request request;
 
     /* Held from job_start on. */
-    struct resident *residents[ROLE_COUNT]; /* ROLE_D's is the one written */
+    struct cell *cells;
     struct resident *scratch;
-    struct buffer *lists[ROLE_COUNT]; /* inputs that came as numbers */
-    struct slot *claim;
+    struct growth promised;
 
     struct task task; /* without steps where the engine has nothing to do */
-    struct step steps[2];
 };
 
 /* A job with no request yet. NULL when memory has run out. */
@@ -74,27 +76,31 @@ void job_adopt(struct job *job, struct tenant *tenant);
 /* Do what a decoded job does to its connection's regions, which is never put off: attach PARCEL,
  * the descriptors that came with it; detach; or refer to those that its tensors lie in. */
 void job_use_regions(struct job *job, const struct parcel *parcel);
-/* The memory that decoding took beyond the body. */
-int64_t job_decoded_bytes(const struct job *job);
+/* Free what decoding took that JOB will not use, and return the bytes it keeps beyond the body. */
+int64_t job_trim(struct job *job);
 
 /* Whether JOB uses a name that another job is changing in a way that it must wait for. */
 bool job_is_contended(const struct job *job);
 
 /* A request checked against the store as it is now. */
 struct plan {
-    struct request request;
-    struct footprint footprint; /* borrows the job's regions */
-    struct error error;
-    bool over_quota;      /* the error is one that freeing tensors could cure */
-    bool makes_resident;  /* it takes memory from the store */
-    int64_t answer_bytes; /* at most, with the host memory that computing it takes */
+    struct error error, halt; /* as a job's */
+    int part_count;
+    bool over_quota;       /* HALT is one that freeing tensors could cure */
+    struct cell *cells;    /* they lie in the job's parts */
+    int64_t scratch_bytes; /* 0 if no part copies within a tensor */
+    struct growth growth;  /* the most, after any part */
+    int64_t answer_bytes;  /* at most, with the host memory that computing it takes */
 };
 
-/* Changes nothing, so a job that has to wait is planned again later. */
-void job_plan(const struct job *job, struct plan *plan);
+/* Takes nothing, so a job that has to wait is planned again later. */
+void job_plan(struct job *job, struct plan *plan);
 
 /* Take what PLAN, which was just made, needs, and fill the task's steps. */
 void job_start(struct job *job, const struct plan *plan);
+
+/* Give back what job_start took, if anything. For job_free. */
+void job_release(struct job *job);
 
 void job_fail_for_memory(struct job *job);
 

@@ -21,26 +21,73 @@ void answer_free(struct answer *answer)
     free(answer);
 }
 
-static void encode_result(struct job *job)
+/* How many parts have finished. A failure of the engine's becomes the halt, or the job's error if
+ * the task never started or its work is lost. */
+static int count_finished(struct job *job)
 {
-    struct answer *answer = job->answer;
-    const struct buffer *indices = job->steps[0].indices.buffer;
-    const struct outcome outcome = {.indices = indices ? buffer_data(indices) : NULL,
-                                    .data = answer->result ? buffer_data(answer->result) : NULL,
-                                    .kernel = job->steps[0].kernel,
-                                    .queue_ns = job->task.queue_ns,
-                                    .compute_ns = job->task.compute_ns,
-                                    .total_ns = clock_ns() - job->arrived_ns};
-    reply_result(&answer->reply, &job->request, &outcome);
+    const struct task *task = &job->task;
+    if (task->error.status == STATUS_DEADLINE || task->error.status == STATUS_DEVICE_LOST)
+        job->error = task->error;
+    if (job->error.status != STATUS_OK)
+        return 0;
+    if (task->error.status == STATUS_OK)
+        return job->part_count;
+    job->halt = task->error;
+    int count = 0;
+    while (count < job->part_count && job->script.parts[count].steps_end <= task->steps_done)
+        count++;
+    return count;
 }
 
-static void succeed(struct job *job)
+/* Leave each name as the last of the COUNT finished parts to bind or free it did. */
+static void commit_names(struct job *job, int count)
+{
+    for (int i = count - 1; i >= 0; i--) {
+        const struct part *part = &job->script.parts[i];
+        struct name *name = part->names[ROLE_D];
+        if (!part_rebinds(part) || !name->claim)
+            continue;
+        struct resident *resident = part->cell ? part->cell->resident : NULL;
+        if (resident)
+            resident->view = part->request->gemm.tensors[ROLE_D].view;
+        store_bind(&job->tenant->store, name->claim, resident);
+        name->claim = NULL;
+    }
+}
+
+static const char *data_of(const struct buffer *buffer)
+{
+    return buffer ? buffer_data(buffer) : NULL;
+}
+
+/* Count the products among the COUNT finished parts, and fill the script's outcomes. */
+static void gather_outcomes(struct job *job, int count)
+{
+    struct totals *totals = &job->service->totals;
+    const int64_t total_ns = clock_ns() - job->arrived_ns;
+    for (int i = 0; i < count; i++) {
+        const struct part *part = &job->script.parts[i];
+        struct outcome *outcome = &job->script.outcomes[i];
+        *outcome = (struct outcome){.data = data_of(part->buffers[ROLE_D]),
+                                    .indices = data_of(part->indices),
+                                    .queue_ns = job->task.queue_ns,
+                                    .compute_ns = job->task.compute_ns,
+                                    .total_ns = total_ns};
+        if (!op_multiplies(part->request->op))
+            continue;
+        outcome->kernel = job->task.steps[part->steps_end - 1].kernel;
+        job->multiplied = true;
+        totals->gemms++;
+        totals->flops = saturating_add(totals->flops, gemm_flops(&part->request->shape));
+    }
+}
+
+/* Answer a job that was not refused as a whole, and of which COUNT parts have finished. */
+static void encode(struct job *job, int count)
 {
     struct service *service = job->service;
+    const struct script *script = &job->script;
     struct reply *reply = &job->answer->reply;
-    if (job->claim)
-        store_bind(&job->tenant->store, job->claim, job->residents[ROLE_D]);
-    job->claim = NULL;
     switch (job->request.op) {
     case OP_HELLO:
         service_hello(service, job->tenant, job->regions->supported, reply);
@@ -56,34 +103,40 @@ static void succeed(struct job *job)
         reply_attached(reply, job->request.region);
         break;
     case OP_DETACH:
-    case OP_FREE:
         reply_ok(reply);
         break;
-    case OP_GEMM:
-    case OP_CONV2D:
-        service->totals.gemms++;
-        service->totals.flops =
-            saturating_add(service->totals.flops, gemm_flops(&job->request.shape));
-        encode_result(job);
+    case OP_BATCH:
+        reply_batch(reply, count > 0 ? script->parts->request : NULL, script->outcomes, count,
+                    &job->halt);
         break;
     default:
-        encode_result(job);
+        if (count == 0)
+            job->error = job->halt;
+        else
+            reply_result(reply, &job->request, script->outcomes);
+    }
+    if (reply->payload_bytes > 0) {
+        job->answer->result = script->parts[count - 1].buffers[ROLE_D];
+        script->parts[count - 1].buffers[ROLE_D] = NULL;
     }
 }
 
 static void make_reply(struct job *job)
 {
     struct reply *reply = &job->answer->reply;
-    if (job->task.error.status != STATUS_OK)
-        job->error = job->task.error;
+    const int finished = count_finished(job);
+    commit_names(job, finished);
+    gather_outcomes(job, finished);
     if (job->error.status == STATUS_OK)
-        succeed(job);
+        encode(job, finished);
     if (job->error.status != STATUS_OK)
         reply_error(reply, &job->error);
+    else
+        job->error = job->halt;
     if (job->error.status == STATUS_DEVICE_LOST)
         job->service->device_error = job->error;
-    /* A failure that nobody hears of has changed nothing, so a repeat may still run. */
-    if (job->error.status == STATUS_OK || !job->orphaned)
+    /* If a failure that nobody hears of has changed nothing, a repeat may still run. */
+    if (job->error.status == STATUS_OK || finished > 0 || !job->orphaned)
         once_record(&job->ticket, reply, job->error.status, clock_ns());
 }
 
@@ -102,10 +155,6 @@ struct answer *job_conclude(struct job *job)
     if (job->error.status != STATUS_OK)
         log_repeatable(LEVEL_DEBUG, "a request failed with %s%s%s", status_name(job->error.status),
                        job->error.field[0] ? " at " : "", job->error.field);
-    if (answer->reply.payload_bytes == 0) {
-        buffer_unref(answer->result);
-        answer->result = NULL;
-    }
     job->answer = NULL;
     return answer;
 }

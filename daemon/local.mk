@@ -10,7 +10,7 @@ libdaemon_a_SOURCES = \
 	daemon/endpoint.c daemon/endpoint.h \
 	daemon/footprint.c daemon/footprint.h \
 	daemon/inbox.c daemon/inbox.h \
-	daemon/job.c daemon/job.h daemon/job_answer.c \
+	daemon/job.c daemon/job.h daemon/job_answer.c daemon/job_plan.c daemon/job_start.c \
 	daemon/log.c daemon/log.h \
 	daemon/metrics.c daemon/metrics.h \
 	daemon/monitor.h \
@@ -19,6 +19,7 @@ libdaemon_a_SOURCES = \
 	daemon/pace.h \
 	daemon/reader.c daemon/reader.h \
 	daemon/region.c daemon/region.h \
+	daemon/script.c daemon/script.h \
 	daemon/server.c daemon/server.h \
 	daemon/service.c daemon/service.h \
 	daemon/session.c daemon/session.h \

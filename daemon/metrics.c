@@ -31,8 +31,7 @@ static int op_row(const struct job *job)
 void metrics_record(struct metrics *metrics, const struct job *job)
 {
     metrics->requests[op_row(job)][job->error.status]++;
-    if (!op_multiplies(job->request.op) || job->error.status != STATUS_OK ||
-        job->task.step_count == 0)
+    if (!job->multiplied)
         return;
     observe(&metrics->queue_us, (double)job->task.queue_ns / NS_PER_US);
     observe(&metrics->compute_us, (double)job->task.compute_ns / NS_PER_US);

@@ -19,6 +19,7 @@
 #define MIN_ONCE_BYTES 4096
 /* Leaves room to add sizes without overflow. */
 #define MAX_SIZE_BYTES (INT64_C(1) << 50)
+#define MAX_BATCH 8192
 #define MAX_COUNT INT32_MAX
 #define MAX_FLOPS INT64_C(1000000000000000000)
 #define MAX_SECONDS 86400
@@ -43,6 +44,7 @@ const char options_help[] =
     "  --max-elements NUMBER    in one tensor (default: 1.4e11)\n"
     "  --max-rank N             axes of one tensor (default and most: 4)\n"
     "  --max-list N             numbers in one list (default: 1048576)\n"
+    "  --max-batch N            steps in one batch (default: 1024)\n"
     "  --max-tensors N          resident tensors (default: 65536)\n"
     "  --max-regions N          shared regions of one connection (default: 256)\n"
     "  --max-connections N      served at once (default: 4096)\n"
@@ -219,6 +221,7 @@ static const struct flag flags[] = {
     {"max-rank", parse_count, FIELD(limits.max_rank), 1, MAX_RANK},
     /* A shape is a list too. */
     {"max-list", parse_count, FIELD(limits.max_list), MAX_RANK, MAX_COUNT},
+    {"max-batch", parse_count, FIELD(limits.max_batch), 1, MAX_BATCH},
     {"max-tensors", parse_count, FIELD(limits.max_tensors), 0, MAX_COUNT},
     {"max-regions", parse_count, FIELD(limits.max_regions), 0, MAX_COUNT},
     {"max-connections", parse_count, FIELD(limits.max_connections), 1, MAX_COUNT},

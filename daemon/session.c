@@ -1,7 +1,6 @@
 #include "daemon/session.h"
 
 #include <assert.h>
-#include <string.h>
 
 #include "daemon/access.h"
 #include "daemon/container.h"
@@ -22,29 +21,18 @@ void session_init(struct session *session, struct service *service, void (*wake)
     access_begin(session);
 }
 
-static bool reads_name(const struct job *job, const char *name)
-{
-    for (int role = 0; job->reads >> role != 0; role++)
-        if ((job->reads >> role & 1) && strcmp(job->request.operands[role].name, name) == 0)
-            return true;
-    return job->surveys;
-}
-
-/* A reader that has started holds its tensors, so their names may move on without it. */
 static bool must_follow(const struct job *job, const struct job *earlier)
 {
-    if (earlier->writes && reads_name(job, earlier->writes))
-        return true;
-    if (!job->writes)
-        return false;
-    return (earlier->writes && strcmp(earlier->writes, job->writes) == 0) ||
-           (earlier->state == JOB_WAITING && reads_name(earlier, job->writes));
+    const bool has_started = earlier->state != JOB_WAITING;
+    return (job->surveys && earlier->script.writes) ||
+           (job->script.writes && earlier->surveys && !has_started) ||
+           script_must_follow(&job->script, &earlier->script, has_started);
 }
 
-static bool is_writer(const struct job *job, const struct job *earlier)
+static bool may_make_room(const struct job *job, const struct job *earlier)
 {
     (void)job;
-    return earlier->writes != NULL;
+    return earlier->script.writes || earlier->promised.bytes > 0;
 }
 
 /* Make JOB wait for the latest earlier job of which BLOCKS holds, and say whether there is one. */
@@ -60,12 +48,12 @@ static bool wait_behind(struct job *job,
 
 static bool uses_names(const struct job *job)
 {
-    return job->reads != 0 || job->writes || job->surveys;
+    return job->script.name_count > 0 || job->surveys;
 }
 
 static void unblock_followers(const struct job *job)
 {
-    if (!uses_names(job) && !job->footprint.roles)
+    if (!uses_names(job) && job->footprint.count == 0)
         return;
     for (struct job *later = TAILQ_NEXT(job, link); later; later = TAILQ_NEXT(later, link))
         if (later->blocker == job)
@@ -158,12 +146,20 @@ enum attempt {
 /* Make JOB wait if, run as PLAN says, it would share bytes of a region with an earlier job. */
 static bool wait_for_bytes(struct job *job, const struct plan *plan)
 {
-    if (!plan->footprint.roles || plan->error.status != STATUS_OK)
+    if (job->footprint.count == 0 || plan->part_count == 0)
         return false;
     job->blocker = TAILQ_PREV(job, jobs, link);
-    while (job->blocker && !footprints_conflict(&plan->footprint, &job->blocker->footprint))
+    while (job->blocker && !footprints_conflict(&job->footprint, &job->blocker->footprint))
         job->blocker = TAILQ_PREV(job->blocker, jobs, link);
     return job->blocker != NULL;
+}
+
+/* Whether started jobs, of any session, hold memory that JOB needs and that they may give back. */
+static bool must_wait_for_memory(const struct job *job, const struct plan *plan)
+{
+    if (plan->over_quota && job->tenant->borrowers > 0)
+        return true;
+    return (plan->cells || plan->scratch_bytes > 0) && store_is_overdrawn(&job->tenant->store);
 }
 
 static enum attempt try_to_start(struct job *job)
@@ -180,9 +176,9 @@ static enum attempt try_to_start(struct job *job)
     if (wait_for_bytes(job, &plan))
         return ATTEMPT_BLOCKED;
     /* An earlier job may be about to make room. */
-    if (plan.over_quota && wait_behind(job, is_writer))
+    if (plan.over_quota && wait_behind(job, may_make_room))
         return ATTEMPT_BLOCKED;
-    if (plan.makes_resident && store_is_overdrawn(&session->service->store)) {
+    if (must_wait_for_memory(job, &plan)) {
         wait_for_store(session);
         return ATTEMPT_BLOCKED;
     }
@@ -246,7 +242,7 @@ void session_cancel(struct session *session, int64_t bytes)
 
 static void add_job(struct session *session, struct job *job, int64_t body_bytes)
 {
-    const int64_t decoded_bytes = job_decoded_bytes(job);
+    const int64_t decoded_bytes = job_trim(job);
     account_charge(&session->input, decoded_bytes);
     job->charge = request_charge(body_bytes) + decoded_bytes;
     job->session = session;
@@ -256,6 +252,18 @@ static void add_job(struct session *session, struct job *job, int64_t body_bytes
     session->service->totals.requests++;
     if (!session->output.refused && try_to_start(job) == ATTEMPT_STARTED)
         try_to_run(job);
+}
+
+/* A batch is far larger decoded than on the wire, and has been admitted by its size there. */
+static void refuse_if_crowded(const struct session *session, struct job *job)
+{
+    const struct account *input = &session->input;
+    const struct budget *budget = input->budget;
+    if (job->request.batch && budget->shared - account_shared_bytes(input) > budget->limit &&
+        input->held + request_owned_bytes(&job->request) > budget->reserve)
+        error_set(&job->error, STATUS_BUSY, NULL,
+                  "other requests fill the daemon's buffers: send this batch again later, or see "
+                  "--max-buffered");
 }
 
 bool session_receive(struct session *session, const struct frame_id *id, struct buffer *body,
@@ -268,6 +276,7 @@ bool session_receive(struct session *session, const struct frame_id *id, struct 
         return false;
     }
     job_decode(job, body, bytes);
+    refuse_if_crowded(session, job);
     if (access_check(session, &job->request, &job->error) == STATUS_OK) {
         job->task.owner = access_owner(session);
         job_adopt(job, session->tenant);

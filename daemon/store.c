@@ -5,13 +5,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "engine/model/arith.h"
-
 struct slot {
     const char *name;          /* the key: TEXT, except in a probe */
     struct resident *resident; /* NULL while a new name's first claim is open */
     bool claimed;
-    int64_t promised_bytes;
     char text[];
 };
 
@@ -19,6 +16,10 @@ struct slot {
 static void add_live_bytes(struct store *store, int64_t bytes)
 {
     store->live_bytes += bytes;
+    if (store->whole) {
+        store = store->whole;
+        store->live_bytes += bytes;
+    }
     engine_set_copy_room(store->engine, store->max_bytes - store->live_bytes);
 }
 
@@ -28,7 +29,6 @@ struct resident *resident_new(struct store *store, const struct view *view)
     if (!resident)
         return NULL;
     const int64_t bytes = view_span_bytes(view);
-    store = store->whole ? store->whole : store;
     *resident = (struct resident){.store = store,
                                   .view = *view,
                                   .buffer = buffer_new_device(store->engine, bytes),
@@ -119,26 +119,27 @@ bool store_is_claimed(const struct store *store, const char *name)
     return slot && slot->claimed;
 }
 
-/* Whether BYTES fit STORE's own quota in place of OLD, which may be NULL. */
-static enum status check_quota(const struct store *store, const struct resident *old,
-                               const char *name, int64_t bytes, struct error *error)
+/* A quota may have shrunk below what is held, which stays usable: only growth is refused. */
+static enum status check_quota(const struct store *store, const char *name, int64_t bytes,
+                               struct growth growth, struct error *error)
 {
     /* A part that may take all of the whole is bound by the whole's flags. */
     const struct store *whole = store->whole ? store->whole : store;
     const char *scope = store->max_bytes < whole->max_bytes ? "tenant" : "max";
-    const int64_t others = store->bound_bytes + store->promised_bytes - resident_bytes(old);
-    if (bytes > store->max_bytes)
+    const int64_t others = store->bound_bytes + store->promised_bytes + (growth.bytes - bytes);
+    if (growth.bytes > 0 && bytes > store->max_bytes)
         return error_set(error, STATUS_TOO_LARGE, NULL,
                          "'%s' would take %" PRId64 " bytes, but %s_resident is %" PRId64
                          "; see --%s-resident",
                          name, bytes, scope, store->max_bytes, scope);
-    if (bytes > store->max_bytes - others)
+    if (growth.bytes > 0 && bytes > store->max_bytes - others)
         return error_set(error, STATUS_NO_MEMORY, NULL,
                          "other tensors take %" PRId64 " of %s_resident's %" PRId64
                          " bytes, which leaves less than %" PRId64 " for '%s'; see --%s-resident",
                          others, scope, store->max_bytes, bytes, name, scope);
     scope = store->max_tensors < whole->max_tensors ? "tenant" : "max";
-    if (!old && store->bound_tensors + store->promised_tensors >= store->max_tensors)
+    if (growth.tensors > 0 &&
+        store->bound_tensors + store->promised_tensors + growth.tensors > store->max_tensors)
         return error_set(error, STATUS_TOO_LARGE, NULL,
                          "%s_tensors is %" PRId64 ", and as many are resident; see --%s-tensors",
                          scope, store->max_tensors, scope);
@@ -146,23 +147,28 @@ static enum status check_quota(const struct store *store, const struct resident 
 }
 
 enum status store_check(const struct store *store, const char *name, int64_t bytes,
-                        struct error *error)
+                        struct growth growth, struct error *error)
 {
-    const struct resident *old = store_find(store, name);
-    /* A quota may have shrunk below what is held, which stays usable. */
-    if (old && bytes <= resident_bytes(old))
-        return STATUS_OK;
-    const enum status status = check_quota(store, old, name, bytes, error);
-    return status || !store->whole ? status : check_quota(store->whole, old, name, bytes, error);
+    const enum status status = check_quota(store, name, bytes, growth, error);
+    return status || !store->whole ? status : check_quota(store->whole, name, bytes, growth, error);
+}
+
+void store_promise(struct store *store, struct growth growth)
+{
+    for (struct store *each = store; each; each = each->whole) {
+        each->promised_bytes += growth.bytes;
+        each->promised_tensors += growth.tensors;
+    }
 }
 
 bool store_is_overdrawn(const struct store *store)
 {
-    store = store->whole ? store->whole : store;
-    return store->live_bytes > store->max_bytes;
+    const struct store *whole = store->whole ? store->whole : store;
+    return store->live_bytes > store->bound_bytes &&
+           (store->live_bytes > store->max_bytes || whole->live_bytes > whole->max_bytes);
 }
 
-struct slot *store_claim(struct store *store, const char *name, int64_t bytes)
+struct slot *store_claim(struct store *store, const char *name)
 {
     struct slot *slot = find_slot(store, name);
     if (!slot)
@@ -170,11 +176,6 @@ struct slot *store_claim(struct store *store, const char *name, int64_t bytes)
     if (!slot)
         return NULL;
     slot->claimed = true;
-    slot->promised_bytes = max_i64(bytes - resident_bytes(slot->resident), 0);
-    for (struct store *each = store; each; each = each->whole) {
-        each->promised_bytes += slot->promised_bytes;
-        each->promised_tensors += !slot->resident;
-    }
     return slot;
 }
 
@@ -182,8 +183,6 @@ void store_bind(struct store *store, struct slot *slot, struct resident *residen
 {
     struct resident *old = slot->resident;
     for (struct store *each = store; each; each = each->whole) {
-        each->promised_bytes -= slot->promised_bytes;
-        each->promised_tensors -= !old;
         each->bound_bytes += resident_bytes(resident) - resident_bytes(old);
         each->bound_tensors += (resident != NULL) - (old != NULL);
     }

@@ -17,8 +17,8 @@ struct store {
     int64_t max_bytes, max_tensors;
     void *slots; /* a tsearch tree */
     int64_t bound_bytes, bound_tensors;
-    int64_t promised_bytes, promised_tensors; /* what open claims may add to those */
-    int64_t live_bytes; /* in all tensors, named or not; only a whole counts */
+    int64_t promised_bytes, promised_tensors; /* what started jobs may add to those */
+    int64_t live_bytes;                       /* in all tensors, named or not */
 };
 
 struct resident {
@@ -27,6 +27,11 @@ struct resident {
     struct buffer *buffer;
     int refs;         /* one for its name, and one for each use by a job */
     bool overwriting; /* a put by rows has begun, so new readers must wait */
+};
+
+/* What a job adds to a store. Either may be negative. */
+struct growth {
+    int64_t bytes, tensors;
 };
 
 /* A name that is bound, claimed or both. */
@@ -40,17 +45,20 @@ void store_fini(struct store *store);
 struct resident *store_find(const struct store *store, const char *name);
 bool store_is_claimed(const struct store *store, const char *name);
 
-/* Whether the quota lets NAME hold BYTES in place of what it holds now. If not, the answer is
+/* Whether the quota allows GROWTH, which includes BYTES for NAME. If not, the answer is
  * STATUS_TOO_LARGE for what can never fit or for one name too many, else STATUS_NO_MEMORY. */
 enum status store_check(const struct store *store, const char *name, int64_t bytes,
-                        struct error *error);
+                        struct growth growth, struct error *error);
 
-/* Whether replaced and freed tensors that jobs still use take the total past the quota. New
- * tensors wait while they do, which bounds the excess to one tensor. */
+/* Set aside GROWTH, which has passed store_check. Its negative takes the promise back. */
+void store_promise(struct store *store, struct growth growth);
+
+/* Whether tensors of this store that have no name, but that jobs use, take it or its whole past
+ * the quota. Its new tensors wait while they do, which bounds the excess to one job's. */
 bool store_is_overdrawn(const struct store *store);
 
-/* Claim NAME, which is unclaimed and has passed store_check. NULL when memory has run out. */
-struct slot *store_claim(struct store *store, const char *name, int64_t bytes);
+/* Claim NAME, which is unclaimed. NULL when memory has run out. */
+struct slot *store_claim(struct store *store, const char *name);
 
 /* End the claim, and bind the name to RESIDENT with a new reference. NULL frees the name. */
 void store_bind(struct store *store, struct slot *slot, struct resident *resident);

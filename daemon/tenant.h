@@ -13,6 +13,7 @@ struct tenant {
     uint64_t number;
     int refs; /* one while it is listed, and one for each session and job */
     struct store store;
+    int borrowers; /* started batches, whose temporaries take part of the store's quota */
     struct sharing sharing;
     struct memos memos;
     uint64_t bindings; /* connections so far */

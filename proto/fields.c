@@ -199,8 +199,6 @@ static enum status read_name(const struct value *value, char name[MAX_NAME_BYTES
                           text->size);
     if (!text_is_clean(text->ptr, text->size))
         return value_fail(value, STATUS_INVALID, "must be UTF-8 without control characters");
-    if (text->ptr[0] == '$')
-        return value_fail(value, STATUS_INVALID, "may not start with $, which is kept for batches");
     memcpy(name, text->ptr, text->size);
     name[text->size] = '\0';
     return STATUS_OK;

@@ -28,6 +28,12 @@ struct limits {
     int64_t max_connections; /* served at once; past it the daemon answers `busy` */
 };
 
+/* The steps of a batch are a list too. */
+static inline int64_t limits_max_steps(const struct limits *limits)
+{
+    return limits->max_batch < limits->max_list ? limits->max_batch : limits->max_list;
+}
+
 #define LIMITS_DEFAULT                                                                             \
     {                                                                                              \
         .max_message = INT64_C(2) << 30, .max_reply = INT64_C(2) << 30,                            \

@@ -8,7 +8,7 @@ libproto_la_SOURCES += \
 	proto/operand.c proto/operand.h \
 	proto/overlap.c proto/overlap.h \
 	proto/reply.c proto/reply.h \
-	proto/request.c proto/request.h proto/placement.c proto/validate.c \
+	proto/request.c proto/request.h proto/ownership.c proto/placement.c proto/validate.c \
 	proto/scan.c proto/scan.h \
 	proto/text.c proto/text.h \
 	proto/tokenfile.c proto/tokenfile.h \

@@ -35,6 +35,18 @@ static inline bool op_has_result(enum op op)
     return op_multiplies(op) || op == OP_PUT || op == OP_GET;
 }
 
+/* Whether OP can be a step of a batch. */
+static inline bool op_is_step(enum op op)
+{
+    return op_has_result(op) || op == OP_FREE;
+}
+
+/* Whether a tensor called NAME lives for one batch. */
+static inline bool name_is_temporary(const char *name)
+{
+    return name[0] == '$';
+}
+
 /* Each ends with NULL. */
 extern const char *const op_names[OP_COUNT + 1];
 extern const char *const layout_names[LAYOUT_COUNT + 1];

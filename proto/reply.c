@@ -49,16 +49,25 @@ static void pack_counters(msgpack_packer *packer, const struct counter *counters
         pack_integer_pair(packer, counters[i].name, counters[i].value);
 }
 
-/* Start a reply that has KEYS more keys than "ok". */
-static msgpack_packer *writer_begin(struct writer *writer, bool ok, size_t keys)
+static void pack_ok(msgpack_packer *packer, bool ok, size_t keys)
 {
-    *writer = (struct writer){0};
-    msgpack_packer *packer = &writer->packer;
-    msgpack_packer_init(packer, writer, writer_append);
     msgpack_pack_map(packer, 1 + keys);
     pack_text(packer, "ok");
     (ok ? msgpack_pack_true : msgpack_pack_false)(packer);
-    return packer;
+}
+
+static msgpack_packer *writer_init(struct writer *writer)
+{
+    *writer = (struct writer){0};
+    msgpack_packer_init(&writer->packer, writer, writer_append);
+    return &writer->packer;
+}
+
+/* Start a reply that has KEYS more keys than "ok". */
+static msgpack_packer *writer_begin(struct writer *writer, bool ok, size_t keys)
+{
+    pack_ok(writer_init(writer), ok, keys);
+    return &writer->packer;
 }
 
 static void writer_end(struct writer *writer, struct reply *reply)
@@ -83,16 +92,21 @@ void reply_ok(struct reply *reply)
     *reply = (struct reply){.head = ok, .head_bytes = sizeof ok - 1};
 }
 
-void reply_error(struct reply *reply, const struct error *error)
+/* Leaves KEYS more of the error's map to the caller. */
+static void pack_error(msgpack_packer *packer, const struct error *error, size_t keys)
 {
-    struct writer writer;
-    msgpack_packer *packer = writer_begin(&writer, false, 1);
     pack_text(packer, "error");
-    msgpack_pack_map(packer, error->field[0] ? 3 : 2);
+    msgpack_pack_map(packer, keys + (error->field[0] ? 3 : 2));
     pack_text_pair(packer, "code", status_name(error->status));
     if (error->field[0])
         pack_text_pair(packer, "field", error->field);
     pack_text_pair(packer, "message", error->message);
+}
+
+void reply_error(struct reply *reply, const struct error *error)
+{
+    struct writer writer;
+    pack_error(writer_begin(&writer, false, 1), error, 0);
     writer_end(&writer, reply);
 }
 
@@ -116,7 +130,7 @@ static void pack_limits(msgpack_packer *packer, const struct hello *hello)
         {"max_tensors", limits->max_tensors},
         {"max_resident", hello->max_resident},
         {"max_rank", limits->max_rank},
-        {"max_batch", 0},
+        {"max_batch", limits_max_steps(limits)},
         {"max_regions", limits->max_regions},
         {"max_connections", limits->max_connections},
         {"max_shared", hello->max_shared},
@@ -246,14 +260,13 @@ static void pack_result(msgpack_packer *packer, const struct request *request, c
         msgpack_pack_bin(packer, (size_t)view_span_bytes(view));
 }
 
-static void pack_run(msgpack_packer *packer, const struct outcome *outcome)
+static void pack_times(msgpack_packer *packer, const struct outcome *outcome)
 {
     const struct counter times[] = {
         {"queue", outcome->queue_ns / 1000},
         {"compute", outcome->compute_ns / 1000},
         {"total", outcome->total_ns / 1000},
     };
-    pack_text_pair(packer, "kernel", outcome->kernel);
     pack_text(packer, "time_us");
     msgpack_pack_map(packer, COUNT_OF(times));
     pack_counters(packer, times, COUNT_OF(times));
@@ -273,27 +286,74 @@ static void pack_indices(msgpack_packer *packer, const struct request *request, 
     msgpack_pack_bin_body(packer, data, (size_t)view_span_bytes(&view));
 }
 
+/* The bytes that must follow what pack_step wrote. */
+static size_t payload_bytes(const struct request *step)
+{
+    const bool has_payload = op_has_result(step->op) && step->delivery == DELIVER_BYTES;
+    return has_payload ? (size_t)view_span_bytes(&step->gemm.tensors[ROLE_D].view) : 0;
+}
+
+static void pack_step(msgpack_packer *packer, const struct request *step,
+                      const struct outcome *outcome)
+{
+    const bool multiplies = op_multiplies(step->op);
+    const bool ranks = step->gemm.options.top_k != 0;
+    pack_ok(packer, true, multiplies ? 3 + ranks : op_has_result(step->op));
+    if (multiplies) {
+        pack_text_pair(packer, "kernel", outcome->kernel);
+        pack_times(packer, outcome);
+    }
+    if (ranks)
+        pack_indices(packer, step, outcome->indices);
+    if (op_has_result(step->op)) {
+        pack_text(packer, multiplies ? "d" : "tensor");
+        pack_result(packer, step, outcome->data);
+    }
+}
+
+/* End a reply with the maps of COUNT STEPS. SUCCEEDS says that it reports no error. */
+static void end_with_steps(struct writer *writer, struct reply *reply, const struct request *steps,
+                           const struct outcome *outcomes, int count, bool succeeds)
+{
+    bool has_data = false;
+    for (int i = 0; i < count; i++) {
+        if (i > 0)
+            writer_append(writer, outcomes[i - 1].data, payload_bytes(&steps[i - 1]));
+        pack_step(&writer->packer, &steps[i], &outcomes[i]);
+        has_data |= request_reply_bytes(&steps[i]) > 0;
+    }
+    writer_end(writer, reply);
+    /* An error would say that nothing has changed. */
+    if (writer->failed && succeeds && !has_data)
+        reply_ok(reply);
+    if (!writer->failed && count > 0 && payload_bytes(&steps[count - 1]) > 0) {
+        reply->payload = outcomes[count - 1].data;
+        reply->payload_bytes = payload_bytes(&steps[count - 1]);
+    }
+}
+
 void reply_result(struct reply *reply, const struct request *request, const struct outcome *outcome)
 {
-    const bool is_gemm = op_multiplies(request->op);
-    const bool ranks = request->gemm.options.top_k != 0;
     struct writer writer;
-    msgpack_packer *packer = writer_begin(&writer, true, is_gemm ? 3 + ranks : 1);
-    if (is_gemm)
-        pack_run(packer, outcome);
-    if (ranks)
-        pack_indices(packer, request, outcome->indices);
-    pack_text(packer, is_gemm ? "d" : "tensor");
-    pack_result(packer, request, outcome->data);
-    writer_end(&writer, reply);
-    /* An error would say that nothing has changed. */
-    if (writer.failed && !ranks && request->delivery != DELIVER_BYTES &&
-        request->delivery != DELIVER_LIST)
-        reply_ok(reply);
-    if (!writer.failed && request->delivery == DELIVER_BYTES) {
-        reply->payload = outcome->data;
-        reply->payload_bytes = (size_t)view_span_bytes(&request->gemm.tensors[ROLE_D].view);
+    writer_init(&writer);
+    end_with_steps(&writer, reply, request, outcome, 1, true);
+}
+
+void reply_batch(struct reply *reply, const struct request *steps, const struct outcome *outcomes,
+                 int count, const struct error *halt)
+{
+    const bool ok = halt->status == STATUS_OK;
+    struct writer writer;
+    msgpack_packer *packer = writer_begin(&writer, ok, 1 + !ok + (count > 0));
+    if (count > 0)
+        pack_times(packer, outcomes);
+    if (!ok) {
+        pack_error(packer, halt, 1);
+        pack_integer_pair(packer, "index", count);
     }
+    pack_text(packer, "replies");
+    msgpack_pack_array(packer, (size_t)count);
+    end_with_steps(&writer, reply, steps, outcomes, count, ok);
 }
 
 int64_t reply_result_bytes(const struct request *request)

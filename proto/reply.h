@@ -33,7 +33,7 @@ struct outcome {
     /* The rest is for products. */
     const char *indices; /* with top_k */
     const char *kernel;
-    int64_t queue_ns, compute_ns, total_ns;
+    int64_t queue_ns, compute_ns, total_ns; /* in a batch, those of the whole, for any step */
 };
 
 struct counter {
@@ -54,12 +54,17 @@ void reply_hello(struct reply *reply, const struct hello *hello);
 void reply_stats(struct reply *reply, const struct counter *counters, size_t count);
 void reply_list(struct reply *reply, const struct listing *tensors, size_t count);
 
-/* The answer to a validated product, `get` or `put`. Reads none of REQUEST's inputs. Only
+/* The answer to a validated product, `get`, `put` or `free`. Reads none of REQUEST's inputs. Only
  * DELIVER_BYTES makes OUTCOME->data the payload. */
 void reply_result(struct reply *reply, const struct request *request,
                   const struct outcome *outcome);
 
-/* An upper bound on the body that reply_result will make, for budgets. */
+/* The answer to a batch whose first COUNT STEPS have finished, with those OUTCOMES. HALT says why
+ * the next failed, unless it is STATUS_OK. Only the last outcome's data can become the payload. */
+void reply_batch(struct reply *reply, const struct request *steps, const struct outcome *outcomes,
+                 int count, const struct error *halt);
+
+/* An upper bound on the body that reply_result will make, or on a step's share of a batch's. */
 int64_t reply_result_bytes(const struct request *request);
 
 /* Harmless twice, or on a zeroed reply. */

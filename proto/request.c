@@ -1,6 +1,7 @@
 /* Decoding: each op's table of keys, and the rules that need no resident tensor. */
 #include "proto/request.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -8,9 +9,11 @@
 #include "proto/operand.h"
 #include "proto/scan.h"
 
-/* A message may hold this many lists of the greatest length, and this many other values. */
+/* A message may hold this many lists of the greatest length, and this many other values: for
+ * itself, and for each step that a batch may have. */
 #define FULL_LISTS 4
 #define OTHER_VALUES 1024
+#define STEP_VALUES 128
 
 /* An op's table is indexed by these. The inputs of `gemm` come first, by role. */
 enum key {
@@ -29,6 +32,7 @@ enum key {
     KEY_STRIDE,
     KEY_PADDING,
     KEY_DILATION,
+    KEY_REQUESTS,
     KEY_OP,
     KEY_TOKEN,
     KEY_DEADLINE_MS,
@@ -99,11 +103,16 @@ static const struct field detach_fields[KEY_COUNT] = {
     [KEY_REGION] = {"region", AT(region), .type = FIELD_SIZE, .required = true},
 };
 
+static const struct field batch_fields[KEY_COUNT] = {
+    COMMON_FIELDS,
+    [KEY_REQUESTS] = {"requests", .type = FIELD_ANY, .required = true},
+};
+
 static const struct field *const op_fields[OP_COUNT] = {
     [OP_HELLO] = plain_fields,   [OP_GEMM] = gemm_fields,    [OP_PUT] = put_fields,
     [OP_GET] = get_fields,       [OP_LIST] = plain_fields,   [OP_FREE] = free_fields,
     [OP_STATS] = plain_fields,   [OP_ATTACH] = plain_fields, [OP_DETACH] = detach_fields,
-    [OP_CONV2D] = conv2d_fields,
+    [OP_CONV2D] = conv2d_fields, [OP_BATCH] = batch_fields,
 };
 
 enum out_key {
@@ -124,7 +133,7 @@ static const struct field out_fields[OUT_KEYS] = {
     [OUT_REGION] = {"region", AT(operands[ROLE_D].region), .type = FIELD_SIZE},
     [OUT_OFFSET] = {"offset", AT(gemm.tensors[ROLE_D].offset), .type = FIELD_SIZE},
     [OUT_STRIDES] = {"strides", AT(out_strides), .type = FIELD_SIZES},
-    [OUT_DTYPE] = {"dtype", AT(gemm.tensors[ROLE_D].view.dtype), .type = FIELD_DTYPE},
+    [OUT_DTYPE] = {"dtype", AT(out_dtype), .type = FIELD_DTYPE},
     [OUT_SHAPE] = {"shape", AT(out_shape), .type = FIELD_SIZES},
     [OUT_LAYOUT] = {"layout", AT(layout), layout_names, .type = FIELD_CHOICE},
     [OUT_AS] = {"as", AT(delivery), as_names, .type = FIELD_CHOICE},
@@ -133,17 +142,10 @@ static const struct field out_fields[OUT_KEYS] = {
 
 static enum status decode_op(struct request *request, const struct value *root)
 {
-    static const char *const unsupported[] = {"batch", NULL};
     static const struct field field = {"op", AT(op), op_names, .type = FIELD_CHOICE};
     const struct value op = field_find(root, field.key);
     if (!op.object)
         return value_fail(&op, STATUS_INVALID, "is missing");
-    if (op.object->type == MSGPACK_OBJECT_STR) {
-        const int found = names_find(unsupported, op.object->via.str.ptr, op.object->via.str.size);
-        if (found >= 0)
-            return value_fail(&op, STATUS_UNSUPPORTED, "\"%s\" is not supported by this daemon",
-                              unsupported[found]);
-    }
     return field_read(&op, &field, request);
 }
 
@@ -241,6 +243,17 @@ static void decode_token(struct request *request, const struct value *root)
     request->token = text ? text : "";
 }
 
+static enum status check_stays_resident(const struct request *step, const struct value *once)
+{
+    if (!step->operands[ROLE_D].name[0])
+        return value_fail(once, STATUS_INVALID,
+                          "applies only where results stay resident: put, free, or out.name");
+    if (step->gemm.options.top_k)
+        return value_fail(once, STATUS_INVALID,
+                          "does not apply with top_k, whose indices come in the reply");
+    return STATUS_OK;
+}
+
 static enum status decode_once(struct request *request, const struct value *once)
 {
     size_t bytes;
@@ -250,28 +263,24 @@ static enum status decode_once(struct request *request, const struct value *once
     if (bytes == 0 || bytes > MAX_ONCE_BYTES)
         return value_fail(once, STATUS_INVALID, "must have 1 to %d bytes, not %zu", MAX_ONCE_BYTES,
                           bytes);
-    if (!request->operands[ROLE_D].name[0])
-        return value_fail(once, STATUS_INVALID,
-                          "applies only where results stay resident: put, free, or out.name");
-    if (request->gemm.options.top_k)
-        return value_fail(once, STATUS_INVALID,
-                          "does not apply with top_k, whose indices come in the reply");
+    const struct batch *batch = request->batch;
+    for (int i = 0; i < (batch ? batch->count : 1); i++)
+        if (check_stays_resident(batch ? &batch->steps[i] : request, once) != STATUS_OK)
+            return once->error->status;
     request->once.bytes = (uint8_t)bytes;
     memcpy(request->once.text, text, bytes);
     return STATUS_OK;
 }
 
-static enum status decode_map(struct request *request, const struct value *root,
-                              const struct limits *limits)
+/* What a request and a step have in common. The op is known, and VALUES gets each key's. */
+static enum status decode_keys(struct request *request, const struct value *root,
+                               const struct limits *limits, struct value values[KEY_COUNT])
 {
-    struct value values[KEY_COUNT];
-    enum status status = decode_op(request, root);
     if (request->op == OP_CONV2D) {
         request->gemm.convolves = true;
         request->gemm.conv = (struct conv){.stride = {1, 1}, .dilation = {1, 1}};
     }
-    if (!status)
-        status = fields_read(root, op_fields[request->op], KEY_COUNT, request, values);
+    enum status status = fields_read(root, op_fields[request->op], KEY_COUNT, request, values);
     for (enum role role = ROLE_A; role <= ROLE_BIAS && !status; role++)
         if (values[role].object)
             status = operand_decode(&values[role], limits, &request->gemm.tensors[role],
@@ -284,6 +293,85 @@ static enum status decode_map(struct request *request, const struct value *root,
         request->delivery = values[KEY_ROW].object ? DELIVER_ROWS : DELIVER_RESIDENT;
         request->layout = request->operands[ROLE_A].layout;
     }
+    return status;
+}
+
+static void request_init(struct request *request)
+{
+    *request =
+        (struct request){.out_shape.count = -1, .out_strides.count = -1, .deadline_ms = INT64_MAX};
+}
+
+static enum status decode_step(struct request *step, const struct value *root,
+                               const struct limits *limits)
+{
+    request_init(step);
+    if (root->object->type != MSGPACK_OBJECT_MAP)
+        return value_mistyped(root, "a map");
+    enum status status = decode_op(step, root);
+    if (status)
+        return status;
+    if (!op_is_step(step->op))
+        return error_set(root->error, STATUS_INVALID, "op",
+                         "op is %s, but a step is one of gemm, conv2d, put, get and free",
+                         op_names[step->op]);
+    struct value values[KEY_COUNT];
+    status = decode_keys(step, root, limits, values);
+    for (int key = KEY_TOKEN; key <= KEY_ONCE && !status; key++)
+        if (values[key].object)
+            status =
+                value_fail(&values[key], STATUS_INVALID, "belongs on the batch, not on a step");
+    return status;
+}
+
+/* A step that cannot be decoded does not fail the request, as those before it are to run. */
+static enum status decode_batch(struct request *request, const struct value *requests,
+                                const struct limits *limits)
+{
+    if (requests->object->type != MSGPACK_OBJECT_ARRAY)
+        return value_mistyped(requests, "a list of requests");
+    const msgpack_object_array *list = &requests->object->via.array;
+    if (list->size > limits->max_batch)
+        return value_fail(requests, STATUS_TOO_LARGE,
+                          "has %u steps, which is past max_batch (%" PRId64 "); see --max-batch",
+                          list->size, limits->max_batch);
+    struct batch *batch = malloc(sizeof *batch + list->size * sizeof *batch->steps);
+    if (!batch)
+        return value_fail(requests, STATUS_NO_MEMORY, "does not fit in memory");
+    *batch = (struct batch){.room = (int)list->size};
+    request->batch = batch;
+    for (; batch->count < batch->room; batch->count++) {
+        const struct value root = {.object = &list->ptr[batch->count], .error = &batch->error};
+        if (decode_step(&batch->steps[batch->count], &root, limits) != STATUS_OK) {
+            request_drop_lists(&batch->steps[batch->count]);
+            break;
+        }
+    }
+    return STATUS_OK;
+}
+
+static enum status refuse_temporaries(const struct request *request, const struct value *values)
+{
+    for (enum role role = ROLE_A; role < ROLE_COUNT; role++) {
+        const struct value *owner = values[role].object ? &values[role] : NULL;
+        const struct value name = {.parent = owner, .key = "name", .error = values[role].error};
+        if (name_is_temporary(request->operands[role].name))
+            return value_fail(&name, STATUS_INVALID,
+                              "may not start with $, which is kept for batches");
+    }
+    return STATUS_OK;
+}
+
+static enum status decode_map(struct request *request, const struct value *root,
+                              const struct limits *limits)
+{
+    struct value values[KEY_COUNT];
+    enum status status = decode_op(request, root);
+    if (!status)
+        status = decode_keys(request, root, limits, values);
+    if (!status)
+        status = request->op == OP_BATCH ? decode_batch(request, &values[KEY_REQUESTS], limits)
+                                         : refuse_temporaries(request, values);
     if (!status && values[KEY_ONCE].object)
         status = decode_once(request, &values[KEY_ONCE]);
     return status;
@@ -292,11 +380,11 @@ static enum status decode_map(struct request *request, const struct value *root,
 enum status request_decode(struct request *request, const char *body, size_t bytes,
                            const struct limits *limits, struct error *error)
 {
-    *request =
-        (struct request){.out_shape.count = -1, .out_strides.count = -1, .deadline_ms = INT64_MAX};
+    request_init(request);
+    const int64_t others = OTHER_VALUES + limits_max_steps(limits) * STEP_VALUES;
     const struct scan_bounds bounds = {
         .max_list = limits->max_list,
-        .max_values = saturating_add(saturating_mul(limits->max_list, FULL_LISTS), OTHER_VALUES),
+        .max_values = saturating_add(saturating_mul(limits->max_list, FULL_LISTS), others),
     };
     msgpack_unpacked message;
     enum status status = scan_unpack(body, bytes, &bounds, &message, error);
@@ -307,15 +395,4 @@ enum status request_decode(struct request *request, const char *body, size_t byt
     status = decode_map(request, &root, limits);
     msgpack_unpacked_destroy(&message);
     return status;
-}
-
-void request_fini(struct request *request)
-{
-    for (enum role role = ROLE_A; role < ROLE_COUNT; role++) {
-        struct operand *operand = &request->operands[role];
-        if (operand->converted) {
-            free(operand->converted);
-            operand->data = operand->converted = NULL;
-        }
-    }
 }

@@ -5,6 +5,8 @@
  *   3. request_validate checks the whole and describes the result.
  *   4. request_place checks the tensors that lie in regions.
  *
+ * The last three apply to each step of a batch, and may be repeated with other residents.
+ *
  * Every op keeps its tensors by role. `put` and `get` copy ROLE_A (their `tensor`) to ROLE_D, and
  * the `name` of `put` and `free` is ROLE_D's. No function here looks at or sets a tensor's buffer.
  */
@@ -64,6 +66,7 @@ struct once_key {
 
 struct request {
     enum op op;
+    struct batch *batch; /* of `batch`, and owned; otherwise NULL */
     /* After request_validate, ROLE_D's view is the result's. It is packed and its offset is 0,
      * except with DELIVER_ROWS and DELIVER_REGION. An alpha or beta with a value in the request
      * is in the options. */
@@ -71,6 +74,7 @@ struct request {
     struct gemm_shape shape; /* of a product, after request_validate */
     struct operand operands[ROLE_COUNT];
     enum delivery delivery;
+    enum dtype out_dtype;                /* DTYPE_NONE where `out` has none */
     enum layout layout;                  /* of the result */
     struct sizes out_shape, out_strides; /* the count is -1 where `out` has none */
     int64_t region;      /* of `detach`; the daemon records here the one that `attach` made */
@@ -80,6 +84,18 @@ struct request {
      * decoding fails, provided that the body is a map. */
     const char *token;
     size_t token_bytes;
+};
+
+/* The steps of a batch, up to the first that cannot be decoded. */
+struct batch {
+    int count, room;
+    struct error error; /* why the next cannot; STATUS_OK if there is no next */
+    struct request steps[];
+};
+
+/* What the steps of a batch take of the limits that they share. Starts zeroed. */
+struct tally {
+    int64_t flops, elements, random_bytes, reply_bytes, listed;
 };
 
 /* A region, as far as checking a request goes. */
@@ -94,8 +110,13 @@ struct region_info {
 enum status request_decode(struct request *request, const char *body, size_t bytes,
                            const struct limits *limits, struct error *error);
 
-/* Free the converted lists; the rest stays readable. Harmless twice, or on a zeroed request. */
+/* Free the converted lists, but not those of steps. */
+void request_drop_lists(struct request *request);
+/* Free those and the steps; the rest stays readable. Harmless twice, or on a zeroed request. */
 void request_fini(struct request *request);
+
+/* The memory that request_fini would free. */
+int64_t request_owned_bytes(const struct request *request);
 
 /* The key of REQUEST that holds the tensor of ROLE, such as "tensor" or "out". */
 const char *operand_key(const struct request *request, enum role role);
@@ -125,6 +146,10 @@ int64_t request_work(const struct request *request);
 /* Apply the shape rules, the rules of `out` and LIMITS. Ops without a result always pass. */
 enum status request_validate(struct request *request, const struct limits *limits,
                              struct error *error);
+
+/* Add the validated STEP to TALLY, and check the sums against LIMITS. */
+enum status request_tally(const struct request *step, const struct limits *limits,
+                          struct tally *tally, struct error *error);
 
 /* Check that each tensor lies within its role's entry of REGIONS, unless that is NULL, and that a
  * result there overlaps nothing that it may not. */

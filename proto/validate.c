@@ -192,10 +192,9 @@ static enum status describe_result(struct request *request, const struct view *n
                                    const struct limits *limits, struct error *error)
 {
     struct view *view = &request->gemm.tensors[ROLE_D].view;
-    const enum dtype chosen = view->dtype;
     *view = *natural;
-    if (chosen != DTYPE_NONE)
-        view->dtype = chosen;
+    if (request->out_dtype != DTYPE_NONE)
+        view->dtype = request->out_dtype;
     const struct value out = top_key("out", error);
     enum status status = operand_check_size(&out, view, limits);
     if (!status)
@@ -262,4 +261,35 @@ enum status request_validate(struct request *request, const struct limits *limit
         status = describe_result(request, &request->gemm.tensors[ROLE_A].view, limits, error);
     request->gemm.tensors[ROLE_D].source = SOURCE_BUFFER;
     return status ? status : check_random_size(request, limits, error);
+}
+
+enum status request_tally(const struct request *step, const struct limits *limits,
+                          struct tally *tally, struct error *error)
+{
+    if (!op_has_result(step->op))
+        return STATUS_OK;
+    const int64_t elements = view_elements(&step->gemm.tensors[ROLE_D].view);
+    const struct {
+        int64_t *sum;
+        int64_t amount, limit;
+        const char *name, *unit;
+    } sums[] = {
+        {&tally->flops, request_work(step), limits->max_flops, "flops", "flops"},
+        {&tally->elements, elements, limits->max_elements, "elements", "elements of results"},
+        {&tally->random_bytes, request_random_bytes(step), limits->max_random, "random",
+         "random bytes"},
+        {&tally->reply_bytes, request_reply_bytes(step), limits->max_reply, "reply",
+         "bytes of reply"},
+        {&tally->listed, step->delivery == DELIVER_LIST ? elements : 0, limits->max_list, "list",
+         "listed numbers"},
+    };
+    for (size_t i = 0; i < COUNT_OF(sums); i++) {
+        *sums[i].sum = saturating_add(*sums[i].sum, sums[i].amount);
+        if (*sums[i].sum > sums[i].limit)
+            return error_set(error, STATUS_TOO_LARGE, NULL,
+                             "the batch comes to %" PRId64 " %s, which is past max_%s (%" PRId64
+                             "); see --max-%s",
+                             *sums[i].sum, sums[i].unit, sums[i].name, sums[i].limit, sums[i].name);
+    }
+    return STATUS_OK;
 }

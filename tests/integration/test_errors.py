@@ -168,7 +168,6 @@ INVALID = [
 ]
 
 UNSUPPORTED = [
-    *(({"op": op, "region": 1}, "op", op) for op in ["batch"]),
     (with_a(dtype="i32"), "a.dtype", "i8 or u8"),
 ]
 

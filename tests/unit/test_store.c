@@ -22,7 +22,9 @@ static int end(void **state)
 static enum status check(const char *name, int64_t bytes)
 {
     struct error error;
-    return store_check(&store, name, bytes, &error);
+    const struct resident *old = store_find(&store, name);
+    const struct growth growth = {bytes - (old ? view_span_bytes(&old->view) : 0), !old};
+    return store_check(&store, name, bytes, growth, &error);
 }
 
 static void put(const char *name, int64_t bytes)
@@ -30,7 +32,7 @@ static void put(const char *name, int64_t bytes)
     const struct view view = VIEW(DTYPE_U8, bytes);
     assert_int_equal(check(name, bytes), STATUS_OK);
     struct resident *resident = resident_new(&store, &view);
-    store_bind(&store, store_claim(&store, name, bytes), resident);
+    store_bind(&store, store_claim(&store, name), resident);
     resident_unref(resident);
 }
 
@@ -52,12 +54,14 @@ static void an_open_claim_counts_but_does_not_show(void **state)
     (void)state;
     put("a", 1);
     put("b", 1);
-    struct slot *claim = store_claim(&store, "c", 90);
+    struct slot *claim = store_claim(&store, "c");
+    store_promise(&store, (struct growth){90, 1});
     assert_true(store_is_claimed(&store, "c"));
     assert_null(store_find(&store, "c"));
     assert_int_equal(check("a", 10), STATUS_NO_MEMORY);
     assert_int_equal(check("d", 0), STATUS_TOO_LARGE);
     store_unclaim(&store, claim);
+    store_promise(&store, (struct growth){-90, -1});
     assert_false(store_is_claimed(&store, "c"));
     assert_int_equal(check("d", 98), STATUS_OK);
 }
@@ -67,7 +71,7 @@ static void a_tensor_in_use_outlives_its_name(void **state)
     (void)state;
     put("a", 60);
     struct resident *used = resident_ref(store_find(&store, "a"));
-    store_bind(&store, store_claim(&store, "a", 0), NULL);
+    store_bind(&store, store_claim(&store, "a"), NULL);
     assert_null(store_find(&store, "a"));
     put("b", 60);
     assert_int_equal(engine.buffer_count, 2);
@@ -76,12 +80,28 @@ static void a_tensor_in_use_outlives_its_name(void **state)
     assert_false(store_is_overdrawn(&store));
 }
 
+static void only_the_part_that_overdraws_is_held_up(void **state)
+{
+    (void)state;
+    struct store parts[2];
+    for (int i = 0; i < 2; i++) {
+        store_init(&parts[i], &engine, 50, 3);
+        parts[i].whole = &store;
+    }
+    const struct view view = VIEW(DTYPE_U8, 101);
+    struct resident *unnamed = resident_new(&parts[0], &view);
+    assert_true(store_is_overdrawn(&parts[0]));
+    assert_false(store_is_overdrawn(&parts[1]));
+    resident_unref(unnamed);
+    assert_false(store_is_overdrawn(&parts[0]));
+}
+
 static void the_list_is_sorted_and_leaves_out_claims(void **state)
 {
     (void)state;
     put("z", 1);
     put("a", 2);
-    struct slot *claim = store_claim(&store, "m", 0);
+    struct slot *claim = store_claim(&store, "m");
     struct listing tensors[2];
     store_list(&store, tensors);
     assert_string_equal(tensors[0].name, "a");
@@ -96,6 +116,7 @@ int main(void)
         cmocka_unit_test_setup_teardown(a_replacement_is_charged_only_its_growth, start, end),
         cmocka_unit_test_setup_teardown(an_open_claim_counts_but_does_not_show, start, end),
         cmocka_unit_test_setup_teardown(a_tensor_in_use_outlives_its_name, start, end),
+        cmocka_unit_test_setup_teardown(only_the_part_that_overdraws_is_held_up, start, end),
         cmocka_unit_test_setup_teardown(the_list_is_sorted_and_leaves_out_claims, start, end),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

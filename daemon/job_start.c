@@ -1,0 +1,197 @@
+/* What a started job holds, and the engine's steps that it makes of that. */
+#include "daemon/job.h"
+
+#include <string.h>
+
+static bool hold_names(struct job *job, const struct part *part)
+{
+    struct store *store = &job->tenant->store;
+    for (enum role role = 0; role < ROLE_COUNT; role++) {
+        struct name *name = part->names[role];
+        if (name && part->sources[role] == FROM_STORE && !name->stored &&
+            (role != ROLE_D || !part_rebinds(part)))
+            name->stored = resident_ref(store_find(store, name->text));
+    }
+    struct name *name = part->names[ROLE_D];
+    if (!name || !name->writes)
+        return true;
+    if (!part_rebinds(part) && part->sources[ROLE_D] == FROM_STORE)
+        name->overwrites = name->stored->overwriting = true;
+    if (!name->claim)
+        name->claim = store_claim(store, name->text);
+    return name->claim != NULL;
+}
+
+/* The tensor that ROLE's name has before PART. */
+static struct buffer *named_buffer(const struct job *job, const struct part *part, enum role role)
+{
+    const int source = part->sources[role];
+    return source >= 0 ? job->script.parts[source].cell->resident->buffer
+                       : part->names[role]->stored->buffer;
+}
+
+/* Point TENSOR, which is ROLE's, at its elements if it is named, shared or inline. */
+static bool hold_input(struct job *job, struct part *part, enum role role, struct tensor *tensor)
+{
+    const struct operand *operand = &part->request->operands[role];
+    if (part->names[role]) {
+        tensor->buffer = named_buffer(job, part, role);
+    } else if (operand->shared) {
+        tensor->buffer = part->extents[role]->region->buffer;
+    } else if (operand->converted) {
+        const int64_t bytes = view_span_bytes(&tensor->view);
+        tensor->buffer = part->buffers[role] = buffer_new_host(job->service->engine, bytes);
+        if (!tensor->buffer)
+            return false;
+        memcpy(buffer_data(tensor->buffer), operand->converted, (size_t)bytes);
+    } else if (tensor->source == SOURCE_BUFFER) {
+        tensor->buffer = job->body;
+        tensor->offset = operand->data ? operand->data - buffer_data(job->body) : 0;
+    }
+    return true;
+}
+
+/* Results in replies are packed, so the engine writes every byte of a recycled buffer that is ever
+ * sent. NULL when memory has run out. */
+static struct buffer *hold_result(struct job *job, struct part *part)
+{
+    switch (part->request->delivery) {
+    case DELIVER_REGION:
+        return part->extents[ROLE_D]->region->buffer;
+    case DELIVER_ROWS:
+        return named_buffer(job, part, ROLE_D);
+    case DELIVER_RESIDENT:
+        return part->cell->resident->buffer;
+    default:
+        part->buffers[ROLE_D] = buffer_new_host(job->service->engine, part_result_bytes(part));
+        return part->buffers[ROLE_D];
+    }
+}
+
+static bool hold_indices(struct job *job, struct part *part, struct tensor *indices)
+{
+    *indices = (struct tensor){.view = request_indices(part->request), .source = SOURCE_BUFFER};
+    part->indices = buffer_new_host(job->service->engine, view_span_bytes(&indices->view));
+    indices->buffer = part->indices;
+    return part->indices != NULL;
+}
+
+/* Turn the one copy in STEPS into two. */
+static void copy_through(struct buffer *scratch, struct step steps[2])
+{
+    struct tensor between = {
+        .view = steps[0].gemm.tensors[ROLE_D].view, .source = SOURCE_BUFFER, .buffer = scratch};
+    view_pack(&between.view, LAYOUT_ROW);
+    steps[1] = steps[0];
+    steps[0].gemm.tensors[ROLE_D] = between;
+    steps[1].gemm.tensors[ROLE_A] = between;
+}
+
+static bool add_steps(struct job *job, struct part *part)
+{
+    const struct request *request = part->request;
+    struct step *step = &job->task.steps[job->task.step_count++];
+    struct tensor *tensors = step->gemm.tensors;
+    step->kind = op_multiplies(request->op) ? STEP_GEMM : STEP_COPY;
+    step->gemm = request->gemm;
+    step->shape = request->shape;
+    for (enum role role = 0; role < ROLE_D; role++)
+        if (!hold_input(job, part, role, &tensors[role]))
+            return false;
+    tensors[ROLE_D].buffer = hold_result(job, part);
+    if (!tensors[ROLE_D].buffer)
+        return false;
+    if (part_copies_within(part)) {
+        copy_through(job->scratch->buffer, step);
+        job->task.step_count++;
+    }
+    return !request->gemm.options.top_k || hold_indices(job, part, &step->indices);
+}
+
+/* Memory that takes a tensor's view only if it enters the store. */
+static struct resident *new_memory(struct job *job, int64_t bytes)
+{
+    return resident_new(&job->tenant->store, &(struct view){DTYPE_U8, 1, {bytes}, {1}});
+}
+
+static bool borrows(const struct job *job)
+{
+    return job->request.op == OP_BATCH && job->promised.bytes > 0;
+}
+
+static bool hold_all(struct job *job, const struct plan *plan)
+{
+    job->cells = plan->cells;
+    for (struct cell *cell = job->cells; cell; cell = cell->next) {
+        cell->resident = new_memory(job, cell->bytes);
+        if (!cell->resident)
+            return false;
+    }
+    if (plan->scratch_bytes > 0) {
+        job->scratch = new_memory(job, plan->scratch_bytes);
+        if (!job->scratch)
+            return false;
+    }
+    job->task.steps = job->script.steps;
+    for (int i = 0; i < job->part_count; i++) {
+        struct part *part = &job->script.parts[i];
+        if (!hold_names(job, part) || (op_has_result(part->request->op) && !add_steps(job, part)))
+            return false;
+        part->steps_end = job->task.step_count;
+        request_drop_lists(part->request);
+    }
+    return true;
+}
+
+void job_start(struct job *job, const struct plan *plan)
+{
+    job->error = plan->error;
+    job->halt = plan->halt;
+    job->part_count = plan->part_count;
+    job->footprint.settled = true;
+    if (job->part_count == 0)
+        return;
+    job->promised = plan->growth;
+    store_promise(&job->tenant->store, job->promised);
+    job->tenant->borrowers += borrows(job);
+    if (!hold_all(job, plan)) {
+        job->task.step_count = 0;
+        job_fail_for_memory(job);
+    }
+}
+
+bool job_awaits_readers(const struct job *job)
+{
+    const int name_and_own_use = 2;
+    for (int i = 0; i < job->script.name_count; i++) {
+        const struct name *name = &job->script.names[i];
+        if (name->overwrites && name->stored->refs > name_and_own_use)
+            return true;
+    }
+    return false;
+}
+
+void job_release(struct job *job)
+{
+    for (int i = 0; i < job->script.name_count; i++) {
+        const struct name *name = &job->script.names[i];
+        if (name->overwrites)
+            name->stored->overwriting = false;
+        if (name->claim)
+            store_unclaim(&job->tenant->store, name->claim);
+        resident_unref(name->stored);
+    }
+    for (int i = 0; i < job->part_count; i++) {
+        for (enum role role = 0; role < ROLE_COUNT; role++)
+            buffer_unref(job->script.parts[i].buffers[role]);
+        buffer_unref(job->script.parts[i].indices);
+    }
+    for (const struct cell *cell = job->cells; cell; cell = cell->next)
+        resident_unref(cell->resident);
+    resident_unref(job->scratch);
+    if (!job->tenant)
+        return;
+    job->tenant->borrowers -= borrows(job);
+    store_promise(&job->tenant->store,
+                  (struct growth){-job->promised.bytes, -job->promised.tensors});
+}
