@@ -104,14 +104,22 @@ static void parse_number(struct parser *parser, const char *key, double number)
     parser->has_beta |= strcmp(key, "beta") == 0;
 }
 
-static void parse_pair(const struct parser *parser, int which, char *text)
+/* The pair that KEY names, or NULL. */
+static int64_t *find_pair(struct conv *conv, const char *key)
 {
-    struct conv *conv = &parser->trial->step.gemm.conv;
-    int64_t *const pairs[] = {conv->stride, conv->padding, conv->dilation};
+    if (strcmp(key, "stride") == 0)
+        return conv->stride;
+    if (strcmp(key, "padding") == 0)
+        return conv->padding;
+    return strcmp(key, "dilation") == 0 ? conv->dilation : NULL;
+}
+
+static void parse_pair(const struct parser *parser, int64_t *pair, char *text)
+{
     struct view view = {0};
     parse_shape(parser, text, &view);
     assert_int_equal(view.rank, 2);
-    memcpy(pairs[which], view.shape, sizeof conv->stride);
+    memcpy(pair, view.shape, 2 * sizeof *pair);
 }
 
 static void parse_word(struct parser *parser, char *value)
@@ -119,7 +127,7 @@ static void parse_word(struct parser *parser, char *value)
     struct trial *trial = parser->trial;
     struct gemm_options *options = &trial->step.gemm.options;
     const char *key = strsep(&value, "=");
-    const int pair = find_word("stride padding dilation", key);
+    int64_t *pair = find_pair(&trial->step.gemm.conv, key);
     if (!value) {
         const int flag = require_word("exact in_place copy conv", key);
         trial->exact |= flag == 0;
@@ -127,7 +135,7 @@ static void parse_word(struct parser *parser, char *value)
         trial->step.gemm.convolves |= flag == 3;
         if (flag == 2)
             trial->step.kind = STEP_COPY;
-    } else if (pair >= 0) {
+    } else if (pair) {
         parse_pair(parser, pair, value);
     } else if (strspn(value, "-0123456789") > 0) {
         parse_number(parser, key, strtod(value, NULL));
