@@ -151,10 +151,8 @@ def search(g: gemmd.Client, arguments: argparse.Namespace) -> None:
         "top_k": HITS,
     }
 
-    def ours() -> list[Array]:
-        reply = ask(g, request)
-        parts = (("d", np.float16), ("indices", np.int32))
-        return [np.frombuffer(reply[key]["data"], t).reshape(QUERIES, HITS) for key, t in parts]
+    def ours() -> tuple[Array, Array]:
+        return g.matmul(queries, resident.T, top_k=HITS)
 
     scores = exact_scores(queries, corpus.split(step))
     check_hits("torch", scores, *theirs())

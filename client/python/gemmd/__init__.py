@@ -6,6 +6,7 @@
 The names in __all__ are the whole public interface.
 """
 
+from ._batch import Batch
 from ._client import Client, connect
 from ._errors import (
     BusyError,
@@ -27,6 +28,7 @@ from ._errors import (
 from ._tensor import Tensor
 
 __all__ = [
+    "Batch",
     "BusyError",
     "Client",
     "ConnectError",

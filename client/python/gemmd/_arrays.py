@@ -28,6 +28,7 @@ _NUMPY_NAMES = {"f64": "float64", "f32": "float32", "f16": "float16", **_ML_DTYP
 _NUMPY_NAMES.update(i8="int8", u8="uint8", i32="int32")
 _WIRE_NAMES = {name: wire for wire, name in _NUMPY_NAMES.items()}
 
+_MAX_AXES = 64  # NumPy's limit.
 _BYTES_PER_THREAD = 4 << 20
 _MAX_COPY_THREADS = 12
 
@@ -84,7 +85,7 @@ def to_array(value: Any, field: str) -> Array:
     if torch and isinstance(value, torch.Tensor):
         value = _from_torch(torch, value, field)
     masked = sys.modules.get("numpy.ma")
-    if masked and masked.is_masked(value):
+    if masked and _has_masked(masked, value, _MAX_AXES):
         raise UnsupportedError("masked elements have no value: use filled()", field)
     try:
         array = np.asarray(value)
@@ -92,6 +93,15 @@ def to_array(value: Any, field: str) -> Array:
         raise InvalidError(str(error), field) from None
     to_dtype(array.dtype, field)
     return array
+
+
+def _has_masked(masked: Any, value: Any, axes: int) -> bool:
+    """Whether VALUE, or an array up to AXES lists deep in it, has a masked element."""
+    if not isinstance(value, (list, tuple)):
+        return bool(masked.is_masked(value))
+    if not axes or set(map(type, value)) <= {int, float, bool}:
+        return False
+    return any(_has_masked(masked, item, axes - 1) for item in value)
 
 
 def _from_torch(torch: Any, tensor: Any, field: str) -> Any:

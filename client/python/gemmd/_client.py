@@ -5,12 +5,14 @@ from __future__ import annotations
 import operator
 import os
 import weakref
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any, Callable, Literal, TypeVar, cast, overload
 
 from . import _transfer
 from ._arrays import Array, from_wire, is_wide, to_dtype
+from ._batch import Batch
+from ._conv import to_geometry
 from ._errors import InvalidError, NotFoundError, UnsupportedError
 from ._exchange import Exchange
 from ._matmul import Matmul, Options, identity, to_value
@@ -90,6 +92,10 @@ class Client:
     ) -> Tensor: ...
     @overload
     def matmul(self, a: Any, b: Any, *, out: T, **options: Unpack[Options]) -> T: ...
+    @overload
+    def matmul(
+        self, a: Any, b: Any, *, top_k: int, **options: Unpack[Options]
+    ) -> tuple[Array, Array]: ...
     def matmul(
         self,
         a: Any,
@@ -97,13 +103,14 @@ class Client:
         *,
         out: Any = None,
         keep: bool | str = False,
-        **options: Unpack[Options],
+        **options: Any,
     ) -> Any:
         """activation(alpha * scale_a * scale_b * (a @ b) + beta * c + bias + uniform).
 
         The result is a new array, unless it goes to `out`, an array or a resident Tensor, or stays
-        resident because `keep` is True or a name. The other keywords are `dtype`, `threshold`,
-        `round`, `precision`, `split_k`, `deadline_ms` and `once`.
+        resident because `keep` is True or a name. With `top_k` it is a pair: that many of each
+        row's largest values, descending, and their indices. The other keywords are `dtype`,
+        `threshold`, `round`, `precision`, `split_k`, `deadline_ms` and `once`.
         """
         return self._session.runner.call(self._matmul_job(a, b, out, keep, options))
 
@@ -114,19 +121,54 @@ class Client:
         *,
         out: Any = None,
         keep: bool | str = False,
+        top_k: int | None = None,
         **options: Unpack[Options],
     ) -> Future[Any]:
         """Start a matmul and return at once. Leave its arrays alone until the future is done."""
-        job = self._matmul_job(a, b, out, keep, options)
+        return self._start(self._matmul_job(a, b, out, keep, {**options, "top_k": top_k}))
+
+    def conv2d(
+        self,
+        x: Any,
+        w: Any,
+        *,
+        stride: int | Sequence[int] = 1,
+        padding: int | Sequence[int] = 0,
+        dilation: int | Sequence[int] = 1,
+        out: Any = None,
+        keep: bool | str = False,
+        top_k: int | None = None,
+        **options: Unpack[Options],
+    ) -> Any:
+        """Cross-correlate images [n, h, w, c] with filters [k, r, s, c], giving [n, p, q, k].
+
+        `stride`, `padding` and `dilation` are each one number or (down, across). The other keywords
+        and the result are those of matmul.
+        """
+        check_owner(self, {**options, "x": x, "w": w, "out": out})
+        geometry = to_geometry(stride=stride, padding=padding, dilation=dilation)
+        call = Matmul(x, w, out, keep, {**options, "top_k": top_k}, geometry)
+        return self._session.runner.call(self._product_job(call, out))
+
+    def batch(self) -> Batch:
+        """An empty list of steps, which run back to back in one request."""
+        return Batch(self)
+
+    def _start(self, job: Job) -> Future[Any]:
         future = job.future = Future()
         self._session.runner.post(job)
         return future
 
-    def _matmul_job(self, a: Any, b: Any, out: Any, keep: bool | str, options: Options) -> Job:
+    def _matmul_job(
+        self, a: Any, b: Any, out: Any, keep: bool | str, options: Mapping[str, Any]
+    ) -> Job:
         check_owner(self, {**options, "a": a, "b": b, "out": out})
-        call = Matmul(a, b, out, keep, options)
+        return self._product_job(Matmul(a, b, out, keep, options), out)
 
+    def _product_job(self, call: Matmul, out: Any) -> Job:
         def work(exchange: Exchange) -> Any:
+            if call.ranks:
+                return call.to_best(exchange)
             result = (
                 Tensor(self, call.to_resident(exchange)) if call.keeps else call.to_array(exchange)
             )

@@ -51,6 +51,10 @@ def _encode(value: Any, packer: Any) -> Iterator[Any]:
                 yield from _encode(item, packer)
             except (TypeError, OverflowError, UnicodeError) as error:
                 raise InvalidError(str(error), key) from None
+    elif isinstance(value, list):
+        yield packer.pack_array_header(len(value))
+        for item in value:
+            yield from _encode(item, packer)
     elif isinstance(value, memoryview):
         yield _BIN32.pack(_BIN32_TAG, value.nbytes)
         yield value

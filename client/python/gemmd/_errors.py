@@ -6,16 +6,21 @@ from typing import Any
 
 
 class Error(Exception):
-    """Any failure. `code` is the protocol's name for it, and `field` the value at fault or None."""
+    """Any failure. `code` is the protocol's name for it, and `field` the value at fault or None.
+
+    `index` counts from 0 to the step of a batch that failed, and is otherwise None.
+    """
 
     code = "error"
+    index: int | None = None
 
     def __init__(self, message: str, field: str | None = None) -> None:
         super().__init__(message)
         self.field = field
 
     def __str__(self) -> str:
-        return f"{self.field}: {self.args[0]}" if self.field else str(self.args[0])
+        text = f"{self.field}: {self.args[0]}" if self.field else str(self.args[0])
+        return text if self.index is None else f"step {self.index}: {text}"
 
 
 class InvalidError(Error, ValueError):
@@ -109,5 +114,5 @@ def from_reply(report: dict[str, Any]) -> Error:
     """The exception for a reply's `error`. A code from a newer daemon gives a plain Error."""
     code = str(report.get("code"))
     error = _BY_CODE.get(code, Error)(str(report.get("message")), report.get("field"))
-    error.code = code
+    error.code, error.index = code, report.get("index")
     return error

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from ._arrays import Array, DType, bytes_of, carrier, copy, wire_name
 from ._connection import BULK_BYTES, Message
-from ._errors import UnauthenticatedError, UnsupportedError
+from ._errors import TooLargeError, UnauthenticatedError, UnsupportedError
 from ._regions import Region
 from ._runner import Job
 from ._session import Session
@@ -34,6 +35,25 @@ class Upload:
 
 def carried_bytes(array: Array) -> int:
     return array.size * carrier(array.dtype).itemsize
+
+
+@dataclass
+class Step:
+    """A request, whose values may be Uploads, and the arrays for its reply's KEY and indices."""
+
+    request: Message
+    target: Array | None = None
+    key: str = ""
+    indices: Array | None = None
+
+    def uploads(self) -> dict[str, Upload]:
+        return {name: value for name, value in self.request.items() if isinstance(value, Upload)}
+
+    def sent_bytes(self) -> int:
+        return sum(upload.nbytes for upload in self.uploads().values())
+
+    def result_bytes(self) -> int:
+        return sum(carried_bytes(x) for x in (self.target, self.indices) if x is not None)
 
 
 def store(target: Array, result: Array) -> None:
@@ -79,6 +99,20 @@ class _Stage:
             array = packed
         return {**tensor, **(place or {"data": bytes_of(array)})}
 
+    def lay_out(self, step: Step) -> tuple[Message, Array | None]:
+        """STEP's request as it is sent, and the place of its result if that is in the region."""
+        request = {**step.request, **{key: self.describe(up) for key, up in step.uploads().items()}}
+        if step.target is None:
+            return request, None
+        dtype = carrier(step.target.dtype)
+        result, place = self.reserve(step.target.shape, dtype) if self._region else (None, {})
+        request["out"] = {"dtype": wire_name(dtype), "shape": step.target.shape, **place}
+        return request, result
+
+
+def _replied(tensor: Message, like: Array) -> Array:
+    return np.frombuffer(tensor["data"], carrier(like.dtype)).reshape(like.shape)
+
 
 class Exchange:
     """Stays with one connection, so that nothing is repeated or resumed on another."""
@@ -97,34 +131,57 @@ class Exchange:
 
     def call(self, request: Message, target: Array | None = None, key: str = "") -> Message:
         """Send REQUEST, whose values may be Uploads. The result under KEY goes to TARGET."""
-        self._job.check()
-        uploads = {name: value for name, value in request.items() if isinstance(value, Upload)}
-        size = sum(upload.nbytes for upload in uploads.values())
-        size += 0 if target is None else carried_bytes(target)
-        with contextlib.ExitStack() as leases:
-            region = None
-            if size >= _SHARE_FROM_BYTES:
-                region = leases.enter_context(self.link.regions.lease(size + _PADDING_BYTES))
-            stage = _Stage(region)
-            request = {**request, **{name: stage.describe(up) for name, up in uploads.items()}}
-            if target is None:
-                return self._request(request, None)
-            return self._receive(request, stage, target, key)
+        return self.call_step(Step(request, target, key))
 
-    def _receive(self, request: Message, stage: _Stage, target: Array, key: str) -> Message:
+    def call_step(self, step: Step) -> Message:
+        with self._stage([step]) as stage:
+            request, result = stage.lay_out(step)
+            sink = self._sink(step) if result is None else None
+            reply = self._request(request, None if sink is None else bytes_of(sink))
+            self._unpack(step, reply, result if sink is None else sink)
+            return reply
+
+    def call_batch(self, steps: list[Step], envelope: Message) -> None:
+        """Send STEPS as one request, which also has the keys of ENVELOPE."""
+        sent, results = sum(map(Step.sent_bytes, steps)), sum(map(Step.result_bytes, steps))
+        if not self.fits(sent, results):
+            raise TooLargeError(
+                f"a batch is one request, which cannot carry {sent} bytes in and {results} out: "
+                "put large operands first, and keep large results"
+            )
+        with self._stage(steps) as stage:
+            requests, places = zip(*map(stage.lay_out, steps))
+            reply = self._request({"op": "batch", **envelope, "requests": list(requests)}, None)
+            for step, answer, place in zip(steps, reply["replies"], places):
+                self._unpack(step, answer, place)
+
+    @contextlib.contextmanager
+    def _stage(self, steps: list[Step]) -> Iterator[_Stage]:
+        self._job.check()
+        size = sum(step.sent_bytes() + step.result_bytes() for step in steps)
+        if size < _SHARE_FROM_BYTES:
+            yield _Stage(None)
+            return
+        with self.link.regions.lease(size + len(steps) * _PADDING_BYTES) as region:
+            yield _Stage(region)
+
+    def _sink(self, step: Step) -> Array | None:
+        """Where to read a large result straight from the socket, if it is all that comes."""
+        target = step.target
+        if target is None or step.indices is not None or carried_bytes(target) < BULK_BYTES:
+            return None
         dtype = carrier(target.dtype)
-        result, place = stage.reserve(target.shape, dtype)
-        request["out"] = {"dtype": wire_name(dtype), "shape": target.shape, **place}
-        on_socket = not place and result.nbytes >= BULK_BYTES
         # An array of the caller's must not change once the caller has stopped waiting.
-        if on_socket and not self._job.writes and target.flags.carray and target.dtype == dtype:
-            result = target
-        reply = self._request(request, bytes_of(result) if on_socket else None)
-        if not place and not on_socket:
-            result = np.frombuffer(reply[key]["data"], dtype).reshape(target.shape)
-        if result is not target:
-            self.deliver(target, result)
-        return reply
+        direct = not self._job.writes and target.flags.carray and target.dtype == dtype
+        return target if direct else np.empty(target.shape, dtype)
+
+    def _unpack(self, step: Step, reply: Message, result: Array | None) -> None:
+        """Fill STEP's arrays, from RESULT if the values are not in REPLY."""
+        if step.target is not None and result is not step.target:
+            values = _replied(reply[step.key], step.target) if result is None else result
+            self.deliver(step.target, values)
+        if step.indices is not None:
+            self.deliver(step.indices, _replied(reply["indices"], step.indices))
 
     def deliver(self, target: Array, result: Array) -> None:
         self._job.check()

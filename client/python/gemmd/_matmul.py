@@ -1,7 +1,8 @@
-"""The arguments of matmul: checked in the caller's thread, then run as a job."""
+"""The arguments of matmul and conv2d: checked in the caller's thread, then run as a job."""
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Hashable, Mapping
 from typing import Any, Literal, TypedDict
 
@@ -18,12 +19,15 @@ from ._arrays import (
     to_dtype,
     wire_name,
 )
-from ._errors import InvalidError
+from ._connection import Message
+from ._conv import Convolution
+from ._errors import InvalidError, UnsupportedError
 from ._exchange import Exchange, carried_bytes, store
-from ._product import Product, compute, result_shape
+from ._product import Product, compute
 from ._promotion import check_exact, keeps_integers, result_dtype
 from ._tensor import Source, Tensor, Value, is_whole, source_of
-from ._transfer import new_source, put
+from ._top_k import best
+from ._transfer import new_source, put, rebind
 
 
 class Options(TypedDict, total=False):
@@ -67,7 +71,7 @@ def _sort_options(given: Mapping[str, Any]) -> tuple[dict[str, Value], dict[str,
     values, options = {}, {}
     for key, value in given.items():
         if key not in Options.__annotations__:
-            raise TypeError(f"matmul() got an unexpected keyword argument {key!r}")
+            raise TypeError(f"got an unexpected keyword argument {key!r}")
         if value is None:
             continue
         if key in _TENSORS or (key in ("alpha", "beta") and isinstance(value, Tensor)):
@@ -83,38 +87,66 @@ def _sort_options(given: Mapping[str, Any]) -> tuple[dict[str, Value], dict[str,
 
 class Matmul:
     def __init__(
-        self, a: Any, b: Any, out: Any, keep: bool | str, given: Mapping[str, Any]
+        self,
+        a: Any,
+        b: Any,
+        out: Any,
+        keep: bool | str,
+        given: Mapping[str, Any],
+        geometry: Mapping[str, Any] | None = None,
     ) -> None:
-        terms, options = _sort_options(given)
-        values = {"a": to_value(a, "a"), "b": to_value(b, "b"), **terms}
+        """With GEOMETRY, the convolution of the images A with the filters B."""
+        terms, options = _sort_options({k: v for k, v in given.items() if k != "top_k"})
+        first, second = ("x", "w") if geometry else ("a", "b")
+        values = {"a": to_value(a, first), "b": to_value(b, second), **terms}
         dtype, self._once = options.pop("dtype", None), options.pop("once", None)
-        self._product = Product(values, options)
-        self._shape = result_shape(values)
+        self._product = (Convolution if geometry else Product)(values, options)
+        options.update(geometry or {})
+        self.shape = self._product.shape()
+        self.ranks = given.get("top_k") is not None
+        if self.ranks:
+            options["top_k"] = self._check_top_k(given["top_k"], out, keep)
+            self.shape = (*self.shape[:-1], options["top_k"])
         self._out = None if out is None else self._check_out(out, keep)
-        self._name = keep if isinstance(keep, str) else None
-        self.keeps = self._name is not None or bool(keep)
+        self.name = keep if isinstance(keep, str) else None
+        self.keeps = self.name is not None or bool(keep)
         if isinstance(self._out, Tensor):
-            self._name, self.keeps = self._out.name, True
-        if self._once is not None and self._name is None:
+            self.name, self.keeps = self._out.name, True
+        if self._once is not None and self.name is None:
             raise InvalidError("it is for a result that is kept under a name", "once")
 
         if self._out is None:
-            self._dtype = (
+            self.dtype = (
                 result_dtype(values, options) if dtype is None else to_dtype(dtype, "dtype")
             )
         else:
-            self._dtype = to_dtype(self._out.dtype, "out")
-            if dtype is not None and to_dtype(dtype, "dtype") != self._dtype:
-                raise InvalidError(f"out is {self._dtype.name}", "dtype")
-            if dtype is None and is_integer(self._dtype) and not keeps_integers(values, options):
+            self.dtype = to_dtype(self._out.dtype, "out")
+            if dtype is not None and to_dtype(dtype, "dtype") != self.dtype:
+                raise InvalidError(f"out is {self.dtype.name}", "dtype")
+            if dtype is None and is_integer(self.dtype) and not keeps_integers(values, options):
                 raise InvalidError(
-                    f"{self._dtype.name} cannot hold fractions: give it as dtype too, to round",
+                    f"{self.dtype.name} cannot hold fractions: give it as dtype too, to round",
                     "out",
                 )
+        if self.ranks and self.dtype.kind == "b":
+            raise UnsupportedError('top_k cannot rank bools: ask for dtype="int32"', "dtype")
         self.reads = [identity(value) for value in values.values()]
-        self.writes: list[Hashable] = [] if self._name is None else [self._name]
+        self.writes: list[Hashable] = [] if self.name is None else [self.name]
         if isinstance(self._out, np.ndarray):
             self.writes.append(identity(self._out))
+
+    def _check_top_k(self, given: Any, out: Any, keep: bool | str) -> int:
+        try:
+            count = operator.index(given)
+        except TypeError:
+            raise InvalidError(f"expected an integer, not {given!r}", "top_k") from None
+        if out is not None or keep is not False:
+            raise InvalidError("its results are new arrays: leave out `out` and `keep`", "top_k")
+        if self._product.values["b"].ndim < 2:
+            raise InvalidError("it ranks the columns of b, which is a vector", "top_k")
+        if not 0 < count <= self.shape[-1]:
+            raise InvalidError(f"expected 1 to {self.shape[-1]}, not {count}", "top_k")
+        return count
 
     def _check_out(self, given: Any, keep: bool | str) -> Value:
         out = to_value(given, "out")
@@ -125,32 +157,32 @@ class Matmul:
                 raise InvalidError("a view or a random tensor cannot be written", "out")
         elif not out.flags.writeable or (out.base is None and out is not given):
             raise InvalidError("expected a writable array", "out")
-        if out.shape != self._shape:
-            raise InvalidError(f"the result is {self._shape}, not {out.shape}", "out.shape")
+        if out.shape != self.shape:
+            raise InvalidError(f"the result is {self.shape}, not {out.shape}", "out.shape")
         return out
 
     def _prepare(self, exchange: Exchange) -> tuple[Product, int | None]:
-        product = self._product.prepare(exchange)
+        product = self._product.fetch(exchange, self._product.misread())
         for key, value in product.values.items():
             if not isinstance(value, Tensor):
-                check_carried(value, key)
-        return product, check_exact(product.values, product.options, self._dtype)
+                check_carried(value, product.field(key))
+        return product, check_exact(product.values, product.options, product.depth(), self.dtype)
 
     def _may_overflow(self, bound: int | None) -> bool:
         """Whether an exact result has to be checked against its type, where it would saturate."""
-        if bound is None or self._dtype.kind == "b":
+        if bound is None or self.dtype.kind == "b":
             return bound is not None
-        return self._dtype.kind == "u" or bound > np.iinfo(self._dtype).max
+        return self.dtype.kind == "u" or bound > np.iinfo(self.dtype).max
 
     def _accumulates(self) -> bool:
         """Whether this adds to an int32 resident: one request, lest others' additions be lost."""
         c = self._product.values.get("c")
-        return isinstance(c, Tensor) and c.name == self._name and self._dtype == I32
+        return isinstance(c, Tensor) and c.name == self.name and self.dtype == I32
 
     def _compute_apart(self, exchange: Exchange, product: Product, bound: int | None) -> Array:
-        result = np.empty(self._shape, self._dtype)
+        result = np.empty(self.shape, self.dtype)
         if self._may_overflow(bound):
-            exact = np.empty(self._shape, F64)
+            exact = np.empty(self.shape, F64)
             compute(exchange, product, exact)
             store(result, exact)
         else:
@@ -168,16 +200,38 @@ class Matmul:
             exchange.deliver(out, self._compute_apart(exchange, product, bound))
         return out
 
+    def to_best(self, exchange: Exchange) -> tuple[Array, Array]:
+        product, bound = self._prepare(exchange)
+        if not self._may_overflow(bound):
+            return best(exchange, product, self.dtype)
+        exact, indices = best(exchange, product, F64)
+        values = np.empty(self.shape, self.dtype)
+        store(values, exact)
+        return values, indices
+
+    def to_step(self, exchange: Exchange) -> tuple[Message, int | None]:
+        """The request for a batch, where the client can fetch and check nothing, and its bound."""
+        for key in self._product.misread():
+            raise UnsupportedError(
+                "a step cannot read an int32 operand, or a matrix beside a vector, from the daemon",
+                self._product.field(key),
+            )
+        product, bound = self._prepare(exchange)
+        if self._may_overflow(bound) and not self._accumulates():
+            raise UnsupportedError(
+                f"the result could overflow {self.dtype.name}: ask for int64 or float64", "dtype"
+            )
+        return product.request(), bound
+
     def to_resident(self, exchange: Exchange) -> Source:
         product, bound = self._prepare(exchange)
         if product.fits(exchange, 0) and (self._accumulates() or not self._may_overflow(bound)):
-            source = new_source(exchange, self._shape, self._dtype, self._name)
-            out = {"name": source.name, "dtype": wire_name(carrier(self._dtype))}
-            exchange.call({**product.request(), "out": out, "once": self._once})
-            source.magnitude = bound
+            source = new_source(exchange.session, self.shape, self.dtype, self.name)
+            out = {"name": source.name, "dtype": wire_name(carrier(self.dtype))}
+            rebind(exchange, {**product.request(), "out": out, "once": self._once}, source, bound)
         else:
             result = self._compute_apart(exchange, product, bound)
-            source = put(exchange, result, self._name, self._once)
+            source = put(exchange, result, self.name, self._once)
         if isinstance(self._out, Tensor):
-            source_of(self._out).magnitude = source.magnitude
+            source_of(self._out).bound = source.bound
         return source

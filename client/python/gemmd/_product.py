@@ -26,8 +26,8 @@ _INSIDE_THE_SUM = ("a", "b", "scale_a", "scale_b")
 _FOR_EVERY_REQUEST = ("precision", "split_k", "deadline_ms")
 
 
-def result_shape(values: dict[str, Value]) -> tuple[int, ...]:
-    """The shape that numpy.matmul gives, against which the other tensors must broadcast."""
+def _result_shape(values: dict[str, Value]) -> tuple[int, ...]:
+    """The shape that numpy.matmul gives."""
     a, b = values["a"].shape, values["b"].shape
     if not a or not b:
         raise InvalidError("an operand needs at least one axis", "b" if a else "a")
@@ -37,7 +37,11 @@ def result_shape(values: dict[str, Value]) -> tuple[int, ...]:
         batch = np.broadcast_shapes(a[:-2], b[:-2])
     except ValueError:
         raise InvalidError(f"a is {a} but b is {b}: batch sizes differ", "b.shape") from None
-    shape = (*batch, *a[-2:-1], *(b[-1:] if len(b) > 1 else ()))
+    return (*batch, *a[-2:-1], *(b[-1:] if len(b) > 1 else ()))
+
+
+def check_terms(values: dict[str, Value], shape: tuple[int, ...]) -> tuple[int, ...]:
+    """The result's SHAPE, against which the epilogue's tensors must broadcast."""
     for key, term in values.items():
         clash = any(size not in (1, full) for size, full in zip(term.shape[::-1], shape[::-1]))
         if key not in ("a", "b") and (clash or term.ndim > len(shape)):
@@ -53,6 +57,22 @@ def _slice(array: Array, axis: int, part: slice) -> Array:
 class Product:
     values: dict[str, Value]
     options: dict[str, Any]
+
+    def field(self, key: str) -> str:
+        """The caller's name for the value under KEY."""
+        return key
+
+    def shape(self) -> tuple[int, ...]:
+        """Of the result, before any top_k. Raises InvalidError if the tensors disagree."""
+        return check_terms(self.values, _result_shape(self.values))
+
+    def depth(self) -> int:
+        """The number of terms in each sum."""
+        return self.values["a"].shape[-1]
+
+    def cuttable(self, shape: tuple[int, ...]) -> dict[int, int]:
+        """The labels along which a product whose result has SHAPE can be cut, and their sizes."""
+        return {**dict(enumerate(shape, -len(shape))), K: self.depth()}
 
     def labels(self, key: str) -> tuple[int, ...]:
         rank = self.values[key].ndim
@@ -96,10 +116,11 @@ class Product:
             values[key] = get(exchange, value) if isinstance(value, Tensor) else value
         return replace(self, values=values)
 
-    def prepare(self, exchange: Exchange) -> Product:
-        """Fetch the tensors that the daemon would refuse or misread as they are stored."""
+    def misread(self) -> list[str]:
+        """The tensors that the daemon would refuse or misread as they are stored."""
         keys = [key for key in "ab" if self.values[key].dtype == I32]
-        return self.fetch(exchange, keys + list(filter(self._lacks_axis, self.values)))
+        keys += filter(self._lacks_axis, self.values)
+        return [key for key in keys if isinstance(self.values[key], Tensor)]
 
     def _lacks_axis(self, key: str) -> bool:
         """The daemon broadcasts against [..., m, n] even where a vector leaves one of them out."""
@@ -145,11 +166,11 @@ def compute(exchange: Exchange, product: Product, target: Array) -> None:
         if label == K:
             _compute_in_sums(exchange, product, target)
             return
-        for part in _halves(target.shape[label]):
+        for part in halves(target.shape[label]):
             compute(exchange, product.cut(label, part), _slice(target, target.ndim + label, part))
 
 
-def _halves(size: int) -> tuple[slice, slice]:
+def halves(size: int) -> tuple[slice, slice]:
     middle = size // 2 if size < 512 else size // 256 * 128  # Whole tiles suit the kernels.
     return slice(0, middle), slice(middle, size)
 
@@ -159,7 +180,7 @@ def _choose_cut(exchange: Exchange, product: Product, target: Array) -> int:
     uploads = product.uploads()
     result_fits = exchange.fits(0, carried_bytes(target))
     sent_fits = exchange.fits(sum(upload.nbytes for upload in uploads.values()), 0)
-    sizes = {**dict(enumerate(target.shape, -target.ndim)), K: product.values["a"].shape[-1]}
+    sizes = product.cuttable(target.shape)
     savings = {}
     for label in (label for label, size in sizes.items() if size > 1):
         saved = sum(uploads[key].nbytes for key in product.axes_along(label) if key in uploads)
@@ -192,7 +213,7 @@ def _compute_in_sums(exchange: Exchange, product: Product, target: Array) -> Non
         {key: value for key, value in product.options.items() if key in _FOR_EVERY_REQUEST},
     )
     total, partial = np.zeros(target.shape, F64), np.empty(target.shape, F64)
-    for part in _halves(product.values["a"].shape[-1]):
+    for part in halves(product.values["a"].shape[-1]):
         compute(exchange, inner.cut(K, part), partial)
         with np.errstate(all="ignore"):
             total += partial

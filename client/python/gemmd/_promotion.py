@@ -62,14 +62,14 @@ def _largest(value: Value) -> int:
         return {"b": 1, "i": 128, "u": 255}[value.dtype.kind]
     if not isinstance(value, Tensor):
         return magnitude(value)
-    known = source_of(value).magnitude
+    known = source_of(value).bound.magnitude
     if known is not None:
         return known
     return min(1 << 8 * value.dtype.itemsize, EXACT_IN_F64)
 
 
 def check_exact(
-    values: Mapping[str, Value], options: Mapping[str, Any], dtype: DType
+    values: Mapping[str, Value], options: Mapping[str, Any], depth: int, dtype: DType
 ) -> int | None:
     """Refuse an integer result that could be rounded. Returns a bound on it, if one was needed."""
     if not keeps_integers(values, options):
@@ -84,7 +84,7 @@ def check_exact(
             return _largest(values[key])
         return int(abs(options.get(key, _DEFAULTS.get(key, 0))))
 
-    bound: int = values["a"].shape[-1] * most("a") * most("b")
+    bound = depth * most("a") * most("b")
     bound *= most("alpha") * most("scale_a") * most("scale_b")
     bound += most("beta") * most("c") + most("bias") + most("uniform")
     bound = max(bound, most("threshold"))

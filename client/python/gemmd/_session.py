@@ -15,6 +15,7 @@ from ._dial import dial, find_token
 from ._errors import DisconnectedError, Error, InvalidError, NotFoundError, ProtocolError
 from ._regions import RegionPool
 from ._runner import Job, Runner
+from ._tensor import Bound
 
 _LONGEST_BIN = (1 << 32) - 1
 _DESCRIPTION_BYTES = 4096
@@ -58,6 +59,7 @@ class Link:
 class Session:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
+        self.bounds: weakref.WeakValueDictionary[str, Bound] = weakref.WeakValueDictionary()
         self._start_afresh()
         _sessions.add(self)
 

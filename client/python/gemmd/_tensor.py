@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NoReturn, Union
 
 from ._arrays import Array, DType, carrier, wire_name
@@ -16,6 +16,13 @@ if TYPE_CHECKING:
 
 
 @dataclass(eq=False)
+class Bound:
+    """A bound on a tensor's integers, where one is known. Handles of one name share it."""
+
+    magnitude: int | None = None
+
+
+@dataclass(eq=False)
 class Source:
     """A whole tensor, resident or random, which its views share and keep alive."""
 
@@ -23,7 +30,9 @@ class Source:
     dtype: DType
     name: str | None = None
     random: Message | None = None
-    magnitude: int | None = None  # A bound on integers, where one is known.
+    bound: Bound = field(default_factory=Bound)
+    batch: object = None  # For a temporary, the mark of the batch in which it lives.
+    only_in_reply: bool = False
 
 
 class Tensor:
@@ -115,11 +124,15 @@ def source_of(tensor: Tensor) -> Source:
     return tensor._source
 
 
-def check_owner(client: Client, arguments: Mapping[str, object]) -> None:
+def check_owner(client: Client, arguments: Mapping[str, object], batch: object = None) -> None:
     """Refuse other clients' residents: here the same name could be another daemon's tensor."""
-    for field, value in arguments.items():
-        if isinstance(value, Tensor) and value.name is not None and value._client is not client:
-            raise InvalidError("it is another client's tensor: use tensor(name) on this one", field)
+    for key, value in arguments.items():
+        if not isinstance(value, Tensor) or value.name is None:
+            continue
+        if value._source.batch not in (None, batch):
+            raise InvalidError("it exists only in its batch: ask run() for it, or keep it", key)
+        if value._client is not client:
+            raise InvalidError("it is another client's tensor: use tensor(name) on this one", key)
 
 
 def is_whole(tensor: Tensor) -> bool:

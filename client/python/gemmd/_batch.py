@@ -1,0 +1,230 @@
+"""Steps that are recorded in the caller's thread, and sent as one request."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, overload
+
+import numpy as np
+
+from ._arrays import I32, Array, carrier, wire_name
+from ._conv import to_geometry
+from ._errors import Error, InvalidError
+from ._exchange import Exchange, Step
+from ._matmul import Matmul, Options, identity, to_value
+from ._runner import Job
+from ._tensor import Source, Tensor, Value, check_owner, describe, is_whole, source_of
+from ._transfer import describe_value, new_source
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+    from ._client import Client
+
+
+@dataclass
+class _Record:
+    """A product, or else a value to put, and where its result goes."""
+
+    work: Matmul | Value
+    result: Source
+    reads: list[Hashable]
+    indices: Source | None = None
+
+
+def _leaves(wanted: Any) -> Iterator[Tensor]:
+    if isinstance(wanted, Tensor):
+        yield wanted
+    elif isinstance(wanted, (tuple, list)):
+        for item in wanted:
+            yield from _leaves(item)
+    else:
+        raise InvalidError(f"expected tensors, not {type(wanted).__name__}", "wanted")
+
+
+def _arrange(wanted: Any, arrays: Iterator[Value]) -> Any:
+    if isinstance(wanted, Tensor):
+        return next(arrays)
+    return tuple(_arrange(item, arrays) for item in wanted)
+
+
+class Batch:
+    """Steps that run back to back in one request, made by Client.batch().
+
+    Each step returns a Tensor at once, for later steps and for run(). Nothing is sent, and no array
+    is read, until run() or submit(), which may be repeated. Record steps from one thread.
+    """
+
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._records: list[_Record] = []
+        self._mark = object()  # Unlike the batch, its tensors can hold this without a cycle.
+
+    @overload
+    def matmul(
+        self, a: Any, b: Any, *, top_k: int, **options: Unpack[Options]
+    ) -> tuple[Tensor, Tensor]: ...
+    @overload
+    def matmul(
+        self, a: Any, b: Any, *, keep: bool | str = ..., **options: Unpack[Options]
+    ) -> Tensor: ...
+    def matmul(self, a: Any, b: Any, *, keep: bool | str = False, **options: Any) -> Any:
+        """A step like Client.matmul. Its result ends with the run, unless `keep` is given."""
+        self._check_operands({**options, "a": a, "b": b})
+        return self._record(Matmul(a, b, None, keep, options))
+
+    def conv2d(
+        self,
+        x: Any,
+        w: Any,
+        *,
+        stride: int | Sequence[int] = 1,
+        padding: int | Sequence[int] = 0,
+        dilation: int | Sequence[int] = 1,
+        keep: bool | str = False,
+        top_k: int | None = None,
+        **options: Unpack[Options],
+    ) -> Any:
+        """A step like Client.conv2d."""
+        self._check_operands({**options, "x": x, "w": w})
+        geometry = to_geometry(stride=stride, padding=padding, dilation=dilation)
+        return self._record(Matmul(x, w, None, keep, {**options, "top_k": top_k}, geometry))
+
+    def put(self, array: Any, name: str | None = None) -> Tensor:
+        """A step that sends an array once for several others. With a name, it stays resident."""
+        self._check_operands({"tensor": array})
+        value = to_value(array, "tensor")
+        result = self._new_source(value.shape, np.dtype(value.dtype.type), name is not None, name)
+        self._records.append(_Record(value, result, [identity(value)]))
+        return Tensor(self._client, result)
+
+    @overload
+    def run(self, wanted: Tensor, *, deadline_ms: int | None = ...) -> Array: ...
+    @overload
+    def run(
+        self,
+        wanted: Sequence[Any] = ...,
+        *,
+        deadline_ms: int | None = ...,
+        once: str | bytes | None = ...,
+    ) -> tuple[Any, ...]: ...
+    def run(
+        self, wanted: Any = (), *, deadline_ms: int | None = None, once: str | bytes | None = None
+    ) -> Any:
+        """Run all steps. Returns the array for a tensor, and a tuple for a tuple or list of them.
+
+        A step's failure has that step's `index`, and the steps before it are not undone.
+        """
+        return self._client._session.runner.call(self._job(wanted, deadline_ms, once))
+
+    def submit(
+        self, wanted: Any = (), *, deadline_ms: int | None = None, once: str | bytes | None = None
+    ) -> Future[Any]:
+        """Start a run and return at once. Leave its arrays alone until the future is done."""
+        return self._client._start(self._job(wanted, deadline_ms, once))
+
+    def _check_operands(self, arguments: Mapping[str, Any]) -> None:
+        check_owner(self._client, arguments, self._mark)
+        for field, value in arguments.items():
+            if field in ("deadline_ms", "once") and value is not None:
+                raise InvalidError("it is for the whole batch: give it to run()", field)
+            if isinstance(value, Tensor) and source_of(value).only_in_reply:
+                raise InvalidError("the results of top_k can only be fetched", field)
+
+    def _new_source(
+        self, shape: tuple[int, ...], dtype: Any, keeps: bool, name: str | None = None
+    ) -> Source:
+        if keeps:
+            return new_source(self._client._session, shape, dtype, name)
+        return Source(shape, dtype, f"${len(self._records)}", batch=self._mark)
+
+    def _record(self, call: Matmul) -> Tensor | tuple[Tensor, Tensor]:
+        result = self._new_source(call.shape, call.dtype, call.keeps, call.name)
+        record = _Record(call, result, call.reads)
+        if call.ranks:
+            record.indices = self._new_source(call.shape, I32, False)
+            result.only_in_reply = record.indices.only_in_reply = True
+        self._records.append(record)
+        tensor = Tensor(self._client, result)
+        return (tensor, Tensor(self._client, record.indices)) if record.indices else tensor
+
+    def _job(self, wanted: Any, deadline_ms: int | None, once: object) -> Job:
+        records, tensors = list(self._records), list(_leaves(wanted))
+        for tensor in tensors:
+            check_owner(self._client, {"wanted": tensor}, self._mark)
+            if source_of(tensor).only_in_reply and not is_whole(tensor):
+                raise InvalidError("the results of top_k can only be fetched whole", "wanted")
+        wanted = _arrange(wanted, iter(tensors))  # A copy, as the caller may change a list.
+        envelope = {"deadline_ms": deadline_ms, "once": once}
+
+        def work(exchange: Exchange) -> Any:
+            return _arrange(wanted, iter(_run(exchange, records, tensors, envelope)))
+
+        reads = [key for record in records for key in record.reads] + [t.name for t in tensors]
+        kept = [record.result.name for record in records if record.result.batch is None]
+        # Runs of one batch take turns, since each works out the bounds of its integers anew.
+        return self._client._job(work, reads, [self._mark, *kept])
+
+
+def _to_step(exchange: Exchange, record: _Record, in_reply: bool) -> Step:
+    work, result = record.work, record.result
+    if not isinstance(work, Matmul):
+        tensor, result.bound.magnitude = describe_value(work)
+        return Step({"op": "put", "name": result.name, "tensor": tensor})
+    request, result.bound.magnitude = work.to_step(exchange)
+    if not in_reply and not record.indices:
+        out = {"name": result.name, "dtype": wire_name(carrier(result.dtype))}
+        return Step({**request, "out": out})
+    indices = np.empty(result.shape, I32) if record.indices else None
+    return Step(request, np.empty(result.shape, result.dtype), "d", indices)
+
+
+def _plan(
+    exchange: Exchange, records: list[_Record], wanted: list[Tensor]
+) -> tuple[list[Step], list[Array]]:
+    """The steps to send, and the arrays that they fill: one for each of WANTED.
+
+    A result that nothing else needs comes in its own step's reply, and others by a get at the end.
+    """
+    uses = collections.Counter(key for record in records for key in record.reads)
+    uses.update(tensor.name for tensor in wanted)
+    whole = {source_of(tensor) for tensor in wanted if is_whole(tensor)}
+    steps: list[Step] = []
+    replied: dict[Source | None, Array | None] = {}
+    for index, record in enumerate(records):
+        result = record.result
+        in_reply = result.batch is not None and result in whole and uses[result.name] == 1
+        try:
+            step = _to_step(exchange, record, in_reply)
+        except Error as error:
+            error.index = index
+            raise
+        steps.append(step)
+        replied.update({result: step.target, record.indices: step.indices})
+    arrays = []
+    for tensor in wanted:
+        array = replied.get(source_of(tensor))
+        if array is None:
+            array = np.empty(tensor.shape, tensor.dtype)
+            steps.append(Step({"op": "get", "tensor": describe(tensor)}, array, "tensor"))
+        arrays.append(array)
+    return steps, arrays
+
+
+def _run(
+    exchange: Exchange, records: list[_Record], wanted: list[Tensor], envelope: dict[str, Any]
+) -> list[Array]:
+    try:
+        steps, arrays = _plan(exchange, records, wanted)
+        if steps:
+            exchange.call_batch(steps, envelope)
+    except BaseException as error:
+        for record in records:  # A name now holds its old value or any of its new ones.
+            record.result.bound.magnitude = None
+        if isinstance(error, Error) and (error.index or 0) >= len(records):
+            error.index = None
+        raise
+    return arrays

@@ -1,0 +1,65 @@
+"""The largest values of each row of a product, in as many requests as that takes."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from ._arrays import F64, I32, Array, DType, carrier
+from ._errors import TooLargeError
+from ._exchange import Exchange, Step
+from ._product import K, Product, halves
+
+_COLUMNS = -1
+
+
+def best(exchange: Exchange, product: Product, dtype: DType) -> tuple[Array, Array]:
+    """The values, as DTYPE, and their indices."""
+    shape, count = product.shape(), product.options["top_k"]
+    values, indices = (np.empty((*shape[:-1], count), kind) for kind in (dtype, I32))
+    reply_bytes = values.size * (carrier(dtype).itemsize + I32.itemsize)
+    if product.fits(exchange, reply_bytes):
+        exchange.call_step(Step(product.request(), values, "d", indices))
+        return values, indices
+    if not values.size:
+        return values, indices
+
+    label = _choose_cut(exchange, product, reply_bytes)
+    product = product.fetch(exchange, product.uncuttable(label))
+    found = []
+    for part in halves(shape[label]):
+        piece = product.cut(label, part)
+        if label == _COLUMNS:
+            piece = replace(
+                piece, options={**piece.options, "top_k": min(count, part.stop - part.start)}
+            )
+        values, indices = best(exchange, piece, dtype)
+        found.append((values, indices + I32.type(part.start if label == _COLUMNS else 0)))
+    values, indices = (np.concatenate(parts, label) for parts in zip(*found))
+    if label != _COLUMNS:
+        return values, indices
+    # A stable sort leaves ties with the lower index, and NumPy too puts NaN last.
+    order = np.argsort(-values.astype(F64), kind="stable")[..., :count]
+    return np.take_along_axis(values, order, -1), np.take_along_axis(indices, order, -1)
+
+
+def _choose_cut(exchange: Exchange, product: Product, reply_bytes: int) -> int:
+    """Never k, since only whole sums can be ranked."""
+    if product.too_deep(exchange):
+        raise TooLargeError(f"an operand may have {exchange.link.max_rank} axes here", "top_k")
+    uploads = product.uploads()
+    result_fits = exchange.fits(0, reply_bytes)
+    sent_fits = exchange.fits(sum(upload.nbytes for upload in uploads.values()), 0)
+    savings = {}
+    for label, size in product.cuttable(product.shape()).items():
+        saved = sum(uploads[key].nbytes for key in product.axes_along(label) if key in uploads)
+        if not result_fits:
+            saved = 0
+        if label != _COLUMNS and (sent_fits or not result_fits):
+            saved += reply_bytes
+        if label != K and size > 1 and saved:
+            savings[label] = saved
+    if not savings:
+        raise TooLargeError("no part of this search fits; see --max-message and --max-reply")
+    return max(savings, key=lambda label: (not product.uncuttable(label), savings[label]))
