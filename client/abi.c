@@ -60,7 +60,28 @@ PIN(gemmd_gemm_options, alpha_tensor, 88);
 PIN(gemmd_gemm_options, beta_tensor, 96);
 PIN(gemmd_gemm_options, deadline_ms, 104);
 PIN(gemmd_gemm_options, once, 112);
-PIN_END(gemmd_gemm_options, once);
+PIN(gemmd_gemm_options, top_k, 120);
+PIN(gemmd_gemm_options, indices, 128);
+PIN_END(gemmd_gemm_options, indices);
+
+PIN(gemmd_window, stride, 8);
+PIN(gemmd_window, padding, 24);
+PIN(gemmd_window, dilation, 40);
+PIN_END(gemmd_window, dilation);
+
+PIN(gemmd_step, op, 4);
+PIN(gemmd_step, a, 8);
+PIN(gemmd_step, b, 16);
+PIN(gemmd_step, output, 24);
+PIN(gemmd_step, options, 32);
+PIN(gemmd_step, window, 40);
+PIN(gemmd_step, name, 48);
+PIN(gemmd_step, row, 56);
+PIN_END(gemmd_step, row);
+
+PIN(gemmd_batch_options, deadline_ms, 8);
+PIN(gemmd_batch_options, once, 16);
+PIN_END(gemmd_batch_options, once);
 #endif
 
 /* The public constants are passed to the model unchanged. */

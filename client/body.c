@@ -1,150 +1,156 @@
 #include "client/body.h"
 
-#include <arpa/inet.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "client/value.h"
 #include "engine/model/arith.h"
-#include "proto/text.h"
 
-/* The most that a reply may hold besides its result. */
+/* The most that a reply may hold besides its results. */
 #define MAX_TEXT_BYTES (INT64_C(256) << 20)
+#define FIRST_TEXT_BYTES 1024
 
-/* The key "data" and the tag of a bin 32, which its length follows. Finding these bytes is only a
- * guess at where the result is: body_finish confirms it from the unpacked reply. A result that is
- * not found this way arrives in the text and is copied from there. */
-static const char result_marker[] = {(char)0xa4, 'd', 'a', 't', 'a', (char)0xc6};
+/* What stands in the text for a destination's bin: an empty one. */
+static const char placeholder[] = {(char)0xc4, 0};
 
-/* What replaces that tag and length once the result is cut out: a bin 8 of the same extent. */
-static const char placeholder[] = {(char)0xc4, 3, 0, 0, 0};
-
-static void find_result(struct body *body, const char *lead, int64_t bytes)
+int body_init(struct body *body, struct destinations *destinations, int64_t bytes,
+              struct error *error)
 {
-    uint32_t length;
-    if (!body->destination->key || bytes < BODY_LEAD_BYTES)
-        return;
-    const char *marker =
-        memmem(lead, BODY_LEAD_BYTES - sizeof length, result_marker, sizeof result_marker);
-    if (!marker)
-        return;
-    memcpy(&length, marker + sizeof result_marker, sizeof length);
-    const int64_t at = marker + sizeof result_marker + sizeof length - lead;
-    if (ntohl(length) <= bytes - at) {
-        body->result_at = at;
-        body->result_bytes = ntohl(length);
-    }
-}
-
-int body_init(struct body *body, const struct destination *destination, const char *lead,
-              int64_t bytes, struct error *error)
-{
-    *body = (struct body){.destination = destination};
-    find_result(body, lead, bytes);
-    const int64_t wanted_bytes = destination->walk.left_bytes;
-    body->text_bytes = bytes - body->result_bytes;
-    if (bytes == 0 || body->text_bytes > saturating_add(MAX_TEXT_BYTES, wanted_bytes))
+    *body = (struct body){.destinations = destinations, .left_bytes = bytes};
+    if (bytes == 0 || bytes > saturating_add(MAX_TEXT_BYTES, destinations_bytes(destinations)))
         return FAIL(error, GEMMD_EPROTOCOL, NULL,
                     "a reply of %" PRId64 " bytes cannot answer its request", bytes);
-    body->text = malloc((size_t)body->text_bytes);
-    if (!body->text)
-        return FAIL_REPLY_LOST(error);
-    body->parts[0] = walk_flat(body->text, body->result_at);
-    body->parts[1] = body->result_bytes == wanted_bytes ? destination->walk
-                                                        : walk_flat(NULL, body->result_bytes);
-    body->parts[2] = walk_flat(body->text + body->result_at, body->text_bytes - body->result_at);
     return GEMMD_OK;
 }
 
-struct walk *body_next(struct body *body)
+static int keep(struct body *body, const char *input, int64_t bytes, struct error *error)
 {
-    for (size_t i = 0; i < COUNT_OF(body->parts); i++) {
-        if (body->parts[i].left_bytes > 0)
-            return &body->parts[i];
+    const int64_t needed = body->text_bytes + bytes;
+    if (needed > body->text_capacity) {
+        const int64_t most = needed + body->keep_bytes + body->left_bytes;
+        const int64_t capacity = min_i64(most, max_i64(2 * needed, FIRST_TEXT_BYTES));
+        char *text = realloc(body->text, (size_t)capacity);
+        if (!text)
+            return FAIL_REPLY_LOST(error);
+        body->text = text;
+        body->text_capacity = capacity;
+    }
+    memcpy(body->text + body->text_bytes, input, (size_t)bytes);
+    body->text_bytes = needed;
+    return GEMMD_OK;
+}
+
+/* The destination of the current value, if that is KEY.data or replies.STEP.KEY.data. */
+static struct destination *find_destination(const struct body *body)
+{
+    const struct trail *trail = &body->trail;
+    const bool in_step = trail->depth == 4 && trail_has_key(trail, 0, body->text, "replies") &&
+                         trail_index(trail, 1) >= 0;
+    if ((!in_step && trail->depth != 2) ||
+        !trail_has_key(trail, trail->depth - 1, body->text, "data"))
+        return NULL;
+    for (enum slot slot = 0; slot < SLOT_COUNT; slot++) {
+        struct destination *destination =
+            destinations_at(body->destinations, in_step ? trail_index(trail, 1) : -1, slot);
+        if (destination && trail_has_key(trail, trail->depth - 2, body->text, destination->key))
+            return destination;
     }
     return NULL;
 }
 
-static int read_refusal(const struct gemmd_value *reply, struct error *error)
+static void route_bytes(struct body *body, struct destination *destination, int64_t bytes)
 {
-    const char *code = gemmd_value_text(reply, "error.code", "");
-    const char *field = gemmd_value_text(reply, "error.field", "");
-    const char *message = gemmd_value_text(reply, "error.message", "the daemon gave no reason");
-    const enum status status = status_parse(code, strlen(code));
-    error->status = status == STATUS_OK ? STATUS_INTERNAL : status;
-    text_quote(error->field, sizeof error->field, field, strlen(field));
-    text_quote(error->message, sizeof error->message, message, strlen(message));
-    return (int)error->status;
+    const bool awaited = destination->state == BYTES_AWAITED;
+    const bool fits = awaited && bytes == destination->walk.left_bytes;
+    if (awaited)
+        destination->state = fits ? BYTES_PLACED : BYTES_MISFIT;
+    if (fits)
+        body->result = destination->walk;
+    else
+        body->drop_bytes = bytes;
 }
 
-/* Read the dtype and shape of the reply's TENSOR, and say whether they are well formed. */
-static bool read_view(const struct gemmd_value *tensor, struct view *view)
+static int malformed(struct error *error, const char *cause)
 {
-    const char *dtype = gemmd_value_text(tensor, "dtype", "");
-    const size_t rank = gemmd_value_count(tensor, "shape");
-    if (gemmd_value_kind(tensor, "shape") != GEMMD_KIND_ARRAY || rank > MAX_RANK)
-        return false;
-    *view = (struct view){.dtype = dtype_parse(dtype, strlen(dtype)), .rank = (int)rank};
-    for (size_t axis = 0; axis < rank; axis++) {
-        view->shape[axis] = gemmd_value_int(gemmd_value_at(tensor, "shape", axis), NULL, -1);
-        if (view->shape[axis] < 0)
-            return false;
-    }
-    return true;
+    return FAIL(error, GEMMD_EPROTOCOL, NULL, "a reply is malformed: it %s", cause);
 }
 
-/* CUT is where the result's bytes were cut from the text, or NULL if they are still in it. */
-static int accept_result(const struct body *body, const struct gemmd_value *reply, const char *cut,
-                         struct error *error)
+static int take_header(struct body *body, const char *input, int64_t bytes, int64_t *taken,
+                       struct error *error)
 {
-    const struct view *wanted = &body->destination->view;
-    const struct gemmd_value *tensor = value_find(reply, body->destination->key);
-    const msgpack_object *data = value_object(tensor, "data");
-    struct view view;
-    if (!read_view(tensor, &view) || view.dtype != wanted->dtype ||
-        data->type != MSGPACK_OBJECT_BIN)
-        return FAIL(error, GEMMD_EPROTOCOL, NULL, "a reply lacks the tensor that was asked for");
-    if (view.rank != wanted->rank || memcmp(view.shape, wanted->shape, sizeof view.shape) != 0) {
-        char have[SHAPE_TEXT_BYTES];
-        char want[SHAPE_TEXT_BYTES];
-        return FAIL(error, GEMMD_EINVALID, "out.shape", "the result is %s but the output is %s",
-                    view_shape_text(&view, have), view_shape_text(wanted, want));
+    struct header header;
+    if (!header_read(input, min_i64(bytes, body->left_bytes), &header))
+        return bytes < body->left_bytes ? GEMMD_OK : malformed(error, "ends within a value");
+    if (trail_has_ended(&body->trail) || (body->text_bytes == 0 && header.kind != HEADER_MAP))
+        return malformed(error, "is not exactly one map");
+    if (header.kind == HEADER_FORBIDDEN)
+        return malformed(error, "holds a MessagePack extension or reserved type");
+    if (header.size > body->left_bytes - header.bytes)
+        return malformed(error, "ends within a value");
+    if (!trail_advance(&body->trail, &header, body->text_bytes + header.bytes))
+        return malformed(error, "nests lists and maps too deeply");
+    *taken = header.bytes;
+    const bool is_bin = header.kind == HEADER_BYTES;
+    struct destination *destination = is_bin ? find_destination(body) : NULL;
+    body->keep_bytes = header.kind == HEADER_TEXT || (is_bin && !destination) ? header.size : 0;
+    body->left_bytes -= header.bytes + body->keep_bytes;
+    if (!destination)
+        return keep(body, input, header.bytes, error);
+    body->left_bytes -= header.size;
+    route_bytes(body, destination, header.size);
+    return keep(body, placeholder, sizeof placeholder, error);
+}
+
+static int take_piece(struct body *body, const char *input, int64_t bytes, int64_t *taken,
+                      struct error *error)
+{
+    if (body->keep_bytes > 0) {
+        *taken = min_i64(bytes, body->keep_bytes);
+        body->keep_bytes -= *taken;
+        return keep(body, input, *taken, error);
     }
-    struct walk walk = body->destination->walk;
-    const int64_t bytes = cut ? body->result_bytes : data->via.bin.size;
-    if (bytes != walk.left_bytes || (cut && data->via.bin.ptr + data->via.bin.size != cut))
-        return FAIL(error, GEMMD_EPROTOCOL, NULL, "a reply's data does not fit its shape");
-    if (!cut)
-        walk_scatter(&walk, data->via.bin.ptr, bytes);
+    if (body->drop_bytes > 0) {
+        *taken = min_i64(bytes, body->drop_bytes);
+        body->drop_bytes -= *taken;
+    } else if (body->result.left_bytes > 0) {
+        *taken = min_i64(bytes, body->result.left_bytes);
+        walk_scatter(&body->result, input, *taken);
+    } else {
+        return take_header(body, input, bytes, taken, error);
+    }
     return GEMMD_OK;
 }
 
-static int judge(const struct body *body, const struct gemmd_value *reply, const char *cut,
-                 struct error *error)
+int body_take(struct body *body, const char *input, int64_t bytes, int64_t *taken,
+              struct error *error)
 {
-    if (gemmd_value_kind(reply, "ok") != GEMMD_KIND_BOOL)
-        return FAIL(error, GEMMD_EPROTOCOL, NULL, "a reply says neither success nor failure");
-    if (!gemmd_value_int(reply, "ok", false))
-        return read_refusal(reply, error);
-    return body->destination->key ? accept_result(body, reply, cut, error) : GEMMD_OK;
+    for (*taken = 0; *taken < bytes && !body_is_whole(body);) {
+        int64_t piece = 0;
+        const int code = take_piece(body, input + *taken, bytes - *taken, &piece, error);
+        if (code || piece == 0)
+            return code;
+        *taken += piece;
+    }
+    return GEMMD_OK;
 }
 
-int body_finish(struct body *body, struct gemmd_value **reply, struct error *error)
+struct walk *body_result(struct body *body)
 {
-    char *cut = body->result_at ? body->text + body->result_at : NULL;
-    if (cut)
-        memcpy(cut - sizeof placeholder, placeholder, sizeof placeholder);
-    struct gemmd_value *parsed = NULL;
-    int code = value_parse(body->text, (size_t)body->text_bytes, &parsed, error);
+    return body->result.left_bytes > 0 ? &body->result : NULL;
+}
+
+bool body_is_whole(const struct body *body)
+{
+    return body->left_bytes + body->keep_bytes + body->drop_bytes + body->result.left_bytes == 0;
+}
+
+int body_finish(struct body *body, struct answer *answer, struct error *error)
+{
+    *answer = NO_ANSWER;
+    const int code = value_parse(body->text, (size_t)body->text_bytes, &answer->reply, error);
     body->text = NULL;
-    if (!code)
-        code = judge(body, parsed, cut, error);
-    if (code)
-        gemmd_value_free(parsed);
-    else
-        *reply = parsed;
-    return code;
+    return code ? code : answer_judge(answer, body->destinations, error);
 }
 
 void body_fini(struct body *body)

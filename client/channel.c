@@ -31,7 +31,8 @@ static void finish_call(struct channel *channel, struct gemmd_call *call)
 
 static void free_call(struct gemmd_call *call)
 {
-    gemmd_value_free(call->reply);
+    gemmd_value_free(call->answer.reply);
+    destinations_fini(&call->destinations);
     free(call);
 }
 
@@ -160,31 +161,23 @@ static int take_prefix(struct channel *channel, struct error *error)
     if (!call)
         return FAIL(error, GEMMD_EPROTOCOL, NULL,
                     "the peer sent something that answers no request");
-    const size_t prefix_bytes = frame_prefix_bytes(channel->url.transport, &frame);
-    if (input_bytes(channel) < (int64_t)prefix_bytes + min_i64(frame.body_bytes, BODY_LEAD_BYTES))
-        return GEMMD_OK;
     channel->receiving = call;
-    channel->input_start += prefix_bytes;
-    return body_init(&channel->body, &call->destination, input + prefix_bytes, frame.body_bytes,
-                     error);
+    channel->input_start += frame_prefix_bytes(channel->url.transport, &frame);
+    return body_init(&channel->body, &call->destinations, frame.body_bytes, error);
 }
 
 static int take_body(struct channel *channel, struct error *error)
 {
-    for (struct walk *part; (part = body_next(&channel->body));) {
-        const int64_t bytes = min_i64(part->left_bytes, input_bytes(channel));
-        if (bytes == 0)
-            return GEMMD_OK;
-        if (part->base)
-            walk_scatter(part, channel->input + channel->input_start, bytes);
-        else
-            part->left_bytes -= bytes;
-        channel->input_start += (size_t)bytes;
-    }
+    int64_t taken;
+    const int code = body_take(&channel->body, channel->input + channel->input_start,
+                               input_bytes(channel), &taken, error);
+    channel->input_start += (size_t)taken;
+    if (code || !body_is_whole(&channel->body))
+        return code;
     struct gemmd_call *call = channel->receiving;
     channel->receiving = NULL;
     finish_call(channel, call);
-    if (body_finish(&channel->body, &call->reply, &call->error) < GEMMD_ECONNECT)
+    if (body_finish(&channel->body, &call->answer, &call->error) < GEMMD_ECONNECT)
         return GEMMD_OK;
     *error = call->error;
     return (int)error->status;
@@ -222,9 +215,9 @@ static ssize_t read_into_walk(int fd, struct walk *walk)
 /* Read once: long runs of a body straight to their place, and all else through the buffer. */
 static int receive(struct channel *channel, struct error *error)
 {
-    struct walk *part = channel->receiving ? body_next(&channel->body) : NULL;
+    struct walk *part = channel->receiving ? body_result(&channel->body) : NULL;
     ssize_t bytes;
-    if (part && part->base && part->run_bytes >= WALK_SHORT_RUN_BYTES) {
+    if (part && part->run_bytes >= WALK_SHORT_RUN_BYTES) {
         bytes = read_into_walk(channel->fd, part);
     } else {
         bytes = read(channel->fd, channel->input + channel->input_end,
@@ -253,16 +246,14 @@ int channel_pump(struct channel *channel, bool to_write, int64_t deadline_ns, st
 }
 
 int channel_wait(struct channel *channel, struct gemmd_call *call, int64_t deadline_ns,
-                 struct gemmd_value **reply, struct error *error)
+                 struct answer *answer, struct error *error)
 {
     close_if_inherited(channel);
     while (!call->finished)
         channel_pump(channel, false, deadline_ns, error); /* a failure finishes every call */
     *error = call->error;
-    if (reply && call->reply) {
-        *reply = call->reply;
-        call->reply = NULL;
-    }
+    *answer = call->answer;
+    call->answer = NO_ANSWER;
     TAILQ_REMOVE(&channel->finished, call, entry);
     free_call(call);
     return (int)error->status;

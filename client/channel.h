@@ -9,6 +9,7 @@
 
 #include "client/arena.h"
 #include "client/body.h"
+#include "client/message.h"
 #include "proto/frame.h"
 
 #define CHANNEL_BUFFER_BYTES 65536
@@ -16,11 +17,11 @@
 struct gemmd_call {
     TAILQ_ENTRY(gemmd_call) entry;
     uint32_t id;
-    struct destination destination;
+    struct destinations destinations;
     bool names_region;
-    bool finished; /* then ERROR holds the outcome, and REPLY is set if that is success */
+    bool finished; /* then ERROR holds the outcome, and ANSWER what came */
     struct error error;
-    struct gemmd_value *reply;
+    struct answer answer;
 };
 
 TAILQ_HEAD(call_list, gemmd_call);
@@ -61,19 +62,19 @@ int channel_close(struct channel *channel, const struct error *cause);
 /* The same for a system call that failed with the errno value NUMBER. */
 int channel_lose(struct channel *channel, int number, struct error *error);
 
-/* Send MESSAGE on an open CHANNEL. Only success sets *CALL. */
-int channel_send(struct channel *channel, const struct message *message, int64_t deadline_ns,
+/* Send MESSAGE on an open CHANNEL, and take over its destinations. Only success sets *CALL. */
+int channel_send(struct channel *channel, struct message *message, int64_t deadline_ns,
                  struct gemmd_call **call, struct error *error);
 
 /* Block until there is input, which is taken in, or until there is room to write if that is wanted.
  */
 int channel_pump(struct channel *channel, bool to_write, int64_t deadline_ns, struct error *error);
 
-/* Wait for CALL, free it and return its outcome. Only success sets *REPLY, which may be NULL. */
+/* Wait for CALL, free it and return its outcome. ANSWER's reply is the caller's to free. */
 int channel_wait(struct channel *channel, struct gemmd_call *call, int64_t deadline_ns,
-                 struct gemmd_value **reply, struct error *error);
+                 struct answer *answer, struct error *error);
 
-/* Send MESSAGE, end it, and wait for its outcome. */
+/* Send MESSAGE, end it, and wait for its outcome. Only success sets *REPLY, which may be NULL. */
 int channel_request(struct channel *channel, struct message *message, int64_t deadline_ns,
                     struct gemmd_value **reply, struct error *error);
 

@@ -96,8 +96,8 @@ static void send_frame(struct sender *sender, const struct frame *frame,
     add_piece(sender,
               (struct iovec){prefix, frame_write(sender->channel->url.transport, frame, prefix)});
     size_t done = 0;
-    for (int i = 0; i < message->payload_count; i++) {
-        const struct payload *payload = &message->payloads[i];
+    const struct payload *payload;
+    for (size_t i = 0; (payload = message_payload_at(message, i)); i++) {
         add_piece(sender, (struct iovec){message->text.data + done, payload->at - done});
         add_walk(sender, payload->walk);
         done = payload->at;
@@ -106,7 +106,19 @@ static void send_frame(struct sender *sender, const struct frame *frame,
     flush(sender);
 }
 
-int channel_send(struct channel *channel, const struct message *message, int64_t deadline_ns,
+static int wait_for_reply(struct channel *channel, struct gemmd_call *call, int64_t deadline_ns,
+                          struct gemmd_value **reply, struct error *error)
+{
+    struct answer answer;
+    const int code = channel_wait(channel, call, deadline_ns, &answer, error);
+    if (reply && !code)
+        *reply = answer.reply;
+    else
+        gemmd_value_free(answer.reply);
+    return code;
+}
+
+int channel_send(struct channel *channel, struct message *message, int64_t deadline_ns,
                  struct gemmd_call **call, struct error *error)
 {
     struct gemmd_call *sent = message->out_of_memory ? NULL : calloc(1, sizeof *sent);
@@ -114,7 +126,9 @@ int channel_send(struct channel *channel, const struct message *message, int64_t
         return FAIL_NO_MEMORY(error);
     const struct frame frame = {frame_id_of(channel->next_id++), message_bytes(message)};
     sent->id = frame_id_number(&frame.id);
-    sent->destination = message->destination;
+    sent->answer = NO_ANSWER;
+    sent->destinations = message->destinations;
+    message->destinations = (struct destinations){0};
     sent->names_region = message->names_region;
     /* A refusal can come before the request is all sent. */
     TAILQ_INSERT_TAIL(&channel->in_flight, sent, entry);
@@ -125,7 +139,7 @@ int channel_send(struct channel *channel, const struct message *message, int64_t
                             .descriptor = message->descriptor};
     send_frame(&sender, &frame, message);
     if (sender.code)
-        channel_wait(channel, sent, deadline_ns, NULL, &(struct error){0});
+        wait_for_reply(channel, sent, deadline_ns, NULL, &(struct error){0});
     else
         *call = sent;
     return sender.code;
@@ -137,5 +151,5 @@ int channel_request(struct channel *channel, struct message *message, int64_t de
     struct gemmd_call *call = NULL;
     const int code = channel_send(channel, message, deadline_ns, &call, error);
     message_fini(message);
-    return code ? code : channel_wait(channel, call, deadline_ns, reply, error);
+    return code ? code : wait_for_reply(channel, call, deadline_ns, reply, error);
 }

@@ -21,6 +21,12 @@ int64_t client_deadline(const struct gemmd *client)
     return deadline_after(client->options.timeout_ms);
 }
 
+void client_forget_failure(struct gemmd *client)
+{
+    gemmd_value_free(client->failure.reply);
+    client->failure = NO_ANSWER;
+}
+
 static int accept_hello(struct gemmd *client, const struct gemmd_value *hello)
 {
     const int64_t protocol = gemmd_value_int(hello, "protocol", 0);
@@ -32,6 +38,7 @@ static int accept_hello(struct gemmd *client, const struct gemmd_value *hello)
         return FAIL(&client->error, GEMMD_EPROTOCOL, NULL, "the daemon states no max_message");
     /* No tensor in a message of this size is too long for MessagePack. */
     client->max_message = min_i64(max_message, MAX_BIN_BYTES);
+    client->max_batch = gemmd_value_int(hello, "limits.max_batch", 0);
     return GEMMD_OK;
 }
 
@@ -81,6 +88,8 @@ int client_prepare(struct gemmd *client, struct message *message)
 int client_submit(struct gemmd *client, int code, struct message *message, struct gemmd_call **call)
 {
     *call = NULL;
+    client_forget_failure(client);
+    client->failure.failed_step = message->step;
     if (!code)
         code = client_prepare(client, message);
     if (!code && message_bytes(message) > client->max_message)
@@ -97,7 +106,14 @@ int client_submit(struct gemmd *client, int code, struct message *message, struc
 static int wait_for(struct gemmd *client, struct gemmd_call *call, int64_t deadline_ns,
                     struct gemmd_value **reply)
 {
-    const int code = channel_wait(&client->channel, call, deadline_ns, reply, &client->error);
+    struct answer answer;
+    const int code = channel_wait(&client->channel, call, deadline_ns, &answer, &client->error);
+    if (code)
+        client->failure = answer;
+    else if (reply)
+        *reply = answer.reply;
+    else
+        gemmd_value_free(answer.reply);
     /* The token was revoked. The next request connects again, with what the token file has then. */
     if (code == GEMMD_EUNAUTHENTICATED && TAILQ_EMPTY(&client->channel.in_flight))
         channel_close(&client->channel, &client->error);
@@ -120,6 +136,7 @@ int gemmd_wait(struct gemmd *client, struct gemmd_call *call, struct gemmd_value
 {
     if (reply)
         *reply = NULL;
+    client_forget_failure(client);
     if (!call)
         return FAIL(&client->error, GEMMD_EINVALID, NULL, "there is no call to wait for");
     return wait_for(client, call, client_deadline(client), reply);
@@ -152,6 +169,7 @@ int gemmd_connect(const char *url, const struct gemmd_options *options, struct g
     *client = calloc(1, sizeof **client);
     if (!*client)
         return GEMMD_ENO_MEMORY;
+    (*client)->failure = NO_ANSWER;
     channel_init(&(*client)->channel, &(*client)->arena);
     configure(*client, url, options);
     return client_connect(*client, NO_DEADLINE);
@@ -161,6 +179,7 @@ void gemmd_close(struct gemmd *client)
 {
     if (!client)
         return;
+    client_forget_failure(client);
     channel_fini(&client->channel);
     arena_fini(&client->arena);
     free(client);
@@ -174,6 +193,16 @@ const char *gemmd_error_message(const struct gemmd *client)
 const char *gemmd_error_field(const struct gemmd *client)
 {
     return client ? client->error.field : "";
+}
+
+int64_t gemmd_error_step(const struct gemmd *client)
+{
+    return client ? client->failure.failed_step : -1;
+}
+
+const struct gemmd_value *gemmd_error_reply(const struct gemmd *client)
+{
+    return client ? client->failure.reply : NULL;
 }
 
 const char *gemmd_code_name(int code)

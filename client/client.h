@@ -12,13 +12,17 @@ struct gemmd {
     struct token token;
     struct error setup_error; /* of gemmd_connect's arguments; it fails every request */
     struct error error;
-    int64_t max_message; /* of the daemon last greeted */
+    struct answer failure;          /* of the latest request, submit or wait */
+    int64_t max_message, max_batch; /* of the daemon last greeted */
     struct arena arena;
     struct channel channel;
 };
 
 /* When a function that starts now must end. */
 int64_t client_deadline(const struct gemmd *client);
+
+/* Drop what an earlier request's failure left. */
+void client_forget_failure(struct gemmd *client);
 
 /* Connect unless that is done. */
 int client_connect(struct gemmd *client, int64_t deadline_ns);

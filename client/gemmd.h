@@ -114,6 +114,14 @@ enum gemmd_tensor_flag {
     GEMMD_TRANSPOSE = 1 /* swap the last two axes, after all else */
 };
 
+enum gemmd_op {
+    GEMMD_OP_GEMM = 1,
+    GEMMD_OP_CONV2D = 2,
+    GEMMD_OP_PUT = 3,
+    GEMMD_OP_GET = 4,
+    GEMMD_OP_FREE = 5
+};
+
 #define GEMMD_MAX_RANK 4
 
 struct gemmd;       /* a client: one connection, made again when it is lost */
@@ -195,6 +203,40 @@ struct gemmd_gemm_options {
     /* A key of up to 64 bytes, for a resident D. A call that repeats a recent key gets the first
      * one's outcome and does not run, so it is safe to retry after a lost connection. */
     const char *once;
+    /* Unless 0, D has only so many of each row's largest values, in descending order. INDICES is
+     * then required, and gets their columns: it is GEMMD_I32 with DATA, and has D's shape. */
+    int64_t top_k;
+    const struct gemmd_output *indices;
+};
+
+/* How a convolution's filters move over its images. Each pair is {down, across}. */
+struct gemmd_window {
+    uint32_t size;
+    uint32_t reserved;   /* zero */
+    int64_t stride[2];   /* the default is 1 */
+    int64_t padding[2];  /* zeros on both sides */
+    int64_t dilation[2]; /* the default is 1 */
+};
+
+/* One step of a batch, with the arguments of the function that OP stands for and zero elsewhere. */
+struct gemmd_step {
+    uint32_t size;
+    uint32_t op;                  /* enum gemmd_op */
+    const struct gemmd_tensor *a; /* or X, or the tensor to put or get */
+    const struct gemmd_tensor *b; /* or W */
+    const struct gemmd_output *output;
+    const struct gemmd_gemm_options *options; /* without DEADLINE_MS and ONCE */
+    const struct gemmd_window *window;
+    const char *name;   /* to put or free */
+    const int64_t *row; /* makes a put gemmd_put_rows */
+};
+
+/* These are as in gemmd_gemm_options, for a whole batch. */
+struct gemmd_batch_options {
+    uint32_t size;
+    uint32_t reserved; /* zero */
+    int64_t deadline_ms;
+    const char *once;
 };
 
 /* ---- Constructors. They are inline so that the size is the one that the caller compiled. ---- */
@@ -238,6 +280,60 @@ static inline struct gemmd_output gemmd_output_resident(const char *name)
     return output;
 }
 
+/* A step points to its arguments, which must last until its batch is sent. */
+static inline struct gemmd_step gemmd_step_gemm(const struct gemmd_tensor *a,
+                                                const struct gemmd_tensor *b,
+                                                const struct gemmd_output *d,
+                                                const struct gemmd_gemm_options *options)
+{
+    struct gemmd_step step = GEMMD_INIT(gemmd_step);
+    step.op = GEMMD_OP_GEMM;
+    step.a = a;
+    step.b = b;
+    step.output = d;
+    step.options = options;
+    return step;
+}
+
+static inline struct gemmd_step gemmd_step_conv2d(const struct gemmd_tensor *x,
+                                                  const struct gemmd_tensor *w,
+                                                  const struct gemmd_window *window,
+                                                  const struct gemmd_output *d,
+                                                  const struct gemmd_gemm_options *options)
+{
+    struct gemmd_step step = gemmd_step_gemm(x, w, d, options);
+    step.op = GEMMD_OP_CONV2D;
+    step.window = window;
+    return step;
+}
+
+static inline struct gemmd_step gemmd_step_put(const char *name, const struct gemmd_tensor *tensor)
+{
+    struct gemmd_step step = GEMMD_INIT(gemmd_step);
+    step.op = GEMMD_OP_PUT;
+    step.name = name;
+    step.a = tensor;
+    return step;
+}
+
+static inline struct gemmd_step gemmd_step_get(const struct gemmd_tensor *tensor,
+                                               const struct gemmd_output *output)
+{
+    struct gemmd_step step = GEMMD_INIT(gemmd_step);
+    step.op = GEMMD_OP_GET;
+    step.a = tensor;
+    step.output = output;
+    return step;
+}
+
+static inline struct gemmd_step gemmd_step_free(const char *name)
+{
+    struct gemmd_step step = GEMMD_INIT(gemmd_step);
+    step.op = GEMMD_OP_FREE;
+    step.name = name;
+    return step;
+}
+
 /* ---- Clients ---- */
 
 /* The library's release, such as "1.2.0". */
@@ -263,6 +359,13 @@ GEMMD_API void gemmd_close(struct gemmd *client);
 GEMMD_API const char *gemmd_error_message(const struct gemmd *client);
 GEMMD_API const char *gemmd_error_field(const struct gemmd *client);
 
+/* The index of the step that made CLIENT's latest request, submit or wait fail; else -1. */
+GEMMD_API int64_t gemmd_error_step(const struct gemmd *client);
+
+/* The reply that came with that failure, or NULL if none did. It is CLIENT's, and lasts until
+ * CLIENT is next used. For a batch, "replies" has an item for each step that finished. */
+GEMMD_API const struct gemmd_value *gemmd_error_reply(const struct gemmd *client);
+
 /* A constant word for CODE, such as "not_found". */
 GEMMD_API const char *gemmd_code_name(int code);
 
@@ -281,6 +384,22 @@ GEMMD_API int gemmd_stats(struct gemmd *client, struct gemmd_value **reply);
 GEMMD_API int gemmd_gemm(struct gemmd *client, const struct gemmd_tensor *a,
                          const struct gemmd_tensor *b, const struct gemmd_output *d,
                          const struct gemmd_gemm_options *options, struct gemmd_value **reply);
+
+/* Cross-correlate the images X [n, h, w, c] with the filters W [k, r, s, c], giving D [n, p, q, k].
+ * WINDOW may be NULL. The rest is as for gemmd_gemm. */
+GEMMD_API int gemmd_conv2d(struct gemmd *client, const struct gemmd_tensor *x,
+                           const struct gemmd_tensor *w, const struct gemmd_window *window,
+                           const struct gemmd_output *d, const struct gemmd_gemm_options *options,
+                           struct gemmd_value **reply);
+
+/* Run the array of COUNT STEPS in order, as one request. Names that start with $ last for this
+ * batch only. Pass results on by name: no step may use the DATA that an earlier one writes. OPTIONS
+ * may be NULL. The reply's "replies" has each step's own.
+ *
+ * A batch stops at its first failure, and is no transaction: the steps that finished keep their
+ * effects and have written their outputs. See gemmd_error_step and gemmd_error_reply. */
+GEMMD_API int gemmd_batch(struct gemmd *client, const struct gemmd_step *steps, size_t count,
+                          const struct gemmd_batch_options *options, struct gemmd_value **reply);
 
 /* Make TENSOR resident as NAME, in place of any tensor of that name.
  *
@@ -303,8 +422,8 @@ GEMMD_API int gemmd_list(struct gemmd *client, struct gemmd_value **reply);
 GEMMD_API int gemmd_free(struct gemmd *client, const char *name);
 
 /* Send any request of the protocol: the BYTES at REQUEST are one MessagePack map, which goes as it
- * is and which only the daemon checks. Ask for results with "as": "list" or keep them resident,
- * since a reply's bytes cannot be read. A refusal is a failure like any other. */
+ * is and which only the daemon checks. Results stay in the reply, which may be up to 256 MiB. A
+ * refusal is a failure like any other. */
 GEMMD_API int gemmd_request(struct gemmd *client, const void *request, size_t bytes,
                             struct gemmd_value **reply);
 
@@ -323,6 +442,14 @@ GEMMD_API int gemmd_request(struct gemmd *client, const void *request, size_t by
 GEMMD_API int gemmd_submit_gemm(struct gemmd *client, const struct gemmd_tensor *a,
                                 const struct gemmd_tensor *b, const struct gemmd_output *d,
                                 const struct gemmd_gemm_options *options, struct gemmd_call **call);
+GEMMD_API int gemmd_submit_conv2d(struct gemmd *client, const struct gemmd_tensor *x,
+                                  const struct gemmd_tensor *w, const struct gemmd_window *window,
+                                  const struct gemmd_output *d,
+                                  const struct gemmd_gemm_options *options,
+                                  struct gemmd_call **call);
+GEMMD_API int gemmd_submit_batch(struct gemmd *client, const struct gemmd_step *steps, size_t count,
+                                 const struct gemmd_batch_options *options,
+                                 struct gemmd_call **call);
 /* Never splits: data larger than a message is GEMMD_ETOO_LARGE. */
 GEMMD_API int gemmd_submit_put(struct gemmd *client, const char *name,
                                const struct gemmd_tensor *tensor, struct gemmd_call **call);
@@ -386,6 +513,11 @@ GEMMD_API double gemmd_value_real(const struct gemmd_value *value, const char *p
                                   double fallback);
 GEMMD_API const char *gemmd_value_text(const struct gemmd_value *value, const char *path,
                                        const char *fallback);
+
+/* The *BYTES of tensor data at PATH, with any alignment; NULL if there are none. Data that went to
+ * an output is not in the reply. */
+GEMMD_API const void *gemmd_value_bytes(const struct gemmd_value *value, const char *path,
+                                        size_t *bytes);
 
 /* The items of the array or map at PATH: how many, and one's value and key (NULL if none). */
 GEMMD_API size_t gemmd_value_count(const struct gemmd_value *value, const char *path);

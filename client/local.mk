@@ -8,16 +8,18 @@ noinst_LTLIBRARIES += libclient.la
 libclient_la_SOURCES = \
 	client/abi.c client/abi.h \
 	client/arena.c client/arena.h client/share.c client/share.h client/slab.c client/slab.h \
-	client/body.c client/body.h \
+	client/answer.c client/answer.h client/body.c client/body.h \
 	client/channel.c client/channel.h client/channel_send.c \
 	client/client.c client/client.h client/put.c client/requests.c \
 	client/descriptor.h \
+	client/destination.c client/destination.h \
 	client/dial.c client/dial.h \
-	client/encode.c client/encode.h \
+	client/encode.c client/encode.h client/encode_batch.c client/operands.c client/operands.h \
 	client/fail.h \
 	client/layout.c client/layout.h \
 	client/message.c client/message.h \
 	client/token.c client/token.h \
+	client/trail.c client/trail.h \
 	client/value.c client/value.h \
 	client/walk.c client/walk.h
 client_parts = libclient.la libproto.la libmodel.la
@@ -89,7 +91,7 @@ integration_libs = libfixtures.a $(client_parts) $(MSGPACK_LIBS) $(CMOCKA_LIBS) 
 client_tests = test_client_layout test_client_replies test_dial test_histogram
 if BUILD_DAEMON
 client_tests += test_client_buffers test_client_connection test_client_gemm \
-	test_client_requests test_client_tokens test_nanomsg
+	test_client_requests test_client_steps test_client_tokens test_nanomsg
 endif
 check_PROGRAMS += $(client_tests)
 c_tests += $(client_tests)
@@ -107,6 +109,8 @@ test_client_replies_SOURCES = tests/integration/test_client_replies.c
 test_client_replies_LDADD = $(integration_libs)
 test_client_requests_SOURCES = tests/integration/test_client_requests.c
 test_client_requests_LDADD = $(integration_libs)
+test_client_steps_SOURCES = tests/integration/test_client_steps.c
+test_client_steps_LDADD = $(integration_libs)
 test_dial_SOURCES = tests/unit/test_dial.c
 test_dial_LDADD = $(integration_libs)
 test_client_tokens_SOURCES = tests/integration/test_client_tokens.c

@@ -38,34 +38,66 @@ static msgpack_packer *add_key(struct message *message, const char *key)
     return &message->packer;
 }
 
+static void add_payload(struct message *message, struct walk walk)
+{
+    const struct payload payload = {message->text.size, walk};
+    if (msgpack_sbuffer_write(&message->payloads, (const char *)&payload, sizeof payload) != 0)
+        message->out_of_memory = true;
+}
+
+static void init_empty(struct message *message)
+{
+    *message = (struct message){.descriptor = -1, .step = -1};
+    msgpack_sbuffer_init(&message->text);
+    msgpack_sbuffer_init(&message->payloads);
+    msgpack_packer_init(&message->packer, message, append);
+}
+
 void message_init(struct message *message, enum op op)
 {
-    *message = (struct message){.descriptor = -1};
-    msgpack_sbuffer_init(&message->text);
-    msgpack_packer_init(&message->packer, message, append);
-    open_map(message);
-    message_text(message, "op", op_names[op]);
+    init_empty(message);
+    message_open_request(message, op);
 }
 
 void message_init_encoded(struct message *message, struct walk request)
 {
-    *message = (struct message){.descriptor = -1, .payload_count = 1, .payloads = {{1, request}}};
-    msgpack_sbuffer_init(&message->text);
+    init_empty(message);
     /* Text comes before every payload, so the map's first byte serves as that. */
-    append(message, walk_take(&message->payloads[0].walk, 1).iov_base, 1);
+    append(message, walk_take(&request, 1).iov_base, 1);
+    add_payload(message, request);
 }
 
 void message_fini(struct message *message)
 {
     msgpack_sbuffer_destroy(&message->text);
+    msgpack_sbuffer_destroy(&message->payloads);
+    destinations_fini(&message->destinations);
+}
+
+const struct payload *message_payload_at(const struct message *message, size_t index)
+{
+    const struct payload *payloads = (const void *)message->payloads.data;
+    return index < message->payloads.size / sizeof *payloads ? &payloads[index] : NULL;
 }
 
 int64_t message_bytes(const struct message *message)
 {
     int64_t bytes = (int64_t)message->text.size;
-    for (int i = 0; i < message->payload_count; i++)
-        bytes = saturating_add(bytes, message->payloads[i].walk.left_bytes);
+    const struct payload *payload;
+    for (size_t i = 0; (payload = message_payload_at(message, i)); i++)
+        bytes = saturating_add(bytes, payload->walk.left_bytes);
     return bytes;
+}
+
+void message_list(struct message *message, const char *key, size_t count)
+{
+    msgpack_pack_array(add_key(message, key), count);
+}
+
+void message_open_request(struct message *message, enum op op)
+{
+    open_map(message);
+    message_text(message, "op", op_names[op]);
 }
 
 void message_open(struct message *message, const char *key)
@@ -107,14 +139,13 @@ void message_text(struct message *message, const char *key, const char *text)
 
 void message_ints(struct message *message, const char *key, const int64_t *values, int count)
 {
-    msgpack_pack_array(add_key(message, key), (size_t)count);
+    message_list(message, key, (size_t)count);
     for (int i = 0; i < count; i++)
         msgpack_pack_int64(&message->packer, values[i]);
 }
 
 void message_payload(struct message *message, const char *key, struct walk walk)
 {
-    assert(message->payload_count < (int)COUNT_OF(message->payloads));
     msgpack_pack_bin(add_key(message, key), (size_t)walk.left_bytes);
-    message->payloads[message->payload_count++] = (struct payload){message->text.size, walk};
+    add_payload(message, walk);
 }

@@ -5,7 +5,7 @@
 
 #include <msgpack.h>
 
-#include "client/walk.h"
+#include "client/destination.h"
 #include "engine/model/gemm.h"
 #include "proto/names.h"
 
@@ -14,22 +14,15 @@ struct payload {
     struct walk walk;
 };
 
-/* Where the tensor in a reply goes. */
-struct destination {
-    const char *key; /* the reply's, such as "d"; NULL if no tensor comes back */
-    struct view view;
-    struct walk walk; /* in the order of the reply's bytes */
-};
-
 struct message {
     msgpack_sbuffer text;
     msgpack_packer packer;
     bool out_of_memory; /* once set, the writers do nothing */
     int depth;
-    size_t open_maps[3]; /* where each starts in TEXT: the request, a tensor, its `random` */
-    int payload_count;
-    struct payload payloads[ROLE_COUNT];
-    struct destination destination;
+    size_t open_maps[4]; /* where each starts in TEXT: a batch, a request, a tensor, its `random` */
+    msgpack_sbuffer payloads; /* an array of struct payload */
+    struct destinations destinations;
+    int64_t step;        /* of a batch, while that step is built; else -1 */
     int descriptor;      /* goes with the first bytes; -1 for none */
     bool names_region;   /* so it is good on one connection only */
     int64_t deadline_ns; /* 0 until client_prepare */
@@ -40,6 +33,9 @@ void message_init(struct message *message, enum op op);
 /* The same for a whole request that is encoded already, and stays in the caller's memory. */
 void message_init_encoded(struct message *message, struct walk request);
 void message_fini(struct message *message);
+
+/* The payload at INDEX, or NULL past the last. */
+const struct payload *message_payload_at(const struct message *message, size_t index);
 
 /* The length of the body, stopping at INT64_MAX. */
 int64_t message_bytes(const struct message *message);
@@ -54,7 +50,11 @@ void message_text(struct message *message, const char *key, const char *text);
 void message_ints(struct message *message, const char *key, const int64_t *values, int count);
 void message_payload(struct message *message, const char *key, struct walk walk);
 
-/* End the map of the latest message_open. */
+/* Add KEY with a list of COUNT requests. Each then starts with message_open_request. */
+void message_list(struct message *message, const char *key, size_t count);
+void message_open_request(struct message *message, enum op op);
+
+/* End the map that was opened last. */
 void message_close(struct message *message);
 
 #endif

@@ -24,6 +24,7 @@ static int put_once(struct gemmd *client, const char *name, const int64_t *row,
                     const struct gemmd_tensor *tensor)
 {
     struct message message;
+    message_init(&message, OP_PUT);
     const int code = encode_put(client, &message, name, row, tensor);
     return client_request(client, code, &message, NULL);
 }
@@ -104,6 +105,7 @@ static int put(struct gemmd *client, const char *name, const int64_t *row,
                const struct gemmd_tensor *tensor)
 {
     struct message message;
+    message_init(&message, OP_PUT);
     const int encoded = encode_put(client, &message, name, row, tensor);
     const int64_t bytes = message_bytes(&message);
     int code = client_request(client, encoded, &message, NULL);
@@ -126,6 +128,7 @@ int gemmd_put(struct gemmd *client, const char *name, const struct gemmd_tensor 
 int gemmd_put_rows(struct gemmd *client, const char *name, int64_t row,
                    const struct gemmd_tensor *tensor)
 {
+    client_forget_failure(client);
     if (row < 0)
         return FAIL(&client->error, GEMMD_EINVALID, "row", "row %" PRId64 " is negative", row);
     return put(client, name, &row, tensor);

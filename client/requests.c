@@ -29,6 +29,7 @@ int gemmd_request(struct gemmd *client, const void *request, size_t bytes,
 {
     if (reply)
         *reply = NULL;
+    client_forget_failure(client);
     if (!request || bytes == 0 || bytes > INT64_MAX)
         return FAIL(&client->error, GEMMD_EINVALID, NULL, "a request is one MessagePack map");
     struct message message;
@@ -41,6 +42,7 @@ int gemmd_gemm(struct gemmd *client, const struct gemmd_tensor *a, const struct 
                struct gemmd_value **reply)
 {
     struct message message;
+    message_init(&message, OP_GEMM);
     const int code = encode_gemm(client, &message, a, b, d, options);
     return client_request(client, code, &message, reply);
 }
@@ -50,6 +52,7 @@ int gemmd_submit_gemm(struct gemmd *client, const struct gemmd_tensor *a,
                       const struct gemmd_gemm_options *options, struct gemmd_call **call)
 {
     struct message message;
+    message_init(&message, OP_GEMM);
     const int code = encode_gemm(client, &message, a, b, d, options);
     return client_submit(client, code, &message, call);
 }
@@ -58,6 +61,7 @@ int gemmd_submit_put(struct gemmd *client, const char *name, const struct gemmd_
                      struct gemmd_call **call)
 {
     struct message message;
+    message_init(&message, OP_PUT);
     const int code = encode_put(client, &message, name, NULL, tensor);
     return client_submit(client, code, &message, call);
 }
@@ -66,6 +70,7 @@ int gemmd_get(struct gemmd *client, const struct gemmd_tensor *tensor,
               const struct gemmd_output *output)
 {
     struct message message;
+    message_init(&message, OP_GET);
     const int code = encode_get(client, &message, tensor, output);
     return client_request(client, code, &message, NULL);
 }
@@ -74,6 +79,7 @@ int gemmd_submit_get(struct gemmd *client, const struct gemmd_tensor *tensor,
                      const struct gemmd_output *output, struct gemmd_call **call)
 {
     struct message message;
+    message_init(&message, OP_GET);
     const int code = encode_get(client, &message, tensor, output);
     return client_submit(client, code, &message, call);
 }
@@ -81,6 +87,7 @@ int gemmd_submit_get(struct gemmd *client, const struct gemmd_tensor *tensor,
 int gemmd_free(struct gemmd *client, const char *name)
 {
     struct message message;
+    message_init(&message, OP_FREE);
     const int code = encode_free(client, &message, name);
     return client_request(client, code, &message, NULL);
 }
@@ -88,6 +95,46 @@ int gemmd_free(struct gemmd *client, const char *name)
 int gemmd_submit_free(struct gemmd *client, const char *name, struct gemmd_call **call)
 {
     struct message message;
+    message_init(&message, OP_FREE);
     const int code = encode_free(client, &message, name);
+    return client_submit(client, code, &message, call);
+}
+
+int gemmd_conv2d(struct gemmd *client, const struct gemmd_tensor *x, const struct gemmd_tensor *w,
+                 const struct gemmd_window *window, const struct gemmd_output *d,
+                 const struct gemmd_gemm_options *options, struct gemmd_value **reply)
+{
+    struct message message;
+    message_init(&message, OP_CONV2D);
+    const int code = encode_conv2d(client, &message, x, w, window, d, options);
+    return client_request(client, code, &message, reply);
+}
+
+int gemmd_submit_conv2d(struct gemmd *client, const struct gemmd_tensor *x,
+                        const struct gemmd_tensor *w, const struct gemmd_window *window,
+                        const struct gemmd_output *d, const struct gemmd_gemm_options *options,
+                        struct gemmd_call **call)
+{
+    struct message message;
+    message_init(&message, OP_CONV2D);
+    const int code = encode_conv2d(client, &message, x, w, window, d, options);
+    return client_submit(client, code, &message, call);
+}
+
+int gemmd_batch(struct gemmd *client, const struct gemmd_step *steps, size_t count,
+                const struct gemmd_batch_options *options, struct gemmd_value **reply)
+{
+    struct message message;
+    message_init(&message, OP_BATCH);
+    const int code = encode_batch(client, &message, steps, count, options);
+    return client_request(client, code, &message, reply);
+}
+
+int gemmd_submit_batch(struct gemmd *client, const struct gemmd_step *steps, size_t count,
+                       const struct gemmd_batch_options *options, struct gemmd_call **call)
+{
+    struct message message;
+    message_init(&message, OP_BATCH);
+    const int code = encode_batch(client, &message, steps, count, options);
     return client_submit(client, code, &message, call);
 }

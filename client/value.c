@@ -167,6 +167,13 @@ const char *gemmd_value_text(const struct gemmd_value *value, const char *path,
     return object->type == MSGPACK_OBJECT_STR ? object->via.str.ptr : fallback;
 }
 
+const void *gemmd_value_bytes(const struct gemmd_value *value, const char *path, size_t *bytes)
+{
+    const msgpack_object *object = value_object(value, path);
+    *bytes = object->type == MSGPACK_OBJECT_BIN ? object->via.bin.size : 0;
+    return *bytes > 0 ? object->via.bin.ptr : NULL;
+}
+
 size_t gemmd_value_count(const struct gemmd_value *value, const char *path)
 {
     return count_of(value_object(value, path));

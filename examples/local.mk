@@ -10,3 +10,7 @@ AM_CPPFLAGS += -I$(top_srcdir)/client
 
 example_nanomsg_SOURCES = examples/plain_nanomsg.c
 example_nanomsg_LDADD = $(NANOMSG_LIBS) $(MSGPACK_LIBS)
+
+noinst_PROGRAMS += example-mlp
+example_mlp_SOURCES = examples/mlp_batch.c
+example_mlp_LDADD = $(CLIENT_LIBS)

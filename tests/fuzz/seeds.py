@@ -68,6 +68,22 @@ REQUESTS += [{**GEMM, "a": tensor} for tensor in TENSORS]
 REQUESTS += [{**GEMM, "c": TENSORS[7], "out": out} for out in OUTPUTS]
 REQUESTS += [{"op": "get", "tensor": t, "out": out} for t in TENSORS[7:10] for out in OUTPUTS]
 REQUESTS += [{"op": op, "token": "secret"} for op in ["hello", "stats", "list", "attach"]]
+CONV: Map = {"op": "conv2d", "x": {"name": "c"}, "w": TENSORS[12], "padding": 1, "stride": [1, 2]}
+REQUESTS += [CONV, {**CONV, "dilation": [2, 1], "top_k": 1}]
+REQUESTS += [{**GEMM, "top_k": 2, "out": out} for out in OUTPUTS]
+CHAIN: list[Map] = [
+    {**PUT, "name": "$t"},
+    {**GEMM, "a": {"name": "$t"}, "out": {"name": "$u"}},
+    {**PUT, "tensor": {"name": "$u"}},
+    {**PUT, "tensor": {"name": "a", "rows": [0, 2]}, "row": 1},
+    {**GEMM, "c": {"name": "a"}, "out": {"name": "a"}},
+    {"op": "free", "name": "$t"},
+]
+REQUESTS += [
+    {"op": "batch", "requests": CHAIN, "once": "y"},
+    {"op": "batch", "requests": [*CHAIN, {**GEMM, "top_k": 1}, GEMM, {"op": "free", "name": "a"}]},
+    {"op": "batch", "requests": [GEMM, {**GEMM, "out": OUTPUTS[3]}, CONV, {"op": "stats"}]},
+]
 
 
 def request() -> Iterator[bytes]:
@@ -103,6 +119,13 @@ def reply() -> Iterator[bytes]:
     head = result(4, 1100, b"")[:-2] + b"\xc6" + struct.pack(">I", 4400)
     yield b"\6\7" + head
     yield b"\2\7" + head + bytes(range(200)) * 22
+    # Results with indices, alone and as the steps of a batch that ends or fails.
+    small = {"dtype": "u8", "shape": [2, 3], "data": b"\xa4data\xc6"}
+    step = {"ok": True, "indices": {**small, "data": b"012345"}, "d": small}
+    yield b"\x09\0" + pack(step)
+    yield b"\x11\1" + pack({"ok": True, "replies": [step, step]})
+    yield b"\x19\0" + pack({"replies": [step, step], "ok": True})
+    yield b"\x19\2" + pack({"ok": False, "error": {**error, "index": 1}, "replies": [step]})
 
 
 def npy() -> Iterator[bytes]:
@@ -135,6 +158,7 @@ def table() -> Iterator[bytes]:
 
 def dictionary() -> str:
     sources = [*ROOT.glob("proto/*.c"), *ROOT.glob("engine/model/*.c"), ROOT / "client/body.c"]
+    sources.append(ROOT / "client/answer.c")
     words = {word for file in sources for word in re.findall(r'"(\w+)"', file.read_text())}
     edges = [sign * 2**bits - less for bits in (31, 32, 62) for sign in (1, -1) for less in (0, 1)]
     values = [*sorted(words), *edges, 2**63 - 1, 2**64 - 1, float("inf"), float("nan"), 1e300]

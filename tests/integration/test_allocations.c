@@ -98,6 +98,27 @@ static int multiply_shared(void)
     return code;
 }
 
+/* Several tensors each way, and temporaries in the daemon. */
+static int rank_in_batch(void)
+{
+    float expected[ELEMENTS] = {0}, product[ELEMENTS], best[SIDE];
+    int32_t columns[SIDE];
+    exact_add_product(expected, x, before.values, SIDE, SIDE, SIDE);
+    const struct gemmd_tensor a = square(x), kept = gemmd_resident("$x"), b = gemmd_resident("w");
+    const struct gemmd_output d = gemmd_output_matrix(GEMMD_F32, SIDE, SIDE, product),
+                              values = gemmd_output_matrix(GEMMD_F32, SIDE, 1, best),
+                              indices = gemmd_output_matrix(GEMMD_I32, SIDE, 1, columns);
+    const struct gemmd_gemm_options top = {.size = sizeof top, .top_k = 1, .indices = &indices};
+    const struct gemmd_step steps[] = {gemmd_step_put("$x", &a),
+                                       gemmd_step_gemm(&kept, &b, &d, NULL),
+                                       gemmd_step_gemm(&a, &b, &values, &top)};
+    const int code = gemmd_batch(client, steps, COUNT_OF(steps), NULL, NULL);
+    assert_true(code || exact_equal(product, expected, ELEMENTS));
+    for (int row = 0; row < SIDE && !code; row++)
+        assert_true(best[row] == expected[row * SIDE + columns[row]]);
+    return code;
+}
+
 static int list(void)
 {
     struct gemmd_value *reply;
@@ -158,8 +179,8 @@ static bool take_step(int (*step)(void))
 static int exchange(void)
 {
     static int (*const script[])(void) = {
-        put,  multiply,    accumulate, put_row,  multiply,    multiply_shared, accumulate_once,
-        list, free_absent, put,        multiply, free_weights};
+        put,  multiply,    accumulate, put_row,  multiply,      multiply_shared, accumulate_once,
+        list, free_absent, put,        multiply, rank_in_batch, free_weights};
     const struct gemmd_options options = {.size = sizeof options, .timeout_ms = PATIENCE_MS};
     int failures = gemmd_connect(victim.ipc_url, &options, &client) != GEMMD_OK;
     if (!client)

@@ -38,6 +38,11 @@ def test_libgemmd_says_where_it_found_no_daemon(program, daemon):
     assert absent in result.stderr
 
 
+def test_mlp_as_a_batch(program, url):
+    expected = "".join(f"{a} xor {b} = {a ^ b}\n" for a in (0, 1) for b in (0, 1))
+    assert output_of(program("example-mlp"), url) == expected
+
+
 def test_nanomsg(program, url):
     assert output_of(program("example-nanomsg"), url) == SMALL_PRODUCT
 
