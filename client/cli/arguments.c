@@ -80,6 +80,22 @@ static int set_count(const struct flag *flag, const char *value, int64_t *count)
     return 0;
 }
 
+/* "N" for both, or "DOWN,ACROSS". */
+static int set_pair(const struct flag *flag, const char *value, int64_t pair[2])
+{
+    const char *texts[2] = {value, strchr(value, ',') ? strchr(value, ',') + 1 : value};
+    for (int axis = 0; axis < 2; axis++) {
+        char *rest = NULL;
+        pair[axis] = strtoll(texts[axis], &rest, 10);
+        const bool ended = *rest == '\0' || (axis == 0 && *rest == ',');
+        if (rest == texts[axis] || !ended || pair[axis] < flag->least || pair[axis] > INT32_MAX)
+            return REFUSE(EXIT_BAD_USAGE,
+                          "--%s: '%s' is not N or DOWN,ACROSS, in whole numbers from %d to %d",
+                          flag->name, value, flag->least, INT32_MAX);
+    }
+    return 0;
+}
+
 static int set_value(const struct flag *flag, const char *value, void *field)
 {
     const int word = flag->words ? names_find(flag->words, value, strlen(value)) : 0;
@@ -93,6 +109,8 @@ static int set_value(const struct flag *flag, const char *value, void *field)
         return 0;
     case FLAG_COUNT:
         return set_count(flag, value, field);
+    case FLAG_PAIR:
+        return set_pair(flag, value, field);
     case FLAG_WORD:
         *(uint32_t *)field = (uint32_t)word;
         return 0;
@@ -153,7 +171,9 @@ static int check_words(const struct command *command, const struct arguments *ar
 int arguments_parse(int count, char **words, const struct command **command,
                     struct arguments *arguments)
 {
-    *arguments = (struct arguments){.words = words, .gemm = GEMMD_INIT(gemmd_gemm_options)};
+    *arguments = (struct arguments){.words = words,
+                                    .gemm = GEMMD_INIT(gemmd_gemm_options),
+                                    .conv = {.stride = {1, 1}, .dilation = {1, 1}}};
     *command = NULL;
     bool flags_ended = false;
     for (int at = 0; at < count; at++) {

@@ -1,5 +1,6 @@
 /* `gemmctl call`: any request, from JSON to MessagePack and back. */
 #include <errno.h>
+#include <inttypes.h>
 #include <math.h>
 #include <msgpack.h>
 #include <stdlib.h>
@@ -77,12 +78,18 @@ static bool has(const json_t *object, const char *key)
     return json_object_get(object, key) && !json_is_null(json_object_get(object, key));
 }
 
-/* JSON has no bytes, so a result that would come as those is asked for as a list. Nonzero if memory
- * runs out. */
-static int ask_for_numbers(json_t *request)
+static int op_of(const json_t *request)
 {
     const char *op = json_string_value(json_object_get(request, "op"));
-    if (!op || (strcasecmp(op, op_names[OP_GEMM]) != 0 && strcasecmp(op, op_names[OP_GET]) != 0))
+    return op ? names_find(op_names, op, strlen(op)) : -1;
+}
+
+/* JSON has no bytes, so a result that would come as those is asked for as a list. Nonzero if memory
+ * runs out. */
+static int ask_for_list(json_t *request)
+{
+    const int op = op_of(request);
+    if (op != OP_GEMM && op != OP_CONV2D && op != OP_GET)
         return 0;
     if (!has(request, "out") && json_object_set_new(request, "out", json_object()))
         return -1;
@@ -94,8 +101,19 @@ static int ask_for_numbers(json_t *request)
     return json_object_set_new(out, "as", json_string("list"));
 }
 
+static int ask_for_numbers(json_t *request)
+{
+    const json_t *steps = op_of(request) == OP_BATCH ? json_object_get(request, "requests") : NULL;
+    int failed = ask_for_list(request);
+    for (size_t i = 0; i < json_array_size(steps) && !failed; i++)
+        failed = ask_for_list(json_array_get(steps, i));
+    return failed;
+}
+
 static json_t *json_of_refusal(const struct gemmd *client, int code)
 {
+    if (gemmd_error_reply(client))
+        return json_of_value(gemmd_error_reply(client));
     json_t *error = json_pack("{s:s, s:o}", "code", gemmd_code_name(code), "message",
                               json_of_text(gemmd_error_message(client)));
     if (*gemmd_error_field(client))
@@ -110,7 +128,10 @@ static int exchange(const struct link *link, const msgpack_sbuffer *request)
     const int printed =
         json_print(code ? json_of_refusal(link->client, code) : json_of_value(reply));
     gemmd_value_free(reply);
-    return code ? link_check(link, code, NULL) : printed;
+    char step[32];
+    const int64_t index = gemmd_error_step(link->client);
+    (void)snprintf(step, sizeof step, "step %" PRId64, index);
+    return code ? link_check(link, code, index >= 0 ? step : NULL) : printed;
 }
 
 static int read_request(const struct arguments *arguments, msgpack_sbuffer *bytes)

@@ -20,7 +20,7 @@ enum {
     EXIT_NO_PROGRAM = 127
 };
 
-/* A parsed command line. What is not given is zero. */
+/* A parsed command line. What is not given is zero, but for CONV's stride and dilation. */
 struct arguments {
     char **words; /* those that are neither the command nor flags */
     int word_count;
@@ -31,8 +31,9 @@ struct arguments {
     bool transposed[ROLE_COUNT];
     uint32_t dtype, dtypes[ROLE_COUNT]; /* enum dtype */
     struct gemmd_gemm_options gemm;     /* the plain values only */
+    struct conv conv;
     struct file_options reading;
-    const char *output, *format, *prefix;
+    const char *output, *indices, *format, *prefix;
 
     bool force, watch;
     double interval;
@@ -51,6 +52,7 @@ enum flag_kind {
     FLAG_OPERAND, /* the same, for a file or a tensor */
     FLAG_REAL,    /* double */
     FLAG_COUNT,   /* int64_t, from 1 */
+    FLAG_PAIR,    /* int64_t[2], from LEAST */
     FLAG_WORD,    /* uint32_t, an index into WORDS */
     FLAG_DTYPE,   /* uint32_t */
     FLAG_READING  /* struct file_options */
@@ -64,9 +66,10 @@ struct flag {
     const char *help;
     const char *const *words; /* the choices, up to a NULL */
     const char *brief;        /* such as "-o" */
+    int least;
 };
 
-#define MAX_FLAG_GROUPS 5
+#define MAX_FLAG_GROUPS 6
 
 struct command {
     const char *name, *usage, *summary;
@@ -78,7 +81,7 @@ struct command {
         TAKES_NOTHING,
         TAKES_OPERANDS,
         TAKES_PROGRAM, /* whose name ends our flags */
-        TAKES_NAMES /* of resident tensors */
+        TAKES_NAMES    /* of resident tensors */
     } takes;
 };
 
@@ -88,6 +91,7 @@ extern const struct flag common_flags[];
 
 int command_bench(const struct arguments *arguments);
 int command_call(const struct arguments *arguments);
+int command_conv2d(const struct arguments *arguments);
 int command_get(const struct arguments *arguments);
 int command_info(const struct arguments *arguments);
 int command_ls(const struct arguments *arguments);

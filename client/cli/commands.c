@@ -21,16 +21,31 @@ const struct flag common_flags[] = {
     {0},
 };
 
-static const struct flag product_flags[] = {
+static const struct flag factor_flags[] = {
     FLAG("transpose-a", NULL, SWITCH, transposed[ROLE_A], "swap A's last two axes"),
     FLAG("transpose-b", NULL, SWITCH, transposed[ROLE_B], "swap B's last two axes"),
-    FLAG("dtype", "TYPE", DTYPE, dtype, "convert A and B"),
     FLAG("a-dtype", "TYPE", DTYPE, dtypes[ROLE_A], "convert A"),
     FLAG("b-dtype", "TYPE", DTYPE, dtypes[ROLE_B], "convert B"),
+    {0},
+};
+
+static const struct flag window_flags[] = {
+    FLAG("stride", "N[,N]", PAIR, conv.stride, "between windows, down and across (default: 1)",
+         .least = 1),
+    FLAG("padding", "N[,N]", PAIR, conv.padding, "zeros on both sides (default: 0)"),
+    FLAG("dilation", "N[,N]", PAIR, conv.dilation, "between a window's pixels (default: 1)",
+         .least = 1),
+    {0},
+};
+
+static const struct flag product_flags[] = {
+    FLAG("dtype", "TYPE", DTYPE, dtype, "convert both operands"),
     FLAG("out-dtype", "TYPE", DTYPE, dtypes[ROLE_D], "D's type"),
     FLAG("precision", "WORD", WORD, gemm.precision, "for f32 operands", .words = precision_names),
     FLAG("split-k", "N", COUNT, gemm.split_k, "at most this many partitions of K"),
     FLAG("deadline", "MS", COUNT, gemm.deadline_ms, "fail unless the work starts within this time"),
+    FLAG("top-k", "K", COUNT, gemm.top_k, "keep only each row's K largest values, and list them"),
+    FLAG("indices", "FILE", TEXT, indices, "with --top-k: write their columns here, and D by -o"),
     {0},
 };
 
@@ -97,10 +112,18 @@ static const struct flag bench_flags[] = {
 /* clang-format off */
 const struct command commands[] = {
     {"matmul", "A B", "compute D = activation(alpha * scales * A*B + beta * C + bias)",
-     2, 2, command_matmul, {output_flags, product_flags, epilogue_flags, reading_flags},
+     2, 2, command_matmul,
+     {output_flags, factor_flags, product_flags, epilogue_flags, reading_flags},
      "  gemmctl matmul a.csv b.csv\n"
      "  gemmctl matmul a.npy b.npy --bias v.npy --activation relu -o d.npy\n"
-     "  gemmctl matmul random:8x3 model.safetensors:fc.weight --transpose-b -o @y\n",
+     "  gemmctl matmul random:8x3 model.safetensors:fc.weight --transpose-b -o @y\n"
+     "  gemmctl matmul queries.npy @corpus --transpose-b --top-k 10\n",
+     TAKES_OPERANDS},
+    {"conv2d", "X W", "convolve images X [n,h,w,c] with filters W [k,r,s,c]",
+     2, 2, command_conv2d,
+     {output_flags, window_flags, product_flags, epilogue_flags, reading_flags},
+     "  gemmctl conv2d x.npy w.npy --padding 1 --bias v.npy --activation relu -o d.npy\n"
+     "  gemmctl conv2d random:1x8x8x3 @w --stride 2,1 -o @y\n",
      TAKES_OPERANDS},
     {"put", "[NAME] X", "keep a tensor in the daemon, or all of a .safetensors file",
      1, 2, command_put, {conversion_flags, prefix_flags, reading_flags},
@@ -131,7 +154,11 @@ const struct command commands[] = {
      TAKES_NOTHING},
     {"call", "[JSON]", "send any request as JSON, by default from standard input",
      0, 1, command_call, {0},
-     "  gemmctl call '{\"op\": \"get\", \"tensor\": {\"name\": \"w\", \"rows\": [0, 1]}}'\n",
+     "  gemmctl call '{\"op\": \"get\", \"tensor\": {\"name\": \"w\", \"rows\": [0, 1]}}'\n"
+     "  gemmctl call '{\"op\": \"batch\", \"requests\": [\n"
+     "    {\"op\": \"gemm\", \"a\": {\"name\": \"x\"}, \"b\": {\"name\": \"w1\"},\n"
+     "     \"activation\": \"relu\", \"out\": {\"name\": \"$h\"}},\n"
+     "    {\"op\": \"gemm\", \"a\": {\"name\": \"$h\"}, \"b\": {\"name\": \"w2\"}}]}'\n",
      TAKES_NOTHING},
     {"run", "PROGRAM [ARGUMENT]...", "run a program, sending its large BLAS products to the daemon",
      1, INT_MAX, command_run, {0},

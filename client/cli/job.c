@@ -149,23 +149,46 @@ static int fetch_in_slices(struct attempt *attempt)
     return code ? code : slices_receive(job->link, &kept, "the result", &job->result, job->data);
 }
 
+struct view job_indices_view(const struct job *job)
+{
+    struct view view = job->result;
+    view.dtype = DTYPE_I32;
+    return view;
+}
+
+static int64_t indices_bytes(const struct job *job)
+{
+    const struct view view = job_indices_view(job);
+    return job->ranks ? view_span_bytes(&view) : 0;
+}
+
+static int refuse_memory(struct job *job, int64_t bytes)
+{
+    char size[SIZE_TEXT_BYTES];
+    (void)snprintf(job->message, sizeof job->message, "no memory here for a result of %s",
+                   size_text(bytes, size));
+    return GEMMD_ENO_MEMORY;
+}
+
+static int allocate_indices(struct job *job)
+{
+    job->indices = malloc((size_t)max_i64(indices_bytes(job), 1));
+    return job->indices ? GEMMD_OK : refuse_memory(job, indices_bytes(job));
+}
+
 static int fetch_result(struct attempt *attempt)
 {
     struct job *job = attempt->job;
     const int64_t bytes = view_span_bytes(&job->result);
-    const bool large =
-        job->result.rank > 0 && bytes > min_i64(reply_room(job->link), attempt->most_bytes);
+    const int64_t room = reply_room(job->link) - indices_bytes(job);
+    const bool large = job->result.rank > 0 && bytes > min_i64(room, attempt->most_bytes);
     const bool shareable = bytes <= gemmd_value_int(job->link->hello, "limits.max_shared", 0);
     job->data = large && shareable ? share(attempt->client, bytes) : NULL;
     job->shared = job->data != NULL;
     if (!job->data)
         job->data = malloc((size_t)max_i64(bytes, 1));
-    if (!job->data) {
-        char size[SIZE_TEXT_BYTES];
-        (void)snprintf(job->message, sizeof job->message, "no memory here for a result of %s",
-                       size_text(bytes, size));
-        return GEMMD_ENO_MEMORY;
-    }
+    if (!job->data)
+        return refuse_memory(job, bytes);
     if (large && !job->shared)
         return fetch_in_slices(attempt);
     const struct gemmd_output output = output_like(&job->result, job->data);
@@ -178,7 +201,9 @@ static int try_job(struct job *job, int64_t most_bytes)
     for (int i = 0; i < job->operand_count; i++)
         attempt.tensors[i] = job->operands[i].tensor;
     job->message[0] = '\0';
-    int code = convert_residents(&attempt);
+    int code = job->ranks ? allocate_indices(job) : GEMMD_OK;
+    if (!code)
+        code = convert_residents(&attempt);
     if (!code)
         code = place_operands(&attempt);
     if (!code && !attempt.stored)
@@ -218,7 +243,9 @@ void job_fini(struct job *job)
     else
         free(job->data);
     gemmd_value_free(job->reply);
+    free(job->indices);
     job->data = NULL;
+    job->indices = NULL;
     job->reply = NULL;
     job->shared = false;
 }

@@ -12,6 +12,7 @@ struct job {
     int operand_count;
     struct view result; /* packed and row-major */
     const char *name;   /* that the result is to have; NULL to bring it here */
+    bool ranks;         /* whether indices come with it */
 
     /* Makes the request, with a tensor for each operand, and returns libgemmd's code. Where this is
      * NULL the result is a copy of the only operand. */
@@ -22,6 +23,7 @@ struct job {
     /* Outcomes, which last until job_fini. */
     void *data;
     bool shared;               /* whether DATA is a shared buffer */
+    int32_t *indices;          /* for REQUEST to fill, if the job ranks */
     struct gemmd_value *reply; /* for REQUEST to set */
     char message[512];         /* of a failure */
 };
@@ -29,5 +31,8 @@ struct job {
 /* Returns libgemmd's code. No temporary resident is left, and a failure leaves NAME as it was. */
 int job_run(struct job *job);
 void job_fini(struct job *job);
+
+/* The type and shape of INDICES. */
+struct view job_indices_view(const struct job *job);
 
 #endif

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "client/cli/command.h"
+#include "client/cli/link.h"
 #include "engine/model/convert.h"
 #include "proto/text.h"
 
@@ -32,6 +32,29 @@ json_t *json_with(json_t *object, const char *key, json_t *value)
     return NULL;
 }
 
+static json_t *json_of_elements(const struct view *view, const char *data)
+{
+    const enum dtype dtype = view->dtype;
+    const int64_t count = view_elements(view);
+    json_t *list = json_array();
+    for (int64_t i = 0; list && i < count; i++) {
+        const double x = decode_f64(dtype, element_read(dtype, data + i * dtype_bytes(dtype)));
+        list = json_with(list, NULL,
+                         dtype_is_integer(dtype) ? json_integer((json_int_t)x) : json_of_number(x));
+    }
+    return list;
+}
+
+/* TENSOR's data as numbers; null if it does not fit its type and shape. */
+static json_t *json_of_bytes(const struct gemmd_value *tensor)
+{
+    size_t bytes;
+    const char *data = gemmd_value_bytes(tensor, "data", &bytes);
+    const struct view view = view_of_value(tensor);
+    const bool fits = view.dtype != DTYPE_NONE && view_span_bytes(&view) == (int64_t)bytes;
+    return fits ? json_of_elements(&view, data) : json_null();
+}
+
 /* The library has bounded the depth. */
 json_t *json_of_value(const struct gemmd_value *value) /* NOLINT(misc-no-recursion) */
 {
@@ -52,23 +75,14 @@ json_t *json_of_value(const struct gemmd_value *value) /* NOLINT(misc-no-recursi
         return json_null();
     }
     json_t *items = kind == GEMMD_KIND_MAP ? json_object() : json_array();
-    for (size_t i = 0; items && i < gemmd_value_count(value, NULL); i++)
-        items = json_with(items, gemmd_value_key(value, NULL, i),
-                          json_of_value(gemmd_value_at(value, NULL, i)));
-    return items;
-}
-
-static json_t *json_of_elements(const struct view *view, const char *data)
-{
-    const enum dtype dtype = view->dtype;
-    const int64_t count = view_elements(view);
-    json_t *list = json_array();
-    for (int64_t i = 0; list && i < count; i++) {
-        const double x = decode_f64(dtype, element_read(dtype, data + i * dtype_bytes(dtype)));
-        list = json_with(list, NULL,
-                         dtype_is_integer(dtype) ? json_integer((json_int_t)x) : json_of_number(x));
+    for (size_t i = 0; items && i < gemmd_value_count(value, NULL); i++) {
+        const char *key = gemmd_value_key(value, NULL, i);
+        const struct gemmd_value *item = gemmd_value_at(value, NULL, i);
+        const bool is_bytes =
+            key && strcmp(key, "data") == 0 && gemmd_value_kind(item, NULL) == GEMMD_KIND_NONE;
+        items = json_with(items, key, is_bytes ? json_of_bytes(value) : json_of_value(item));
     }
-    return list;
+    return items;
 }
 
 json_t *json_of_tensor(const struct view *view, const char *name, const void *data)

@@ -1,12 +1,14 @@
-/* `gemmctl matmul`. */
+/* `gemmctl matmul` and `gemmctl conv2d`. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "client/cli/output.h"
+#include "client/cli/slices.h"
 
 struct product {
     const struct arguments *arguments;
+    bool convolves;
     struct operand operands[ROLE_D];
     char subject[1024]; /* of messages */
 };
@@ -86,7 +88,10 @@ static const char *blame(const struct product *product, const char *field)
 
 static int infer_result(const struct product *product, struct view *result)
 {
-    struct gemm gemm = {0};
+    const struct arguments *arguments = product->arguments;
+    struct gemm gemm = {.options.top_k = arguments->gemm.top_k,
+                        .convolves = product->convolves,
+                        .conv = arguments->conv};
     for (enum role role = ROLE_A; role < ROLE_D; role++) {
         const struct operand *operand = &product->operands[role];
         if (role == ROLE_BETA && is_number(operand)) {
@@ -106,14 +111,27 @@ static int infer_result(const struct product *product, struct view *result)
     return 0;
 }
 
+static struct gemmd_window window_of(const struct conv *conv)
+{
+    struct gemmd_window window = GEMMD_INIT(gemmd_window);
+    memcpy(window.stride, conv->stride, sizeof window.stride);
+    memcpy(window.padding, conv->padding, sizeof window.padding);
+    memcpy(window.dilation, conv->dilation, sizeof window.dilation);
+    return window;
+}
+
 static int request_product(struct job *job, const struct gemmd_tensor *tensors,
                            const struct gemmd_output *output)
 {
+    const struct product *product = job->context;
     const struct operand *operands = job->operands;
     const struct gemmd_tensor *given[ROLE_D];
     for (enum role role = ROLE_A; role < ROLE_D; role++)
         given[role] = operands[role].label ? &tensors[role] : NULL;
-    struct gemmd_gemm_options options = *(const struct gemmd_gemm_options *)job->context;
+    struct gemmd_gemm_options options = product->arguments->gemm;
+    const struct view positions = job_indices_view(job);
+    const struct gemmd_output indices = output_like(&positions, job->indices);
+    options.indices = job->ranks ? &indices : NULL;
     options.c = given[ROLE_C];
     options.bias = given[ROLE_BIAS];
     options.scale_a = given[ROLE_SCALE_A];
@@ -126,22 +144,28 @@ static int request_product(struct job *job, const struct gemmd_tensor *tensors,
         options.beta = &operands[ROLE_BETA].fill;
     else
         options.beta_tensor = given[ROLE_BETA];
+    const struct gemmd_window window = window_of(&product->arguments->conv);
+    if (product->convolves)
+        return gemmd_conv2d(job->link->client, given[ROLE_A], given[ROLE_B], &window, output,
+                            &options, &job->reply);
     return gemmd_gemm(job->link->client, given[ROLE_A], given[ROLE_B], output, &options,
                       &job->reply);
 }
 
-static int multiply(struct link *link, const struct arguments *arguments)
+static int compute(struct link *link, const struct arguments *arguments, bool convolves)
 {
-    struct product product = {.arguments = arguments};
+    struct product product = {.arguments = arguments, .convolves = convolves};
     struct job job = {.link = link,
                       .operands = product.operands,
                       .operand_count = ROLE_D,
                       .request = request_product,
-                      .context = &arguments->gemm};
+                      .context = &product,
+                      .ranks = arguments->gemm.top_k != 0};
     int status = open_operands(&product, link);
     if (!status) {
-        (void)snprintf(product.subject, sizeof product.subject, "%s times %s",
-                       product.operands[ROLE_A].label, product.operands[ROLE_B].label);
+        (void)snprintf(product.subject, sizeof product.subject, "%s %s %s",
+                       product.operands[ROLE_A].label, convolves ? "filtered by" : "times",
+                       product.operands[ROLE_B].label);
         status = infer_result(&product, &job.result);
     }
     if (!status)
@@ -149,6 +173,21 @@ static int multiply(struct link *link, const struct arguments *arguments)
     for (enum role role = ROLE_A; role < ROLE_D; role++)
         operand_close(&product.operands[role]);
     return status;
+}
+
+static int multiply(struct link *link, const struct arguments *arguments)
+{
+    return compute(link, arguments, false);
+}
+
+static int convolve(struct link *link, const struct arguments *arguments)
+{
+    return compute(link, arguments, true);
+}
+
+int command_conv2d(const struct arguments *arguments)
+{
+    return output_check(arguments) ? EXIT_BAD_USAGE : link_run(arguments, convolve);
 }
 
 int command_matmul(const struct arguments *arguments)

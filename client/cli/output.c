@@ -1,9 +1,11 @@
 #include "client/cli/output.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
+#include "client/cli/files/number.h"
 #include "client/cli/json.h"
 
 static const char *path_of(const struct arguments *arguments)
@@ -16,12 +18,12 @@ static bool is_printed(const struct arguments *arguments)
     return strcmp(path_of(arguments), "-") == 0;
 }
 
-static enum file_format format_of(const struct arguments *arguments)
+static enum file_format format_for(const struct arguments *arguments, const char *path)
 {
     if (arguments->format)
         return file_format_parse(arguments->format);
-    const enum file_format format = file_format_of(path_of(arguments));
-    const bool stream = is_printed(arguments) || strncmp(path_of(arguments), "/dev/", 5) == 0;
+    const enum file_format format = file_format_of(path);
+    const bool stream = strcmp(path, "-") == 0 || strncmp(path, "/dev/", 5) == 0;
     return format == FILE_UNKNOWN && stream ? FILE_TXT : format;
 }
 
@@ -30,41 +32,91 @@ const char *output_name(const struct arguments *arguments)
     return path_of(arguments)[0] == '@' ? path_of(arguments) + 1 : NULL;
 }
 
-int output_check(const struct arguments *arguments)
+static int check_format(const struct arguments *arguments, const char *path, const char *advice)
 {
-    const enum file_format format = format_of(arguments);
-    if (arguments->format && (output_name(arguments) || (arguments->json && is_printed(arguments))))
-        return REFUSE(EXIT_BAD_USAGE, "--format has no use with %s",
-                      output_name(arguments) ? "a resident result" : "--json");
-    if (!output_name(arguments) && format == FILE_UNKNOWN)
+    const enum file_format format = format_for(arguments, path);
+    if (format == FILE_UNKNOWN)
         return REFUSE(EXIT_BAD_USAGE,
                       "%s: end the name with .npy, .safetensors, .csv, .tsv or .txt, or give "
-                      "--format; a resident tensor is @NAME",
-                      path_of(arguments));
-    if (is_printed(arguments) && (format == FILE_NPY || format == FILE_SAFETENSORS) &&
+                      "--format%s",
+                      path, advice);
+    if (strcmp(path, "-") == 0 && (format == FILE_NPY || format == FILE_SAFETENSORS) &&
         isatty(STDOUT_FILENO))
         return REFUSE(EXIT_BAD_USAGE, "%s is not for a terminal: redirect it, or give -o",
                       arguments->format);
     return 0;
 }
 
-static int write_file(const struct arguments *arguments, const struct job *job)
+static int check_indices(const struct arguments *arguments)
+{
+    const char *path = arguments->indices;
+    if (arguments->gemm.top_k == 0)
+        return REFUSE(EXIT_BAD_USAGE, "--indices has no use without --top-k");
+    if (path[0] == '@')
+        return REFUSE(EXIT_BAD_USAGE, "--indices takes a file: indices cannot stay resident");
+    if (strcmp(path, path_of(arguments)) == 0 || (arguments->json && strcmp(path, "-") == 0))
+        return REFUSE(EXIT_BAD_USAGE, "--indices: '%s' is taken by the other output", path);
+    return check_format(arguments, path, "");
+}
+
+int output_check(const struct arguments *arguments)
+{
+    const bool no_file = output_name(arguments) || (arguments->json && is_printed(arguments));
+    if (arguments->format && no_file && !arguments->indices)
+        return REFUSE(EXIT_BAD_USAGE, "--format has no use with %s",
+                      output_name(arguments) ? "a resident result" : "--json");
+    if (arguments->indices && check_indices(arguments))
+        return EXIT_BAD_USAGE;
+    return no_file ? 0
+                   : check_format(arguments, path_of(arguments), "; a resident tensor is @NAME");
+}
+
+/* NAME is the tensor's own, or NULL. */
+static int write_file(const struct arguments *arguments, const char *path, const struct view *view,
+                      const char *name, const void *data)
 {
     struct file_tensor tensor = {
-        .dtype = job->result.dtype, .rank = job->result.rank, .data = job->data};
-    memcpy(tensor.shape, job->result.shape, sizeof tensor.shape);
-    if (!job->request)
-        tensor.name = job->operands[0].tensor.name;
+        .name = name, .dtype = view->dtype, .rank = view->rank, .data = data};
+    memcpy(tensor.shape, view->shape, sizeof tensor.shape);
     struct error error;
-    if (file_write(path_of(arguments), format_of(arguments), &tensor, &error))
-        return REFUSE(EXIT_FAILURE, "%s: %s",
-                      is_printed(arguments) ? "standard output" : arguments->output, error.message);
+    if (file_write(path, format_for(arguments, path), &tensor, &error))
+        return REFUSE(EXIT_FAILURE, "%s: %s", strcmp(path, "-") == 0 ? "standard output" : path,
+                      error.message);
     return 0;
 }
 
-static int print_summary(const struct job *job, bool with_data)
+static void print_hits(const struct job *job)
+{
+    const enum dtype dtype = job->result.dtype;
+    const int64_t top_k = job->result.shape[job->result.rank - 1];
+    const char *values = job->data;
+    printf("%8s %5s %10s  %s\n", "row", "rank", "index", "value");
+    for (int64_t i = 0; i < view_elements(&job->result); i++) {
+        char value[NUMBER_TEXT_BYTES];
+        number_format(value, dtype,
+                      decode_f64(dtype, element_read(dtype, values + i * dtype_bytes(dtype))));
+        printf("%8" PRId64 " %5" PRId64 " %10" PRId32 "  %s\n", i / top_k, i % top_k + 1,
+               job->indices[i], value);
+    }
+}
+
+static int write_result(const struct arguments *arguments, const struct job *job)
+{
+    if (job->ranks && !arguments->output && !arguments->indices && !arguments->format) {
+        print_hits(job);
+        return 0;
+    }
+    const char *name = job->request ? NULL : job->operands[0].tensor.name;
+    return write_file(arguments, path_of(arguments), &job->result, name, job->data);
+}
+
+static int print_summary(const struct job *job, bool with_data, bool with_indices)
 {
     json_t *summary = json_of_tensor(&job->result, job->name, with_data ? job->data : NULL);
+    const struct view indices = job_indices_view(job);
+    if (job->ranks)
+        summary = json_with(summary, "indices",
+                            json_of_tensor(&indices, NULL, with_indices ? job->indices : NULL));
     for (size_t i = 0; i < gemmd_value_count(job->reply, NULL); i++) {
         const char *key = gemmd_value_key(job->reply, NULL, i);
         if (key && (strcmp(key, "kernel") == 0 || strcmp(key, "time_us") == 0))
@@ -80,9 +132,12 @@ int output_run(const struct arguments *arguments, struct job *job, const char *s
     const int code = job_run(job);
     int status = link_report(code, subject, job->message);
     if (!status && !job->name && !in_json)
-        status = write_file(arguments, job);
+        status = write_result(arguments, job);
+    const struct view indices = job_indices_view(job);
+    if (!status && arguments->indices)
+        status = write_file(arguments, arguments->indices, &indices, "indices", job->indices);
     if (!status && arguments->json)
-        status = print_summary(job, in_json);
+        status = print_summary(job, in_json, !arguments->indices);
     job_fini(job);
     return status;
 }

@@ -1,5 +1,5 @@
-/* Where a result goes, by --output, --format and --json. Functions that return int return an exit
- * status, after a complaint unless it is 0. */
+/* Where a result goes, by --output, --indices, --format and --json. Functions that return int
+ * return an exit status, after a complaint unless it is 0. */
 #ifndef CLIENT_CLI_OUTPUT_H
 #define CLIENT_CLI_OUTPUT_H
 

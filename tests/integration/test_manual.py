@@ -27,7 +27,7 @@ def test_every_flag_has_an_entry(page, program):
 def test_every_command_and_flag_of_gemmctl_has_an_entry(page, program):
     terms = " ".join(re.findall(r"(?m)^\.TP\n(.*)", page("gemmctl.1").read_text()))
     text = subprocess.check_output([program("gemmctl"), "--help"], text=True)
-    commands = re.findall(r"(?m)^  ([a-z]+)  ", text)
+    commands = re.findall(r"(?m)^  ([a-z0-9]+)  ", text)
     assert "matmul" in commands
     for command in commands:
         assert f"\\fB{command}" in terms

@@ -1,0 +1,115 @@
+"""Top-k, convolutions and batches from gemmctl."""
+
+import json
+
+import numpy as np
+import pytest
+
+from ctl import Ctl
+
+RANDOM = np.random.default_rng(1)
+A, B, X, W = (
+    RANDOM.integers(-4, 5, shape).astype(np.float32)
+    for shape in [(3, 5), (5, 9), (2, 7, 6, 3), (4, 2, 3, 3)]
+)
+BEST = np.argsort(-(A @ B), kind="stable")[:, :2]
+VALUES = np.take_along_axis(A @ B, BEST, 1)
+TOP = ["matmul", "a.npy", "b.npy", "--top-k", "2"]
+
+
+@pytest.fixture
+def ctl(program, daemon, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name, array in {"a": A, "b": B, "x": X, "w": W}.items():
+        np.save(f"{name}.npy", array)
+    return Ctl(program("gemmctl"), daemon.url)
+
+
+def array_of(tensor):
+    return np.reshape(tensor["data"], tensor["shape"]).tolist()
+
+
+def tensor_of(array):
+    return {"dtype": "f32", "shape": array.shape, "data": array.ravel().tolist()}
+
+
+def correlate(stride=(1, 1), padding=(0, 0), dilation=(1, 1)):
+    padded = np.pad(X, [(0, 0), *((p, p) for p in padding), (0, 0)])
+    reach = [(size - 1) * d + 1 for size, d in zip(W.shape[1:3], dilation, strict=True)]
+    windows = np.lib.stride_tricks.sliding_window_view(padded, reach, (1, 2))
+    windows = windows[:, :: stride[0], :: stride[1], :, :: dilation[0], :: dilation[1]]
+    return np.einsum("npqcrs,krsc->npqk", windows, W)
+
+
+def test_hits_are_listed(ctl):
+    heading, *lines = (line.split() for line in ctl(*TOP).splitlines())
+    assert heading == ["row", "rank", "index", "value"]
+    hits = [[i, j + 1, BEST[i, j], VALUES[i, j]] for i, j in np.ndindex(BEST.shape)]
+    assert [list(map(float, line)) for line in lines] == hits
+    result = ctl.json(*TOP)
+    assert (array_of(result), array_of(result["indices"])) == (VALUES.tolist(), BEST.tolist())
+
+
+def test_hits_go_to_files(ctl):
+    assert ctl(*TOP, "-o", "v.npy", "--indices", "i.npy") == ""
+    assert np.array_equal(np.load("v.npy"), VALUES)
+    assert np.array_equal(np.load("i.npy"), BEST)
+    assert np.load("i.npy").dtype == np.int32
+    text = ctl(*TOP, "-o", "@best", "--indices", "-")
+    assert np.array_equal(np.loadtxt(text.splitlines()), BEST)
+    assert array_of(ctl.json("get", "best")) == VALUES.tolist()
+    ctl("rm", "best")
+
+
+def test_top_k_refusals(ctl):
+    assert "a row has 9 values" in ctl.fails(1, *TOP[:-1], "10")
+    assert "from 1" in ctl.fails(2, *TOP[:-1], "0")
+    assert "--top-k" in ctl.fails(2, *TOP[:3], "--indices", "i.npy")
+    assert "resident" in ctl.fails(2, *TOP, "--indices", "@i")
+    assert "taken" in ctl.fails(2, *TOP, "--indices", "-")
+    assert "taken" in ctl.fails(2, *TOP, "--indices", "v.npy", "-o", "v.npy")
+    assert "--format" in ctl.fails(2, *TOP, "--indices", "i")
+
+
+def test_conv2d(ctl):
+    assert array_of(ctl.json("conv2d", "x.npy", "w.npy")) == correlate().tolist()
+    window = ["--stride", "2,1", "--padding", "1", "--dilation=1,2"]
+    ctl("conv2d", "x.npy", "w.npy", *window, "--bias", "3", "--activation", "relu", "-o", "d.npy")
+    assert np.array_equal(np.load("d.npy"), np.maximum(correlate((2, 1), (1, 1), (1, 2)) + 3, 0))
+    best = ctl.json("conv2d", "x.npy", "w.npy", "--top-k", "1")["indices"]
+    assert array_of(best) == correlate().argmax(3)[..., None].tolist()
+
+
+def test_conv2d_refusals(ctl):
+    assert "[n, h, w, c]" in ctl.fails(1, "conv2d", "a.npy", "w.npy")
+    assert "window spans" in ctl.fails(1, "conv2d", "x.npy", "w.npy", "--dilation", "9")
+    for pair in ["0", "1,", ",1", "1,2,3", "1x2", "", "1,-1", "9" * 20]:
+        assert "DOWN,ACROSS" in ctl.fails(2, "conv2d", "x.npy", "w.npy", "--stride", pair)
+
+
+STEPS = [
+    {"op": "put", "name": "$a", "tensor": tensor_of(A)},
+    {"op": "gemm", "a": {"name": "$a"}, "b": tensor_of(B), "top_k": 2, "out": {"name": "$v"}},
+    {"op": "get", "tensor": {"name": "$v"}},
+    {"op": "conv2d", "x": tensor_of(X), "w": tensor_of(W)},
+]
+
+
+def check_replies(replies):
+    assert len(replies) == len(STEPS)
+    assert array_of(replies[1]["indices"]) == BEST.tolist()
+    assert array_of(replies[2]["tensor"]) == VALUES.tolist()
+    assert array_of(replies[3]["d"]) == correlate().tolist()
+
+
+def test_a_batch_replies_in_numbers(ctl):
+    check_replies(ctl.json("call", json.dumps({"op": "batch", "requests": STEPS}))["replies"])
+
+
+def test_a_failed_batch_prints_the_finished_replies(ctl):
+    steps = [*STEPS, {"op": "free", "name": "absent"}, STEPS[2]]
+    result = ctl.run("call", json.dumps({"op": "batch", "requests": steps}))
+    reply = json.loads(result.stdout)
+    assert (result.returncode, reply["ok"], reply["error"]["index"]) == (4, False, 4)
+    assert b"step 4" in result.stderr
+    check_replies(reply["replies"])
