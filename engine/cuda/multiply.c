@@ -13,7 +13,8 @@ static cudaError_t divert_sums(struct lane *lane, struct tile_job *job)
     const int64_t inner = row * product->m;
     const int64_t outer = inner * product->batch[1];
 
-    memset(product->matrices, 0, sizeof product->matrices);
+    for (enum role role = ROLE_SCALE_A; role < ROLE_D; role++)
+        product->matrices[role] = (struct matrix){0};
     product->options = (struct gemm_options){.alpha = 1};
     struct matrix *sums = &product->matrices[ROLE_D];
     *sums = (struct matrix){NULL, {outer, inner}, row, 1, product->accumulator};
