@@ -6,6 +6,7 @@ with the seconds for one call.
 
 import functools
 import json
+import mmap
 import os
 import sys
 import time
@@ -21,10 +22,18 @@ CHECKED = 8
 TOLERANCE = {"float32": 1e-4, "float64": 1e-11}
 
 
+def aligned(count: int, dtype: str) -> Array:
+    """A small product's speed depends on its alignment, which the heap leaves to chance."""
+    size = count * np.dtype(dtype).itemsize
+    memory = np.empty(size + mmap.PAGESIZE, np.uint8)
+    return memory[-memory.ctypes.data % mmap.PAGESIZE :][:size].view(dtype)
+
+
 @functools.lru_cache(maxsize=1)
 def operands(dtype: str, m: int, n: int, k: int, gram: bool) -> tuple[Array, Array]:
     """A and B, which for a Gram matrix is A's transpose."""
-    values = np.random.default_rng(0).random(m * k + (0 if gram else k * n), np.dtype(dtype))
+    values = aligned(m * k + (0 if gram else k * n), dtype)
+    np.random.default_rng(0).random(dtype=values.dtype, out=values)
     values -= 0.5
     a = values[: m * k].reshape(m, k)
     return a, a.T if gram else values[m * k :].reshape(k, n)
@@ -43,11 +52,12 @@ def check(a: Array, b: Array, d: Array) -> None:
 
 def time_product(dtype: str, m: int, n: int, k: int, gram: bool, calls: int) -> float:
     a, b = operands(dtype, m, n, k, gram)
-    if calls > 1:
-        d = a @ b  # Wakes the threads and fills the caches.
+    out = None
+    if calls > 1:  # Wake the threads and fill the caches.
+        out = np.matmul(a, b, out=aligned(m * n, dtype).reshape(m, n))
     start = time.perf_counter()
     for _ in range(calls):
-        d = a @ b
+        d = np.matmul(a, b, out=out)
     seconds = time.perf_counter() - start
     check(a, b, d)
     return seconds / calls
