@@ -127,6 +127,22 @@ static void run_latency(const struct service_bench *bench, const char *name)
     }
 }
 
+/* One batch against three requests. A row's flops are one layer's. */
+static void run_chain(const struct service_bench *bench, const char *name)
+{
+    const int width = 1024 / bench->divisor;
+    const struct load load = service_load(bench, (struct dimensions){DTYPE_BF16, 8, width, width});
+    const struct outcome blocking = measure_with(&chain_blocking_caller, load, SHORT_MS);
+    const struct outcome ours = measure_with(&chain_batch_caller, load, SHORT_MS);
+    const struct outcome pipelined = measure_with(&chain_pipelined_caller, load, SHORT_MS);
+    compare(bench, (struct comparison){name, "3 blocking", 2, ours.median_us, blocking.median_us},
+            &load, &ours, blocking.correct);
+    compare(
+        bench,
+        (struct comparison){name, "3 pipelined", NO_TARGET, ours.median_us, pipelined.median_us},
+        &load, &ours, pipelined.correct);
+}
+
 /* Against the same bytes both ways on a bare socket, with the better of two buffer sizes. */
 static void run_inline(const struct service_bench *bench, const char *name, const char *url)
 {
@@ -269,6 +285,7 @@ static void run_memory(const struct service_bench *bench, const char *name)
 const struct service_case service_cases[] = {
     {"idle", run_idle},
     {"latency", run_latency},
+    {"chain", run_chain},
     {"merge", run_merge},
     {"overlap-bf16", run_overlap_bf16},
     {"overlap-f32", run_overlap_f32},

@@ -33,6 +33,9 @@ extern const struct caller service_caller; /* libgemmd */
 extern const struct caller cublas_caller;  /* pinned upload, cuBLASLt, download */
 extern const struct caller socket_caller;  /* the call's bytes there and back, and no product */
 
+/* A three-layer MLP: as one batch, as three blocking requests, and as three pipelined ones. */
+extern const struct caller chain_batch_caller, chain_blocking_caller, chain_pipelined_caller;
+
 /* For callers: say why on standard error, and end the process. */
 _Noreturn void caller_fail(const char *what, const char *why);
 

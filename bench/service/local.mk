@@ -3,7 +3,7 @@ if HAVE_CUBLASLT
 noinst_PROGRAMS += bench-service
 bench_service_SOURCES = bench/report.c bench/report.h engine/cpu/philox.c \
 	bench/service/call_cublas.c bench/service/call_service.c bench/service/call_socket.c \
-	bench/service/cases.c bench/service/cases.h \
+	bench/service/call_chain.c bench/service/cases.c bench/service/cases.h \
 	bench/service/crew.c bench/service/crew.h \
 	bench/service/echo.c bench/service/echo.h \
 	bench/service/load.h bench/service/main.c \
