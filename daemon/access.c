@@ -13,6 +13,7 @@ static void bind_session(struct session *session, struct tenant *tenant)
 {
     session->tenant = tenant_ref(tenant);
     session->seat = tenant->bindings++;
+    tenant->connections++;
     session->regions.sharing = &tenant->sharing;
 }
 
@@ -27,6 +28,8 @@ void access_end(struct session *session)
 {
     regions_detach_all(&session->regions);
     session->regions.sharing = NULL;
+    if (session->tenant)
+        session->tenant->connections--;
     tenant_unref(session->tenant);
     session->tenant = NULL;
     explicit_bzero(&session->secret, sizeof session->secret);
@@ -71,6 +74,12 @@ enum status access_check(struct session *session, const struct request *request,
         return refuse(error, "the token is not of the tenant that this connection is bound to");
     if (!tenant)
         return refuse(error, "the token is not valid");
+    const int64_t quota =
+        tenants_connection_quota(tenants, session->service->limits.max_connections);
+    if (!session->tenant && tenant->connections >= quota)
+        return error_set(
+            error, STATUS_BUSY, "token",
+            "this tenant already has its %" PRId64 " connections; see --tenant-connections", quota);
     if (!session->tenant)
         bind_session(session, tenant);
     session->secret = secret;

@@ -87,6 +87,7 @@ struct plan {
     struct error error, halt; /* as a job's */
     int part_count;
     bool over_quota;       /* HALT is one that freeing tensors could cure */
+    bool crowded_out;      /* and that only the promises to started jobs cause */
     struct cell *cells;    /* they lie in the job's parts */
     int64_t scratch_bytes; /* 0 if no part copies within a tensor */
     struct growth growth;  /* the most, after any part */

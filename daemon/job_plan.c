@@ -76,6 +76,7 @@ static void release_name(struct planner *planner, const struct part *part)
 static enum status house_result(struct planner *planner, struct part *part, struct error *error)
 {
     struct plan *plan = planner->plan;
+    const struct store *store = &planner->job->tenant->store;
     struct growth *growth = &planner->growth;
     const struct name *name = part->names[ROLE_D];
     const int64_t bytes = part_result_bytes(part);
@@ -84,8 +85,10 @@ static enum status house_result(struct planner *planner, struct part *part, stru
     growth->bytes =
         growth->bytes < 0 ? growth->bytes + added : saturating_add(growth->bytes, added);
     growth->tensors += name->writes;
-    if (store_check(&planner->job->tenant->store, name->text, bytes, *growth, error) != STATUS_OK) {
+    if (store_check(store, name->text, bytes, *growth, error) != STATUS_OK) {
         plan->over_quota = true;
+        plan->crowded_out =
+            error->status == STATUS_NO_MEMORY && store_could_fit(store, growth->bytes);
         return error->status;
     }
     if (!cell) {

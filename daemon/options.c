@@ -57,6 +57,7 @@ const char options_help[] =
     "  --tenant-resident SIZE   one tenant's part of --max-resident, --max-tensors\n"
     "  --tenant-tensors N       and --max-shared (default: an equal share for each\n"
     "  --tenant-shared SIZE     tenant in the token file)\n"
+    "  --tenant-connections N   likewise, of --max-connections\n"
     "  --max-once SIZE          one tenant's remembered replies (default: 64M)\n"
     "  --once-timeout SECONDS   how long a once key is remembered (default: 300)\n"
     "  --stall-timeout SECONDS  close a transfer that has stalled (default: 30)\n"
@@ -230,6 +231,7 @@ static const struct flag flags[] = {
     {"max-buffered", parse_size, FIELD(max_buffered), 0, MAX_SIZE_BYTES},
     {"tenant-resident", parse_size, FIELD(tenants.resident), 1, MAX_SIZE_BYTES},
     {"tenant-tensors", parse_count, FIELD(tenants.tensors), 1, MAX_COUNT},
+    {"tenant-connections", parse_count, FIELD(tenants.connections), 1, MAX_COUNT},
     {"tenant-shared", parse_size, FIELD(tenants.shared), 1, MAX_SIZE_BYTES},
     {"max-once", parse_size, FIELD(tenants.max_once), MIN_ONCE_BYTES, MAX_SIZE_BYTES},
     {"once-timeout", parse_seconds, FIELD(tenants.once_ms)},

@@ -25,6 +25,7 @@ enum backend_choice {
 };
 
 struct tenant_options {
+    int64_t connections;               /* 0 is an equal share */
     const char *token_file;            /* NULL if anyone may connect */
     int64_t resident, tensors, shared; /* each tenant's quotas; 0 is an equal share */
     int64_t max_once, once_ms;         /* each tenant's bytes of remembered replies, and how long */

@@ -157,7 +157,7 @@ static bool wait_for_bytes(struct job *job, const struct plan *plan)
 /* Whether started jobs, of any session, hold memory that JOB needs and that they may give back. */
 static bool must_wait_for_memory(const struct job *job, const struct plan *plan)
 {
-    if (plan->over_quota && job->tenant->borrowers > 0)
+    if (plan->crowded_out && job->tenant->borrowers > 0)
         return true;
     return (plan->cells || plan->scratch_bytes > 0) && store_is_overdrawn(&job->tenant->store);
 }

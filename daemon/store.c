@@ -153,6 +153,14 @@ enum status store_check(const struct store *store, const char *name, int64_t byt
     return status || !store->whole ? status : check_quota(store->whole, name, bytes, growth, error);
 }
 
+bool store_could_fit(const struct store *store, int64_t bytes)
+{
+    for (; store; store = store->whole)
+        if (bytes > store->max_bytes - store->bound_bytes)
+            return false;
+    return true;
+}
+
 void store_promise(struct store *store, struct growth growth)
 {
     for (struct store *each = store; each; each = each->whole) {

@@ -50,6 +50,9 @@ bool store_is_claimed(const struct store *store, const char *name);
 enum status store_check(const struct store *store, const char *name, int64_t bytes,
                         struct growth growth, struct error *error);
 
+/* Whether BYTES more would fit if nothing were promised. */
+bool store_could_fit(const struct store *store, int64_t bytes);
+
 /* Set aside GROWTH, which has passed store_check. Its negative takes the promise back. */
 void store_promise(struct store *store, struct growth growth);
 

@@ -42,6 +42,11 @@ static int64_t quota(int64_t option, int64_t total, int count)
     return option > 0 ? min_i64(option, total) : total / count;
 }
 
+int64_t tenants_connection_quota(const struct tenants *tenants, int64_t total)
+{
+    return max_i64(quota(tenants->options.connections, total, tenants->count), 1);
+}
+
 /* Give TENANT its quotas as one of COUNT. */
 static void allot(struct tenant *tenant, const struct tenants *tenants, int count)
 {

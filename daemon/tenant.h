@@ -16,7 +16,8 @@ struct tenant {
     int borrowers; /* started batches, whose temporaries take part of the store's quota */
     struct sharing sharing;
     struct memos memos;
-    uint64_t bindings; /* connections so far */
+    uint64_t bindings;   /* connections so far */
+    int64_t connections; /* bound now */
     LIST_ENTRY(tenant) link;
 };
 
@@ -43,6 +44,9 @@ enum status tenants_load(struct tenants *tenants, struct error *error);
 
 /* The tenant that SECRET admits to, without a new reference; NULL if there is none. */
 struct tenant *tenants_find(const struct tenants *tenants, const struct secret *secret);
+
+/* How many of the daemon's TOTAL connections one listed tenant may have. */
+int64_t tenants_connection_quota(const struct tenants *tenants, int64_t total);
 
 /* Both accept NULL. The first returns TENANT. */
 struct tenant *tenant_ref(struct tenant *tenant);

@@ -64,15 +64,16 @@ static void check_reply(const struct request *request, const struct limits *limi
 {
     static const char zeros[MAX_ENCODED_BYTES];
     const struct view *result = &request->gemm.tensors[ROLE_D].view;
+    assert(request_reply_bytes(request) <= limits->max_reply);
+    if (request_reply_bytes(request) > MAX_ENCODED_BYTES)
+        return;
     if (request->delivery == DELIVER_BYTES || request->delivery == DELIVER_LIST) {
         assert(view_is_packed(result, request->layout));
-        assert(view_span_bytes(result) <= limits->max_reply);
-        if (view_span_bytes(result) > MAX_ENCODED_BYTES)
-            return;
     }
     struct reply reply;
     struct error error;
-    reply_result(&reply, request, &(struct outcome){.data = zeros, .kernel = "none"});
+    reply_result(&reply, request,
+                 &(struct outcome){.data = zeros, .indices = zeros, .kernel = "none"});
     const size_t bytes = reply.head_bytes + reply.payload_bytes;
     char *body = padded_copy((const uint8_t *)reply.head, reply.head_bytes, reply.payload_bytes);
     assert((int64_t)bytes <= reply_result_bytes(request));
@@ -82,12 +83,11 @@ static void check_reply(const struct request *request, const struct limits *limi
     reply_fini(&reply);
 }
 
-static enum status admit(struct request *request, const char *body, size_t size,
-                         const struct limits *limits, struct error *error)
+static enum status admit(struct request *request, const struct limits *limits, struct error *error)
 {
     static const struct region_info files[] = {{0, REGION_BYTES}, {1, REGION_BYTES}};
     const struct region_info *regions[ROLE_COUNT] = {0};
-    enum status status = request_decode(request, body, size, limits, error);
+    enum status status = STATUS_OK;
     for (int role = 0; role < ROLE_COUNT && status == STATUS_OK; role++) {
         const struct operand *operand = &request->operands[role];
         if (operand->shared)
@@ -100,23 +100,45 @@ static enum status admit(struct request *request, const char *body, size_t size,
     return status == STATUS_OK ? request_place(request, regions, error) : status;
 }
 
+static void check_refusal(enum status status, const struct error *error)
+{
+    assert(error->status == status && status != STATUS_INTERNAL && error->message[0]);
+    check_error(error);
+}
+
+static void check_step(struct request *step, const char *body, size_t size,
+                       const struct limits *limits)
+{
+    struct error error;
+    const enum status status = admit(step, limits, &error);
+    if (status != STATUS_OK) {
+        check_refusal(status, &error);
+    } else if (op_has_result(step->op)) {
+        for (int role = 0; role < ROLE_COUNT; role++)
+            if (role == ROLE_D || step->gemm.tensors[role].source != SOURCE_NONE)
+                check_tensor(step, role, body, size, limits);
+        assert(gemm_flops(&step->shape) <= limits->max_flops);
+        assert(request_random_bytes(step) <= limits->max_random);
+        check_reply(step, limits);
+    }
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     const struct limits limits = LIMITS_DEFAULT;
     const char *body = (const char *)data;
     struct request request;
     struct error error;
-    const enum status status = admit(&request, body, size, &limits, &error);
+    const enum status status = request_decode(&request, body, size, &limits, &error);
     if (status != STATUS_OK) {
-        assert(error.status == status && status != STATUS_INTERNAL && error.message[0]);
-        check_error(&error);
-    } else if (request.op == OP_GEMM || request.op == OP_GET || request.op == OP_PUT) {
-        for (int role = 0; role < ROLE_COUNT; role++)
-            if (role == ROLE_D || request.gemm.tensors[role].source != SOURCE_NONE)
-                check_tensor(&request, role, body, size, &limits);
-        assert(request.op != OP_GEMM || gemm_flops(&request.shape) <= limits.max_flops);
-        assert(request_random_bytes(&request) <= limits.max_random);
-        check_reply(&request, &limits);
+        check_refusal(status, &error);
+    } else if (!request.batch) {
+        check_step(&request, body, size, &limits);
+    } else {
+        for (int i = 0; i < request.batch->count; i++)
+            check_step(&request.batch->steps[i], body, size, &limits);
+        if (request.batch->count < request.batch->room)
+            check_refusal(request.batch->error.status, &request.batch->error);
     }
     request_fini(&request);
     return 0;

@@ -8,7 +8,7 @@ import pytest
 
 from tenancy import ALICE, BOB, code, login, write_tokens
 from test_regions import Region
-from traffic import pipeline
+from traffic import await_stats, pipeline
 from wire import array, tensor
 
 SHAPES = [(1, 1, 1), (3, 5, 7), (1, 131, 67), (67, 33, 129), (130, 257, 35), (5, 9, 0), (0, 4, 3)]
@@ -90,3 +90,14 @@ def test_gaps_of_a_result_in_a_region(spy, k, step):
     out = region.out(region.matrix(0, 67, 80)[:, : 33 * step : step])
     assert spy.call({"op": "gemm", "a": tensor(a), "b": tensor(b), "out": out})["ok"]
     np.testing.assert_array_equal(region.floats, expected)
+
+
+def test_a_tenant_has_its_share_of_connections(start_daemon, tmp_path):
+    daemon = start_daemon("--token-file", write_tokens(tmp_path), "--max-connections", "5")
+    hello = {"op": "hello", "token": ALICE}
+    with login(daemon, ALICE) as first, login(daemon, ALICE), daemon.connect() as third:
+        assert code(third.call(hello)) == "busy"
+        with login(daemon, BOB) as bob:
+            first.close()
+            await_stats(bob, connections=3)
+        assert code(third.call(hello)) == "ok"

@@ -1,0 +1,91 @@
+"""`conv2d` and `top_k` on the wire: their keys, replies and refusals."""
+
+import numpy as np
+import pytest
+from numpy.lib.stride_tricks import sliding_window_view
+
+from test_batch import fetch, gemm, run, whole
+from wire import array, tensor
+
+X, W, BIAS = whole(2, 9, 11, 5), whole(7, 3, 2, 5), whole(7)
+QUERIES, CORPUS = whole(3, 6), whole(6, 301)
+
+
+def conv(**keys):
+    return {"op": "conv2d", "x": tensor(X), "w": tensor(W), **keys}
+
+
+def correlate(stride=1, padding=0, dilation=1):
+    (down, across), pad, gap = (np.broadcast_to(v, 2) for v in (stride, padding, dilation))
+    padded = np.pad(X, [(0, 0), (pad[0], pad[0]), (pad[1], pad[1]), (0, 0)])
+    windows = sliding_window_view(padded, (np.array(W.shape[1:3]) - 1) * gap + 1, (1, 2))
+    return np.einsum("npqcrs,krsc->npqk", windows[:, ::down, ::across, :, :: gap[0], :: gap[1]], W)
+
+
+def check_ranks(values, indices, scores, count):
+    order = np.argsort(-scores, axis=-1, kind="stable")[..., :count]
+    assert indices["dtype"] == "i32"
+    np.testing.assert_array_equal(array(indices), order)
+    np.testing.assert_array_equal(values, np.take_along_axis(scores, order, -1))
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [{}, {"stride": 2, "padding": 1}, {"stride": [1, 3], "padding": [2, 0], "dilation": [2, 3]}],
+)
+def test_conv2d_with_an_epilogue(client, keys):
+    before = client.call({"op": "stats"})["flops"]
+    reply = client.call(conv(bias=tensor(BIAS), activation="relu", **keys))
+    expected = np.maximum(correlate(**keys) + BIAS, 0)
+    np.testing.assert_array_equal(array(reply["d"]), expected)
+    assert client.call({"op": "stats"})["flops"] - before == 2 * expected.size * W[0].size
+
+
+@pytest.mark.parametrize("out", [{}, {"as": "list"}, {"layout": "col"}, {"dtype": "f16"}])
+def test_top_k_follows_out(client, out):
+    reply = client.call(gemm(QUERIES, CORPUS, out or None, top_k=4))
+    check_ranks(array(reply["d"]), reply["indices"], QUERIES @ CORPUS, 4)
+    assert isinstance(reply["indices"]["data"], list) == ("as" in out)
+
+
+def test_indices_come_back_when_values_stay(client):
+    ranked, _ = run(client, conv(top_k=2, out={"name": "best"}), gemm(QUERIES, CORPUS))
+    check_ranks(fetch(client, "best"), ranked["indices"], correlate(), 2)
+    client.call({"op": "free", "name": "best"})
+
+
+@pytest.mark.parametrize(
+    ("request_", "field"),
+    [
+        (conv(stride=0), "stride"),
+        (conv(stride=[1, 1, 1]), "stride"),
+        (conv(padding=-1), "padding"),
+        (conv(padding=2**40), "padding"),
+        (conv(dilation="wide"), "dilation"),
+        (conv(dilation=20), "w.shape"),
+        (conv(x=tensor(X[0])), "x.shape"),
+        (conv(w=tensor(W[..., :4])), "w.shape"),
+        (conv(w={"name": "$w"}), "w.name"),
+        (conv(a=tensor(X)), "a"),
+        (gemm(QUERIES, CORPUS, stride=1), "stride"),
+        *((gemm(QUERIES, CORPUS, top_k=count), "top_k") for count in [0, -1, 302]),
+        (gemm(QUERIES, CORPUS[:, 0], top_k=1), "top_k"),
+        (gemm(QUERIES, CORPUS, "d", top_k=1, once="key"), "once"),
+    ],
+)
+def test_invalid(client, request_, field):
+    error = client.call(request_)["error"]
+    assert (error["code"], error["field"]) == ("invalid", field)
+
+
+def test_limits_on_top_k(start_daemon):
+    def rank(side, count):
+        shapes = [side, 0], [0, side]
+        a, b = ({"dtype": "f32", "shape": shape, "fill": 1} for shape in shapes)
+        return client.call(gemm(a, b, "d", top_k=count))
+
+    flags = "--max-elements", "5000", "--max-flops", str(128 * 100**2), "--max-reply", "8000"
+    with start_daemon(*flags).connect() as client:
+        assert rank(100, 20)["ok"]
+        assert "max_flops" in rank(101, 1)["error"]["message"]
+        assert "max_reply" in rank(100, 21)["error"]["message"]
