@@ -62,11 +62,11 @@ struct flag {
     const char *name;
     const char *value; /* as help spells it; NULL for a switch */
     enum flag_kind kind;
+    int least;
     size_t offset; /* in struct arguments */
     const char *help;
     const char *const *words; /* the choices, up to a NULL */
     const char *brief;        /* such as "-o" */
-    int least;
 };
 
 #define MAX_FLAG_GROUPS 6

@@ -113,3 +113,15 @@ def test_a_failed_batch_prints_the_finished_replies(ctl):
     assert (result.returncode, reply["ok"], reply["error"]["index"]) == (4, False, 4)
     assert b"step 4" in result.stderr
     check_replies(reply["replies"])
+
+
+def test_hits_larger_than_a_reply(ctl, program, start_daemon):
+    """The indices fit, so the values come another way."""
+    small = start_daemon("--max-reply", "64K")
+    rows = np.arange(6000.0)[:, None]
+    np.save("rows.npy", rows)
+    for url in (small.tcp_url, small.ipc_url):
+        files = ["-o", "v.npy", "--indices", "i.npy"]
+        Ctl(program("gemmctl"), url)("matmul", "rows.npy", "ones:1x3", "--top-k", "2", *files)
+        assert np.array_equal(np.load("v.npy"), np.tile(rows, 2))
+        assert np.load("i.npy").tolist() == [[0, 1]] * len(rows)
