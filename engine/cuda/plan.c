@@ -16,6 +16,7 @@
 #define PIECES_LEAST_K 256
 /* TMA's coordinates are 32 bits. */
 #define TENSOR_CORE_MOST_SIZE (INT32_MAX - 1024)
+#define KEPT_PLANS 64
 #define IM2COL_MOST_OFFSET 127
 #define IM2COL_MOST_STRIDE 8
 
@@ -169,15 +170,20 @@ static void consider(struct search *search, struct plan plan, int64_t slices)
     }
 }
 
+static bool is_better_transposed(const struct product *product)
+{
+    const struct matrix *d = &product->matrices[ROLE_D];
+    return product->m > SKINNY_ROWS && d->row_stride == 1 && d->col_stride > 1 &&
+           !product_has_window(product);
+}
+
 static void consider_kernel(struct search *search, const struct tile_kernel *kernel,
                             enum arithmetic arithmetic)
 {
     const struct product *product = search->product;
-    const struct matrix *d = &product->matrices[ROLE_D];
     struct plan plan = {.kernel = kernel, .arithmetic = arithmetic};
     plan.dtype = operand_type(product, arithmetic);
-    plan.transposed = product->m > SKINNY_ROWS && d->row_stride == 1 && d->col_stride > 1 &&
-                      !product_has_window(product);
+    plan.transposed = is_better_transposed(product);
 
     if (search->forced && product->options.split_k) {
         consider(search, plan, search->device->multiprocessors);
@@ -227,6 +233,39 @@ static struct plan search_plans(const struct device *device, const struct produc
     return search.best;
 }
 
+/* A search takes as long as launching a kernel, so each thread keeps its latest ones. The key has
+ * all that a search looks at. */
+static struct plan recall_or_search(const struct device *device, const struct product *product)
+{
+    const int64_t key[] = {device->capability,
+                           device->multiprocessors,
+                           device->shared_bytes,
+                           product->batch[0] * product->batch[1],
+                           product->m,
+                           product->n,
+                           product->k,
+                           product->matrices[ROLE_A].dtype,
+                           product->matrices[ROLE_B].dtype,
+                           product->accumulator,
+                           product->options.precision,
+                           product->options.split_k,
+                           is_better_transposed(product),
+                           product->window.taps[0] * product->window.taps[1]};
+    static _Thread_local struct {
+        int64_t key[COUNT_OF(key)];
+        struct plan plan;
+    } kept[KEPT_PLANS];
+    uint64_t hash = 0;
+    for (size_t i = 0; i < COUNT_OF(key); i++)
+        hash = (hash + (uint64_t)key[i]) * UINT64_C(0x9e3779b97f4a7c15);
+    const size_t slot = (hash >> 32) % KEPT_PLANS;
+    if (memcmp(kept[slot].key, key, sizeof key) != 0) {
+        memcpy(kept[slot].key, key, sizeof key);
+        kept[slot].plan = search_plans(device, product, NULL);
+    }
+    return kept[slot].plan;
+}
+
 /* Whether PRODUCT's window is within the limits of TMA's im2col mode, and worth it. */
 static bool is_implicit(const struct plan *plan, const struct product *product)
 {
@@ -251,12 +290,13 @@ static bool is_implicit(const struct plan *plan, const struct product *product)
 struct plan plan_product(const struct device *device, const struct product *product,
                          const char *force)
 {
-    struct plan plan = search_plans(device, product, force);
+    struct plan plan =
+        force ? search_plans(device, product, force) : recall_or_search(device, product);
     plan.implicit = is_implicit(&plan, product);
     if (plan.arithmetic == ARITHMETIC_PIECES) {
         struct product exact = *product;
         exact.options.precision = PRECISION_IEEE;
-        const struct plan fallback = search_plans(device, &exact, NULL);
+        const struct plan fallback = recall_or_search(device, &exact);
         plan.fallback_kernel = fallback.kernel;
         plan.fallback_slices = fallback.slices;
         plan.fallback_slice_k = fallback.slice_k;
