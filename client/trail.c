@@ -2,38 +2,6 @@
 
 #include <string.h>
 
-/* The header that starts with FIRST, but for any size in its further bytes. */
-static struct header header_of(uint8_t first)
-{
-    if (first < 0x80 || first >= 0xe0 || first == 0xc0 || first == 0xc2 || first == 0xc3)
-        return (struct header){HEADER_SCALAR, 1, 0};
-    if (first < 0xa0)
-        return (struct header){first < 0x90 ? HEADER_MAP : HEADER_ARRAY, 1, first & 0xf};
-    if (first < 0xc0)
-        return (struct header){HEADER_TEXT, 1, first & 0x1f};
-    if (first >= 0xdc)
-        return (struct header){first < 0xde ? HEADER_ARRAY : HEADER_MAP, first & 1 ? 5 : 3, 0};
-    if (first >= 0xd9)
-        return (struct header){HEADER_TEXT, 1 + (1 << (first - 0xd9)), 0};
-    if (first >= 0xca && first <= 0xd3)
-        return (struct header){HEADER_SCALAR, 1 + (1 << (first & 3)), 0};
-    if (first >= 0xc4 && first <= 0xc6)
-        return (struct header){HEADER_BYTES, 1 + (1 << (first & 3)), 0};
-    return (struct header){HEADER_FORBIDDEN, 1, 0};
-}
-
-bool header_read(const char *input, int64_t bytes, struct header *header)
-{
-    if (bytes == 0)
-        return false;
-    *header = header_of((uint8_t)input[0]);
-    if (header->bytes > bytes)
-        return false;
-    for (int64_t i = 1; i < header->bytes && header->kind != HEADER_SCALAR; i++)
-        header->size = header->size << 8 | (uint8_t)input[i];
-    return true;
-}
-
 /* The depth without the levels that have all their values. */
 static int open_depth(const struct trail *trail)
 {

@@ -8,23 +8,6 @@
 
 #include "proto/scan.h"
 
-/* The start of a value: all of a number, or the type and size of anything else. */
-struct header {
-    enum {
-        HEADER_FORBIDDEN,
-        HEADER_SCALAR,
-        HEADER_TEXT,
-        HEADER_BYTES,
-        HEADER_ARRAY,
-        HEADER_MAP
-    } kind;
-    int64_t bytes; /* of the header itself */
-    int64_t size;  /* an array's items, a map's pairs, or the bytes that follow */
-};
-
-/* Read the header at the start of the BYTES at INPUT; false if they do not hold all of it. */
-bool header_read(const char *input, int64_t bytes, struct header *header);
-
 /* Start from zero. */
 struct trail {
     int depth;

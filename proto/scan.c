@@ -6,31 +6,16 @@
 
 #include "proto/text.h"
 
-enum kind {
-    KIND_FORBIDDEN, /* extension types, and the byte that MessagePack never uses */
-    KIND_SCALAR,
-    KIND_STR,
-    KIND_BIN,
-    KIND_ARRAY,
-    KIND_MAP
-};
-
-/* One value's header. SIZE counts an array's items, a map's pairs, or else the bytes at DATA. */
-struct token {
-    enum kind kind;
-    int64_t size;
-    const uint8_t *data;
-};
-
 /* An open array or map. */
 struct level {
     bool is_map;
-    int64_t left;     /* values to come, keys included */
-    struct token key; /* a map's latest */
+    int64_t left;    /* values to come, keys included */
+    const char *key; /* a map's latest, if that is text */
+    int64_t key_bytes;
 };
 
 struct scanner {
-    const uint8_t *at, *end;
+    const char *at, *end;
     const struct scan_bounds *bounds;
     int64_t values;
     int depth;
@@ -38,43 +23,45 @@ struct scanner {
     struct error *error;
 };
 
-/* The types from 0xc0 to 0xdf. WIDTH is of a scalar's value, or of any other type's size. */
-static const struct format {
-    uint8_t kind, width;
-} formats[32] = {
-    [0x00] = {KIND_SCALAR, 0}, [0x02] = {KIND_SCALAR, 0}, [0x03] = {KIND_SCALAR, 0},
-    [0x04] = {KIND_BIN, 1},    [0x05] = {KIND_BIN, 2},    [0x06] = {KIND_BIN, 4},
-    [0x0a] = {KIND_SCALAR, 4}, [0x0b] = {KIND_SCALAR, 8}, [0x0c] = {KIND_SCALAR, 1},
-    [0x0d] = {KIND_SCALAR, 2}, [0x0e] = {KIND_SCALAR, 4}, [0x0f] = {KIND_SCALAR, 8},
-    [0x10] = {KIND_SCALAR, 1}, [0x11] = {KIND_SCALAR, 2}, [0x12] = {KIND_SCALAR, 4},
-    [0x13] = {KIND_SCALAR, 8}, [0x19] = {KIND_STR, 1},    [0x1a] = {KIND_STR, 2},
-    [0x1b] = {KIND_STR, 4},    [0x1c] = {KIND_ARRAY, 2},  [0x1d] = {KIND_ARRAY, 4},
-    [0x1e] = {KIND_MAP, 2},    [0x1f] = {KIND_MAP, 4},
-};
-
-/* Read a header; false if it is cut short. */
-static bool read_token(struct scanner *scanner, struct token *token)
+/* The header that starts with FIRST, but for any size in its further bytes. */
+static struct header header_of(uint8_t first)
 {
-    if (scanner->at == scanner->end)
+    if (first < 0x80 || first >= 0xe0 || first == 0xc0 || first == 0xc2 || first == 0xc3)
+        return (struct header){HEADER_SCALAR, 1, 0};
+    if (first < 0xa0)
+        return (struct header){first < 0x90 ? HEADER_MAP : HEADER_ARRAY, 1, first & 0xf};
+    if (first < 0xc0)
+        return (struct header){HEADER_TEXT, 1, first & 0x1f};
+    if (first >= 0xdc)
+        return (struct header){first < 0xde ? HEADER_ARRAY : HEADER_MAP, first & 1 ? 5 : 3, 0};
+    if (first >= 0xd9)
+        return (struct header){HEADER_TEXT, 1 + (1 << (first - 0xd9)), 0};
+    if (first >= 0xca && first <= 0xd3)
+        return (struct header){HEADER_SCALAR, 1 + (1 << (first & 3)), 0};
+    if (first >= 0xc4 && first <= 0xc6)
+        return (struct header){HEADER_BYTES, 1 + (1 << (first & 3)), 0};
+    return (struct header){HEADER_FORBIDDEN, 1, 0};
+}
+
+bool header_read(const char *input, int64_t bytes, struct header *header)
+{
+    if (bytes == 0)
         return false;
-    const uint8_t first = *scanner->at++;
-    if (first < 0x80 || first >= 0xe0) {
-        *token = (struct token){.kind = KIND_SCALAR};
-    } else if (first < 0xa0) {
-        *token = (struct token){.kind = first < 0x90 ? KIND_MAP : KIND_ARRAY, .size = first & 0xf};
-    } else if (first < 0xc0) {
-        *token = (struct token){.kind = KIND_STR, .size = first & 0x1f};
-    } else {
-        const struct format format = formats[first - 0xc0];
-        if (format.width > scanner->end - scanner->at)
-            return false;
-        *token = (struct token){.kind = format.kind};
-        for (int i = 0; i < format.width && format.kind != KIND_SCALAR; i++)
-            token->size = token->size << 8 | scanner->at[i];
-        scanner->at += format.width;
-    }
-    token->data = scanner->at;
+    *header = header_of((uint8_t)input[0]);
+    if (header->bytes > bytes)
+        return false;
+    for (int64_t i = 1; i < header->bytes && header->kind != HEADER_SCALAR; i++)
+        header->size = header->size << 8 | (uint8_t)input[i];
     return true;
+}
+
+/* Step over a header; false if it, or the least that it promises, is cut short. */
+static bool take_header(struct scanner *scanner, struct header *header)
+{
+    if (!header_read(scanner->at, scanner->end - scanner->at, header))
+        return false;
+    scanner->at += header->bytes;
+    return header->size <= scanner->end - scanner->at;
 }
 
 /* The keys that lead to the current value, such as "a.data". */
@@ -84,13 +71,12 @@ static const char *current_field(const struct scanner *scanner, char *field, siz
     size_t used = 0;
     field[0] = '\0';
     for (int i = 0; i < scanner->depth && size - used >= least_room; i++) {
-        const struct token *key = &scanner->levels[i].key;
-        if (key->kind != KIND_STR)
+        const struct level *level = &scanner->levels[i];
+        if (!level->key)
             continue;
         if (used > 0)
             field[used++] = '.';
-        used += strlen(
-            text_quote(field + used, size - used, (const char *)key->data, (size_t)key->size));
+        used += strlen(text_quote(field + used, size - used, level->key, (size_t)level->key_bytes));
     }
     return field;
 }
@@ -102,10 +88,10 @@ static enum status malformed(const struct scanner *scanner, const char *cause)
                      "the message %s", cause);
 }
 
-static enum status open_level(struct scanner *scanner, const struct token *token)
+static enum status open_level(struct scanner *scanner, const struct header *header)
 {
-    const bool is_map = token->kind == KIND_MAP;
-    const int64_t values = is_map ? 2 * token->size : token->size;
+    const bool is_map = header->kind == HEADER_MAP;
+    const int64_t values = is_map ? 2 * header->size : header->size;
     const struct scan_bounds *bounds = scanner->bounds;
     char field[sizeof scanner->error->field];
     if (!is_map && values > bounds->max_list)
@@ -133,17 +119,19 @@ static enum status scan_value(struct scanner *scanner)
     const bool is_key = level->is_map && level->left % 2 == 0;
     level->left--;
     if (is_key)
-        level->key.kind = KIND_FORBIDDEN;
-    struct token token;
-    if (!read_token(scanner, &token) || token.size > scanner->end - scanner->at)
+        level->key = NULL;
+    struct header header;
+    if (!take_header(scanner, &header))
         return malformed(scanner, "ends in the middle of a value");
-    if (token.kind == KIND_FORBIDDEN)
+    if (header.kind == HEADER_FORBIDDEN)
         return malformed(scanner, "holds a MessagePack extension or reserved type");
-    if (token.kind == KIND_ARRAY || token.kind == KIND_MAP)
-        return open_level(scanner, &token);
-    if (is_key)
-        level->key = token;
-    scanner->at += token.size;
+    if (header.kind == HEADER_ARRAY || header.kind == HEADER_MAP)
+        return open_level(scanner, &header);
+    if (is_key && header.kind == HEADER_TEXT) {
+        level->key = scanner->at;
+        level->key_bytes = header.size;
+    }
+    scanner->at += header.size;
     return STATUS_OK;
 }
 
@@ -153,12 +141,11 @@ enum status scan_message(const char *data, size_t bytes, const struct scan_bound
     if (bytes == 0)
         return error_set(error, STATUS_INVALID, NULL,
                          "the message is empty, not a MessagePack map");
-    const uint8_t *start = (const uint8_t *)data;
-    struct scanner scanner = {.at = start, .end = start + bytes, .bounds = bounds, .error = error};
-    struct token root;
-    if (!read_token(&scanner, &root) || root.kind != KIND_MAP)
+    struct scanner scanner = {.at = data, .end = data + bytes, .bounds = bounds, .error = error};
+    struct header root;
+    if (!header_read(data, (int64_t)bytes, &root) || root.kind != HEADER_MAP)
         return malformed(&scanner, "is not a MessagePack map");
-    if (root.size > scanner.end - scanner.at)
+    if (!take_header(&scanner, &root))
         return malformed(&scanner, "ends in the middle of its map");
     enum status status = open_level(&scanner, &root);
     while (!status && scanner.depth > 0) {

@@ -4,6 +4,7 @@
 #define PROTO_SCAN_H
 
 #include <msgpack.h>
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -11,6 +12,23 @@
 
 /* Arrays and maps within each other. */
 #define SCAN_MAX_DEPTH 16
+
+/* The start of a value: all of a number, or the type and size of anything else. */
+struct header {
+    enum {
+        HEADER_FORBIDDEN, /* extension types, and the byte that MessagePack never uses */
+        HEADER_SCALAR,
+        HEADER_TEXT,
+        HEADER_BYTES,
+        HEADER_ARRAY,
+        HEADER_MAP
+    } kind;
+    int64_t bytes; /* of the header itself */
+    int64_t size;  /* an array's items, a map's pairs, or the bytes that follow */
+};
+
+/* Read the header at the start of the BYTES at INPUT; false if they do not hold all of it. */
+bool header_read(const char *input, int64_t bytes, struct header *header);
 
 struct scan_bounds {
     int64_t max_list;   /* items in one array */
