@@ -92,9 +92,10 @@ enum status request_bind(struct request *request, enum role role, const struct v
         role == ROLE_D ? top_key(NULL, error) : input_key(request, role, error);
     if (!resident) {
         char name[QUOTED_NAME_BYTES];
-        return value_fail(KEY_OF(&place, "name"), STATUS_NOT_FOUND,
-                          "\"%s\" is not a resident tensor",
-                          text_quote(name, sizeof name, operand->name, strlen(operand->name)));
+        return value_fail(KEY_OF(&place, "name"), STATUS_NOT_FOUND, "\"%s\" is not %s",
+                          text_quote(name, sizeof name, operand->name, strlen(operand->name)),
+                          name_is_temporary(operand->name) ? "left by an earlier step of this batch"
+                                                           : "a resident tensor");
     }
     tensor->view = *resident;
     tensor->offset = 0;

@@ -2,6 +2,7 @@
 
 import itertools
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -106,7 +107,9 @@ def test_a_chain_of_uneven_layers_leaves_only_its_counts(client):
     assert after["gemms"] - before["gemms"] == 5
     assert after["flops"] - before["flops"] == 16 * np.dot(sizes[:-1], sizes[1:])
     assert after["resident_bytes"] == before["resident_bytes"]
-    assert failure(client.call(batch(get("$h")))) == ("not_found", "tensor.name", 0)
+    reply = client.call(batch(get("$h")))
+    assert failure(reply) == ("not_found", "tensor.name", 0)
+    assert "earlier step" in reply["error"]["message"]
 
 
 def test_each_step_gets_its_own_data(client):
@@ -149,6 +152,20 @@ def test_random_scripts_match_a_model(client, name, seed):
         for reply, (_, expected) in zip(replies, pairs, strict=True):
             if expected is not None:
                 np.testing.assert_array_equal(array(reply["tensor"]), expected)
+        model = {key: model[key] for key in stored if key in model}
+        for key in stored:
+            np.testing.assert_array_equal(fetch(client, key), model.get(key))
+    client.call(free(stored[1]))
+
+
+def test_random_scripts_that_fail_leave_the_names_of_their_first_part(client, name):
+    rng, stored, model = np.random.default_rng(4), [name, name + "2"], {}
+    for count in range(40):
+        pool = [*stored, "$a", "$b"]
+        done = [random_step(rng, pool, model)[0] for _ in range(count)]
+        unreached = dict(model)
+        rest = [random_step(rng, pool, unreached)[0] for _ in range(10)]
+        assert failure(client.call(batch(*done, ABSENT, *rest)))[2] == count
         model = {key: model[key] for key in stored if key in model}
         for key in stored:
             np.testing.assert_array_equal(fetch(client, key), model.get(key))
@@ -204,6 +221,24 @@ def test_pipelined_batches_see_names_in_order(client, name):
     replies = pipeline(client, [put(name, 0 * EYE), *[add, get(name)] * 20])
     assert [array(each["replies"][2]["tensor"])[0, 0] for each in replies[1::2]] == [*range(1, 21)]
     assert [array(each["tensor"])[0, 0] for each in replies[2::2]] == [*range(1, 21)]
+
+
+@pytest.mark.parametrize("keys", [{}, {"row": 0}])
+def test_connections_that_write_the_same_names_in_either_order(daemon, client, name, keys):
+    pair = [name, name + "2"]
+    run(client, *(put(key, 0 * EYE) for key in pair))
+
+    def count_up(order):
+        steps = [[gemm(key, EYE, "$t", uniform=1), put(key, "$t", **keys)] for key in order]
+        requests = [batch(*itertools.chain(*steps)), batch(*map(get, order))] * 50
+        with daemon.connect() as own:
+            return [reply["replies"] for reply in pipeline(own, requests)][1::2]
+
+    with ThreadPoolExecutor(4) as pool:
+        for first, second in itertools.chain(*pool.map(count_up, [pair, pair[::-1]] * 2)):
+            assert first["tensor"] == second["tensor"]
+    np.testing.assert_array_equal(fetch(client, name), np.full((4, 4), 200))
+    client.call(free(pair[1]))
 
 
 @pytest.mark.parametrize("side", [4, 64, 512])
