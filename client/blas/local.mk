@@ -26,4 +26,4 @@ check_PROGRAMS += test_blas_calls
 c_tests += test_blas_calls
 endif
 test_blas_calls_SOURCES = tests/integration/test_blas_calls.c
-test_blas_calls_LDADD = libgemmd_blas.la $(integration_libs)
+test_blas_calls_LDADD = libgemmd_blas.la $(integration_libs) -ldl

@@ -1,10 +1,14 @@
-/* libgemmd_blas in a program that has no other BLAS. */
+/* libgemmd_blas in a program that has no other BLAS, unless a child loads one. */
+#include <dlfcn.h>
 #include <errno.h>
 #include <fenv.h>
+#include <limits.h>
 #include <math.h>
 #include <pthread.h>
 #include <signal.h>
+#include <string.h>
 #include <sys/mman.h>
+#include <sys/time.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -27,6 +31,7 @@ enum {
 static double a[LD * K];
 static struct daemon victim;
 static double *guarded;
+static int forbidden_flags = FE_ALL_EXCEPT;
 
 static double *new_c(double value)
 {
@@ -47,7 +52,7 @@ static bool updates(double *c, char part)
         dgemm_("n", "t", &n, &n, &k, &alpha, a, &ld, a, &ld, &beta, c, &ld);
     else
         dsyrk_(&part, "n", &n, &k, &alpha, a, &ld, &beta, c, &ld);
-    bool right = errno == EDOM && !fetestexcept(FE_ALL_EXCEPT);
+    bool right = errno == EDOM && !fetestexcept(forbidden_flags);
     for (int j = 0; j < N; j++) {
         for (int i = 0; i < LD; i++) {
             const bool written = i < N && (part == 'a' || (part == 'u' ? i <= j : i >= j));
@@ -61,7 +66,7 @@ static bool updates(double *c, char part)
     return right;
 }
 
-static void assert_in_child(const char *url, bool (*check)(char), char part)
+static bool holds_in_child(const char *url, bool (*check)(char), char part)
 {
     const pid_t child = fork();
     if (child == 0) {
@@ -70,8 +75,10 @@ static void assert_in_child(const char *url, bool (*check)(char), char part)
     }
     int status = -1;
     waitpid(child, &status, 0);
-    assert_int_equal(status, 0);
+    return status == 0;
 }
+
+#define assert_in_child(url, check, part) assert_true(holds_in_child(url, check, part))
 
 static bool updates_fresh(char part)
 {
@@ -118,17 +125,99 @@ static bool survives_death_at_first_write(char part)
     return updates(guarded, part);
 }
 
-static void test_daemon_dies_with_part_of_c_done(void **state)
+static void assert_with_each_victim(bool (*check)(char))
 {
-    (void)state;
     victim = (struct daemon){.backend = "cpu", .flag = "--max-message=1M"};
     for (int i = 0; i < 6; i++) {
         assert_true(daemon_start(&victim));
-        assert_in_child(i < 3 ? victim.ipc_url : victim.tcp_url, survives_death_at_first_write,
-                        "aul"[i % 3]);
+        assert_in_child(i < 3 ? victim.ipc_url : victim.tcp_url, check, "aul"[i % 3]);
         daemon_kill(&victim);
     }
     assert_true(daemon_start(&victim) && daemon_stop(&victim));
+}
+
+static void test_daemon_dies_with_part_of_c_done(void **state)
+{
+    (void)state;
+    assert_with_each_victim(survives_death_at_first_write);
+}
+
+static bool loads_a_blas(char part)
+{
+    (void)part;
+    return dlopen("libblas.so.3", RTLD_NOW | RTLD_LOCAL) != NULL;
+}
+
+static bool survives_death_with_a_blas(char part)
+{
+    forbidden_flags &= ~FE_INEXACT; /* OpenBLAS raises it as it shares out a triangle */
+    return loads_a_blas(part) && survives_death_at_first_write(part);
+}
+
+static void test_a_real_blas_finishes_c(void **state)
+{
+    (void)state;
+    if (!holds_in_child(test_daemon.ipc_url, loads_a_blas, 0))
+        skip();
+    assert_with_each_victim(survives_death_with_a_blas);
+}
+
+static void ignore(int number)
+{
+    (void)number;
+}
+
+static bool updates_under_signals(char part)
+{
+    const struct timeval often = {.tv_usec = 200};
+    sigaction(SIGALRM, &(struct sigaction){.sa_handler = ignore}, NULL);
+    setitimer(ITIMER_REAL, &(struct itimerval){often, often}, NULL);
+    return updates_fresh(part);
+}
+
+static void test_signals_do_not_disturb_a_call(void **state)
+{
+    (void)state;
+    const int64_t before = read_counter(test_client, "gemms");
+    assert_in_child(test_daemon.ipc_url, updates_under_signals, 'a');
+    assert_in_child(test_daemon.tcp_url, updates_under_signals, 'a');
+    assert_int_equal(read_counter(test_client, "gemms") - before, 9 + 1);
+}
+
+/* As in LAPACK, A, B and C are blocks of one matrix. Its columns are 16 GiB apart, and only the
+ * pages that hold elements can be touched. */
+static bool updates_within_one_matrix(char transpose)
+{
+    const int n = 2, ld = INT_MAX;
+    const double alpha = 2, beta = 3;
+    const double before[2][6] = {{1, 2, 5, 6, 1, 1}, {3, 4, 7, 8, 1, 1}};
+    const double after[2][2] = {{transpose == 'n' ? 49 : 37, transpose == 'n' ? 71 : 81},
+                                {transpose == 'n' ? 65 : 49, transpose == 'n' ? 95 : 109}};
+    const size_t page = (size_t)getpagesize();
+    double *x = mmap(NULL, sizeof *x * ld + 2 * page, PROT_NONE,
+                     MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (x == MAP_FAILED)
+        return false;
+    for (size_t j = 0; j < 2; j++) {
+        mprotect((char *)x + j * ld * sizeof *x / page * page, 2 * page, PROT_READ | PROT_WRITE);
+        memcpy(x + j * ld, before[j], sizeof before[j]);
+    }
+    dgemm_(&transpose, "n", &n, &n, &n, &alpha, x, &ld, x + 2, &ld, &beta, x + 4, &ld);
+    bool right = true;
+    for (size_t j = 0; j < 2; j++)
+        for (size_t i = 0; i < 6; i++)
+            right = right && x[j * ld + i] == (i < 4 ? before[j][i] : after[j][i - 4]);
+    return right;
+}
+
+static void test_blocks_of_one_matrix_with_the_largest_leading_dimension(void **state)
+{
+    (void)state;
+    const int64_t before = read_counter(test_client, "gemms");
+    for (int i = 0; i < 4; i++)
+        assert_in_child(i < 2 ? test_daemon.ipc_url : test_daemon.tcp_url,
+                        updates_within_one_matrix, "nt"[i % 2]);
+    assert_int_equal(read_counter(test_client, "gemms") - before, 4);
 }
 
 int main(void)
@@ -139,6 +228,9 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_threads_then_forks),
         cmocka_unit_test(test_daemon_dies_with_part_of_c_done),
+        cmocka_unit_test(test_a_real_blas_finishes_c),
+        cmocka_unit_test(test_signals_do_not_disturb_a_call),
+        cmocka_unit_test(test_blocks_of_one_matrix_with_the_largest_leading_dimension),
     };
     test_daemon = (struct daemon){.backend = "cpu"};
     if (!daemon_start(&test_daemon))
