@@ -8,7 +8,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "client/descriptor.h"
 #include "client/dial.h"
 #include "engine/model/arith.h"
 
@@ -38,19 +37,16 @@ static void free_call(struct gemmd_call *call)
 
 static void release_socket(const struct channel *channel)
 {
-    if (channel->owner == getpid()) {
-        shutdown(channel->fd, SHUT_RDWR); /* a child may hold a copy */
-        close(channel->fd);
+    if (!channel_has_socket(channel))
         return;
-    }
-    if (descriptor_is(channel->fd, channel->device, channel->inode))
-        close(channel->fd);
+    if (channel->owner == getpid())
+        shutdown(channel->fd, SHUT_RDWR); /* a child may hold a copy */
+    close(channel->fd);
 }
 
 int channel_close(struct channel *channel, const struct error *cause)
 {
-    if (channel->fd >= 0)
-        release_socket(channel);
+    release_socket(channel);
     channel->fd = -1;
     body_fini(&channel->body);
     bool abandoned = false;
@@ -92,13 +88,17 @@ int channel_open(struct channel *channel, const struct url *url, int64_t deadlin
     channel->greeted = false;
     channel->receiving = NULL;
     channel->input_start = channel->input_end = 0;
-    /* A new socket always has room for the handshake. */
     struct stat status;
-    if (fstat(channel->fd, &status) != 0 ||
-        send(channel->fd, frame_handshake(FRAME_CLIENT), FRAME_HANDSHAKE_BYTES, MSG_NOSIGNAL) < 0)
-        return channel_lose(channel, errno, error);
+    if (fstat(channel->fd, &status) != 0) {
+        const int number = errno;
+        close(channel->fd);
+        return channel_lose(channel, number, error);
+    }
     channel->device = status.st_dev;
     channel->inode = status.st_ino;
+    /* A new socket always has room for the handshake. */
+    if (send(channel->fd, frame_handshake(FRAME_CLIENT), FRAME_HANDSHAKE_BYTES, MSG_NOSIGNAL) < 0)
+        return channel_lose(channel, errno, error);
     return GEMMD_OK;
 }
 

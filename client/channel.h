@@ -9,6 +9,7 @@
 
 #include "client/arena.h"
 #include "client/body.h"
+#include "client/descriptor.h"
 #include "client/message.h"
 #include "proto/frame.h"
 
@@ -51,6 +52,12 @@ void channel_fini(struct channel *channel);
 /* Connect a closed CHANNEL, as dial does, and send the handshake. */
 int channel_open(struct channel *channel, const struct url *url, int64_t deadline_ns,
                  struct error *error);
+
+/* Whether CHANNEL is open, and the program has not closed its descriptor. */
+static inline bool channel_has_socket(const struct channel *channel)
+{
+    return descriptor_is(channel->fd, channel->device, channel->inode);
+}
 
 /* Whether a new request can use CHANNEL. One that was inherited through fork, or that the daemon
  * has closed while it was idle, is closed here. */

@@ -1,4 +1,4 @@
-/* A child of fork may close what it inherited, and have the number for something else by now. */
+/* A program may close descriptors that it did not open, and reuse their numbers. */
 #ifndef CLIENT_DESCRIPTOR_H
 #define CLIENT_DESCRIPTOR_H
 

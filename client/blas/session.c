@@ -5,6 +5,7 @@
 
 #include "client/blas/policy.h"
 #include "client/blas/transfer.h"
+#include "client/client.h"
 #include "engine/model/arith.h"
 #include "engine/model/clock.h"
 
@@ -210,6 +211,9 @@ static enum outcome run_in_messages(const struct product *product, bool choosy,
 /* CHOOSY means only if that is faster than the local BLAS. */
 static enum outcome multiply(const struct product *product, bool choosy, struct progress *progress)
 {
+    /* The program does not know of the socket, so it may have closed it with all the rest. */
+    if (connection.client && !channel_has_socket(&connection.client->channel))
+        disconnect();
     if (!connection.client && clock_ns() < pause_state.until_ns)
         return pause_state.reason;
     if (!connection.client && connect_to_daemon())

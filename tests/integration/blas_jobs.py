@@ -9,8 +9,10 @@ import itertools
 import multiprocessing
 import os
 import signal
+import socket
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -128,6 +130,45 @@ def lose_the_daemon(pid):
     os.kill(int(pid), signal.SIGSTOP)
     threading.Timer(0.2, os.kill, [int(pid), signal.SIGKILL]).start()
     several()
+
+
+def long_sides():
+    """Each of m, n and k in turn is past a message of 64 KiB, and then all are."""
+    for m, n, k in [(9000, 2, 3), (2, 9000, 3), (2, 3, 9000), (130, 120, 110)]:
+        a, b, _ = matrices(m=m, n=n, k=k)
+        for layout in LAYOUTS.values():
+            with sending(1, (m, n, k)):
+                assert np.array_equal(layout(a) @ layout(b), exact(a, b)), (m, n, k)
+    with sending(1, "syrk"):
+        assert np.array_equal(a @ a.T, exact(a, a.T))
+
+
+def recover():
+    """After a product that is refused, smaller ones come to be sent again."""
+    multiply(size=200)
+    while gemms(os.environ["GEMMD_URL"]) == 0:
+        multiply()
+        time.sleep(0.05)
+
+
+def outlive_a_restart():
+    multiply()
+    print(flush=True)
+    input()
+    with sending(1, "the product after a restart"):
+        multiply(1)
+
+
+def close_descriptors():
+    """As a service may when it starts. Its own sockets then get the library's numbers."""
+    multiply()
+    os.closerange(3, 64)
+    pairs = [socket.socketpair() for _ in range(4)]
+    with sending(1, "the product after closing"):
+        multiply(1)
+    for near, far in pairs:
+        near.sendall(b"mine")
+        assert far.recv(64) == b"mine"
 
 
 if __name__ == "__main__":

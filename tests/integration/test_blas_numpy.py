@@ -12,6 +12,8 @@ import pytest
 import blas_jobs
 import preload
 from blas_jobs import gemms
+from conftest import PATIENCE_S
+from tenancy import ALICE, login, write_tokens
 
 SYSTEM_PYTHON = "/usr/bin/python3"
 
@@ -58,6 +60,10 @@ def test_concurrent_callers(python, daemon, name):
     assert job(python, daemon.ipc_url, name) == []
 
 
+def test_a_program_may_close_the_library_s_descriptors(python, daemon):
+    assert job(python, daemon.ipc_url, "close_descriptors") == []
+
+
 def test_small_calls_stay_local(python, daemon):
     before = gemms(daemon.url)
     assert job(python, daemon.ipc_url, "several", GEMMD_BLAS_MIN_FLOPS=None) == []
@@ -95,3 +101,43 @@ def test_a_daemon_killed_in_mid_call_is_one_warning(python, start_daemon, transp
     finally:
         daemon.kill()
     assert warning.startswith("gemmd-blas: computing locally: ")
+
+
+@pytest.mark.parametrize("transport", ["ipc_url", "tcp_url"])
+def test_sides_past_a_message(python, start_daemon, transport):
+    daemon = start_daemon("--max-message", "64K", "--max-reply", "64K")
+    assert job(python, getattr(daemon, transport), "long_sides") == []
+
+
+def test_a_refusal_is_one_warning_and_a_pause(python, start_daemon):
+    (warning,) = job(python, start_daemon("--max-flops", "1000000").ipc_url, "recover")
+    assert "--max-flops" in warning
+
+
+def test_without_room_for_a_region_products_go_in_messages(python, start_daemon):
+    daemon = start_daemon("--max-shared", "1M")
+    assert job(python, daemon.ipc_url, "several") == []
+    assert gemms(daemon.url) == 7
+
+
+def test_a_token_is_needed_and_used(python, start_daemon, tmp_path):
+    daemon = start_daemon("--token-file", write_tokens(tmp_path))
+    (warning,) = job(python, daemon.ipc_url, "several")
+    assert "token" in warning
+    assert job(python, daemon.ipc_url, "several", GEMMD_TOKEN=ALICE) == []
+    with login(daemon, ALICE) as client:
+        assert client.call({"op": "stats"})["gemms"] == 7
+
+
+def test_a_restart_between_calls_goes_unnoticed(python, start_daemon):
+    with tempfile.TemporaryDirectory(prefix="gemmd-") as folder:
+        url = f"ipc://{folder}/socket"
+        first = start_daemon(listen=[url])
+        command = [python, "-B", "-W", "ignore", blas_jobs.__file__, "outlive_a_restart"]
+        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        with subprocess.Popen(command, env=preload.environment(url), **pipes) as program:
+            program.stdout.readline()
+            first.stop()
+            with start_daemon(listen=[url]):
+                assert program.communicate(b"\n", PATIENCE_S) == (b"", b"")
+        assert program.returncode == 0
