@@ -12,6 +12,10 @@ struct backend {
     /* Join those threads; the queue is already closed and no host memory is still pinned. */
     void (*close)(void *state);
 
+    /* Optional, and never blocks: offered a device buffer's storage before release is, it returns
+     * what is to be released instead, if anything. */
+    void *(*keep)(void *state, void *storage, int64_t bytes);
+
     /* The rest may block: the engine calls them from its two housekeeping threads, even at once. */
 
     /* Free a device buffer's storage, which no running task uses. */

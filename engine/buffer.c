@@ -111,6 +111,9 @@ void buffer_unref(struct buffer *buffer)
         return;
     if (!buffer_is_host(buffer))
         copies_forget(buffer);
+    const struct backend *backend = buffer->engine->backend;
+    if (buffer->storage && backend->keep)
+        buffer->storage = backend->keep(buffer->engine->state, buffer->storage, buffer->bytes);
     if (buffer->storage) {
         housekeeper_post(buffer->engine->housekeeper, &buffer->releasing, release_storage, buffer);
         return;

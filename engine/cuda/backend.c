@@ -31,6 +31,7 @@ struct cuda {
     int ordinal;
     struct device device;
     struct queue *queue;
+    struct spares spares;
     struct crew urgent, patient;
     int64_t pause_ns; /* when the urgent crew last had nothing to do, or nobody to hold up */
     cudaStream_t housekeeping;
@@ -143,6 +144,7 @@ static cudaError_t open_device(struct cuda *cuda, struct engine_info *info)
     cuda->urgent.accepts = is_urgent;
     cuda->patient.accepts = is_patient;
     for (int i = 0; i < CREW_RUNNERS; i++) {
+        cuda->urgent.runners[i].lane.spares = cuda->patient.runners[i].lane.spares = &cuda->spares;
         CUDA_TRY(runner_init(&cuda->urgent.runners[i], &cuda->device, true));
         CUDA_TRY(runner_init(&cuda->patient.runners[i], &cuda->device, false));
     }
@@ -164,6 +166,9 @@ static void cuda_free(struct cuda *cuda)
         runner_fini(&cuda->urgent.runners[i]);
         runner_fini(&cuda->patient.runners[i]);
     }
+    for (int i = 0; i < cuda->spares.count; i++)
+        cudaFree(cuda->spares.blocks[i].storage);
+    pthread_mutex_destroy(&cuda->spares.lock);
     if (cuda->housekeeping)
         cudaStreamDestroy(cuda->housekeeping);
     free(cuda);
@@ -177,6 +182,7 @@ static enum status cuda_open(const struct engine_options *options, struct queue 
         return error_set(error, STATUS_NO_MEMORY, NULL, "out of memory");
     cuda->ordinal = options->device;
     cuda->queue = queue;
+    pthread_mutex_init(&cuda->spares.lock, NULL);
 
     const cudaError_t failure = open_device(cuda, info);
     if (failure != cudaSuccess) {
@@ -196,6 +202,12 @@ static void cuda_close(void *state)
     struct cuda *cuda = state;
     pthread_join(cuda->worker, NULL);
     cuda_free(cuda);
+}
+
+static void *cuda_keep(void *state, void *storage, int64_t bytes)
+{
+    struct cuda *cuda = state;
+    return spares_give(&cuda->spares, storage, bytes);
 }
 
 static void cuda_release(void *state, void *storage, int64_t bytes)
@@ -224,6 +236,7 @@ static void cuda_unpin(void *state, void *base)
 
 const struct backend cuda_backend = {.open = cuda_open,
                                      .close = cuda_close,
+                                     .keep = cuda_keep,
                                      .release = cuda_release,
                                      .pin = cuda_pin,
                                      .unpin = cuda_unpin};

@@ -3,7 +3,7 @@
 #include "engine/model/arith.h"
 
 /* Scores that stay in L2 are sifted sooner. */
-#define SCORES_BYTES (16 << 20)
+#define SCORES_BYTES (32 << 20)
 #define UNFOLDED_BYTES (64 << 20)
 
 static bool unfolds(const struct blocks *blocks)

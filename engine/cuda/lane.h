@@ -4,6 +4,7 @@
 
 #include "engine/cuda/kernels.h"
 #include "engine/cuda/packed.h"
+#include "engine/cuda/spares.h"
 
 /* Return from the calling function if CALL fails. */
 #define CUDA_TRY(call)                                                                             \
@@ -19,8 +20,9 @@
 struct lane {
     struct packed packed;
     struct target target;
-    bool urgent;       /* set before lane_init: its kernels go before those of other lanes */
-    bool reaches_host; /* kernels can use pinned memory at its own address */
+    struct spares *spares; /* of the device; needed only for buffers' storage */
+    bool urgent;           /* set before lane_init: its kernels go before those of other lanes */
+    bool reaches_host;     /* kernels can use pinned memory at its own address */
     char *scratch;
     int64_t scratch_bytes, scratch_used;
     void *loans[LANE_MOST_LOANS]; /* from the device's pool, for what does not fit in SCRATCH */

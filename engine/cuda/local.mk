@@ -16,6 +16,7 @@ libengine_a_SOURCES += \
 	engine/cuda/place.c engine/cuda/place.h \
 	engine/cuda/plan.c engine/cuda/plan.h \
 	engine/cuda/runner.c engine/cuda/runner.h \
+	engine/cuda/spares.c engine/cuda/spares.h \
 	engine/cuda/step.c engine/cuda/step.h
 
 cuda_objects += \

@@ -1,6 +1,7 @@
 #include "engine/cuda/place.h"
 
 #include "engine/backend.h"
+#include "engine/cuda/gather.h"
 #include "engine/model/arith.h"
 
 /* Few enough that queueing them neither takes long nor fills the stream. */
@@ -108,8 +109,9 @@ cudaError_t place_room(struct lane *lane, const struct tensor *tensor, char **ad
     if (tensor->source != SOURCE_BUFFER || tensor_is_on_host(tensor))
         return lane_borrow(lane, view_span_bytes(&tensor->view), address);
     if (!buffer_storage(tensor->buffer)) {
-        void *storage = NULL;
-        CUDA_TRY(lane_allocate(lane, buffer_bytes(tensor->buffer), &storage));
+        void *storage = spares_take(lane->spares, buffer_bytes(tensor->buffer));
+        if (!storage)
+            CUDA_TRY(lane_allocate(lane, buffer_bytes(tensor->buffer), &storage));
         buffer_set_storage(tensor->buffer, storage);
     }
     *address = buffer_storage(tensor->buffer) + tensor->offset;
@@ -162,6 +164,14 @@ static cudaError_t place_bundle(struct lane *lane, const struct step *step, enum
     for (enum role role = first; role < ROLE_D; role++) {
         if (members >> role & 1)
             addresses[role] = device + (tensors[role].offset - start);
+    }
+    /* The next kernel follows a kernel sooner than it follows a copy engine. */
+    if (end - start <= BUNDLE_BYTES && lane_reaches(lane, &tensors[first])) {
+        struct gather gather;
+        gather.count = 1;
+        gather.segments[0] = (struct segment){buffer_data(tensors[first].buffer) + start, device,
+                                              round_up(end - start, LINE_ALIGNMENT)};
+        return launch_gather(&gather, &lane->target);
     }
     return copy_in_pieces(lane, (struct patch){.width = end - start, .height = 1},
                           tensors[first].buffer, start, device, cudaMemcpyHostToDevice);

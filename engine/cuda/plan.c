@@ -7,9 +7,10 @@
  * rates. */
 #define L2_BYTES_PER_CLOCK 11300.0 /* to all multiprocessors together */
 #define DRAM_BYTES_PER_CLOCK 3150.0
-#define LINE_CLOCKS 1.31     /* for one multiprocessor to load one line of one step */
-#define STRADDLE_FACTOR 2.29 /* when each such line lies across two cache lines */
-#define LAUNCH_CLOCKS 2760.0 /* what one more kernel in the stream costs */
+#define LINE_CLOCKS 1.31       /* for one multiprocessor to load one line of one step */
+#define IM2COL_LINE_CLOCKS 4.6 /* likewise through a window, alongside B's lines */
+#define STRADDLE_FACTOR 2.29   /* when each such line lies across two cache lines */
+#define LAUNCH_CLOCKS 2760.0   /* what one more kernel in the stream costs */
 #define CLUSTER_CLOCKS 530.0
 
 /* Below this depth SGEMM's own error is too small for sums of pieces to match. */
@@ -133,10 +134,14 @@ static double cost(const struct plan *plan, const struct device *device,
     const bool straddles = row_bytes % STEP_BYTES && row_bytes % LINE_ALIGNMENT == 0 && pieces == 1;
     const int64_t own_lines = min_i64(m, kernel->m) + min_i64(n, kernel->n) / plan->cluster;
     const double lines = (double)(own_lines * pieces) * (straddles ? STRADDLE_FACTOR : 1);
-    const double inputs = (double)batch * (double)(m + n) * (double)product->k;
+    const int64_t taps = product->window.taps[0] * product->window.taps[1];
+    const double inputs =
+        (double)batch * ((double)m / (double)max_i64(taps, 1) + (double)n) * (double)product->k;
+    const double loading =
+        fmax(lines * LINE_CLOCKS, taps ? (double)min_i64(m, kernel->m) * IM2COL_LINE_CLOCKS : 0);
     const double outputs = (double)batch * (double)m * (double)n;
 
-    double clocks = overlapped(rounds * steps * fmax(kernel->step_clocks, lines * LINE_CLOCKS),
+    double clocks = overlapped(rounds * steps * fmax(kernel->step_clocks, loading),
                                (double)tiles * steps * lines * STEP_BYTES / L2_BYTES_PER_CLOCK,
                                (inputs + outputs) * bytes / DRAM_BYTES_PER_CLOCK);
     clocks += rounds * kernel->tile_clocks + (plan->cluster > 1 ? CLUSTER_CLOCKS : 0);
@@ -158,8 +163,10 @@ struct search {
 static void consider(struct search *search, struct plan plan, int64_t slices)
 {
     slice(&plan, search->product, slices);
-    for (plan.cluster = 1; plan.cluster <= 1 + (plan.kernel->family == FAMILY_HOPPER);
-         plan.cluster++) {
+    /* A cluster shares only B, and it is A that keeps a convolution waiting. */
+    const bool may_cluster = plan.kernel->family == FAMILY_HOPPER &&
+                             (search->forced || !product_has_window(search->product));
+    for (plan.cluster = 1; plan.cluster <= 1 + may_cluster; plan.cluster++) {
         const double clocks = cost(&plan, search->device, search->product);
         /* Tests force kernels on small products; those of even k then try clusters too. */
         const bool insist = search->forced && plan.cluster > 1 && search->product->k % 2 == 0;

@@ -106,10 +106,15 @@ void runner_tend(struct runner *runner)
 {
     if (runner->starved)
         return;
-    while (runner->queueing && !has_steps_left(runner->queueing))
-        runner->queueing = runner->queueing->next;
-    if (runner->queueing)
-        queue_some(runner, true);
-    else if (runner->tasks)
+    /* A long task's steps are queued one at a time, between which the worker sees to others. */
+    for (bool is_first = true; runner->queueing && (is_first || runner->lane.urgent);) {
+        if (has_steps_left(runner->queueing)) {
+            queue_some(runner, true);
+            is_first = false;
+        } else {
+            runner->queueing = runner->queueing->next;
+        }
+    }
+    if (runner->tasks && !runner->queueing)
         finish_if_drained(runner);
 }

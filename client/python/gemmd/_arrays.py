@@ -137,7 +137,9 @@ def bytes_of(array: Array) -> memoryview:
 
 def copy(target: Array, source: Array) -> None:
     """Copy and convert, on several threads if that pays. They share the page faults too."""
-    threads = min(target.nbytes // _BYTES_PER_THREAD, os.cpu_count() or 1, _MAX_COPY_THREADS)
+    threads = min(target.nbytes // _BYTES_PER_THREAD, _MAX_COPY_THREADS)
+    if threads > 1:  # Counting the processors takes longer than a small copy.
+        threads = min(threads, os.cpu_count() or 1)
     if threads < 2:
         np.copyto(target, source, casting="unsafe")
         return

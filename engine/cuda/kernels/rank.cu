@@ -5,7 +5,8 @@
 #include "engine/cuda/kernels/fragment.cuh"
 
 constexpr int SHARED_BYTES = 32 << 10;
-constexpr int BLOCKS_PER_MULTIPROCESSOR = 3;
+constexpr int BLOCKS_PER_MULTIPROCESSOR = 4;
+constexpr int RUNS_IN_FLIGHT = 4, MOST_ROUNDS = 32;
 constexpr uint32_t NO_INDEX = UINT32_MAX;
 
 /* With RANKING_EMPTY_BYTE throughout it is a NaN without an index, which ranks last. */
@@ -22,11 +23,36 @@ struct alignas(2 * sizeof(real)) Entry {
     }
 };
 
-/* The scores that a thread reads at once, and that a block does. */
+/* The narrowest type that holds every value of DTYPE. */
+template <dtype DTYPE>
+using Real = std::conditional_t<DTYPE == DTYPE_F64 || DTYPE == DTYPE_I32, double, float>;
+
+/* The scores that a thread reads at once, and that a block does. A list has room for one round. */
 template <typename real>
-using Run = Fragment<32 / sizeof(real)>;
+constexpr int RUN = 32 / sizeof(real);
 template <typename real>
-constexpr int ROUND = 32 / sizeof(real) * SWEEP_THREADS;
+constexpr int ROUND = RUN<real> *SWEEP_THREADS;
+
+template <dtype DTYPE>
+struct Scores {
+    using real = Real<DTYPE>;
+    using Bits = std::conditional_t<
+        DTYPE == DTYPE_F64, double,
+        std::conditional_t<
+            DTYPE == DTYPE_F32 || DTYPE == DTYPE_I32, uint32_t,
+            std::conditional_t<DTYPE == DTYPE_F16 || DTYPE == DTYPE_BF16, uint16_t, uint8_t>>>;
+    Vector<Bits, RUN<real>> run;
+
+    DEVICE real operator[](int i) const
+    {
+        real value = run.at[i];
+        if constexpr (DTYPE != DTYPE_F64) {
+            const uint32_t bits = run.at[i];
+            decode_all<DTYPE, 1>(&bits, &value);
+        }
+        return value;
+    }
+};
 
 /* A bitonic sort by the whole block. ENTRIES has room up to the next power of two. */
 template <typename real>
@@ -70,6 +96,11 @@ struct Best {
         restart();
     }
 
+    DEVICE int64_t room() const
+    {
+        return entries == list ? job.list_length : SHARED_BYTES / sizeof(Entry<real>);
+    }
+
     DEVICE void copy(Entry<real> *to, const Entry<real> *from) const
     {
         for (int64_t i = threadIdx.x; i < job.top_k && to != from; i += SWEEP_THREADS)
@@ -89,8 +120,28 @@ struct Best {
     {
         if (entry.before(bar)) {
             reach = (int64_t)atomicAdd(count, 1ULL) + 1;
-            entries[reach - 1] = entry;
+            if (reach <= room())
+                entries[reach - 1] = entry;
         }
+    }
+
+    DEVICE int64_t size() const
+    {
+        const int64_t now = (int64_t)*count;
+        __syncthreads();
+        return now;
+    }
+
+    /* If the offers since the list had SIZE entries overflowed it, forget them and say so. */
+    DEVICE bool undo_overflow(int64_t size)
+    {
+        if (!__syncthreads_or(reach > room()))
+            return false;
+        if (threadIdx.x == 0)
+            *count = size;
+        reach = 0;
+        __syncthreads();
+        return true;
     }
 
     /* Keep only the best, if there are more than MOST. */
@@ -103,33 +154,64 @@ struct Best {
     }
 };
 
-template <typename real>
+/* Offer the columns from START to END of a ROW whose first is number FIRST_COL. */
+template <dtype DTYPE>
+static DEVICE void offer_all(Best<Real<DTYPE>> &best, const Scores<DTYPE> *row, int start, int end,
+                             uint32_t first_col)
+{
+    using real = Real<DTYPE>;
+    for (int col = start + threadIdx.x * RUN<real>; col < end;
+         col += RUNS_IN_FLIGHT * ROUND<real>) {
+        Scores<DTYPE> runs[RUNS_IN_FLIGHT];
+        UNROLLED (r, RUNS_IN_FLIGHT)
+            runs[r] = row[(col + r * ROUND<real> < end ? col + r * ROUND<real> : col) / RUN<real>];
+        uint32_t passed = 0;
+        UNROLLED (i, RUNS_IN_FLIGHT * RUN<real>)
+            passed |= (uint32_t) !(runs[i / RUN<real>][i % RUN<real>] < best.bar.value) << i;
+        for (; passed; passed &= passed - 1) {
+            const int i = __ffs(passed) - 1, at = col + i / RUN<real> * ROUND<real> + i % RUN<real>;
+            if (at < end) {
+                Scores<DTYPE> one;
+                one.run.at[0] = row[at / RUN<real>].run.at[at % RUN<real>];
+                best.offer({one[0], first_col + at});
+            }
+        }
+    }
+}
+
+/* Few scores pass a settled bar, so the block takes ever more of them between looks at its list. If
+ * too many pass after all, it goes back over them a round at a time. */
+template <dtype DTYPE>
 static __global__ void __launch_bounds__(SWEEP_THREADS, BLOCKS_PER_MULTIPROCESSOR)
     sift_kernel(const __grid_constant__ ranking job, const __grid_constant__ transfer scores,
-                const Sweep shares, int64_t first_col)
+                const Sweep shares, uint32_t first_col)
 {
+    using real = Real<DTYPE>;
     Place at = shares.place(blockIdx.x);
-    const int64_t share = at.col / shares.run, end = min_i64(at.col + shares.run, scores.extent[3]);
-    const int64_t offset = (scores.to.data - job.values.data) / dtype_bytes(job.values.dtype);
+    int start = (int)at.col;
+    const int end = (int)min_i64(at.col + shares.run, scores.extent[3]);
+    at.col = 0;
+    const int64_t offset = (scores.to.data - job.values.data) / dtype_bytes(DTYPE);
     const int64_t row = (offset + offset_of(scores.to, at)) / job.top_k;
+    const auto *values =
+        (const Scores<DTYPE> *)(scores.from.data + offset_of(scores.from, at) * dtype_bytes(DTYPE));
     await_earlier_kernels();
-    Best<real> best(job, row * job.lists_per_row + share);
+    Best<real> best(job, row * job.lists_per_row + start / shares.run);
 
-    for (int64_t start = at.col; start < end; start += ROUND<real>) {
-        at.col = start + threadIdx.x * Run<real>::COUNT;
-        const Run<real> run(at, scores.extent[2], end);
-        real values[Run<real>::COUNT];
-        fragment_load(run, scores.from, values);
-        UNROLLED (i, Run<real>::COUNT) {
-            if (i < run.cols_left && !(values[i] < best.bar.value))
-                best.offer({values[i], (uint32_t)(first_col + at.col + i)});
-            /* Until there is a bar everything passes, so set one soon. */
-            if (i == 0 && best.bar.index == NO_INDEX)
-                best.settle(job.crowd);
+    int width = best.bar.index == NO_INDEX ? SWEEP_THREADS : MOST_ROUNDS * ROUND<real>;
+    while (start < end) {
+        const int64_t size = best.size();
+        offer_all(best, values, start, min(start + width, end), first_col);
+        if (best.undo_overflow(size)) {
+            width = ROUND<real>;
+            continue;
         }
         best.settle(job.crowd);
+        start += width;
+        width = min(4 * width, MOST_ROUNDS * ROUND<real>);
     }
-    best.settle(job.top_k);
+    if (best.size() > job.top_k)
+        sort(best.entries, (int64_t)*best.count);
     best.copy(best.list, best.entries);
 }
 
@@ -178,10 +260,23 @@ int64_t ranking_init(ranking *job, const product *product, int64_t block_cols, c
         const bool fits = room * entry_bytes <= SHARED_BYTES;
         const int64_t wanted = BLOCKS_PER_MULTIPROCESSOR * device->multiprocessors / job->rows;
         const int64_t useful = block_cols / max_i64(ROUND<real>, 64 * job->top_k);
+
         job->list_length = fits ? job->top_k : room;
         job->lists_per_row = fits ? max_i64(min_i64(wanted, useful), 1) : 1;
         return saturating_mul(job->rows * job->lists_per_row, job->list_length * entry_bytes);
     });
+}
+
+template <int DTYPE>
+static cudaError_t sift_as(const ranking *job, const transfer *scores, const Sweep &shares,
+                           uint32_t first_col, const target *target)
+{
+    if constexpr (DTYPE + 1 < DTYPE_COUNT) {
+        if (job->values.dtype != DTYPE)
+            return sift_as<DTYPE + 1>(job, scores, shares, first_col, target);
+    }
+    return launch<sift_kernel<(dtype)DTYPE>>(target, {shares.count, SWEEP_THREADS}, *job, *scores,
+                                             shares, first_col);
 }
 
 cudaError_t launch_sift(const ranking *job, const transfer *scores, int64_t first_col,
@@ -189,10 +284,7 @@ cudaError_t launch_sift(const ranking *job, const transfer *scores, int64_t firs
 {
     const int64_t width = round_up(ceil_div(scores->extent[3], job->lists_per_row), 64);
     const Sweep shares(scores->extent, (int)width);
-    return with_real(job->values.dtype, [&](auto zero) {
-        return launch<sift_kernel<decltype(zero)>>(target, {shares.count, SWEEP_THREADS}, *job,
-                                                   *scores, shares, first_col);
-    });
+    return sift_as<DTYPE_F64>(job, scores, shares, (uint32_t)first_col, target);
 }
 
 cudaError_t launch_rank(const ranking *job, const target *target)
