@@ -10,6 +10,7 @@
 /* The most that a reply may hold besides its results. */
 #define MAX_TEXT_BYTES (INT64_C(256) << 20)
 #define FIRST_TEXT_BYTES 1024
+#define SHORT_REPLY_BYTES (64 << 10)
 
 /* What stands in the text for a destination's bin: an empty one. */
 static const char placeholder[] = {(char)0xc4, 0};
@@ -21,6 +22,11 @@ int body_init(struct body *body, struct destinations *destinations, int64_t byte
     if (bytes == 0 || bytes > saturating_add(MAX_TEXT_BYTES, destinations_bytes(destinations)))
         return FAIL(error, GEMMD_EPROTOCOL, NULL,
                     "a reply of %" PRId64 " bytes cannot answer its request", bytes);
+    /* With no bytes to steer, a short reply need not be followed as it comes. */
+    if (bytes <= SHORT_REPLY_BYTES && !destinations->slots) {
+        body->keep_bytes = bytes;
+        body->left_bytes = 0;
+    }
     return GEMMD_OK;
 }
 

@@ -242,8 +242,9 @@ enum status field_read(const struct value *value, const struct field *field, voi
 
 static bool is_key(const msgpack_object *object, const char *key)
 {
-    return key && object->type == MSGPACK_OBJECT_STR && object->via.str.size == strlen(key) &&
-           memcmp(object->via.str.ptr, key, object->via.str.size) == 0;
+    const msgpack_object_str *text = &object->via.str;
+    return key && object->type == MSGPACK_OBJECT_STR && text->size > 0 && text->ptr[0] == key[0] &&
+           text->size == strlen(key) && memcmp(text->ptr, key, text->size) == 0;
 }
 
 static struct value child_of(const struct value *parent, const char *key)
