@@ -130,6 +130,28 @@ static int daemon_descriptors(void)
     return count;
 }
 
+static bool daemon_maps_a_region(void)
+{
+    char line[512];
+    (void)snprintf(line, sizeof line, "/proc/%d/maps", test_daemon.pid);
+    FILE *file = fopen(line, "r");
+    assert_non_null(file);
+    bool found = false;
+    while (!found && fgets(line, sizeof line, file))
+        found = strstr(line, "/memfd:gemmd") != NULL;
+    (void)fclose(file);
+    return found;
+}
+
+/* Regions are unpinned and unmapped in the background. */
+static void await_unmapping(void)
+{
+    for (int ms = 0; daemon_maps_a_region(); ms++) {
+        assert_true(ms < PATIENCE_MS);
+        usleep(1000);
+    }
+}
+
 static long daemon_rss_kib(void)
 {
     char path[64];
@@ -150,6 +172,7 @@ static void nothing_is_wrong_lost_or_left_behind(void **state)
     long warm_kib = 0;
     for (long round = 1; round <= rounds; round++) {
         const long kills = run_round((total_requests + rounds - 1) / rounds, round < rounds);
+        await_unmapping();
         const long kib = daemon_rss_kib();
         print_message("round %ld: %ld requests checked (%ld products, %ld refusals); %ld clients "
                       "killed, %ld requests with them; %d descriptors, %ld KiB\n",
