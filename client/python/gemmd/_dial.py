@@ -11,7 +11,7 @@ from pathlib import Path
 from ._errors import ConnectError, InvalidError
 
 SYSTEM_URL = "ipc:///run/gemmd/gemmd.sock"
-_TCP_URL = re.compile(r"tcp://(?:\[([^\]]+)\]|([^:/\[\]]+)):([0-9]{1,5})")
+TCP_URL = re.compile(r"tcp://(?:\[([^\]]+)\]|([^:/\[\]]+)):([0-9]{1,5})")
 _KEEPALIVE = {"TCP_KEEPIDLE": 30, "TCP_KEEPINTVL": 10, "TCP_KEEPCNT": 3}
 
 
@@ -58,7 +58,7 @@ def _open_ipc(path: str, timeout: float) -> socket.socket:
 
 
 def _open_tcp(url: str, timeout: float) -> socket.socket:
-    match = _TCP_URL.fullmatch(url)
+    match = TCP_URL.fullmatch(url)
     if not match or int(match[3]) > 65535:
         raise InvalidError(f"{url!r} is neither tcp://HOST:PORT nor ipc://PATH", "url")
     sock = socket.create_connection((match[1] or match[2], int(match[3])), timeout)

@@ -50,7 +50,7 @@ class Options(TypedDict, total=False):
     dtype: Any
 
 
-_TENSORS = ("c", "bias", "scale_a", "scale_b")
+TERMS = ("c", "bias", "scale_a", "scale_b")
 
 
 def to_value(value: Any, field: str) -> Value:
@@ -66,7 +66,7 @@ def identity(value: Value) -> Hashable:
     return id(value)
 
 
-def _sort_options(given: Mapping[str, Any]) -> tuple[dict[str, Value], dict[str, Any]]:
+def sort_options(given: Mapping[str, Any]) -> tuple[dict[str, Value], dict[str, Any]]:
     """The tensors among the keywords, and the plain options."""
     values, options = {}, {}
     for key, value in given.items():
@@ -74,7 +74,7 @@ def _sort_options(given: Mapping[str, Any]) -> tuple[dict[str, Value], dict[str,
             raise TypeError(f"got an unexpected keyword argument {key!r}")
         if value is None:
             continue
-        if key in _TENSORS or (key in ("alpha", "beta") and isinstance(value, Tensor)):
+        if key in TERMS or (key in ("alpha", "beta") and isinstance(value, Tensor)):
             values[key] = to_value(value, key)
         elif key == "dtype" or isinstance(value, (str, bytes, int, float)):
             options[key] = value
@@ -96,7 +96,7 @@ class Matmul:
         geometry: Mapping[str, Any] | None = None,
     ) -> None:
         """With GEOMETRY, the convolution of the images A with the filters B."""
-        terms, options = _sort_options({k: v for k, v in given.items() if k != "top_k"})
+        terms, options = sort_options({k: v for k, v in given.items() if k != "top_k"})
         first, second = ("x", "w") if geometry else ("a", "b")
         values = {"a": to_value(a, first), "b": to_value(b, second), **terms}
         dtype, self._once = options.pop("dtype", None), options.pop("once", None)

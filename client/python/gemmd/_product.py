@@ -23,7 +23,7 @@ K = 0
 # Partial sums cost transfers and a request of their own, so k is cut only when far the longest.
 _K_RELUCTANCE = 8
 _INSIDE_THE_SUM = ("a", "b", "scale_a", "scale_b")
-_FOR_EVERY_REQUEST = ("precision", "split_k", "deadline_ms")
+FOR_EVERY_REQUEST = ("precision", "split_k", "deadline_ms")
 
 
 def _result_shape(values: dict[str, Value]) -> tuple[int, ...]:
@@ -210,7 +210,7 @@ def _compute_in_sums(exchange: Exchange, product: Product, target: Array) -> Non
     """Add up the halves of k in f64, then have the daemon apply the epilogue to that sum."""
     inner = Product(
         {key: value for key, value in product.values.items() if key in _INSIDE_THE_SUM},
-        {key: value for key, value in product.options.items() if key in _FOR_EVERY_REQUEST},
+        {key: value for key, value in product.options.items() if key in FOR_EVERY_REQUEST},
     )
     total, partial = np.zeros(target.shape, F64), np.empty(target.shape, F64)
     for part in halves(product.values["a"].shape[-1]):

@@ -14,7 +14,7 @@ from ._tensor import Tensor, Value, source_of
 _DEFAULTS = {"alpha": 1, "beta": 1, "scale_a": 1, "scale_b": 1}
 
 
-def _is_byte(dtype: DType) -> bool:
+def is_byte(dtype: DType) -> bool:
     return is_integer(dtype) and dtype.itemsize == 1
 
 
@@ -41,10 +41,10 @@ def result_dtype(values: Mapping[str, Value], options: Mapping[str, Any]) -> DTy
     dtype = _promote(a, b)
     if keeps_integers(values, options):
         plain = len(values) == 2 and not options.keys() & {"alpha", "uniform", "threshold"}
-        if _is_byte(a) and _is_byte(b) and not (dtype.kind == "b" and plain):
+        if is_byte(a) and is_byte(b) and not (dtype.kind == "b" and plain):
             dtype = I32
     elif is_integer(dtype):
-        dtype = F32 if _is_byte(a) and _is_byte(b) else F64
+        dtype = F32 if is_byte(a) and is_byte(b) else F64
     elif dtype.itemsize == 1:
         dtype = F32
     return _promote(dtype, values["c"].dtype) if "c" in values else dtype
@@ -58,7 +58,7 @@ def operand_carrier(dtype: DType, other: DType) -> DType:
 
 
 def _largest(value: Value) -> int:
-    if _is_byte(value.dtype):  # Not worth a pass over the data.
+    if is_byte(value.dtype):  # Not worth a pass over the data.
         return {"b": 1, "i": 128, "u": 255}[value.dtype.kind]
     if not isinstance(value, Tensor):
         return magnitude(value)
