@@ -31,8 +31,10 @@ AS_CASE([$enable_daemon],
     [yes], [
         GEMMD_LIBRARY([UV], [libuv >= 1.40], [libuv1-dev], [missing_for_build])
         GEMMD_LIBRARY([NANOMSG], [nanomsg], [libnanomsg-dev], [missing_for_build])],
-    [no], [with_cuda=no with_metrics=no],
+    [no], [with_cuda=no with_metrics=no
+        GEMMD_LIBRARY([NANOMSG], [nanomsg], [libnanomsg-dev], [missing_for_fleet])],
     [AC_MSG_ERROR([--enable-daemon takes yes or no, not $enable_daemon])])
+AM_CONDITIONAL([HAVE_NANOMSG], [test "$have_NANOMSG" = yes])
 AM_CONDITIONAL([BUILD_DAEMON], [test "$enable_daemon" = yes])
 
 GEMMD_MSGPACK([missing_for_build])
@@ -66,6 +68,7 @@ $PACKAGE_STRING
   -Werror         $enable_werror
   sanitizers      $enable_sanitizers
   gemmctl         GEMMD_YES_UNLESS([$missing_for_gemmctl])
+  gemmctl fleet   GEMMD_YES_UNLESS([$missing_for_gemmctl$missing_for_fleet])
   tests           GEMMD_YES_UNLESS([$missing_for_tests])
   daemon          $enable_daemon
 SUMMARY

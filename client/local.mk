@@ -60,6 +60,7 @@ gemmctl_SOURCES = \
 	client/cli/arguments.c client/cli/complete.c client/cli/help.c client/cli/usage.h \
 	client/cli/command.h client/cli/commands.c client/cli/main.c \
 	client/cli/call.c client/cli/copy.c client/cli/matmul.c client/cli/residents.c client/cli/status.c \
+	client/cli/fleet.c client/cli/survey.h \
 	client/cli/generator.c client/cli/operand.c client/cli/operand.h \
 	client/cli/job.c client/cli/job.h \
 	client/cli/json.c client/cli/json.h \
@@ -70,13 +71,19 @@ gemmctl_SOURCES = \
 	client/cli/scratch.c client/cli/scratch.h \
 	client/cli/slices.c client/cli/slices.h \
 	client/cli/histogram.c client/cli/histogram.h
+if HAVE_NANOMSG
+gemmctl_SOURCES += client/cli/survey.c
+else
+gemmctl_SOURCES += client/cli/survey_absent.c
+endif
 # Where `gemmctl run` looks last. As a header, it follows a change of prefix.
 client/cli/libdir.h: Makefile
 	$(AM_V_GEN)$(MKDIR_P) $(@D) && echo '#define LIBDIR "$(libdir)"' >$@
 finds_the_library = client/cli/run.$(OBJEXT) tidy/client/cli/run.c
 $(finds_the_library): client/cli/libdir.h
 CLEANFILES += client/cli/libdir.h
-gemmctl_LDADD = libgemmd.a libfiles.a libproto.la libmodel.la $(MSGPACK_LIBS) $(JANSSON_LIBS) -lm
+gemmctl_LDADD = libgemmd.a libfiles.a libproto.la libmodel.la $(MSGPACK_LIBS) $(JANSSON_LIBS) \
+	$(NANOMSG_LIBS) -lm
 
 bashcompletiondir = $(datadir)/bash-completion/completions
 dist_bashcompletion_DATA = client/cli/gemmctl.bash

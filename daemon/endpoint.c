@@ -10,6 +10,8 @@
 #include <sys/un.h>
 #include <unistd.h>
 
+#include "proto/address.h"
+
 #define STREAM_SOCKET (SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC)
 
 union address {
@@ -59,15 +61,6 @@ static enum status check_reach(const struct sockaddr *address, bool expose, stru
                      "its tensors; pass --token-file, or --no-auth to allow that");
 }
 
-/* nanomsg's clients resolve names to IPv4 only, unless told otherwise. */
-static const struct addrinfo *prefer_ipv4(const struct addrinfo *addresses)
-{
-    for (const struct addrinfo *each = addresses; each; each = each->ai_next)
-        if (each->ai_family == AF_INET)
-            return each;
-    return addresses;
-}
-
 static int bound_port(int fd)
 {
     union address address = {.local = {0}};
@@ -78,19 +71,12 @@ static int bound_port(int fd)
 
 static enum status open_tcp(struct url *url, bool expose, int *fd, struct error *error)
 {
-    char port[16];
-    (void)snprintf(port, sizeof port, "%d", url->port);
-    const struct addrinfo hints = {.ai_socktype = SOCK_STREAM, .ai_flags = AI_NUMERICSERV};
-    struct addrinfo *addresses = NULL;
-    const int failure = getaddrinfo(url->host, port, &hints, &addresses);
-    if (failure != 0)
-        return error_set(error, STATUS_NOT_FOUND, NULL, "%s", gai_strerror(failure));
-
-    const struct addrinfo *chosen = prefer_ipv4(addresses);
-    enum status status = check_reach(chosen->ai_addr, expose, error);
+    struct ip_address address;
+    enum status status = address_resolve(url, &address, error);
     if (status == STATUS_OK)
-        status = listen_at(chosen->ai_addr, chosen->ai_addrlen, fd, error);
-    freeaddrinfo(addresses);
+        status = check_reach(&address.any, expose, error);
+    if (status == STATUS_OK)
+        status = listen_at(&address.any, address.length, fd, error);
     if (status == STATUS_OK)
         url->port = bound_port(*fd);
     return status;

@@ -2,12 +2,14 @@
 noinst_LIBRARIES += libdaemon.a
 libdaemon_a_SOURCES = \
 	daemon/access.c daemon/access.h \
+	daemon/advertise.c daemon/advertise.h \
 	daemon/budget.c daemon/budget.h \
 	daemon/conn.c daemon/conn.h daemon/conn_state.h daemon/conn_sweep.c \
 	daemon/container.h \
 	daemon/defaults.c daemon/defaults.h \
 	daemon/descriptors.c daemon/descriptors.h \
 	daemon/endpoint.c daemon/endpoint.h \
+	daemon/fleet.c daemon/fleet.h \
 	daemon/footprint.c daemon/footprint.h \
 	daemon/inbox.c daemon/inbox.h \
 	daemon/job.c daemon/job.h daemon/job_answer.c daemon/job_plan.c daemon/job_start.c \
@@ -36,12 +38,14 @@ endif
 
 bin_PROGRAMS += gemmd
 gemmd_SOURCES = daemon/main.c
-gemmd_LDADD = libdaemon.a libproto.la $(ENGINE_LIBS) $(UV_LIBS) $(MSGPACK_LIBS) $(MICROHTTPD_LIBS)
+gemmd_LDADD = libdaemon.a libproto.la $(ENGINE_LIBS) $(UV_LIBS) $(MSGPACK_LIBS) $(MICROHTTPD_LIBS) \
+	$(NANOMSG_LIBS)
 
 # The tests below link a fake engine, whose tasks end when and how they say.
 check_LIBRARIES += libfake.a
 libfake_a_SOURCES = tests/lib/fake_engine.c tests/lib/fake_engine.h
-daemon_test_libs = libdaemon.a libfake.a libproto.la libmodel.la $(UV_LIBS) $(MSGPACK_LIBS) -lm
+daemon_test_libs = libdaemon.a libfake.a libproto.la libmodel.la $(UV_LIBS) $(MSGPACK_LIBS) \
+	$(NANOMSG_LIBS) -lm
 
 check_PROGRAMS += gemmd-fake
 gemmd_fake_SOURCES = daemon/main.c
@@ -52,11 +56,13 @@ check_PROGRAMS += gemmd-bare
 gemmd_bare_SOURCES = daemon/main.c daemon/monitor_absent.c
 gemmd_bare_LDADD = $(daemon_test_libs)
 
-daemon_tests = tests/unit/test_budget tests/unit/test_defaults tests/unit/test_endpoint \
+daemon_tests = tests/unit/test_advertise \
+	tests/unit/test_budget tests/unit/test_defaults tests/unit/test_endpoint \
 	tests/unit/test_options tests/unit/test_session tests/unit/test_store
 check_PROGRAMS += $(daemon_tests)
 c_tests += $(daemon_tests)
 
+tests_unit_test_advertise_LDADD = $(daemon_test_libs) $(CMOCKA_LIBS)
 tests_unit_test_budget_LDADD = $(daemon_test_libs) $(CMOCKA_LIBS)
 tests_unit_test_defaults_LDADD = $(daemon_test_libs) $(CMOCKA_LIBS)
 tests_unit_test_endpoint_LDADD = $(daemon_test_libs) $(CMOCKA_LIBS)

@@ -12,6 +12,7 @@
 #include "engine/model/arith.h"
 #include "engine/model/tensor.h"
 #include "proto/names.h"
+#include "proto/report.h"
 
 #define MAX_THREADS 1024
 #define MAX_DEVICE 1023
@@ -65,6 +66,8 @@ const char options_help[] =
     "                           the same while others wait for it (default: 1)\n"
     "  --stop-timeout SECONDS   time to finish work after SIGTERM (default: 10)\n"
     "  --metrics HOST:PORT      serve /metrics and /healthz over HTTP\n"
+    "  --fleet URL              answer the surveys of 'gemmctl fleet URL'\n"
+    "  --advertise URL          the address to report (default: from --listen)\n"
     "  --log-level LEVEL        error, warning, info or debug (default: info)\n"
     "  -h, --help               print this help and exit\n"
     "  -V, --version            print the version and exit\n"
@@ -195,6 +198,20 @@ static enum status parse_address(const struct flag *flag, const char *text, void
     return STATUS_OK;
 }
 
+static enum status parse_fleet(const struct flag *flag, const char *text, void *url,
+                               struct error *error)
+{
+    (void)flag;
+    return fleet_url_parse(text, url, error);
+}
+
+static enum status parse_url(const struct flag *flag, const char *text, void *url,
+                             struct error *error)
+{
+    (void)flag;
+    return url_parse(text, url, error);
+}
+
 static enum status parse_path(const struct flag *flag, const char *text, void *path,
                               struct error *error)
 {
@@ -212,6 +229,8 @@ static const struct flag flags[] = {
     {"backend", parse_backend, FIELD(backend)},
     {"device", parse_count, FIELD(device), 0, MAX_DEVICE},
     {"metrics", parse_address, FIELD(metrics)},
+    {"fleet", parse_fleet, FIELD(fleet)},
+    {"advertise", parse_url, FIELD(advertise)},
     {"log-level", parse_level, FIELD(log_level)},
     {"threads", parse_count, FIELD(threads), 1, MAX_THREADS},
     {"max-message", parse_size, FIELD(limits.max_message), MIN_MESSAGE_BYTES, MAX_SIZE_BYTES},
@@ -299,6 +318,8 @@ enum status options_parse(struct options *options, int argc, char **argv, struct
         return error_set(error, STATUS_INVALID, NULL, "unexpected argument '%s'", argv[optind]);
     if (options->no_auth && options->tenants.token_file)
         return error_set(error, STATUS_INVALID, NULL, "--no-auth contradicts --token-file");
+    if (url_is_given(&options->advertise) && !url_is_given(&options->fleet))
+        return error_set(error, STATUS_INVALID, NULL, "--advertise needs --fleet");
     options->listens_by_default = options->listen_count == 0;
     if (options->listens_by_default)
         url_private(&options->listen[options->listen_count++]);

@@ -35,8 +35,9 @@ struct options {
     enum action action;
     struct url listen[MAX_LISTENERS]; /* the private socket unless others were given */
     int listen_count;
-    bool listens_by_default; /* no endpoint was given */
-    struct url metrics;      /* without a host unless it was asked for */
+    bool listens_by_default;     /* no endpoint was given */
+    struct url metrics;          /* without a host unless it was asked for */
+    struct url fleet, advertise; /* zeros unless they were given */
     enum log_level log_level;
     bool no_auth;
     struct tenant_options tenants;

@@ -11,6 +11,7 @@
 #include "daemon/container.h"
 #include "daemon/defaults.h"
 #include "daemon/endpoint.h"
+#include "daemon/fleet.h"
 #include "daemon/log.h"
 #include "daemon/monitor.h"
 #include "daemon/session.h"
@@ -49,6 +50,7 @@ struct server {
     struct supervisor supervisor;
     struct monitor *monitor; /* NULL without --metrics */
     struct url monitor_url;
+    struct fleet fleet;
     bool lingers;
     bool stopping;
     uint64_t deadline_ms;
@@ -149,6 +151,23 @@ static bool open_monitor(struct server *server)
     return false;
 }
 
+static bool join_fleet(struct server *server)
+{
+    const struct options *options = server->options;
+    struct url listeners[MAX_LISTENERS];
+    for (int i = 0; i < server->listener_count; i++)
+        listeners[i] = server->listeners[i].url;
+    struct error error;
+    if (!url_is_given(&options->fleet) ||
+        fleet_join(&server->fleet, &server->loop, &server->service, options, listeners,
+                   server->listener_count, &error) == STATUS_OK)
+        return true;
+    char text[URL_TEXT_BYTES];
+    log_line(LEVEL_ERROR, "cannot join the fleet at %s: %s", url_format(&options->fleet, text),
+             error.message);
+    return false;
+}
+
 /* The file goes first: once the socket is dead, another daemon may put its own there. */
 static void close_listeners(struct server *server)
 {
@@ -183,6 +202,7 @@ static void begin_stopping(struct server *server)
     server->stopping = true;
     supervisor_tell(&server->supervisor, "STOPPING=1");
     server->deadline_ms = uv_now(&server->loop) + (uint64_t)server->options->stop_timeout_ms;
+    fleet_leave(&server->fleet);
     close_listeners(server);
     conns_drain(&server->conns);
     uv_timer_start(&server->tick, on_tick, 0, SHORTEST_TICK_MS);
@@ -299,7 +319,7 @@ static enum exit_code serve(struct server *server)
     if (!engine)
         return EXIT_CANNOT_START;
     service_init(service, engine, options, notify);
-    if (!access_load(service)) {
+    if (!access_load(service) || !join_fleet(server)) {
         service_fini(service);
         engine_close(engine);
         return EXIT_CANNOT_START;

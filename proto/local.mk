@@ -1,6 +1,7 @@
 # Bytes to requests, and replies to bytes. Its users also link libmodel.la and $(MSGPACK_LIBS).
 
 libproto_la_SOURCES += \
+	proto/address.c proto/address.h \
 	proto/fields.c proto/fields.h \
 	proto/frame.c proto/frame.h \
 	proto/limits.h \
@@ -8,6 +9,7 @@ libproto_la_SOURCES += \
 	proto/operand.c proto/operand.h \
 	proto/overlap.c proto/overlap.h \
 	proto/reply.c proto/reply.h \
+	proto/report.c proto/report.h \
 	proto/request.c proto/request.h proto/ownership.c proto/placement.c proto/validate.c \
 	proto/scan.c proto/scan.h \
 	proto/text.c proto/text.h \

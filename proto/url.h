@@ -3,6 +3,8 @@
 #ifndef PROTO_URL_H
 #define PROTO_URL_H
 
+#include <stdbool.h>
+
 #include "engine/model/error.h"
 
 /* Where the system service listens. */
@@ -23,6 +25,12 @@ struct url {
     int port;                  /* tcp: 0 to 65535 */
     char path[URL_PATH_BYTES]; /* ipc */
 };
+
+/* False for a zeroed URL. */
+static inline bool url_is_given(const struct url *url)
+{
+    return url->host[0] != '\0' || url->path[0] != '\0';
+}
 
 /* On failure ERROR's message quotes TEXT and says what is wrong with it. */
 enum status url_parse(const char *text, struct url *url, struct error *error);

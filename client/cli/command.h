@@ -36,7 +36,7 @@ struct arguments {
     const char *output, *indices, *format, *prefix;
 
     bool force, watch;
-    double interval;
+    double interval, wait;
     int64_t count;
 
     struct {
@@ -92,6 +92,7 @@ extern const struct flag common_flags[];
 int command_bench(const struct arguments *arguments);
 int command_call(const struct arguments *arguments);
 int command_conv2d(const struct arguments *arguments);
+int command_fleet(const struct arguments *arguments);
 int command_get(const struct arguments *arguments);
 int command_info(const struct arguments *arguments);
 int command_ls(const struct arguments *arguments);

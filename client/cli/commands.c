@@ -99,6 +99,11 @@ static const struct flag stats_flags[] = {
     {0},
 };
 
+static const struct flag fleet_flags[] = {
+    FLAG("wait", "S", REAL, wait, "how long to listen for daemons (default: 1)"),
+    {0},
+};
+
 static const struct flag bench_flags[] = {
     FLAG("shape", "MxNxK", TEXT, bench.shape, "A is MxK and B is KxN (default: 1024x1024x1024)"),
     FLAG("dtype", "TYPE", TEXT, bench.dtype, "of A and B; not i32 (default: f32)"),
@@ -151,6 +156,11 @@ const struct command commands[] = {
     {"stats", "", "show the daemon's counters, or watch its rates",
      0, 0, command_stats, {stats_flags},
      "  gemmctl stats --watch\n",
+     TAKES_NOTHING},
+    {"fleet", "URL", "list the daemons that answer a survey at URL",
+     1, 1, command_fleet, {fleet_flags},
+     "  gemmctl fleet tcp://127.0.0.1:5550\n"
+     "  gemmctl fleet 'tcp://*:5550' --json\n",
      TAKES_NOTHING},
     {"call", "[JSON]", "send any request as JSON, by default from standard input",
      0, 1, command_call, {0},

@@ -128,6 +128,13 @@ def reply() -> Iterator[bytes]:
     yield b"\x19\2" + pack({"ok": False, "error": {**error, "index": 1}, "replies": [step]})
 
 
+def report() -> Iterator[bytes]:
+    texts = ["host", "instance", "version", "backend", "device_name"]
+    sizes = ["device", "memory_bytes", "free_bytes", "pending_requests", "connections", "uptime_ms"]
+    for address, text in [("tcp://[::1]:5555", "\x1b\u00e9" * 60), ("ipc:///run/a.sock", "a")]:
+        yield pack({"address": address, **dict.fromkeys(texts, text), **dict.fromkeys(sizes, 300)})
+
+
 def npy() -> Iterator[bytes]:
     for i, descr in enumerate(["<f8", ">f4", "<f2", "|b1", ">i2", "<i8", "<u8"]):
         for shape in [(6,), (2, 3), (1, 2, 3)]:

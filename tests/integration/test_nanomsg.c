@@ -2,6 +2,7 @@
  * the bodies; all of the framing is libnanomsg's own. */
 #include <nanomsg/nn.h>
 #include <nanomsg/reqrep.h>
+#include <pthread.h>
 #include <signal.h>
 #include <string.h>
 #include <sys/wait.h>
@@ -169,6 +170,91 @@ static void resends_apply_once(void **state)
     assert_true(read_counter(test_client, "repeats") > repeats);
 }
 
+#define CROWD 3
+#define ROUNDS 20
+
+static struct daemon crowd[CROWD];
+
+static int start_crowd(void **state)
+{
+    (void)state;
+    for (int i = 0; i < CROWD; i++) {
+        crowd[i] = (struct daemon){.backend = "cpu", .flag = "--threads=1"};
+        assert_true(daemon_start(&crowd[i]));
+    }
+    return 0;
+}
+
+/* The first one is restarted, so that it too can end in good order and remove its folder. */
+static int stop_crowd(void **state)
+{
+    (void)state;
+    daemon_kill(&crowd[0]);
+    bool clean = daemon_start(&crowd[0]);
+    for (int i = 0; i < CROWD; i++)
+        clean &= daemon_stop(&crowd[i]);
+    return clean ? 0 : -1;
+}
+
+static int64_t count_products(int member)
+{
+    struct gemmd *client = connect_to(crowd[member].ipc_url, PATIENCE_MS);
+    const int64_t products = read_counter(client, "gemms");
+    gemmd_close(client);
+    return products;
+}
+
+/* Each request differs, and the members from FIRST on must take equal shares of them all. */
+static void assert_spread(int socket, int first)
+{
+    int64_t before[CROWD];
+    for (int i = first; i < CROWD; i++)
+        before[i] = count_products(i);
+    for (int rows = 1; rows <= ROUNDS * (CROWD - first); rows++)
+        assert_doubles(socket, rows);
+    int64_t total = 0;
+    for (int i = first; i < CROWD; i++) {
+        const int64_t share = count_products(i) - before[i];
+        assert_in_range(share, ROUNDS - 1, ROUNDS + 1);
+        total += share;
+    }
+    assert_int_equal(total, ROUNDS * (CROWD - first));
+}
+
+static void *kill_soon(void *daemon)
+{
+    usleep(3 * RESEND_MS * 1000);
+    kill(((struct daemon *)daemon)->pid, SIGKILL);
+    return NULL;
+}
+
+static void requests_spread_and_outlive_a_daemon(void **state)
+{
+    (void)state;
+    const int socket = open_socket(crowd[0].tcp_url);
+    /* So only the loss of a connection can cause a resend. */
+    const int never_ms = 10 * PATIENCE_MS;
+    assert_int_equal(nn_setsockopt(socket, NN_REQ, NN_REQ_RESEND_IVL, &never_ms, sizeof never_ms),
+                     0);
+    for (int i = 0; i < CROWD; i++) {
+        assert_true(i == 0 || nn_connect(socket, crowd[i].tcp_url) >= 0);
+        for (int tries = 0; count_products(i) == 0; tries++) {
+            assert_in_range(tries, 0, PATIENCE_MS);
+            assert_doubles(socket, 1);
+        }
+    }
+    assert_spread(socket, 0);
+
+    /* A stopped daemon takes its turn, and dies holding that request. */
+    pthread_t killer;
+    kill(crowd[0].pid, SIGSTOP);
+    waitpid(crowd[0].pid, NULL, WUNTRACED);
+    assert_int_equal(pthread_create(&killer, NULL, kill_soon, &crowd[0]), 0);
+    assert_spread(socket, 1);
+    pthread_join(killer, NULL);
+    nn_close(socket);
+}
+
 #define OVER(transport, test)                                                                      \
     {                                                                                              \
 #test "_" #transport, test, .initial_state = test_daemon.transport##_url                   \
@@ -183,6 +269,8 @@ int main(void)
         OVER(tcp, resends_apply_once),
         OVER(tcp, errors_leave_the_connection_usable),
         OVER(ipc, errors_leave_the_connection_usable),
+        cmocka_unit_test_setup_teardown(requests_spread_and_outlive_a_daemon, start_crowd,
+                                        stop_crowd),
     };
     return daemon_run_tests(tests, COUNT_OF(tests), "--max-message=4M");
 }

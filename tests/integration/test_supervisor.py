@@ -175,15 +175,16 @@ def units(program, source_dir):
     """The text of each unit, with the built daemon in place of the installed one."""
     if not program("gemmd.service").exists():
         pytest.skip("this tree has no units")
-    service = program("gemmd.service").read_text()
-    service, count = re.subn(
-        r"(?m)^ExecStart=/.*/gemmd ", f'ExecStart="{program("gemmd")}" ', service
-    )
-    assert count == 1
-    return {
-        "gemmd.service": service,
-        "gemmd.socket": (source_dir / "packaging/gemmd.socket").read_text(),
-    }
+    texts = {"gemmd.socket": (source_dir / "packaging/gemmd.socket").read_text()}
+    texts["gemmd@.socket"] = program("gemmd@.socket").read_text()
+    for name in ["gemmd.service", "gemmd@.service"]:
+        texts[name], count = re.subn(
+            r"(?m)^ExecStart=/.*/gemmd ",
+            f'ExecStart="{program("gemmd")}" ',
+            program(name).read_text(),
+        )
+        assert count == 1
+    return texts
 
 
 def complaints(units, folder):
@@ -192,7 +193,8 @@ def complaints(units, folder):
         pytest.skip("needs systemd")
     for name, text in units.items():
         (folder / name).write_text(text)
-    command = ["systemd-analyze", "verify", "--man=no", *(folder / name for name in units)]
+    instances = [folder / name.replace("@", "@1") for name in units]
+    command = ["systemd-analyze", "verify", "--man=no", *instances]
     result = subprocess.run(command, capture_output=True, text=True)
     lines = (result.stdout + result.stderr).splitlines()
     return [line for line in lines if result.returncode or "gemmd" in line]
@@ -208,6 +210,8 @@ def test_systemd_accepts_the_units(units, folder):
         ("gemmd.service", "ProtectHome=", "ProtectHouse="),
         ("gemmd.service", "Restart=on-failure", "Restart=sometimes"),
         ("gemmd.socket", "SocketMode=0660", "SocketMode=rw"),
+        ("gemmd@.service", "ProtectHome=", "ProtectHouse="),
+        ("gemmd@.socket", "SocketMode=0660", "SocketMode=rw"),
     ],
 )
 def test_a_broken_unit_is_noticed(units, folder, name, right, wrong):
@@ -218,3 +222,10 @@ def test_a_broken_unit_is_noticed(units, folder, name, right, wrong):
 def test_the_socket_is_where_clients_look(units, source_dir):
     path = re.search(r'URL_SYSTEM "ipc://(.*)"', (source_dir / "proto/url.h").read_text())[1]
     assert f"\nListenStream={path}\n" in units["gemmd.socket"]
+
+
+def test_an_instance_has_its_own_device_and_socket(units):
+    assert " --backend cuda --device %i $GEMMD_FLAGS\n" in units["gemmd@.service"]
+    assert "\nRequires=gemmd@%i.socket\n" in units["gemmd@.service"]
+    assert "gemmd.socket" not in units["gemmd@.service"]
+    assert re.findall("ListenStream=(.*)", units["gemmd@.socket"]) == ["/run/gemmd/gemmd-%i.sock"]

@@ -19,6 +19,8 @@ DAEMON_FILES = {
     "bin/gemmd",
     "lib/systemd/system/gemmd.service",
     "lib/systemd/system/gemmd.socket",
+    "lib/systemd/system/gemmd@.service",
+    "lib/systemd/system/gemmd@.socket",
     "lib/sysusers.d/gemmd.conf",
     "share/man/man8/gemmd.8",
 }
@@ -86,6 +88,10 @@ def test_the_client_side_includes_no_header_of_the_daemons_libraries(unpacked, c
     headers = "".join(file.read_text() for file in (unpacked / client_only.name).rglob("*.P*o"))
     assert "/msgpack.h" in headers
     assert re.findall(r"/(?:uv|nn|microhttpd|cuda\w*)\.h", headers) == []
+
+
+def test_the_client_side_says_what_fleet_needs(shell, client_only):
+    assert "libnanomsg" in shell(f"! {client_only}/bin/gemmctl fleet tcp://127.0.0.1:5550 2>&1")
 
 
 def test_the_client_side_passes_its_own_tests(shell, unpacked, client_only):

@@ -1,0 +1,88 @@
+#include "proto/report.h"
+
+#include <string.h>
+
+#include "proto/fields.h"
+#include "proto/scan.h"
+#include "proto/text.h"
+
+#define KEY(member) .name = #member, .offset = offsetof(struct report, member)
+
+const struct report_key report_keys[REPORT_KEY_COUNT] = {
+    {KEY(address), .is_text = true},
+    {KEY(host), .is_text = true},
+    {KEY(instance), .is_text = true},
+    {KEY(version), .is_text = true},
+    {KEY(backend), .is_text = true},
+    {KEY(device_name), .is_text = true},
+    {KEY(device)},
+    {KEY(memory_bytes)},
+    {KEY(free_bytes)},
+    {KEY(pending_requests)},
+    {KEY(connections)},
+    {KEY(uptime_ms)},
+};
+
+static bool pack_string(msgpack_packer *packer, const char *text)
+{
+    return msgpack_pack_str(packer, strlen(text)) == 0 &&
+           msgpack_pack_str_body(packer, text, strlen(text)) == 0;
+}
+
+bool report_encode(const struct report *report, msgpack_sbuffer *buffer)
+{
+    msgpack_packer packer;
+    msgpack_packer_init(&packer, buffer, msgpack_sbuffer_write);
+    bool packed = msgpack_pack_map(&packer, REPORT_KEY_COUNT) == 0;
+    for (int i = 0; i < REPORT_KEY_COUNT && packed; i++) {
+        const void *member = (const char *)report + report_keys[i].offset;
+        packed =
+            pack_string(&packer, report_keys[i].name) &&
+            (report_keys[i].is_text ? pack_string(&packer, member)
+                                    : msgpack_pack_int64(&packer, *(const int64_t *)member) == 0);
+    }
+    return packed;
+}
+
+static enum status read_key(const struct value *root, const struct report_key *key,
+                            struct report *report)
+{
+    const struct value value = field_find(root, key->name);
+    if (!value.object)
+        return value_fail(&value, STATUS_INVALID, "is missing");
+    if (!key->is_text)
+        return field_read(&value, &(struct field){.offset = key->offset, .type = FIELD_SIZE},
+                          report);
+    if (value.object->type != MSGPACK_OBJECT_STR)
+        return value_mistyped(&value, "a string");
+    const msgpack_object_str *text = &value.object->via.str;
+    text_quote((char *)report + key->offset, REPORT_TEXT_BYTES, text->ptr, text->size);
+    return STATUS_OK;
+}
+
+enum status report_decode(const char *data, size_t bytes, struct report *report,
+                          struct error *error)
+{
+    static const struct scan_bounds bounds = {MAX_REPORT_BYTES, MAX_REPORT_BYTES};
+    msgpack_unpacked message;
+    enum status status = scan_unpack(data, bytes, &bounds, &message, error);
+    if (status != STATUS_OK)
+        return status;
+    *report = (struct report){0};
+    const struct value root = {.object = &message.data, .error = error};
+    for (int i = 0; i < REPORT_KEY_COUNT && status == STATUS_OK; i++)
+        status = read_key(&root, &report_keys[i], report);
+    msgpack_unpacked_destroy(&message);
+    struct url url;
+    return status == STATUS_OK ? url_parse(report->address, &url, error) : status;
+}
+
+enum status fleet_url_parse(const char *text, struct url *url, struct error *error)
+{
+    if (url_parse(text, url, error) != STATUS_OK)
+        return error->status;
+    if (url->transport != TRANSPORT_TCP || url->port == 0)
+        return error_set(error, STATUS_INVALID, NULL,
+                         "a fleet meets at tcp://HOST:PORT, with a port other than 0");
+    return STATUS_OK;
+}
