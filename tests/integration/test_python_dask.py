@@ -1,6 +1,6 @@
 """gemmd.dask: its results, its graph, and what it does when daemons fail."""
 
-import importlib
+import importlib.util
 import os
 import pickle
 import signal
@@ -16,9 +16,14 @@ from numpy.testing import assert_allclose, assert_array_equal
 import gemmd
 from conftest import PATIENCE_S, PYTHON_CLIENT_DIR
 
-da = pytest.importorskip("dask.array")
-distributed = pytest.importorskip("distributed")
-matmul = importlib.import_module("gemmd.dask").matmul
+# Each test skips by itself, since a file that collects none counts as a failure.
+if all(map(importlib.util.find_spec, ["dask", "distributed"])):
+    import dask.array as da
+    import distributed
+
+    from gemmd.dask import matmul
+else:
+    pytestmark = pytest.mark.skip(reason="needs dask and distributed")
 
 
 def whole(shape, dtype="f4", seed=0):

@@ -5,8 +5,6 @@ import sys
 
 import pytest
 
-PRINT_METADATA = "import importlib.metadata as m; print(m.metadata('gemmd-client'))"
-
 
 @pytest.fixture
 def python(shell, request):
@@ -33,7 +31,8 @@ def test_wheel(shell, checkout, python, assert_works):
     (wheel,) = shell.folder.glob("gemmd_client-*-py3-none-any.whl")
     shell(f"rm -r source && {python} -m pip install --no-compile {wheel}")
     assert_works()
-    assert "Provides-Extra: dask" in shell(f'{python} -c "{PRINT_METADATA}"')
+    (metadata,) = python.parents[1].glob("lib/*/site-packages/gemmd_client-*/METADATA")
+    assert re.search(r"(?m)^Requires-Dist: dask.*extra == .dask.$", metadata.read_text())
     assert "gemmd-client[dask]" in shell(f"{python} -c 'import gemmd.dask' 2>&1 || true")
 
 
