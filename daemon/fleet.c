@@ -15,7 +15,7 @@
 /* A surveyor may listen for only a second, so the interval never grows. */
 #define REDIAL_MS 250
 #define CHECK_MS 500
-#define LONGEST_SILENCE_MS 60000
+#define LONGEST_SILENCE_MS 5000
 
 static void describe_daemon(struct report *report, const struct service *service, int64_t device)
 {
@@ -81,8 +81,8 @@ static bool dial(struct fleet *fleet, const uv_loop_t *loop)
 }
 
 /* libnanomsg redials by itself, but takes the unread bytes of a broken connection for the start of
- * the next, so one wrong peer can spoil every later handshake. Nor does it notice a peer whose
- * machine has vanished. A new endpoint mends both. */
+ * the next, so one wrong peer can spoil every later handshake. Nor does it always notice that a
+ * peer has reset the connection or vanished. A new endpoint mends both. */
 static void on_check(uv_timer_t *check)
 {
     struct fleet *fleet = CONTAINER_OF(check, struct fleet, check);

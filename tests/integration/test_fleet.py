@@ -174,6 +174,14 @@ def test_a_wrong_peer_is_dropped_and_forgotten(start_daemon, listener, data):
     daemon.stop()
 
 
+def test_a_silent_surveyor_is_dialled_again(start_daemon, listener):
+    start_daemon("--fleet", url_of(listener))
+    with await_member(listener) as silent:
+        await_member(listener).close()
+        while silent.sock.recv(1 << 16):
+            pass
+
+
 def test_odd_surveys_and_a_flood_harm_nothing(start_daemon, listener):
     daemon = start_daemon("--fleet", url_of(listener))
     with await_member(listener) as peer:
