@@ -12,6 +12,8 @@
 #define DRAM_BYTES_PER_NS 2500.0
 #define SCORES_PER_NS 500.0
 #define RANKED_NS 5.0
+#define SORTED_NS 200.0 /* for each entry of one row, which one block sorts */
+#define LEAST_SIDE 64
 
 static double flops_per_ns(const struct gemm *gemm)
 {
@@ -22,15 +24,28 @@ static double flops_per_ns(const struct gemm *gemm)
     return bytes == 4 && gemm->options.precision == PRECISION_TF32 ? 350e3 : 50e3;
 }
 
+/* A tile takes as long however little of it is used. */
+static double tiled_flops(const struct gemm_shape *shape)
+{
+    return 2.0 * (double)shape->batch[0] * (double)shape->batch[1] *
+           (double)max_i64(shape->m, LEAST_SIDE) * (double)max_i64(shape->n, LEAST_SIDE) *
+           (double)max_i64(shape->k, LEAST_SIDE);
+}
+
+static double ranking_ns(const struct gemm_shape *shape, int64_t top_k)
+{
+    const double rows = (double)view_elements(&shape->result) / (double)top_k;
+    return rows * ((double)shape->n / SCORES_PER_NS + (double)top_k * RANKED_NS) +
+           (double)top_k * SORTED_NS;
+}
+
 static double step_ns(const struct step *step)
 {
     double ns = STEP_NS;
     if (step->kind == STEP_GEMM)
-        ns += (double)gemm_flops(&step->shape) / flops_per_ns(&step->gemm);
+        ns += tiled_flops(&step->shape) / flops_per_ns(&step->gemm);
     if (step->gemm.options.top_k)
-        ns +=
-            (double)view_elements(&step->shape.result) *
-            (RANKED_NS + (double)step->shape.n / (double)step->gemm.options.top_k / SCORES_PER_NS);
+        ns += ranking_ns(&step->shape, step->gemm.options.top_k);
     for (int role = 0; role < ROLE_COUNT; role++) {
         const struct tensor *tensor = &step->gemm.tensors[role];
         if (tensor->source != SOURCE_NONE)

@@ -1,5 +1,6 @@
 /* Blocks and patches, on a card that need not be present. */
 #include "engine/cuda/cut.h"
+#include "engine/cuda/estimate.h"
 #include "tests/lib/describe.h"
 
 #define ALL_STREAMED (1U << ROLE_A | 1U << ROLE_B | 1U << ROLE_D)
@@ -228,6 +229,32 @@ static void test_huge_matrices_of_a_batch_are_cut_too(void **state)
     assert_int_equal(cut_blocks(&batch), 2 * cut_blocks(&single));
 }
 
+static bool is_short(struct gemm gemm)
+{
+    struct step step = {.gemm = gemm, .shape = shape_of(gemm)};
+    step.gemm.tensors[ROLE_A].source = step.gemm.tensors[ROLE_B].source = SOURCE_RANDOM;
+    return step_is_short(&step);
+}
+
+static void test_work_of_few_flops_can_be_long(void **state)
+{
+    (void)state;
+    assert_true(is_short(gemm_of(VIEW(DTYPE_BF16, 8, 4096), VIEW(DTYPE_BF16, 4096, 4096))));
+    assert_false(is_short(gemm_of(F32(10000000, 1, 1), F32(10000000, 1, 1))));
+
+    struct gemm sort = gemm_of(F32(1, 8), F32(8, 20000));
+    sort.options.top_k = 10;
+    assert_true(is_short(sort));
+    sort.options.top_k = 20000;
+    assert_false(is_short(sort));
+
+    struct gemm blur =
+        gemm_of(VIEW(DTYPE_BF16, 1, 1300, 1300, 1), VIEW(DTYPE_BF16, 1, 300, 300, 1));
+    blur.convolves = true;
+    blur.conv = (struct conv){.stride = {1, 1}, .dilation = {1, 1}};
+    assert_false(is_short(blur));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -238,6 +265,7 @@ int main(void)
         cmocka_unit_test(test_only_long_or_streamed_products_are_cut),
         cmocka_unit_test(test_groups_of_a_batch_hold_each_matrix_once),
         cmocka_unit_test(test_huge_matrices_of_a_batch_are_cut_too),
+        cmocka_unit_test(test_work_of_few_flops_can_be_long),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
