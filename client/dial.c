@@ -17,8 +17,6 @@
 #include "proto/limits.h"
 #include "proto/text.h"
 
-#define IPC_SEND_BUFFER_BYTES (4 << 20)
-
 /* A TCP peer that has acknowledged nothing for this long, though asked to, has vanished. */
 #define SILENCE_MS 60000
 #define SILENCE_CHECK_MS 5000

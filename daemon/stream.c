@@ -4,7 +4,8 @@
 #include <poll.h>
 #include <sys/ioctl.h>
 
-#define IPC_SEND_BUFFER_BYTES (4 << 20)
+#include "proto/limits.h"
+
 #define KEEPALIVE_S 60
 
 void stream_init(union stream *stream, uv_loop_t *loop, enum transport transport,

@@ -29,8 +29,6 @@ extern const struct backend cpu_backend;
 extern const struct backend cuda_backend; /* only where HAVE_CUDA is defined */
 
 bool buffer_is_host(const struct buffer *buffer);
-/* Whether it is a host buffer over a client's shared memory. */
-bool buffer_is_region(const struct buffer *buffer);
 
 /* A device buffer's storage, which is NULL until the back end sets it. */
 char *buffer_storage(const struct buffer *buffer);

@@ -67,11 +67,6 @@ struct copy_set *buffer_copies(struct buffer *buffer)
     return &buffer->copies;
 }
 
-bool buffer_is_region(const struct buffer *buffer)
-{
-    return buffer_is_host(buffer) && pool_is_adopted(&buffer->host);
-}
-
 char *buffer_storage(const struct buffer *buffer)
 {
     return buffer->storage;

@@ -325,11 +325,6 @@ struct region_backlog pool_backlog(const struct pool *pool)
     return (struct region_backlog){.bytes = pool->backlog_bytes, .count = pool->backlog_count};
 }
 
-bool pool_is_adopted(const struct piece *piece)
-{
-    return piece->block->adopted;
-}
-
 bool pool_is_pin_settled(const struct piece *piece)
 {
     return piece->block->pin_state != PIN_PENDING;

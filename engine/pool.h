@@ -30,7 +30,6 @@ void pool_give(const struct piece *piece);
 /* Make PIECE of the caller's mapping, which is pinned like any block but never reused: giving it
  * back unmaps it. A thread of the pool's own does both, in order. False when memory has run out. */
 bool pool_adopt(struct pool *pool, void *base, int64_t bytes, struct piece *piece);
-bool pool_is_adopted(const struct piece *piece);
 /* The adopted pieces that are back but still mapped. */
 struct region_backlog pool_backlog(const struct pool *pool);
 

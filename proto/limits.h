@@ -43,4 +43,7 @@ static inline int64_t limits_max_steps(const struct limits *limits)
         .max_connections = 4096, .max_batch = 1024,                                                \
     }
 
+/* What either end asks for as the send buffer of an ipc socket. */
+#define IPC_SEND_BUFFER_BYTES (4 << 20)
+
 #endif

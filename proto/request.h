@@ -140,8 +140,6 @@ int64_t request_random_bytes(const struct request *request);
 struct view request_indices(const struct request *request);
 /* The tensor data in its reply. */
 int64_t request_reply_bytes(const struct request *request);
-/* What it counts against max_flops. */
-int64_t request_work(const struct request *request);
 
 /* Apply the shape rules, the rules of `out` and LIMITS. Ops without a result always pass. */
 enum status request_validate(struct request *request, const struct limits *limits,

@@ -141,7 +141,8 @@ int64_t request_reply_bytes(const struct request *request)
                           in_reply ? view_span_bytes(&request->gemm.tensors[ROLE_D].view) : 0);
 }
 
-int64_t request_work(const struct request *request)
+/* What REQUEST counts against max_flops. */
+static int64_t request_work(const struct request *request)
 {
     struct gemm_shape shape = request->shape;
     if (request->gemm.options.top_k)

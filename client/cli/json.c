@@ -8,7 +8,8 @@
 #include "engine/model/convert.h"
 #include "proto/text.h"
 
-json_t *json_of_number(double number)
+/* JSON has no NaN or infinities, so those are the strings "NaN", "Infinity" and "-Infinity". */
+static json_t *json_of_number(double number)
 {
     if (isnan(number))
         return json_string("NaN");

@@ -8,9 +8,6 @@
 #include "client/gemmd.h"
 #include "engine/model/tensor.h"
 
-/* JSON has no NaN or infinities, so those are the strings "NaN", "Infinity" and "-Infinity". */
-json_t *json_of_number(double number);
-
 /* Bytes that are not UTF-8 are escaped. */
 json_t *json_of_text(const char *text);
 

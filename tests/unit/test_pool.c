@@ -218,7 +218,7 @@ static void an_adopted_mapping_is_pinned_and_unmapped_in_the_background(void **s
     const bool settled = adopted && pool_is_pin_settled(&piece);
     pthread_mutex_unlock(&pin_gate);
     assert_true(adopted && !settled);
-    assert_true(pool_await_pin(&piece) && pool_is_pin_settled(&piece) && pool_is_adopted(&piece));
+    assert_true(pool_await_pin(&piece) && pool_is_pin_settled(&piece));
     pool_give(&piece);
     await_backlog();
     assert_int_equal(pinned_blocks(), 1);
