@@ -13,6 +13,7 @@ libdaemon_a_SOURCES = \
 	daemon/footprint.c daemon/footprint.h \
 	daemon/inbox.c daemon/inbox.h \
 	daemon/job.c daemon/job.h daemon/job_answer.c daemon/job_plan.c daemon/job_start.c \
+	daemon/listeners.c daemon/listeners.h \
 	daemon/log.c daemon/log.h \
 	daemon/metrics.c daemon/metrics.h \
 	daemon/monitor.h \
@@ -58,7 +59,8 @@ gemmd_bare_LDADD = $(daemon_test_libs)
 
 daemon_tests = tests/unit/test_advertise \
 	tests/unit/test_budget tests/unit/test_defaults tests/unit/test_endpoint \
-	tests/unit/test_options tests/unit/test_session tests/unit/test_store
+	tests/unit/test_once tests/unit/test_options tests/unit/test_script tests/unit/test_session \
+	tests/unit/test_store
 check_PROGRAMS += $(daemon_tests)
 c_tests += $(daemon_tests)
 
@@ -67,5 +69,10 @@ tests_unit_test_budget_LDADD = $(daemon_test_libs) $(CMOCKA_LIBS)
 tests_unit_test_defaults_LDADD = $(daemon_test_libs) $(CMOCKA_LIBS)
 tests_unit_test_endpoint_LDADD = $(daemon_test_libs) $(CMOCKA_LIBS)
 tests_unit_test_options_LDADD = $(daemon_test_libs) $(CMOCKA_LIBS)
-tests_unit_test_session_LDADD = $(daemon_test_libs) $(CMOCKA_LIBS)
 tests_unit_test_store_LDADD = $(daemon_test_libs) $(CMOCKA_LIBS)
+
+check_LIBRARIES += libsessions.a
+libsessions_a_SOURCES = tests/lib/sessions.c tests/lib/sessions.h
+tests_unit_test_once_LDADD = libsessions.a $(daemon_test_libs) $(CMOCKA_LIBS)
+tests_unit_test_script_LDADD = libsessions.a $(daemon_test_libs) $(CMOCKA_LIBS)
+tests_unit_test_session_LDADD = libsessions.a $(daemon_test_libs) $(CMOCKA_LIBS)

@@ -325,3 +325,8 @@ enum status options_parse(struct options *options, int argc, char **argv, struct
         url_private(&options->listen[options->listen_count++]);
     return STATUS_OK;
 }
+
+bool options_may_expose(const struct options *options)
+{
+    return options->no_auth || options->tenants.token_file;
+}

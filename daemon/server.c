@@ -10,8 +10,8 @@
 #include "daemon/conn.h"
 #include "daemon/container.h"
 #include "daemon/defaults.h"
-#include "daemon/endpoint.h"
 #include "daemon/fleet.h"
+#include "daemon/listeners.h"
 #include "daemon/log.h"
 #include "daemon/monitor.h"
 #include "daemon/session.h"
@@ -21,17 +21,9 @@
 
 #define LONGEST_TICK_MS 1000
 #define SHORTEST_TICK_MS 5
+#define MOST_IDLE_BYTES (INT64_C(2) << 30)
 
 static const int stop_signals[] = {SIGTERM, SIGINT};
-
-struct listener {
-    union stream socket;
-    struct url url;
-    bool inherited;  /* its file is the service manager's */
-    bool backlogged; /* libuv holds a connection that there was no memory for */
-};
-
-#define MOST_IDLE_BYTES (INT64_C(2) << 30)
 
 struct server {
     const struct options *options;
@@ -43,8 +35,7 @@ struct server {
     uv_timer_t heartbeat;
     uv_idle_t linger;
     int64_t linger_until_ns;
-    struct listener listeners[MAX_LISTENERS];
-    int listener_count;
+    struct listeners listeners;
     struct service service;
     struct conns conns;
     struct supervisor supervisor;
@@ -61,90 +52,14 @@ static struct server *server_of(const uv_loop_t *loop)
     return loop->data;
 }
 
-static void accept_from(struct server *server, struct listener *listener)
-{
-    listener->backlogged =
-        !conns_accept(&server->conns, &listener->socket.stream, listener->url.transport);
-}
-
-static void on_connection(uv_stream_t *stream, int status)
-{
-    if (status == 0)
-        accept_from(server_of(stream->loop), CONTAINER_OF(stream, struct listener, socket.stream));
-}
-
-/* Whether the operator has allowed addresses beyond loopback. */
-static bool may_expose(const struct server *server)
-{
-    return server->options->no_auth || server->options->tenants.token_file;
-}
-
-/* Takes over FD, which listens at URL. */
-static enum status add_listener(struct server *server, const struct url *url, int fd,
-                                bool inherited, struct error *error)
-{
-    struct listener *listener = &server->listeners[server->listener_count++];
-    union stream *socket = &listener->socket;
-    listener->url = *url;
-    listener->inherited = inherited;
-    stream_init(socket, &server->loop, url->transport, false);
-    int failure = url->transport == TRANSPORT_TCP ? uv_tcp_open(&socket->tcp, fd)
-                                                  : uv_pipe_open(&socket->pipe, fd);
-    if (failure == 0)
-        failure = uv_listen(&socket->stream, SOMAXCONN, on_connection);
-    return failure == 0 ? STATUS_OK
-                        : error_set(error, STATUS_INTERNAL, NULL, "%s", uv_strerror(failure));
-}
-
-static bool adopt_listener(struct server *server, int fd)
-{
-    struct url url;
-    struct error error;
-    if (endpoint_adopt(fd, may_expose(server), &url, &error) == STATUS_OK &&
-        add_listener(server, &url, fd, true, &error) == STATUS_OK)
-        return true;
-    log_line(LEVEL_ERROR, "cannot listen on inherited descriptor %d: %s", fd, error.message);
-    return false;
-}
-
-static bool open_listener(struct server *server, struct url url)
-{
-    struct error error;
-    int fd = -1;
-    if (endpoint_open(&url, may_expose(server), &fd, &error) == STATUS_OK &&
-        add_listener(server, &url, fd, false, &error) == STATUS_OK)
-        return true;
-    char text[URL_TEXT_BYTES];
-    log_line(LEVEL_ERROR, "cannot listen on %s: %s", url_format(&url, text), error.message);
-    return false;
-}
-
-static bool open_listeners(struct server *server)
-{
-    const struct options *options = server->options;
-    const int inherited = server->supervisor.socket_count;
-    const int own = inherited > 0 && options->listens_by_default ? 0 : options->listen_count;
-    if (inherited + own > MAX_LISTENERS) {
-        log_line(LEVEL_ERROR, "at most %d endpoints, with those in LISTEN_FDS", MAX_LISTENERS);
-        return false;
-    }
-    for (int i = 0; i < inherited; i++)
-        if (!adopt_listener(server, SUPERVISOR_FIRST_SOCKET + i))
-            return false;
-    for (int i = 0; i < own; i++)
-        if (!open_listener(server, options->listen[i]))
-            return false;
-    return true;
-}
-
 static bool open_monitor(struct server *server)
 {
     struct url *url = &server->monitor_url;
     *url = server->options->metrics;
     struct error error;
     if (url->host[0] == '\0' ||
-        monitor_open(&server->loop, url, may_expose(server), &server->service, &server->stopping,
-                     &server->monitor, &error) == STATUS_OK)
+        monitor_open(&server->loop, url, options_may_expose(server->options), &server->service,
+                     &server->stopping, &server->monitor, &error) == STATUS_OK)
         return true;
     char text[URL_TEXT_BYTES];
     log_line(LEVEL_ERROR, "cannot serve metrics on %s: %s", url_format(url, text), error.message);
@@ -155,12 +70,12 @@ static bool join_fleet(struct server *server)
 {
     const struct options *options = server->options;
     struct url listeners[MAX_LISTENERS];
-    for (int i = 0; i < server->listener_count; i++)
-        listeners[i] = server->listeners[i].url;
+    for (int i = 0; i < server->listeners.count; i++)
+        listeners[i] = server->listeners.all[i].url;
     struct error error;
     if (!url_is_given(&options->fleet) ||
         fleet_join(&server->fleet, &server->loop, &server->service, options, listeners,
-                   server->listener_count, &error) == STATUS_OK)
+                   server->listeners.count, &error) == STATUS_OK)
         return true;
     char text[URL_TEXT_BYTES];
     log_line(LEVEL_ERROR, "cannot join the fleet at %s: %s", url_format(&options->fleet, text),
@@ -168,23 +83,10 @@ static bool join_fleet(struct server *server)
     return false;
 }
 
-/* The file goes first: once the socket is dead, another daemon may put its own there. */
-static void close_listeners(struct server *server)
-{
-    for (int i = 0; i < server->listener_count; i++) {
-        if (!server->listeners[i].inherited)
-            endpoint_remove(&server->listeners[i].url);
-        uv_close(&server->listeners[i].socket.handle, NULL);
-    }
-    server->listener_count = 0;
-}
-
 static void on_tick(uv_timer_t *tick)
 {
     struct server *server = server_of(tick->loop);
-    for (int i = 0; i < server->listener_count; i++)
-        if (server->listeners[i].backlogged)
-            accept_from(server, &server->listeners[i]);
+    listeners_retry(&server->listeners);
     conns_sweep(&server->conns);
     if (!server->stopping)
         return;
@@ -203,7 +105,7 @@ static void begin_stopping(struct server *server)
     supervisor_tell(&server->supervisor, "STOPPING=1");
     server->deadline_ms = uv_now(&server->loop) + (uint64_t)server->options->stop_timeout_ms;
     fleet_leave(&server->fleet);
-    close_listeners(server);
+    listeners_close(&server->listeners);
     conns_drain(&server->conns);
     uv_timer_start(&server->tick, on_tick, 0, SHORTEST_TICK_MS);
 }
@@ -303,8 +205,8 @@ static void announce(const struct server *server)
     log_line(LEVEL_INFO, "version %s, %s back end on %s", PACKAGE_VERSION, info->backend,
              info->device_name);
     char text[URL_TEXT_BYTES];
-    for (int i = 0; i < server->listener_count; i++)
-        printf("gemmd: listening on %s\n", url_format(&server->listeners[i].url, text));
+    for (int i = 0; i < server->listeners.count; i++)
+        printf("gemmd: listening on %s\n", url_format(&server->listeners.all[i].url, text));
     if (server->monitor)
         printf("gemmd: metrics on http%s\n", strchr(url_format(&server->monitor_url, text), ':'));
     (void)fflush(stdout);
@@ -376,7 +278,7 @@ static void close_handle(uv_handle_t *handle, void *context)
 static void close_loop(struct server *server)
 {
     monitor_close(server->monitor);
-    close_listeners(server);
+    listeners_close(&server->listeners);
     /* Closing a signal's handle restores its default action, which would spoil the exit code. */
     sigset_t all;
     sigfillset(&all);
@@ -402,8 +304,10 @@ enum exit_code server_run(const struct options *options)
         log_line(LEVEL_ERROR, "cannot start the event loop: %s", uv_strerror(failure));
         return EXIT_CANNOT_START;
     }
+    const bool listening = listeners_open(&server.listeners, &server.loop, &server.conns, options,
+                                          server.supervisor.socket_count);
     const enum exit_code code =
-        open_listeners(&server) && open_monitor(&server) ? serve(&server) : EXIT_CANNOT_START;
+        listening && open_monitor(&server) ? serve(&server) : EXIT_CANNOT_START;
     close_loop(&server);
     supervisor_fini(&server.supervisor);
     return code;
