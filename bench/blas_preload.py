@@ -14,7 +14,6 @@ import re
 import signal
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -26,6 +25,7 @@ import numpy as np
 import blas_worker
 import gemmd
 from cublasxt import CublasXt
+from own_daemon import own_daemon
 
 PARTS = ["large", "xt", "sweep", "crossover"]
 SQUARES = [8, 16, 32, 64, 128, 256, 384, 512, 768, 1024, 1536, 2048, 3072]
@@ -79,23 +79,6 @@ class Worker:
     def close(self) -> None:
         self.process.send_signal(signal.SIGCONT)
         self.process.communicate()
-
-
-@contextlib.contextmanager
-def own_daemon() -> Iterator[dict[str, str]]:
-    """Its URL for each transport."""
-    with tempfile.TemporaryDirectory() as folder:
-        command = ["gemmd", "--listen", f"ipc://{folder}/socket", "--listen", "tcp://127.0.0.1:0"]
-        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
-            try:
-                assert process.stdout
-                urls = re.findall(r"\w+://\S+", process.stdout.readline())
-                urls += re.findall(r"\w+://\S+", process.stdout.readline())
-                if len(urls) != 2:
-                    sys.exit("gemmd did not start")
-                yield {url[:3]: url for url in urls}
-            finally:
-                process.terminate()
 
 
 @contextlib.contextmanager

@@ -8,17 +8,16 @@ import argparse
 import contextlib
 import importlib
 import statistics
-import subprocess
 import sys
-import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 import gemmd
+from own_daemon import own_daemon
 
 Array = NDArray[Any]
 Contenders = dict[str, Callable[[], Array]]
@@ -27,19 +26,6 @@ BASELINE = "torch pageable"
 CHECKED_ROWS = 16
 # Relative to the typical element. Rounding the operands to tf32 would be ten times as much.
 TOLERANCE = 1e-4
-
-
-@contextlib.contextmanager
-def own_daemon() -> Iterator[str]:
-    with tempfile.TemporaryDirectory() as folder:
-        url = f"ipc://{folder}/socket"
-        with subprocess.Popen(["gemmd", "--listen", url], stdout=subprocess.PIPE) as process:
-            try:
-                if not (process.stdout and process.stdout.readline()):
-                    sys.exit("gemmd did not start")
-                yield url
-            finally:
-                process.terminate()
 
 
 def torch_contenders(a: Array, b: Array, out: Array) -> Contenders:
@@ -93,7 +79,8 @@ def main() -> None:
     out = np.zeros_like(a)
 
     with contextlib.ExitStack() as stack:
-        g = stack.enter_context(gemmd.connect(arguments.url or stack.enter_context(own_daemon())))
+        url = arguments.url or stack.enter_context(own_daemon())["ipc"]
+        g = stack.enter_context(gemmd.connect(url))
         print(f"{arguments.size}^3 f32; gemmd on {g.info()['devices'][0]['name']}")
         contenders = torch_contenders(a, b, out)
         contenders["gemmd"] = lambda: g.matmul(a, b)

@@ -18,7 +18,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import gemmd
-from python_round_trip import own_daemon
+from own_daemon import own_daemon
 
 torch: Any = importlib.import_module("torch")
 Array = NDArray[Any]
@@ -236,7 +236,8 @@ def main() -> None:
 
     torch.manual_seed(0)
     with contextlib.ExitStack() as stack:
-        g = stack.enter_context(gemmd.connect(arguments.url or stack.enter_context(own_daemon())))
+        url = arguments.url or stack.enter_context(own_daemon())["ipc"]
+        g = stack.enter_context(gemmd.connect(url))
         print(f"torch {torch.__version__} on {DEVICE}; gemmd on {g.info()['devices'][0]['name']}")
         for name in arguments.workloads or workloads:
             workloads[name](g, arguments)

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
+from residents import free, get, names, put, spell
 from tenancy import ALICE, BOB, login, write_tokens
 from test_regions import Region
 from traffic import pipeline
@@ -23,24 +24,6 @@ def whole(*shape):
 
 def batch(*steps, **keys):
     return {"op": "batch", "requests": list(steps), **keys}
-
-
-def spell(value):
-    if isinstance(value, str):
-        return {"name": value}
-    return value if isinstance(value, dict) else tensor(value)
-
-
-def put(name, value, **keys):
-    return {"op": "put", "name": name, "tensor": spell(value), **keys}
-
-
-def get(value, **keys):
-    return {"op": "get", "tensor": spell(value), **keys}
-
-
-def free(name):
-    return {"op": "free", "name": name}
 
 
 def gemm(a, b, out=None, **keys):
@@ -68,10 +51,6 @@ def failure(reply):
 def fetch(client, name):
     reply = client.call(get(name))
     return array(reply["tensor"]) if reply["ok"] else None
-
-
-def names(client):
-    return [each["name"] for each in client.call({"op": "list"})["tensors"]]
 
 
 @pytest.fixture

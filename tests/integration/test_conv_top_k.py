@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-from numpy.lib.stride_tricks import sliding_window_view
 
+from convolution import convolve
 from test_batch import fetch, gemm, run, whole
 from wire import array, tensor
 
@@ -13,13 +13,6 @@ QUERIES, CORPUS = whole(3, 6), whole(6, 301)
 
 def conv(**keys):
     return {"op": "conv2d", "x": tensor(X), "w": tensor(W), **keys}
-
-
-def correlate(stride=1, padding=0, dilation=1):
-    (down, across), pad, gap = (np.broadcast_to(v, 2) for v in (stride, padding, dilation))
-    padded = np.pad(X, [(0, 0), (pad[0], pad[0]), (pad[1], pad[1]), (0, 0)])
-    windows = sliding_window_view(padded, (np.array(W.shape[1:3]) - 1) * gap + 1, (1, 2))
-    return np.einsum("npqcrs,krsc->npqk", windows[:, ::down, ::across, :, :: gap[0], :: gap[1]], W)
 
 
 def check_ranks(values, indices, scores, count):
@@ -36,7 +29,7 @@ def check_ranks(values, indices, scores, count):
 def test_conv2d_with_an_epilogue(client, keys):
     before = client.call({"op": "stats"})["flops"]
     reply = client.call(conv(bias=tensor(BIAS), activation="relu", **keys))
-    expected = np.maximum(correlate(**keys) + BIAS, 0)
+    expected = np.maximum(convolve(X, W, **keys) + BIAS, 0)
     np.testing.assert_array_equal(array(reply["d"]), expected)
     assert client.call({"op": "stats"})["flops"] - before == 2 * expected.size * W[0].size
 
@@ -50,7 +43,7 @@ def test_top_k_follows_out(client, out):
 
 def test_indices_come_back_when_values_stay(client):
     ranked, _ = run(client, conv(top_k=2, out={"name": "best"}), gemm(QUERIES, CORPUS))
-    check_ranks(fetch(client, "best"), ranked["indices"], correlate(), 2)
+    check_ranks(fetch(client, "best"), ranked["indices"], convolve(X, W), 2)
     client.call({"op": "free", "name": "best"})
 
 

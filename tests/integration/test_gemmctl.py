@@ -13,8 +13,9 @@ import msgpack
 import pytest
 
 import wire
+from ctl import PATIENCE_S
+from residents import names
 
-PATIENCE_S = 60
 QUICK = ["--shape", "5x33x70", "--seconds", "0.02"]
 
 
@@ -58,10 +59,6 @@ def complaint(process, status):
 
 def gemms(client):
     return client.call({"op": "stats"})["gemms"]
-
-
-def names(client):
-    return [tensor["name"] for tensor in client.call({"op": "list"})["tensors"]]
 
 
 def test_help_and_version(gemmctl, program):

@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pytest
 
+from convolution import convolve
 from ctl import Ctl
 
 RANDOM = np.random.default_rng(1)
@@ -31,14 +32,6 @@ def array_of(tensor):
 
 def tensor_of(array):
     return {"dtype": "f32", "shape": array.shape, "data": array.ravel().tolist()}
-
-
-def correlate(stride=(1, 1), padding=(0, 0), dilation=(1, 1)):
-    padded = np.pad(X, [(0, 0), *((p, p) for p in padding), (0, 0)])
-    reach = [(size - 1) * d + 1 for size, d in zip(W.shape[1:3], dilation, strict=True)]
-    windows = np.lib.stride_tricks.sliding_window_view(padded, reach, (1, 2))
-    windows = windows[:, :: stride[0], :: stride[1], :, :: dilation[0], :: dilation[1]]
-    return np.einsum("npqcrs,krsc->npqk", windows, W)
 
 
 def test_hits_are_listed(ctl):
@@ -72,12 +65,14 @@ def test_top_k_refusals(ctl):
 
 
 def test_conv2d(ctl):
-    assert array_of(ctl.json("conv2d", "x.npy", "w.npy")) == correlate().tolist()
+    assert array_of(ctl.json("conv2d", "x.npy", "w.npy")) == convolve(X, W).tolist()
     window = ["--stride", "2,1", "--padding", "1", "--dilation=1,2"]
     ctl("conv2d", "x.npy", "w.npy", *window, "--bias", "3", "--activation", "relu", "-o", "d.npy")
-    assert np.array_equal(np.load("d.npy"), np.maximum(correlate((2, 1), (1, 1), (1, 2)) + 3, 0))
+    assert np.array_equal(
+        np.load("d.npy"), np.maximum(convolve(X, W, (2, 1), (1, 1), (1, 2)) + 3, 0)
+    )
     best = ctl.json("conv2d", "x.npy", "w.npy", "--top-k", "1")["indices"]
-    assert array_of(best) == correlate().argmax(3)[..., None].tolist()
+    assert array_of(best) == convolve(X, W).argmax(3)[..., None].tolist()
 
 
 def test_conv2d_refusals(ctl):
@@ -99,7 +94,7 @@ def check_replies(replies):
     assert len(replies) == len(STEPS)
     assert array_of(replies[1]["indices"]) == BEST.tolist()
     assert array_of(replies[2]["tensor"]) == VALUES.tolist()
-    assert array_of(replies[3]["d"]) == correlate().tolist()
+    assert array_of(replies[3]["d"]) == convolve(X, W).tolist()
 
 
 def test_a_batch_replies_in_numbers(ctl):

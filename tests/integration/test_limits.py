@@ -8,6 +8,7 @@ import msgpack
 import pytest
 
 import wire
+from residents import put
 from test_regions import open_files, try_attach
 from traffic import HELLO, await_stats, drain, filled
 
@@ -16,10 +17,6 @@ TIMEOUT_S = 10
 
 def get(tensor, **out):
     return {"op": "get", "tensor": tensor, "out": out}
-
-
-def put(name, tensor):
-    return {"op": "put", "name": name, "tensor": tensor}
 
 
 def octets(count, **source):

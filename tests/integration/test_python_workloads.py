@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 import gemmd
+from convolution import convolve
 from test_python_products import assert_same, g, layouts, narrow, seeded, whole  # noqa: F401
 
 # ruff: noqa: F811
@@ -20,14 +21,6 @@ dtypes = st.sampled_from(["f8", "f4", "f2", "i1", "i8"])
 
 def pairs(least, most):
     return st.tuples(st.integers(least, most), st.integers(least, most))
-
-
-def convolve(x, w, stride=(1, 1), padding=(0, 0), dilation=(1, 1)):
-    x = np.pad(x.astype("f8"), [(0, 0), (padding[0],) * 2, (padding[1],) * 2, (0, 0)])
-    reach = [(size - 1) * gap + 1 for size, gap in zip(w.shape[1:3], dilation, strict=True)]
-    windows = np.lib.stride_tricks.sliding_window_view(x, reach, (1, 2))
-    taps = windows[:, :: stride[0], :: stride[1], :, :: dilation[0], :: dilation[1]]
-    return np.einsum("npqcrs,krsc->npqk", taps, w.astype("f8"))
 
 
 def assert_best(found, scores, count):

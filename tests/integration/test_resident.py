@@ -7,6 +7,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import wire
+from residents import free, names, put
 from traffic import MIB, await_stats, filled, pipeline
 
 LIST = {"op": "list"}
@@ -23,26 +24,13 @@ def client(daemon):
         run(connection, *map(free, set(names(connection)) - set(before)))
 
 
-def put(name, values, **fields):
-    tensor = values if isinstance(values, dict) else wire.tensor(values)
-    return {"op": "put", "name": name, "tensor": tensor, **fields}
-
-
 def get(name, **fields):
     return {"op": "get", "tensor": {"name": name, **fields}}
-
-
-def free(name):
-    return {"op": "free", "name": name}
 
 
 def add_one(name, rows, columns):
     ones = {"a": filled(1, rows, 1), "b": filled(1, 1, columns)}
     return {"op": "gemm", **ones, "c": {"name": name}, "out": {"name": name}}
-
-
-def names(client):
-    return [tensor["name"] for tensor in client.call(LIST)["tensors"]]
 
 
 def read(client, name, **fields):
