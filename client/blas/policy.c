@@ -17,7 +17,7 @@ struct thresholds {
     int64_t flops_per_element;
 };
 
-static const struct thresholds ipc = {.min_flops = 2000000000, .flops_per_element = 400};
+static const struct thresholds ipc = {.min_flops = 6000000000, .flops_per_element = 900};
 static const struct thresholds tcp = {.min_flops = 100000000000, .flops_per_element = 2500};
 
 /* Twice the local flops that take as long as touching and pinning one element of shared memory. */
