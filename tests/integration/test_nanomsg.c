@@ -260,6 +260,15 @@ static void requests_spread_and_outlive_a_daemon(void **state)
 #test "_" #transport, test, .initial_state = test_daemon.transport##_url                   \
     }
 
+#ifdef __SANITIZE_ADDRESS__
+/* When a request has been resent, libnanomsg leaks surplus replies that it never hands over. */
+__attribute__((visibility("default"))) const char *__lsan_default_suppressions(void);
+const char *__lsan_default_suppressions(void)
+{
+    return "leak:nn_chunk_alloc\n";
+}
+#endif
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
