@@ -8,7 +8,7 @@
 
 static int keep(struct token *token, struct word word, const char *source, struct error *error)
 {
-    const char *flaw = token_flaw(word);
+    const char *flaw = token_spelling_flaw(word);
     if (flaw)
         return FAIL(error, GEMMD_EINVALID, "token", "%s: the token %s", source, flaw);
     memcpy(token->text, word.text, word.bytes);

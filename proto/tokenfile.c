@@ -110,7 +110,7 @@ void tokenfile_close(struct tokenfile *file)
     file->text = NULL;
 }
 
-const char *token_flaw(struct word token)
+const char *token_spelling_flaw(struct word token)
 {
     if (token.bytes == 0 || token.bytes > MAX_TOKEN_BYTES)
         return "must have 1 to 255 bytes";
@@ -120,4 +120,12 @@ const char *token_flaw(struct word token)
     if (strchr("\"'", token.text[0]) && token.text[token.bytes - 1] == token.text[0])
         return "may not be in quotes";
     return NULL;
+}
+
+const char *token_flaw(struct word token)
+{
+    const char *flaw = token_spelling_flaw(token);
+    if (!flaw && token.bytes < MIN_TOKEN_BYTES)
+        return "must have at least 16 bytes: it is too easy to guess, or the file was cut off";
+    return flaw;
 }

@@ -11,6 +11,7 @@
 #include "engine/model/error.h"
 #include "proto/text.h"
 
+#define MIN_TOKEN_BYTES 16 /* that a daemon grants; a client may send fewer */
 #define MAX_TOKEN_BYTES 255
 
 struct tokenfile {
@@ -31,7 +32,9 @@ bool tokenfile_next(struct tokenfile *file);
 /* Wipe and free the text. */
 void tokenfile_close(struct tokenfile *file);
 
-/* Why TOKEN cannot be one, in words that follow "the token"; NULL if it can. */
+/* Why TOKEN cannot be sent, in words that follow "the token"; NULL if it can. */
+const char *token_spelling_flaw(struct word token);
+/* The same for a token that a daemon is to accept, which must also be too long to guess. */
 const char *token_flaw(struct word token);
 
 #endif

@@ -5,7 +5,7 @@ import time
 
 from traffic import PATIENCE_S, filled
 
-ALICE, BOB = "a-s3cret-1", "b-s3cret-2"
+ALICE, BOB = "the-s3cret-of-alice", "the-s3cret-of-bob"
 TWO_TENANTS = f"alice {ALICE}\nbob {BOB}\n"
 
 

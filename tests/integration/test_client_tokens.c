@@ -7,6 +7,8 @@
 #include "tests/lib/daemon.h"
 
 #define ROWS 100000 /* far more than an unbound connection may send */
+#define FIRST "the-first-token-of-alice"
+#define SECOND "the-second-token-of-alice"
 
 static char daemon_file[] = "/tmp/gemmd-tokens-XXXXXX";
 static char client_file[] = "/tmp/gemmd-token-XXXXXX";
@@ -36,7 +38,7 @@ static void the_option_serves_every_connection(void **state)
     options.token = "wrong";
     assert_int_equal(gemmd_connect(guarded.ipc_url, &options, &client), GEMMD_EUNAUTHENTICATED);
     gemmd_close(client);
-    options.token = "first";
+    options.token = FIRST;
     assert_int_equal(gemmd_connect(guarded.ipc_url, &options, &client), GEMMD_OK);
     void *shared;
     assert_ok(client, gemmd_buffer_alloc(client, 4096, &shared));
@@ -58,11 +60,11 @@ static void the_option_serves_every_connection(void **state)
 static void a_rotated_file_is_read_again(void **state)
 {
     (void)state;
-    write_file(client_file, "first\n");
+    write_file(client_file, FIRST "\n");
     struct gemmd *client = connect_to(guarded.tcp_url, PATIENCE_MS);
     assert_ok(client, put_large(client));
-    write_file(client_file, "second\n");
-    write_file(daemon_file, "alice second\n");
+    write_file(client_file, SECOND "\n");
+    write_file(daemon_file, "alice " SECOND "\n");
     assert_int_equal(kill(guarded.pid, SIGHUP), 0);
     for (int ms = 0; ms < PATIENCE_MS && gemmd_list(client, NULL) == GEMMD_OK; ms++)
         usleep(1000);
@@ -74,7 +76,7 @@ static void a_rotated_file_is_read_again(void **state)
 static void once_holds_across_connections(void **state)
 {
     (void)state;
-    write_file(client_file, "first\n");
+    write_file(client_file, FIRST "\n");
     const struct gemmd_tensor one = gemmd_matrix(GEMMD_F32, 1, 1, (float[]){1});
     const struct gemmd_output kept = gemmd_output_resident("kept");
     struct gemmd_gemm_options options = GEMMD_INIT(gemmd_gemm_options);
@@ -91,7 +93,7 @@ static void once_holds_across_connections(void **state)
 static int start(void **state)
 {
     (void)state;
-    write_file(daemon_file, "alice first\n");
+    write_file(daemon_file, "alice " FIRST "\n");
     return !daemon_start(&guarded);
 }
 
