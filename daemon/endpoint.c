@@ -172,8 +172,17 @@ enum status endpoint_adopt(int fd, bool expose, struct url *url, struct error *e
     return check_reach(&address.any, expose, error);
 }
 
-void endpoint_remove(const struct url *url)
+struct socket_file endpoint_file(const struct url *url)
 {
-    if (url->transport == TRANSPORT_IPC)
+    struct stat file;
+    if (url->transport != TRANSPORT_IPC || lstat(url->path, &file) != 0)
+        return (struct socket_file){0};
+    return (struct socket_file){file.st_dev, file.st_ino};
+}
+
+void endpoint_remove(const struct url *url, struct socket_file file)
+{
+    const struct socket_file present = endpoint_file(url);
+    if (file.inode != 0 && present.inode == file.inode && present.device == file.device)
         (void)unlink(url->path);
 }

@@ -15,8 +15,17 @@ enum status endpoint_open(struct url *url, bool expose, int *fd, struct error *e
 /* Check FD, a socket that another process has opened, by the same rule, and describe it in URL. */
 enum status endpoint_adopt(int fd, bool expose, struct url *url, struct error *error);
 
-/* Remove the socket file, if any, that endpoint_open made for URL. */
-void endpoint_remove(const struct url *url);
+/* Tells a file from any other that takes its path, for as long as its socket is open. */
+struct socket_file {
+    dev_t device;
+    ino_t inode; /* 0 for no file */
+};
+
+/* The file that is at URL now. */
+struct socket_file endpoint_file(const struct url *url);
+
+/* Remove FILE, unless it is no longer the one at URL. Its socket must still be open. */
+void endpoint_remove(const struct url *url, struct socket_file file);
 
 bool endpoint_is_loopback(const struct sockaddr *address);
 

@@ -1,7 +1,6 @@
 #include "daemon/listeners.h"
 
 #include "daemon/container.h"
-#include "daemon/endpoint.h"
 #include "daemon/log.h"
 #include "daemon/supervisor.h"
 
@@ -19,12 +18,12 @@ static void on_connection(uv_stream_t *stream, int status)
 
 /* Takes over FD, which listens at URL. */
 static enum status add_listener(struct listeners *listeners, const struct url *url, int fd,
-                                bool inherited, struct error *error)
+                                struct socket_file file, struct error *error)
 {
     struct listener *listener = &listeners->all[listeners->count++];
     union stream *socket = &listener->socket;
     listener->url = *url;
-    listener->inherited = inherited;
+    listener->file = file;
     stream_init(socket, listeners->loop, url->transport);
     socket->handle.data = listeners;
     int failure = url->transport == TRANSPORT_TCP ? uv_tcp_open(&socket->tcp, fd)
@@ -40,7 +39,7 @@ static bool adopt_listener(struct listeners *listeners, int fd)
     struct url url;
     struct error error;
     if (endpoint_adopt(fd, listeners->may_expose, &url, &error) == STATUS_OK &&
-        add_listener(listeners, &url, fd, true, &error) == STATUS_OK)
+        add_listener(listeners, &url, fd, (struct socket_file){0}, &error) == STATUS_OK)
         return true;
     log_line(LEVEL_ERROR, "cannot listen on inherited descriptor %d: %s", fd, error.message);
     return false;
@@ -51,7 +50,7 @@ static bool open_listener(struct listeners *listeners, struct url url)
     struct error error;
     int fd = -1;
     if (endpoint_open(&url, listeners->may_expose, &fd, &error) == STATUS_OK &&
-        add_listener(listeners, &url, fd, false, &error) == STATUS_OK)
+        add_listener(listeners, &url, fd, endpoint_file(&url), &error) == STATUS_OK)
         return true;
     char text[URL_TEXT_BYTES];
     log_line(LEVEL_ERROR, "cannot listen on %s: %s", url_format(&url, text), error.message);
@@ -88,8 +87,7 @@ void listeners_retry(struct listeners *listeners)
 void listeners_close(struct listeners *listeners)
 {
     for (int i = 0; i < listeners->count; i++) {
-        if (!listeners->all[i].inherited)
-            endpoint_remove(&listeners->all[i].url);
+        endpoint_remove(&listeners->all[i].url, listeners->all[i].file);
         uv_close(&listeners->all[i].socket.handle, NULL);
     }
     listeners->count = 0;

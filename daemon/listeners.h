@@ -4,13 +4,14 @@
 #define DAEMON_LISTENERS_H
 
 #include "daemon/conn.h"
+#include "daemon/endpoint.h"
 #include "daemon/options.h"
 
 struct listener {
     union stream socket;
     struct url url;
-    bool inherited;  /* its file is the service manager's */
-    bool backlogged; /* libuv holds a connection that there was no memory for */
+    struct socket_file file; /* none if it is the service manager's */
+    bool backlogged;         /* libuv holds a connection that there was no memory for */
 };
 
 struct listeners {

@@ -149,6 +149,17 @@ def test_a_live_socket_is_kept_and_a_stale_one_replaced(start_daemon, refusal, f
     assert hello(start_daemon(listen=listen))["ok"]
 
 
+def test_a_stopping_daemon_leaves_its_successors_socket(start_daemon, folder):
+    listen = [f"ipc://{folder}/socket"]
+    first = start_daemon(listen=listen)
+    (folder / "socket").unlink()
+    second = start_daemon(listen=listen)
+    first.stop()
+    assert hello(second)["ok"]
+    second.stop()
+    assert not list(folder.iterdir())
+
+
 def test_a_file_in_the_way_is_kept(refusal, folder):
     (folder / "notes").write_text("precious")
     assert "not a socket" in refusal(listen=[f"ipc://{folder}/notes"])
