@@ -109,7 +109,32 @@ static bool load(struct tenants *tenants, const char *consequence)
 
 bool access_load(struct service *service)
 {
-    return !service->tenants.options.token_file || load(&service->tenants, "cannot start");
+    struct tenants *tenants = &service->tenants;
+    if (!tenants->options.token_file)
+        return true;
+    if (!load(tenants, "cannot start"))
+        return false;
+    tenants_settle(tenants);
+    if (tenants->count == 0)
+        log_line(LEVEL_ERROR, "cannot start: token file %s: it has no line of TENANT TOKEN",
+                 tenants->options.token_file);
+    return tenants->count > 0;
+}
+
+#define HOLDINGS_FORMAT "tenants %d, tensors %" PRId64 ", bytes %" PRId64
+
+static void report_unnamed(struct unnamed unnamed)
+{
+    const struct holdings dropped = unnamed.dropped;
+    const struct holdings kept = unnamed.kept;
+    if (dropped.tenants > 0)
+        log_line(LEVEL_INFO, "dropped: " HOLDINGS_FORMAT, dropped.tenants, dropped.tensors,
+                 dropped.bytes);
+    if (kept.tenants > 0)
+        log_line(LEVEL_WARNING,
+                 "kept without a token: " HOLDINGS_FORMAT
+                 "; a new token finds them, and a line of TENANT " DROP_WORD " frees them",
+                 kept.tenants, kept.tensors, kept.bytes);
 }
 
 void access_reload(struct service *service)
@@ -132,6 +157,7 @@ void access_reload(struct service *service)
         access_end(each);
         revoked++;
     }
+    report_unnamed(tenants_settle(tenants));
     log_line(LEVEL_INFO,
              "reloaded the token file: tokens %d, tenants %d, connections revoked %" PRId64,
              tenants->tokens.count, tenants->count, revoked);

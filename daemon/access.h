@@ -6,7 +6,7 @@
 
 /* Read the token file, if there is one, before the first session. A failure is logged. */
 bool access_load(struct service *service);
-/* Read it again, and unbind the sessions whose tokens it has dropped. Logs the outcome. */
+/* Read it again, and unbind the sessions whose tokens are gone. Logs the outcome. */
 void access_reload(struct service *service);
 
 /* Start a new SESSION: unbound if the daemon has tokens, else bound to the one tenant. */

@@ -48,7 +48,7 @@ static void forget(struct memos *memos, struct memo *memo)
     free(memo);
 }
 
-static void expire(struct memos *memos, int64_t now_ns)
+void memos_expire(struct memos *memos, int64_t now_ns)
 {
     for (struct memo *memo = TAILQ_FIRST(&memos->answered), *next;
          memo && memo->expires_ns <= now_ns; memo = next) {
@@ -66,7 +66,7 @@ void memos_init(struct memos *memos, int64_t keep_ns, int64_t max_bytes)
 
 void memos_fini(struct memos *memos)
 {
-    expire(memos, INT64_MAX);
+    memos_expire(memos, INT64_MAX);
 }
 
 static struct memo *add_memo(struct memos *memos, const struct once_key *key, int64_t charge,
@@ -95,7 +95,7 @@ static struct memo *add_memo(struct memos *memos, const struct once_key *key, in
 enum status once_join(struct memos *memos, const struct once_key *key, int64_t reply_bytes,
                       int64_t now_ns, struct ticket *ticket, struct error *error)
 {
-    expire(memos, now_ns);
+    memos_expire(memos, now_ns);
     struct memo *const *node = (struct memo *const *)tfind(key, &memos->tree, compare_keys);
     ticket->memo = node ? *node : add_memo(memos, key, charge_for(reply_bytes), error);
     if (!ticket->memo)

@@ -29,6 +29,8 @@ struct ticket {
 void memos_init(struct memos *memos, int64_t keep_ns, int64_t max_bytes);
 /* Every ticket must have left. */
 void memos_fini(struct memos *memos);
+/* Forget the replies that are due at NOW_NS, as once_join does too. */
+void memos_expire(struct memos *memos, int64_t now_ns);
 
 /* Put TICKET in the line of KEY. A new key sets REPLY_BYTES aside, and is STATUS_BUSY if they do
  * not fit: nothing is forgotten early. */

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "engine/model/arith.h"
+#include "engine/model/clock.h"
 
 static void tenant_init(struct tenant *tenant, struct tenants *tenants)
 {
@@ -39,7 +40,7 @@ void tenant_unref(struct tenant *tenant)
 
 static int64_t quota(int64_t option, int64_t total, int count)
 {
-    return option > 0 ? min_i64(option, total) : total / count;
+    return option > 0 ? min_i64(option, total) : total / max_i64(count, 1);
 }
 
 int64_t tenants_connection_quota(const struct tenants *tenants, int64_t total)
@@ -54,7 +55,7 @@ static void allot(struct tenant *tenant, const struct tenants *tenants, int coun
     tenant->store.max_bytes = quota(options->resident, tenants->store->max_bytes, count);
     tenant->store.max_tensors = quota(options->tensors, tenants->store->max_tensors, count);
     tenant->sharing.max_bytes = quota(options->shared, tenants->sharing->max_bytes, count);
-    tenant->sharing.max_count = tenants->sharing->max_count / count;
+    tenant->sharing.max_count = tenants->sharing->max_count / max_i64(count, 1);
     tenant->memos.max_bytes = options->max_once;
 }
 
@@ -86,29 +87,8 @@ static bool list_named(struct tenants *tenants, const struct tokens *tokens)
         tenant_init(tenant, tenants);
         memcpy(tenant->name, tokens->grants[i].tenant, sizeof tenant->name);
         LIST_INSERT_HEAD(&tenants->listed, tenant, link);
-        tenants->count++;
     }
     return true;
-}
-
-static bool is_named(const struct tenant *tenant, const struct tokens *tokens)
-{
-    for (int i = 0; i < tokens->count; i++)
-        if (strcmp(tokens->grants[i].tenant, tenant->name) == 0)
-            return true;
-    return false;
-}
-
-static void drop_unnamed(struct tenants *tenants)
-{
-    for (struct tenant *each = LIST_FIRST(&tenants->listed), *next; each; each = next) {
-        next = LIST_NEXT(each, link);
-        if (is_named(each, &tenants->tokens))
-            continue;
-        LIST_REMOVE(each, link);
-        tenants->count--;
-        tenant_unref(each);
-    }
 }
 
 enum status tenants_load(struct tenants *tenants, struct error *error)
@@ -116,17 +96,57 @@ enum status tenants_load(struct tenants *tenants, struct error *error)
     struct tokens tokens;
     if (tokens_load(&tokens, tenants->options.token_file, error) != STATUS_OK)
         return error->status;
+    /* Those that a failure leaves listed have nothing, and go with the next load. */
     if (!list_named(tenants, &tokens)) {
         tokens_fini(&tokens);
-        drop_unnamed(tenants);
         return error_set(error, STATUS_NO_MEMORY, NULL, "out of memory");
     }
     tokens_fini(&tenants->tokens);
     tenants->tokens = tokens;
-    drop_unnamed(tenants);
+    return STATUS_OK;
+}
+
+static void unlist(struct tenant *tenant)
+{
+    LIST_REMOVE(tenant, link);
+    tenant_unref(tenant);
+}
+
+static void add_holdings(struct holdings *holdings, const struct tenant *tenant)
+{
+    holdings->tenants++;
+    holdings->tensors += tenant->store.bound_tensors;
+    holdings->bytes += tenant->store.bound_bytes;
+}
+
+/* A running job may yet leave a tensor or a key. */
+static bool has_nothing(struct tenant *tenant)
+{
+    memos_expire(&tenant->memos, clock_ns());
+    return tenant->store.bound_tensors == 0 && tenant->memos.bytes == 0 && tenant->refs == 1;
+}
+
+struct unnamed tenants_settle(struct tenants *tenants)
+{
+    struct unnamed unnamed = {0};
+    tenants->count = 0;
+    for (struct tenant *each = LIST_FIRST(&tenants->listed), *next; each; each = next) {
+        next = LIST_NEXT(each, link);
+        if (tokens_find_tenant(&tenants->tokens, each->name)) {
+            tenants->count++;
+        } else if (has_nothing(each)) {
+            unlist(each);
+        } else if (tokens_find_drop(&tenants->tokens, each->name)) {
+            add_holdings(&unnamed.dropped, each);
+            unlist(each);
+        } else {
+            add_holdings(&unnamed.kept, each);
+            tenants->count += each->store.bound_tensors > 0;
+        }
+    }
     for (struct tenant *each = LIST_FIRST(&tenants->listed); each; each = LIST_NEXT(each, link))
         allot(each, tenants, tenants->count);
-    return STATUS_OK;
+    return unnamed;
 }
 
 struct tenant *tenants_find(const struct tenants *tenants, const struct secret *secret)
@@ -138,6 +158,9 @@ struct tenant *tenants_find(const struct tenants *tenants, const struct secret *
 void tenants_fini(struct tenants *tenants)
 {
     tokens_fini(&tenants->tokens);
-    drop_unnamed(tenants);
+    for (struct tenant *each = LIST_FIRST(&tenants->listed), *next; each; each = next) {
+        next = LIST_NEXT(each, link);
+        unlist(each);
+    }
     tenant_fini(&tenants->everyone);
 }

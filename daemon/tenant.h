@@ -26,8 +26,8 @@ struct tenants {
     struct store *store; /* the daemon's, of which each tenant's is a part */
     struct sharing *sharing;
     struct tokens tokens;
-    LIST_HEAD(, tenant) listed; /* those that TOKENS names */
-    int count;
+    LIST_HEAD(, tenant) listed; /* those that TOKENS names, and those that still hold something */
+    int count;                  /* of those, the ones with a token or a tensor, which get a share */
     uint64_t last_number;
     struct tenant everyone; /* the one tenant of a daemon without a token file */
 };
@@ -38,9 +38,23 @@ void tenants_init(struct tenants *tenants, const struct tenant_options *options,
 /* No session or job may be left. */
 void tenants_fini(struct tenants *tenants);
 
-/* Read the token file, list the tenants that it names and share the daemon among them. A tenant
- * that it no longer names ends with its last reference. A failure changes nothing. */
+/* Read the token file and list the tenants that it names. A failure changes nothing. */
 enum status tenants_load(struct tenants *tenants, struct error *error);
+
+struct holdings {
+    int tenants;
+    int64_t tensors, bytes;
+};
+
+/* What became of the tenants that have no token. */
+struct unnamed {
+    struct holdings kept, dropped;
+};
+
+/* After a load, once revoked sessions have let go: unlist the tenants that the file drops, and
+ * those that have neither a token nor anything to keep. They end with their last reference. Then
+ * share the daemon among the rest. */
+struct unnamed tenants_settle(struct tenants *tenants);
 
 /* The tenant that SECRET admits to, without a new reference; NULL if there is none. */
 struct tenant *tenants_find(const struct tenants *tenants, const struct secret *secret);

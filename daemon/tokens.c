@@ -37,6 +37,22 @@ const struct grant *tokens_find(const struct tokens *tokens, const struct secret
     return number ? &tokens->grants[number - 1] : NULL;
 }
 
+const struct grant *tokens_find_tenant(const struct tokens *tokens, const char *tenant)
+{
+    for (int i = 0; i < tokens->count; i++)
+        if (strcmp(tokens->grants[i].tenant, tenant) == 0)
+            return &tokens->grants[i];
+    return NULL;
+}
+
+const struct drop *tokens_find_drop(const struct tokens *tokens, const char *tenant)
+{
+    for (int i = 0; i < tokens->drop_count; i++)
+        if (strcmp(tokens->drops[i].tenant, tenant) == 0)
+            return &tokens->drops[i];
+    return NULL;
+}
+
 static bool spells(struct word word, const char *text)
 {
     return word.bytes == strlen(text) && strncasecmp(word.text, text, word.bytes) == 0;
@@ -58,7 +74,7 @@ static enum status check_line(const struct tokenfile *file, struct error *error)
         return error_set(error, STATUS_INVALID, NULL,
                          "line %d: the tenant must be at most %d bytes of printable UTF-8",
                          file->line, MAX_TENANT_BYTES);
-    const char *flaw = token_flaw(token);
+    const char *flaw = spells(token, DROP_WORD) ? NULL : token_flaw(token);
     return flaw ? error_set(error, STATUS_INVALID, NULL, "line %d: the token %s", file->line, flaw)
                 : STATUS_OK;
 }
@@ -68,6 +84,12 @@ static enum status add_line(struct tokens *tokens, const struct tokenfile *file,
 {
     if (check_line(file, error) != STATUS_OK)
         return error->status;
+    if (spells(file->words[1], DROP_WORD)) {
+        struct drop *drop = &tokens->drops[tokens->drop_count++];
+        drop->line = file->line;
+        memcpy(drop->tenant, file->words[0].text, file->words[0].bytes);
+        return STATUS_OK;
+    }
     struct grant grant = {.secret = secret_of(file->words[1]), .line = file->line};
     memcpy(grant.tenant, file->words[0].text, file->words[0].bytes);
     const struct grant *earlier = tokens_find(tokens, &grant.secret);
@@ -80,6 +102,19 @@ static enum status add_line(struct tokens *tokens, const struct tokenfile *file,
     return STATUS_OK;
 }
 
+/* A line left over from an earlier drop would otherwise lie in wait for the next revocation. */
+static enum status check_drops(const struct tokens *tokens, struct error *error)
+{
+    for (int i = 0; i < tokens->drop_count; i++) {
+        const struct grant *grant = tokens_find_tenant(tokens, tokens->drops[i].tenant);
+        if (grant)
+            return error_set(error, STATUS_INVALID, NULL,
+                             "line %d: it drops a tenant to which line %d gives a token",
+                             tokens->drops[i].line, grant->line);
+    }
+    return STATUS_OK;
+}
+
 static enum status add_lines(struct tokens *tokens, struct tokenfile *file, struct error *error)
 {
     size_t lines = 0;
@@ -87,17 +122,16 @@ static enum status add_lines(struct tokens *tokens, struct tokenfile *file, stru
         lines++;
     if (file->mode & S_IWOTH)
         return error_set(error, STATUS_INVALID, NULL, "every user may write it: chmod 600 it");
-    if (lines == 0)
-        return error_set(error, STATUS_INVALID, NULL, "it has no line of TENANT TOKEN");
     if (lines > MAX_TOKENS)
         return error_set(error, STATUS_INVALID, NULL, "it has more than %d tokens", MAX_TOKENS);
-    tokens->grants = calloc(lines, sizeof *tokens->grants);
-    if (!tokens->grants)
+    tokens->grants = calloc(lines + 1, sizeof *tokens->grants);
+    tokens->drops = calloc(lines + 1, sizeof *tokens->drops);
+    if (!tokens->grants || !tokens->drops)
         return error_set(error, STATUS_NO_MEMORY, NULL, "out of memory");
     enum status status = STATUS_OK;
     while (!status && tokenfile_next(file))
         status = add_line(tokens, file, error);
-    return status;
+    return status ? status : check_drops(tokens, error);
 }
 
 enum status tokens_load(struct tokens *tokens, const char *path, struct error *error)
@@ -119,5 +153,6 @@ void tokens_fini(struct tokens *tokens)
     if (tokens->grants)
         explicit_bzero(tokens->grants, (size_t)tokens->count * sizeof *tokens->grants);
     free(tokens->grants);
+    free(tokens->drops);
     *tokens = (struct tokens){0};
 }

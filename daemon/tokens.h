@@ -20,17 +20,32 @@ struct grant {
     int line;
 };
 
+/* Stands in a token's place, and is too short to be one. */
+#define DROP_WORD "drop-tensors"
+
+/* A line that says DROP_WORD. */
+struct drop {
+    char tenant[MAX_TENANT_BYTES + 1];
+    int line;
+};
+
 struct tokens {
     struct grant *grants; /* no two have the same secret */
     int count;
+    struct drop *drops; /* of tenants that have no grant */
+    int drop_count;
     bool exposed; /* every user may read the file */
 };
 
-/* Read the file at PATH, which must have a token. On failure ERROR gives the line and the cause,
- * never a word of the file, and TOKENS is empty. */
+/* Read the file at PATH. On failure ERROR gives the line and the cause, never a word of the file,
+ * and TOKENS is empty. */
 enum status tokens_load(struct tokens *tokens, const char *path, struct error *error);
 /* Wipe and free. Harmless twice. */
 void tokens_fini(struct tokens *tokens);
+
+/* TENANT's first grant, and the line that drops it; NULL if there is none. */
+const struct grant *tokens_find_tenant(const struct tokens *tokens, const char *tenant);
+const struct drop *tokens_find_drop(const struct tokens *tokens, const char *tenant);
 
 /* What cannot be a token gives a secret that no table has. */
 struct secret secret_of(struct word token);

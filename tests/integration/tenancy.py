@@ -1,5 +1,6 @@
 """Helpers for tests of a daemon that has tokens."""
 
+import re
 import signal
 import time
 
@@ -27,7 +28,7 @@ def reload(daemon):
     before = len(daemon.log())
     daemon.process.send_signal(signal.SIGHUP)
     deadline = time.monotonic() + PATIENCE_S
-    while not (news := daemon.log()[before:]).endswith("\n"):
+    while not re.search(r"(reload|keeping the old).*\n", news := daemon.log()[before:]):
         assert time.monotonic() < deadline
         time.sleep(0.005)
     return news

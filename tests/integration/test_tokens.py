@@ -123,7 +123,7 @@ def test_a_reload_revokes_and_keeps(guarded, tmp_path):
         assert read(alice, "w") == [3]
         assert code(bob.call(LIST)) == "ok"
 
-        write_tokens(tmp_path, f"alice {ROTATED}\n")
+        write_tokens(tmp_path, f"alice {ROTATED}\nbob drop-tensors\n")
         assert "revoked 2" in reload(daemon)
         for client, token in (alice, ALICE), (bob, BOB):
             assert code(client.call(LIST)) == "unauthenticated"
@@ -137,6 +137,45 @@ def test_a_reload_revokes_and_keeps(guarded, tmp_path):
         assert bob.call({**LIST, "token": BOB})["tensors"] == []
         assert read(alice, "w") == [3]
     assert "s3cret" not in daemon.log()
+
+
+@pytest.mark.parametrize("rest", ["", "# all revoked\n", f"bob {BOB}\n"])
+def test_a_tenant_without_tokens_keeps_its_tensors_and_keys(guarded, tmp_path, rest):
+    daemon = guarded()
+    with login(daemon, ALICE) as alice:
+        assert alice.call(put("w", 3, once="k"))["ok"]
+        write_tokens(tmp_path, rest)
+        for _ in range(2):
+            assert "kept without a token: tenants 1, tensors 1, bytes 4;" in reload(daemon)
+        assert code(alice.call({**LIST, "token": ALICE})) == "unauthenticated"
+    write_tokens(tmp_path, f"alice {ROTATED}\n")
+    assert "without a token" not in reload(daemon)
+    with login(daemon, ROTATED) as alice:
+        assert alice.call(put("w", 5, once="k"))["ok"]
+        assert read(alice, "w") == [3]
+    assert "alice" not in daemon.log()
+
+
+def test_kept_tensors_count_until_they_are_dropped(guarded, tmp_path):
+    daemon = guarded("--max-resident=800", "--tenant-resident=800", "--max-tensors=4")
+    with login(daemon, ALICE) as alice, login(daemon, BOB) as bob:
+        assert alice.call(put("w", 1, 150))["ok"]
+        for text, news in [
+            ("", "kept without a token"),
+            ("alise drop-tensors\n", "kept without a token"),
+            ("alice drop\n", "line 2: the token must have"),
+            (f"alice drop-tensors\nalice {ALICE}\n", "line 2: it drops a tenant to which line 3"),
+        ]:
+            write_tokens(tmp_path, f"bob {BOB}\n{text}")
+            assert news in reload(daemon)
+            assert code(bob.call(put("w", 1, 100))) == "no_memory"
+            assert bob.call(HELLO)["limits"]["tenant_tensors"] == 2
+
+        write_tokens(tmp_path, f"bob {BOB}\nalice drop-tensors\n")
+        assert "dropped: tenants 1, tensors 1, bytes 600\n" in reload(daemon)
+        assert bob.call(put("w", 1, 200))["ok"]
+        assert bob.call(HELLO)["limits"]["tenant_tensors"] == 4
+    assert "alice" not in daemon.log()
 
 
 def test_a_shrunken_quota_leaves_tensors_usable(guarded, tmp_path):
