@@ -57,6 +57,14 @@ static struct window window_of(const struct gemm *gemm, const struct gemm_shape 
     return window;
 }
 
+/* Scores are never narrower than the default D, and a wide epilogue's are not rounded at all. */
+static enum dtype score_dtype(const struct product *product, const struct gemm_shape *shape)
+{
+    if (product_is_plain(product))
+        return product->accumulator;
+    return product_is_wide(product) ? DTYPE_F64 : shape->result.dtype;
+}
+
 void product_init(struct product *product, const struct gemm *gemm, const struct gemm_shape *shape,
                   char *const addresses[ROLE_COUNT])
 {
@@ -73,6 +81,8 @@ void product_init(struct product *product, const struct gemm *gemm, const struct
         int64_t extent[MAX_RANK];
         product->matrices[role] = matrix_of_view(&view, addresses[role], extent);
     }
+    if (gemm->options.top_k)
+        product->score_dtype = score_dtype(product, shape);
     if (gemm->convolves && product->k > 0 &&
         !conv_is_pointwise(&gemm->conv, &gemm->tensors[ROLE_B].view))
         product->window = window_of(gemm, shape);

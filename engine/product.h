@@ -21,6 +21,7 @@ struct product {
     int64_t batch[2];
     int64_t m, n, k; /* k is 0 whenever A and B are not needed */
     enum dtype accumulator;
+    enum dtype score_dtype; /* what top_k ranks in: f64, f32 or i32. Only the best become D's */
     struct gemm_options options;
     struct matrix matrices[ROLE_COUNT];
     /* With a window, A's data is X, and its offsets count pixels from the window's first. */

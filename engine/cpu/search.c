@@ -24,7 +24,7 @@ struct search {
     /* The current panel is PLACE in each of INNERS matrices. Its rows are numbered through them. */
     struct place place;
     int64_t inners;
-    char *scores;           /* packed, in D's dtype */
+    char *scores;           /* packed, in the product's score_dtype */
     struct candidate *best; /* top_k for each row */
 };
 
@@ -52,7 +52,7 @@ static void write_row(const struct search *search, int64_t row, const struct can
     for (int64_t i = 0; i < search->top_k; i++) {
         const int64_t offset = start + i * view->strides[view->rank - 1];
         element_write(d->dtype, d->data + offset * dtype_bytes(d->dtype),
-                      encode_f64(d->dtype, ROUND_NEAREST, best[i].value));
+                      encode_f64(d->dtype, search->product->options.rounding, best[i].value));
         element_write(DTYPE_I32, index_at + (first + i) * dtype_bytes(DTYPE_I32),
                       (uint64_t)best[i].index);
     }
@@ -63,7 +63,7 @@ static void rank_rows(const void *context, int64_t begin, int64_t end, char *wor
 {
     const struct search *search = context;
     const struct place *place = &search->place;
-    const enum dtype dtype = search->product->matrices[ROLE_D].dtype;
+    const enum dtype dtype = search->product->score_dtype;
     for (int64_t row = begin; row < end; row++) {
         struct candidate *best = search->best + row * search->top_k;
         for (int64_t col = 0; col < place->cols; col += RUN_SCORES) {
@@ -89,7 +89,7 @@ static void search_panel(const struct worker *worker, const struct search *searc
                                              .batch_strides = {0, place->rows * place->cols},
                                              .row_stride = place->cols,
                                              .col_stride = 1,
-                                             .dtype = panel.matrices[ROLE_D].dtype};
+                                             .dtype = panel.score_dtype};
     struct plan plan = *search->plan;
     plan_aim(&plan, &panel, team_threads(worker->team));
     worker_share(worker, grid_tiles(&plan.grid), plan.grain, plan_compute, &plan);
@@ -120,8 +120,7 @@ enum status cpu_search(const struct worker *worker, const struct plan *plan,
     const struct grid panels = cut_panels(product, &group);
     const int64_t rows = group * panels.tile_rows;
     const int64_t best_bytes = rows * product->options.top_k * (int64_t)sizeof(struct candidate);
-    const int64_t bytes =
-        best_bytes + rows * panels.tile_cols * dtype_bytes(product->matrices[ROLE_D].dtype);
+    const int64_t bytes = best_bytes + rows * panels.tile_cols * dtype_bytes(product->score_dtype);
     char *memory = storage_new(bytes);
     if (!memory)
         return error_set(error, STATUS_NO_MEMORY, "top_k",

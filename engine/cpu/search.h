@@ -1,6 +1,6 @@
 /* A product with top_k. Its scores exist only a panel at a time, and have the same bits as the
- * plain product's with a row-major D. B is read where it lies: no packed copy of a corpus is kept.
- */
+ * plain product's with a row-major D of their type. B is read where it lies: no packed copy of a
+ * corpus is kept. */
 #ifndef ENGINE_CPU_SEARCH_H
 #define ENGINE_CPU_SEARCH_H
 

@@ -31,7 +31,7 @@ cudaError_t blocks_begin(struct lane *lane, struct blocks *blocks)
         cut_bound(&blocks->cut, UNFOLDED_BYTES / dtype_bytes(matrices[ROLE_A].dtype) / product->k,
                   INT64_MAX);
     if (product->options.top_k) {
-        cut_bound(&blocks->cut, INT64_MAX, SCORES_BYTES / dtype_bytes(matrices[ROLE_D].dtype));
+        cut_bound(&blocks->cut, INT64_MAX, SCORES_BYTES / dtype_bytes(product->score_dtype));
         CUDA_TRY(begin_ranking(lane, blocks));
     }
     memset(blocks->factors, 0, sizeof blocks->factors);
@@ -77,8 +77,11 @@ cudaError_t blocks_queue(struct lane *lane, const struct blocks *blocks, const s
     struct product block = walk_block(at, &blocks->cut, blocks->product);
     struct transfer scores = {.to = block.matrices[ROLE_D],
                               .extent = {block.batch[0], block.batch[1], block.m, block.n}};
-    if (block.options.top_k)
+    if (block.options.top_k) {
+        block.matrices[ROLE_D].dtype = block.score_dtype;
+        block.options.rounding = ROUND_NEAREST; /* nothing is rounded yet, so tiles can finish */
         CUDA_TRY(borrow_rows(lane, &block, ROLE_D, block.n));
+    }
     CUDA_TRY(compute(lane, blocks, block, at));
     scores.from = block.matrices[ROLE_D];
     if (block.options.top_k)

@@ -102,6 +102,8 @@ cudaError_t launch_unfold(const struct product *product, const struct matrix *to
 /* The search for each row's best values, in a product with top_k. */
 struct ranking {
     struct matrix values; /* the product's D */
+    enum dtype score_dtype;
+    enum rounding rounding; /* from the best scores to the values */
     int64_t rows, top_k;
     int64_t lists_per_row, list_length;
     int64_t crowd; /* a list is sorted again when it has more entries than this */

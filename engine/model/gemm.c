@@ -1,5 +1,6 @@
 #include "engine/model/gemm.h"
 
+#include <float.h>
 #include <inttypes.h>
 #include <stdio.h>
 
@@ -190,14 +191,49 @@ static enum status infer_conv_sizes(const struct gemm *gemm, struct gemm_shape *
     return STATUS_OK;
 }
 
+/* The largest magnitude of one product of integer operands. */
+static int largest_product(const struct gemm *gemm)
+{
+    const enum dtype a = gemm->tensors[ROLE_A].view.dtype;
+    const enum dtype b = gemm->tensors[ROLE_B].view.dtype;
+    return (a == DTYPE_I8 ? 128 : 255) * (b == DTYPE_I8 ? 128 : 255);
+}
+
+/* Whether the epilogue gives each sum itself, or else 0. */
+static bool gives_sums(const struct gemm *gemm)
+{
+    for (enum role role = ROLE_SCALE_A; role < ROLE_D; role++) {
+        if (is_given(gemm, role))
+            return false;
+    }
+    const struct gemm_options *options = &gemm->options;
+    return (options->alpha == 1 || options->alpha == 0) && options->uniform == 0 &&
+           options->threshold == 0 && options->activation <= ACTIVATION_RELU;
+}
+
+static bool is_narrow_float(const struct gemm *gemm, enum role role)
+{
+    const enum dtype dtype = gemm->tensors[role].view.dtype;
+    return is_given(gemm, role) && !dtype_is_integer(dtype) && dtype != DTYPE_F64;
+}
+
+/* The type that keeps the accumulator's precision through the epilogue. For integer sums f32 does
+ * only if it holds them all, and they are multiplied by a scale that is no more precise. */
+static enum dtype precise_type(const struct gemm *gemm, const struct gemm_shape *shape)
+{
+    if (shape->accumulator != DTYPE_I32 || gives_sums(gemm))
+        return shape->accumulator;
+    const bool scaled = is_narrow_float(gemm, ROLE_SCALE_A) || is_narrow_float(gemm, ROLE_SCALE_B);
+    return scaled && shape->k * largest_product(gemm) <= 1 << FLT_MANT_DIG ? DTYPE_F32 : DTYPE_F64;
+}
+
 static enum status infer_types(const struct gemm *gemm, struct gemm_shape *shape,
                                struct error *error)
 {
     const enum dtype a = gemm->tensors[ROLE_A].view.dtype;
     const enum dtype b = gemm->tensors[ROLE_B].view.dtype;
     if (dtype_is_integer(a) && dtype_is_integer(b)) {
-        const int largest_product = (a == DTYPE_I8 ? 128 : 255) * (b == DTYPE_I8 ? 128 : 255);
-        const int longest = INT32_MAX / largest_product;
+        const int longest = INT32_MAX / largest_product(gemm);
         if (shape->k > longest)
             return error_set(error, STATUS_UNSUPPORTED, gemm->convolves ? "w.shape" : "a.shape",
                              "%s is %" PRId64 ", but past %d a sum of %s by %s can overflow i32",
@@ -208,7 +244,9 @@ static enum status infer_types(const struct gemm *gemm, struct gemm_shape *shape
         shape->accumulator = a == DTYPE_F64 || b == DTYPE_F64 ? DTYPE_F64 : DTYPE_F32;
     }
 
-    if (is_given(gemm, ROLE_C))
+    if (gemm->options.top_k)
+        shape->result.dtype = precise_type(gemm, shape);
+    else if (is_given(gemm, ROLE_C))
         shape->result.dtype = gemm->tensors[ROLE_C].view.dtype;
     else
         shape->result.dtype = a == b && dtype_bytes(a) > 1 ? a : shape->accumulator;

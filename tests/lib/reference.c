@@ -215,11 +215,19 @@ static struct interval activate(const struct gemm_options *options, struct estim
     return (struct interval){y - error, y + error};
 }
 
+/* Conversion is monotonic, so it takes the ends of an interval to the ends. */
+struct interval reference_convert(const struct trial *trial, struct interval values)
+{
+    const enum dtype dtype = trial_output(trial)->tensor.view.dtype;
+    const enum rounding rounding = trial->step.gemm.options.rounding;
+    return (struct interval){decode_f64(dtype, encode_f64(dtype, rounding, values.low)),
+                             decode_f64(dtype, encode_f64(dtype, rounding, values.high))};
+}
+
 struct interval *reference_intervals(const struct reference *reference, bool tensor_cores)
 {
     const struct trial *trial = reference->trial;
     const struct gemm_options *options = &trial->step.gemm.options;
-    const enum dtype dtype = trial_output(trial)->tensor.view.dtype;
     const double tolerance = sum_tolerance(trial, tensor_cores);
     const double unit = epilogue_unit(trial);
 
@@ -228,10 +236,8 @@ struct interval *reference_intervals(const struct reference *reference, bool ten
         const struct estimate x = trial->step.kind == STEP_COPY
                                       ? (struct estimate){.value = reference->inputs[ROLE_A][i]}
                                       : add_terms(reference, i, tolerance, unit);
-        /* Conversion is monotonic, so it takes the ends of an interval to the ends. */
         const struct interval y = activate(options, x, unit);
-        intervals[i].low = decode_f64(dtype, encode_f64(dtype, options->rounding, y.low));
-        intervals[i].high = decode_f64(dtype, encode_f64(dtype, options->rounding, y.high));
+        intervals[i] = options->top_k ? y : reference_convert(trial, y);
     }
     return intervals;
 }

@@ -24,7 +24,11 @@ void reference_fini(struct reference *reference);
  * PIXEL; -1 in the padding. */
 int64_t reference_pixel_under(const struct step *step, int64_t pixel, int64_t tap);
 
-/* One interval for each of COUNT elements in row-major order, for the caller to free. */
+/* One interval for each of COUNT elements in row-major order, for the caller to free. With top_k
+ * they are the scores, which are not yet converted. */
 struct interval *reference_intervals(const struct reference *reference, bool tensor_cores);
+
+/* What conversion to D's type makes of VALUES. */
+struct interval reference_convert(const struct trial *trial, struct interval values);
 
 #endif

@@ -39,7 +39,8 @@ enum status check_ranking(const double *scores, int64_t n, const int32_t *indice
     return STATUS_OK;
 }
 
-/* Check OUTCOME's indices against ALL the scores, and give BEST the scores that they point to. */
+/* Check OUTCOME's indices against ALL the scores, and convert those that they point to into BEST.
+ */
 static void pick_best(const struct trial *trial, const struct interval *all,
                       struct outcome *outcome, struct interval *best)
 {
@@ -56,7 +57,7 @@ static void pick_best(const struct trial *trial, const struct interval *all,
             break;
         }
         for (int64_t i = row * top_k; i < (row + 1) * top_k; i++)
-            best[i] = all[row * n + indices[i]];
+            best[i] = reference_convert(trial, all[row * n + indices[i]]);
     }
     free(scores);
 }

@@ -255,6 +255,62 @@ static void top_k_shortens_rows_after_the_terms(void **state)
     assert_refused(gemm, STATUS_INVALID, "top_k", "vector");
 }
 
+static enum dtype score_type(struct gemm gemm)
+{
+    gemm.options.top_k = 1;
+    return shape_of(gemm).result.dtype;
+}
+
+static void scores_have_the_accumulators_type(void **state)
+{
+    (void)state;
+    for (enum dtype dtype = DTYPE_F64; dtype <= DTYPE_E5M2; dtype++) {
+        const enum dtype accumulator = dtype == DTYPE_F64 ? DTYPE_F64 : DTYPE_F32;
+        struct gemm gemm = gemm_of(VIEW(dtype, 2, 3), VIEW(dtype, 3, 4));
+        assert_int_equal(score_type(gemm), accumulator);
+        give(&gemm, ROLE_C, VIEW(DTYPE_BF16, 4));
+        assert_int_equal(score_type(gemm), accumulator);
+        assert_int_equal(score_type(conv_of(VIEW(dtype, 1, 2, 2, 3), VIEW(dtype, 4, 2, 2, 3))),
+                         accumulator);
+    }
+}
+
+static struct gemm bytes_with(int64_t k, enum role role, enum dtype dtype)
+{
+    struct gemm gemm = gemm_of(VIEW(DTYPE_I8, 2, k), VIEW(DTYPE_I8, k, 4));
+    give(&gemm, role, VIEW(dtype, 1));
+    return gemm;
+}
+
+static void integer_scores_are_neither_rounded_nor_saturated(void **state)
+{
+    (void)state;
+    const struct {
+        struct gemm_options options;
+        enum dtype dtype;
+    } cases[] = {
+        {{.alpha = 1}, DTYPE_I32},
+        {{.alpha = 1, .activation = ACTIVATION_RELU}, DTYPE_I32},
+        {{.alpha = 1, .activation = ACTIVATION_RELU, .threshold = 0.5}, DTYPE_F64},
+        {{.alpha = 1, .activation = ACTIVATION_GELU}, DTYPE_F64},
+        {{.alpha = 1, .uniform = 0.5}, DTYPE_F64},
+        {{.alpha = 0.5}, DTYPE_F64},
+        {{.alpha = 1 << 20}, DTYPE_F64},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        struct gemm gemm = gemm_of(VIEW(DTYPE_I8, 2, 3), VIEW(DTYPE_U8, 3, 4));
+        gemm.options = cases[i].options;
+        assert_int_equal(score_type(gemm), cases[i].dtype);
+    }
+    assert_int_equal(score_type(bytes_with(3, ROLE_C, DTYPE_I32)), DTYPE_F64);
+    assert_int_equal(score_type(bytes_with(3, ROLE_BIAS, DTYPE_F32)), DTYPE_F64);
+    assert_int_equal(score_type(bytes_with(3, ROLE_SCALE_A, DTYPE_I32)), DTYPE_F64);
+    assert_int_equal(score_type(bytes_with(3, ROLE_SCALE_A, DTYPE_F64)), DTYPE_F64);
+    assert_int_equal(score_type(bytes_with(3, ROLE_SCALE_A, DTYPE_F16)), DTYPE_F32);
+    assert_int_equal(score_type(bytes_with(1024, ROLE_SCALE_B, DTYPE_F32)), DTYPE_F32);
+    assert_int_equal(score_type(bytes_with(1025, ROLE_SCALE_B, DTYPE_F32)), DTYPE_F64);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -270,6 +326,8 @@ int main(void)
         cmocka_unit_test(bad_convolutions_are_named),
         cmocka_unit_test(flat_filters_have_one_stride),
         cmocka_unit_test(top_k_shortens_rows_after_the_terms),
+        cmocka_unit_test(scores_have_the_accumulators_type),
+        cmocka_unit_test(integer_scores_are_neither_rounded_nor_saturated),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -113,8 +113,16 @@ int main(int argc, char **argv)
             "signed_zeros", on_every_engine,
             SMALL
             "top_k={10|300} {a=zero scale_b=[n] out={f64|f32|bf16}|alpha=0x1p-40 out={f16|e4m3}}"),
-        CASES("ties_by_conversion", on_every_engine,
-              SMALL "top_k={10|300} ab={f32|f16|i8} alpha={0.375|64} out=" ANY_TYPE),
+        CASES("conversion_follows_ranking", on_every_engine,
+              SMALL "top_k={10|300} ab={f64|f32|f16|i8} {|alpha=0.375|alpha=64|scale_b=[n]} "
+                    "round={nearest|down} out=" ANY_TYPE),
+        CASES("scores_that_f32_would_round", on_every_engine,
+              SMALL "top_k={10|300} uniform=0x1p30 {ab={i8|f64} {|out={f32|bf16|i32}}|"
+                    "ab=f16 out={f64|i32}}"),
+        CASES("scores_that_i32_would_saturate", on_every_engine,
+              SMALL "top_k=10 ab=i8 alpha=0x1p30 {|out=i32}"),
+        CASES("narrow_results_of_many_panels", on_every_engine,
+              "exact m=600 n=15000 k=8 top_k=3 {ab=f16|ab=i8 {|alpha=0.5}} out=e4m3"),
         CASES(
             "many_rows", on_every_engine,
             "exact {m={130|3001} n=70|m=1100 n=1300} k=8 top_k={1|10|70} ab=f16 all={host|device}"),

@@ -23,9 +23,9 @@ struct alignas(2 * sizeof(real)) Entry {
     }
 };
 
-/* The narrowest type that holds every value of DTYPE. */
-template <dtype DTYPE>
-using Real = std::conditional_t<DTYPE == DTYPE_F64 || DTYPE == DTYPE_I32, double, float>;
+/* The narrowest floating type that holds every Score. */
+template <typename Score>
+using Real = std::conditional_t<std::is_same_v<Score, float>, float, double>;
 
 /* The scores that a thread reads at once, and that a block does. A list has room for one round. */
 template <typename real>
@@ -33,26 +33,8 @@ constexpr int RUN = 32 / sizeof(real);
 template <typename real>
 constexpr int ROUND = RUN<real> *SWEEP_THREADS;
 
-template <dtype DTYPE>
-struct Scores {
-    using real = Real<DTYPE>;
-    using Bits = std::conditional_t<
-        DTYPE == DTYPE_F64, double,
-        std::conditional_t<
-            DTYPE == DTYPE_F32 || DTYPE == DTYPE_I32, uint32_t,
-            std::conditional_t<DTYPE == DTYPE_F16 || DTYPE == DTYPE_BF16, uint16_t, uint8_t>>>;
-    Vector<Bits, RUN<real>> run;
-
-    DEVICE real operator[](int i) const
-    {
-        real value = run.at[i];
-        if constexpr (DTYPE != DTYPE_F64) {
-            const uint32_t bits = run.at[i];
-            decode_all<DTYPE, 1>(&bits, &value);
-        }
-        return value;
-    }
-};
+template <typename Score>
+using Scores = Vector<Score, RUN<Real<Score>>>;
 
 /* A bitonic sort by the whole block. ENTRIES has room up to the next power of two. */
 template <typename real>
@@ -155,46 +137,44 @@ struct Best {
 };
 
 /* Offer the columns from START to END of a ROW whose first is number FIRST_COL. */
-template <dtype DTYPE>
-static DEVICE void offer_all(Best<Real<DTYPE>> &best, const Scores<DTYPE> *row, int start, int end,
+template <typename Score>
+static DEVICE void offer_all(Best<Real<Score>> &best, const Score *row, int start, int end,
                              uint32_t first_col)
 {
-    using real = Real<DTYPE>;
+    using real = Real<Score>;
+    const auto *row_runs = (const Scores<Score> *)row;
     for (int col = start + threadIdx.x * RUN<real>; col < end;
          col += RUNS_IN_FLIGHT * ROUND<real>) {
-        Scores<DTYPE> runs[RUNS_IN_FLIGHT];
+        Scores<Score> runs[RUNS_IN_FLIGHT];
         UNROLLED (r, RUNS_IN_FLIGHT)
-            runs[r] = row[(col + r * ROUND<real> < end ? col + r * ROUND<real> : col) / RUN<real>];
+            runs[r] =
+                row_runs[(col + r * ROUND<real> < end ? col + r * ROUND<real> : col) / RUN<real>];
         uint32_t passed = 0;
         UNROLLED (i, RUNS_IN_FLIGHT * RUN<real>)
-            passed |= (uint32_t) !(runs[i / RUN<real>][i % RUN<real>] < best.bar.value) << i;
+            passed |= (uint32_t) !(runs[i / RUN<real>].at[i % RUN<real>] < best.bar.value) << i;
         for (; passed; passed &= passed - 1) {
             const int i = __ffs(passed) - 1, at = col + i / RUN<real> * ROUND<real> + i % RUN<real>;
-            if (at < end) {
-                Scores<DTYPE> one;
-                one.run.at[0] = row[at / RUN<real>].run.at[at % RUN<real>];
-                best.offer({one[0], first_col + at});
-            }
+            if (at < end)
+                best.offer({(real)row[at], first_col + at});
         }
     }
 }
 
 /* Few scores pass a settled bar, so the block takes ever more of them between looks at its list. If
  * too many pass after all, it goes back over them a round at a time. */
-template <dtype DTYPE>
+template <typename Score>
 static __global__ void __launch_bounds__(SWEEP_THREADS, BLOCKS_PER_MULTIPROCESSOR)
     sift_kernel(const __grid_constant__ ranking job, const __grid_constant__ transfer scores,
                 const Sweep shares, uint32_t first_col)
 {
-    using real = Real<DTYPE>;
+    using real = Real<Score>;
     Place at = shares.place(blockIdx.x);
     int start = (int)at.col;
     const int end = (int)min_i64(at.col + shares.run, scores.extent[3]);
     at.col = 0;
-    const int64_t offset = (scores.to.data - job.values.data) / dtype_bytes(DTYPE);
+    const int64_t offset = (scores.to.data - job.values.data) / dtype_bytes(job.values.dtype);
     const int64_t row = (offset + offset_of(scores.to, at)) / job.top_k;
-    const auto *values =
-        (const Scores<DTYPE> *)(scores.from.data + offset_of(scores.from, at) * dtype_bytes(DTYPE));
+    const Score *values = (const Score *)scores.from.data + offset_of(scores.from, at);
     await_earlier_kernels();
     Best<real> best(job, row * job.lists_per_row + start / shares.run);
 
@@ -232,27 +212,31 @@ static __global__ void __launch_bounds__(SWEEP_THREADS)
     const matrix flat = {job.values.data, {0, 0}, 0, 1, job.values.dtype};
     for (int64_t i = threadIdx.x; i < job.top_k; i += SWEEP_THREADS) {
         const int64_t place = blockIdx.x * job.top_k + i;
-        const uint64_t bits = encode_f64(flat.dtype, ROUND_NEAREST, best.entries[i].value);
+        const uint64_t bits = encode_f64(flat.dtype, job.rounding, best.entries[i].value);
         fragment_store_bits(Fragment<1>({0, 0, 0, place}, 1, place + 1), flat, &bits);
         ((uint32_t *)job.indices)[place] = best.entries[i].index;
     }
 }
 
-/* Call BODY with a zero of the narrowest type that holds every value of DTYPE. */
+/* Call BODY with a zero of the type of JOB's scores. */
 template <typename Body>
-static auto with_real(dtype dtype, Body body)
+static auto with_score(const ranking *job, Body body)
 {
-    return dtype == DTYPE_F64 || dtype == DTYPE_I32 ? body(0.0) : body(0.0F);
+    if (job->score_dtype == DTYPE_I32)
+        return body(int32_t());
+    return job->score_dtype == DTYPE_F64 ? body(0.0) : body(0.0F);
 }
 
 int64_t ranking_init(ranking *job, const product *product, int64_t block_cols, const device *device)
 {
     *job = {.values = product->matrices[ROLE_D],
+            .score_dtype = product->score_dtype,
+            .rounding = product->options.rounding,
             .rows = product->batch[0] * product->batch[1] * product->m,
             .top_k = product->options.top_k};
     job->crowd = max_i64(2 * job->top_k, SWEEP_THREADS / 2);
-    return with_real(job->values.dtype, [&](auto zero) {
-        using real = decltype(zero);
+    return with_score(job, [&](auto zero) {
+        using real = Real<decltype(zero)>;
         const int64_t entry_bytes = sizeof(Entry<real>);
         int64_t room = ROUND<real>;
         while (room < job->crowd + ROUND<real>)
@@ -267,29 +251,20 @@ int64_t ranking_init(ranking *job, const product *product, int64_t block_cols, c
     });
 }
 
-template <int DTYPE>
-static cudaError_t sift_as(const ranking *job, const transfer *scores, const Sweep &shares,
-                           uint32_t first_col, const target *target)
-{
-    if constexpr (DTYPE + 1 < DTYPE_COUNT) {
-        if (job->values.dtype != DTYPE)
-            return sift_as<DTYPE + 1>(job, scores, shares, first_col, target);
-    }
-    return launch<sift_kernel<(dtype)DTYPE>>(target, {shares.count, SWEEP_THREADS}, *job, *scores,
-                                             shares, first_col);
-}
-
 cudaError_t launch_sift(const ranking *job, const transfer *scores, int64_t first_col,
                         const target *target)
 {
     const int64_t width = round_up(ceil_div(scores->extent[3], job->lists_per_row), 64);
     const Sweep shares(scores->extent, (int)width);
-    return sift_as<DTYPE_F64>(job, scores, shares, (uint32_t)first_col, target);
+    return with_score(job, [&](auto zero) {
+        return launch<sift_kernel<decltype(zero)>>(target, {shares.count, SWEEP_THREADS}, *job,
+                                                   *scores, shares, (uint32_t)first_col);
+    });
 }
 
 cudaError_t launch_rank(const ranking *job, const target *target)
 {
-    return with_real(job->values.dtype, [&](auto zero) {
-        return launch<rank_kernel<decltype(zero)>>(target, {job->rows, SWEEP_THREADS}, *job);
+    return with_score(job, [&](auto zero) {
+        return launch<rank_kernel<Real<decltype(zero)>>>(target, {job->rows, SWEEP_THREADS}, *job);
     });
 }
