@@ -55,6 +55,7 @@ enum gemmd_code {
     GEMMD_EUNAUTHENTICATED = 8,
     GEMMD_EDEVICE_LOST = 9,
     GEMMD_EINTERNAL = 10, /* also any code of the daemon's that the library does not know */
+    GEMMD_ECONFLICT = 11, /* a resident tensor is not of the version that the call demands */
 
     /* No daemon could be reached, so the request did not run. */
     GEMMD_ECONNECT = 100,

@@ -90,6 +90,7 @@ struct plan {
     bool over_quota;       /* HALT is one that freeing tensors could cure */
     bool crowded_out;      /* and that only the promises to started jobs cause */
     struct cell *cells;    /* they lie in the job's parts */
+    bool takes_memory;     /* for tensors, or keeps it from being given back */
     int64_t scratch_bytes; /* 0 if no part copies within a tensor */
     struct growth growth;  /* the most, after any part */
     int64_t answer_bytes;  /* at most, with the host memory that computing it takes */

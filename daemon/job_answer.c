@@ -39,20 +39,33 @@ static int count_finished(struct job *job)
     return count;
 }
 
-/* Leave each name as the last of the COUNT finished parts to bind or free it did. */
-static void commit_names(struct job *job, int count)
+/* The tensor that the finished PART leaves under its result's name; NULL if it freed that. */
+static struct resident *result_of(const struct script *script, const struct part *part)
 {
-    for (int i = count - 1; i >= 0; i--) {
-        const struct part *part = &job->script.parts[i];
-        struct name *name = part->names[ROLE_D];
-        if (!part_rebinds(part) || !name->claim)
-            continue;
-        struct resident *resident = part->cell ? part->cell->resident : NULL;
-        if (resident)
-            resident->view = part->request->gemm.tensors[ROLE_D].view;
-        store_bind(&job->tenant->store, name->claim, resident);
-        name->claim = NULL;
-    }
+    if (part->aliases)
+        return part->names[ROLE_A]->stored;
+    const int source = part->sources[ROLE_D];
+    if (part_rebinds(part) && part->cell)
+        part->cell->resident->view = part->request->gemm.tensors[ROLE_D].view;
+    if (part_rebinds(part))
+        return part->cell ? part->cell->resident : NULL;
+    return source >= 0 ? script->parts[source].cell->resident : part->names[ROLE_D]->stored;
+}
+
+/* Do to the store what the finished PART did. Returns the version that it made, or 0. */
+static int64_t commit(struct job *job, const struct part *part)
+{
+    struct store *store = &job->tenant->store;
+    const struct name *name = part->names[ROLE_D];
+    if (!name || !name->writes)
+        return 0;
+    struct resident *resident = result_of(&job->script, part);
+    store_bind(store, name->claim, resident);
+    if (!resident)
+        return 0;
+    if (part->request->lease != 0)
+        store_tie(name->claim, lease_find(store, part->request->lease));
+    return part->aliases ? resident->version : resident_touch(resident);
 }
 
 static const char *data_of(const struct buffer *buffer)
@@ -60,7 +73,7 @@ static const char *data_of(const struct buffer *buffer)
     return buffer ? buffer_data(buffer) : NULL;
 }
 
-/* Count the products among the COUNT finished parts, and fill the script's outcomes. */
+/* Commit the COUNT finished parts, count their products, and fill the script's outcomes. */
 static void gather_outcomes(struct job *job, int count)
 {
     struct totals *totals = &job->service->totals;
@@ -69,6 +82,7 @@ static void gather_outcomes(struct job *job, int count)
         const struct part *part = &job->script.parts[i];
         struct outcome *outcome = &job->script.outcomes[i];
         *outcome = (struct outcome){.data = data_of(part->buffers[ROLE_D]),
+                                    .version = commit(job, part),
                                     .indices = data_of(part->indices),
                                     .queue_ns = job->task.queue_ns,
                                     .compute_ns = job->task.compute_ns,
@@ -80,6 +94,12 @@ static void gather_outcomes(struct job *job, int count)
         totals->gemms++;
         totals->flops = saturating_add(totals->flops, gemm_flops(&part->request->shape));
     }
+}
+
+static void describe(const struct name *name, struct reply *reply)
+{
+    reply_description(reply, &(struct listing){name->text, name->stored->view},
+                      name->stored->version);
 }
 
 /* Answer a job that was not refused as a whole, and of which COUNT parts have finished. */
@@ -100,7 +120,10 @@ static void encode(struct job *job, int count)
             job_fail_for_memory(job);
         break;
     case OP_ATTACH:
-        reply_attached(reply, job->request.region);
+        reply_counters(reply, &(struct counter){"region", job->request.region}, 1);
+        break;
+    case OP_LEASE:
+        reply_counters(reply, &(struct counter){"lease", job->request.lease}, 1);
         break;
     case OP_DETACH:
         reply_ok(reply);
@@ -112,6 +135,8 @@ static void encode(struct job *job, int count)
     default:
         if (count == 0)
             job->error = job->halt;
+        else if (job->request.op == OP_DESCRIBE)
+            describe(script->names, reply);
         else
             reply_result(reply, &job->request, script->outcomes);
     }
@@ -125,7 +150,6 @@ static void make_reply(struct job *job)
 {
     struct reply *reply = &job->answer->reply;
     const int finished = count_finished(job);
-    commit_names(job, finished);
     gather_outcomes(job, finished);
     if (job->error.status == STATUS_OK)
         encode(job, finished);
@@ -135,8 +159,10 @@ static void make_reply(struct job *job)
         job->error = job->halt;
     if (job->error.status == STATUS_DEVICE_LOST)
         job->service->device_error = job->error;
-    /* If a failure that nobody hears of has changed nothing, a repeat may still run. */
-    if (job->error.status == STATUS_OK || finished > 0 || !job->orphaned)
+    /* A repeat may still run after a conflict, or a failure that nobody hears of, that changed
+     * nothing. */
+    if (job->error.status == STATUS_OK || finished > 0 ||
+        (!job->orphaned && job->error.status != STATUS_CONFLICT))
         once_record(&job->ticket, reply, job->error.status, clock_ns());
 }
 

@@ -38,6 +38,8 @@ static enum status check_part(struct planner *planner, const struct part *part, 
     if (request_validate(request, limits, error) != STATUS_OK ||
         request_tally(request, limits, &planner->tally, error) != STATUS_OK)
         return error->status;
+    if (request->lease != 0 && !lease_find(&planner->job->tenant->store, request->lease))
+        return request_refuse_lease(request, error);
     return footprint_place(part->extents, request, error);
 }
 
@@ -61,6 +63,13 @@ static struct cell *find_idle(struct cell *cells, int index, int64_t bytes, bool
     return best;
 }
 
+/* Whether PART finds under ROLE's name, which has one, a stored tensor that other names share. */
+static bool is_shared(const struct job *job, const struct part *part, enum role role)
+{
+    return part->sources[role] == FROM_STORE &&
+           store_find(&job->tenant->store, part->names[role]->text)->names > 1;
+}
+
 /* Count what the name of PART's result gives up. */
 static void release_name(struct planner *planner, const struct part *part)
 {
@@ -68,29 +77,41 @@ static void release_name(struct planner *planner, const struct part *part)
     if (!old || !part->names[ROLE_D]->writes)
         return;
     planner->growth.tensors--;
-    if (part->sources[ROLE_D] == FROM_STORE)
+    if (part->sources[ROLE_D] == FROM_STORE && !is_shared(planner->job, part, ROLE_D))
         planner->growth.bytes -= view_span_bytes(old);
 }
 
-/* Find PART's result a cell, within the quota. */
-static enum status house_result(struct planner *planner, struct part *part, struct error *error)
+/* Add MORE for the sake of BYTES under NAME, within the quota. */
+static enum status grow(struct planner *planner, const struct name *name, int64_t bytes,
+                        struct growth more, struct error *error)
 {
     struct plan *plan = planner->plan;
     const struct store *store = &planner->job->tenant->store;
     struct growth *growth = &planner->growth;
-    const struct name *name = part->names[ROLE_D];
-    const int64_t bytes = part_result_bytes(part);
-    struct cell *cell = find_idle(plan->cells, plan->part_count, bytes, name->writes);
-    const int64_t added = max_i64(bytes - (cell ? cell->bytes : 0), 0);
     growth->bytes =
-        growth->bytes < 0 ? growth->bytes + added : saturating_add(growth->bytes, added);
-    growth->tensors += name->writes;
+        growth->bytes < 0 ? growth->bytes + more.bytes : saturating_add(growth->bytes, more.bytes);
+    growth->tensors += more.tensors;
     if (store_check(store, name->text, bytes, *growth, error) != STATUS_OK) {
         plan->over_quota = true;
         plan->crowded_out =
             error->status == STATUS_NO_MEMORY && store_could_fit(store, growth->bytes);
         return error->status;
     }
+    plan->takes_memory = true;
+    plan->growth.bytes = max_i64(plan->growth.bytes, growth->bytes);
+    plan->growth.tensors = max_i64(plan->growth.tensors, growth->tensors);
+    return STATUS_OK;
+}
+
+static enum status find_cell(struct planner *planner, struct part *part, struct error *error)
+{
+    struct plan *plan = planner->plan;
+    const struct name *name = part->names[ROLE_D];
+    const int64_t bytes = part_result_bytes(part);
+    struct cell *cell = find_idle(plan->cells, plan->part_count, bytes, name->writes);
+    const struct growth more = {max_i64(bytes - (cell ? cell->bytes : 0), 0), name->writes};
+    if (grow(planner, name, bytes, more, error) != STATUS_OK)
+        return error->status;
     if (!cell) {
         part->fresh = (struct cell){.next = plan->cells};
         cell = plan->cells = &part->fresh;
@@ -99,9 +120,21 @@ static enum status house_result(struct planner *planner, struct part *part, stru
     cell->busy_until = part->last_use;
     cell->exact |= name->writes;
     part->cell = cell;
-    plan->growth.bytes = max_i64(plan->growth.bytes, growth->bytes);
-    plan->growth.tensors = max_i64(plan->growth.tensors, growth->tensors);
     return STATUS_OK;
+}
+
+/* Count the resident memory that PART's result takes. */
+static enum status house_result(struct planner *planner, struct part *part, struct error *error)
+{
+    const struct name *name = part->names[ROLE_D];
+    if (part->aliases)
+        return grow(planner, name, 0, (struct growth){.tensors = 1}, error);
+    if (part_delivers(part, DELIVER_RESIDENT))
+        return find_cell(planner, part, error);
+    if (!part->first_rows || !is_shared(planner->job, part, ROLE_D))
+        return STATUS_OK;
+    const int64_t bytes = view_span_bytes(find_view(planner->job, part, ROLE_D));
+    return grow(planner, name, bytes, (struct growth){.bytes = bytes}, error);
 }
 
 /* What PART adds to the answer, and to the host memory that making it takes. */
@@ -117,19 +150,31 @@ static int64_t answer_share(const struct job *job, const struct part *part)
     return bytes;
 }
 
+/* Whether the validated REQUEST only gives a whole resident tensor, as it is, another name. */
+static bool is_alias(const struct request *request)
+{
+    const struct operand *source = &request->operands[ROLE_A];
+    const struct tensor *tensors = request->gemm.tensors;
+    return (request->op == OP_PUT || request->op == OP_GET) &&
+           request->delivery == DELIVER_RESIDENT && source->name.bytes > 0 && !source->sliced &&
+           !source->transpose && request->layout == LAYOUT_ROW &&
+           tensors[ROLE_D].view.dtype == tensors[ROLE_A].view.dtype;
+}
+
 /* False if the job ends before PART. */
 static bool plan_part(struct planner *planner, struct part *part)
 {
     struct plan *plan = planner->plan;
     if (check_part(planner, part, &plan->halt) != STATUS_OK)
         return false;
+    part->aliases = is_alias(&planner->job->request);
     if (part_rebinds(part))
         release_name(planner, part);
-    if (part_delivers(part, DELIVER_RESIDENT) &&
-        house_result(planner, part, &plan->halt) != STATUS_OK)
+    if (house_result(planner, part, &plan->halt) != STATUS_OK)
         return false;
     if (part_copies_within(part))
         plan->scratch_bytes = max_i64(plan->scratch_bytes, max_i64(part_result_bytes(part), 1));
+    plan->takes_memory |= plan->scratch_bytes > 0;
     plan->answer_bytes += answer_share(planner->job, part);
     return true;
 }
@@ -143,10 +188,31 @@ static void plan_parts(struct job *job, struct plan *plan)
     plan->halt = job->halt;
 }
 
+/* Compare every `if_version` with the store. A tensor that must exist and does not fails later. */
+static enum status check_versions(const struct job *job, struct error *error)
+{
+    for (int i = 0; i < job->part_count; i++) {
+        const struct part *part = &job->script.parts[i];
+        for (enum role role = 0; role < ROLE_COUNT; role++) {
+            if (!part->request->operands[role].conditional)
+                continue;
+            const struct resident *stored =
+                store_find(&job->tenant->store, part->names[role]->text);
+            const bool is_missing =
+                !stored && part->sources[role] == FROM_STORE && request_reads(part->request, role);
+            if (!is_missing &&
+                request_check_version(part->request, role, stored ? stored->version : 0, error))
+                return error->status;
+        }
+    }
+    return STATUS_OK;
+}
+
 void job_plan(struct job *job, struct plan *plan)
 {
     *plan = (struct plan){.error = job->error, .answer_bytes = PLAIN_ANSWER_BYTES};
-    if (plan->error.status != STATUS_OK || once_is_answered(&job->ticket))
+    if (plan->error.status != STATUS_OK || once_is_answered(&job->ticket) ||
+        check_versions(job, &plan->error) != STATUS_OK)
         return;
     plan_parts(job, plan);
     const bool is_faulty = plan->halt.status != STATUS_OK && !plan->over_quota;

@@ -3,6 +3,31 @@
 
 #include <string.h>
 
+static struct tensor whole_tensor(const struct resident *resident)
+{
+    return (struct tensor){
+        .view = resident->view, .source = SOURCE_BUFFER, .buffer = resident->buffer};
+}
+
+/* Get NAME's stored tensor ready for new rows: in place, or in a copy if other names share it. */
+static bool begin_rows(struct job *job, struct name *name)
+{
+    if (name->stored->names == 1) {
+        name->overwrites = name->stored->overwriting = true;
+        resident_touch(name->stored); /* the job may fail half way */
+        return true;
+    }
+    name->shared = name->stored;
+    name->stored = resident_new(&job->tenant->store, &name->shared->view);
+    if (!name->stored)
+        return false;
+    job->task.steps[job->task.step_count++] = (struct step){
+        .kind = STEP_COPY,
+        .gemm.tensors = {
+            [ROLE_A] = whole_tensor(name->shared), [ROLE_D] = whole_tensor(name->stored)}};
+    return true;
+}
+
 static bool hold_names(struct job *job, const struct part *part)
 {
     struct store *store = &job->tenant->store;
@@ -15,8 +40,8 @@ static bool hold_names(struct job *job, const struct part *part)
     struct name *name = part->names[ROLE_D];
     if (!name || !name->writes)
         return true;
-    if (!part_rebinds(part) && part->sources[ROLE_D] == FROM_STORE)
-        name->overwrites = name->stored->overwriting = true;
+    if (part->first_rows && !begin_rows(job, name))
+        return false;
     if (!name->claim)
         name->claim = store_claim(store, name->text);
     return name->claim != NULL;
@@ -135,7 +160,8 @@ static bool hold_all(struct job *job, const struct plan *plan)
     job->task.steps = job->script.steps;
     for (int i = 0; i < job->part_count; i++) {
         struct part *part = &job->script.parts[i];
-        if (!hold_names(job, part) || (op_has_result(part->request->op) && !add_steps(job, part)))
+        const bool computes = op_has_result(part->request->op) && !part->aliases;
+        if (!hold_names(job, part) || (computes && !add_steps(job, part)))
             return false;
         part->steps_end = job->task.step_count;
         request_drop_lists(part->request);
@@ -180,6 +206,7 @@ void job_release(struct job *job)
         if (name->claim)
             store_unclaim(&job->tenant->store, name->claim);
         resident_unref(name->stored);
+        resident_unref(name->shared);
     }
     for (int i = 0; i < job->part_count; i++) {
         for (enum role role = 0; role < ROLE_COUNT; role++)

@@ -25,7 +25,7 @@ static bool allocate(struct script *script, const struct request *requests, size
     size_t extents = 0;
     size_t steps = count;
     for (size_t i = 0; i < count; i++) {
-        steps += requests[i].delivery == DELIVER_ROWS;
+        steps += requests[i].delivery == DELIVER_ROWS ? 2 : 0; /* to unshare, and for scratch */
         for (enum role role = 0; role < ROLE_COUNT; role++) {
             const struct operand *operand = &requests[i].operands[role];
             names += operand->name.bytes > 0;
@@ -99,6 +99,8 @@ static void link_result(struct script *script, int index)
     struct name *name = part->names[ROLE_D];
     name->writes = !name_is_temporary(name->text);
     script->writes |= name->writes;
+    part->first_rows = !part_rebinds(part) && name->latest == FROM_STORE && !name->writes_rows;
+    name->writes_rows |= part->first_rows;
     if (!part_rebinds(part))
         return;
     if (name->writes && name->latest >= 0)
@@ -110,7 +112,8 @@ static void link_result(struct script *script, int index)
 bool script_init(struct script *script, struct request *request)
 {
     struct request *requests = request->batch ? request->batch->steps : request;
-    const int count = request->batch ? request->batch->count : op_is_step(request->op);
+    const int count = request->batch ? request->batch->count
+                                     : op_is_step(request->op) || request->op == OP_DESCRIBE;
     if (count == 0)
         return true;
     struct name_room room;

@@ -1,5 +1,6 @@
 /* The parts of a request, and how tensors pass between them by name. A batch has a part for each
- * step; a product, `put`, `get` or `free` is one part; other ops have none. Loop thread only. */
+ * step; a product, `put`, `get`, `free` or `describe` is one part; other ops have none. Loop thread
+ * only. */
 #ifndef DAEMON_SCRIPT_H
 #define DAEMON_SCRIPT_H
 
@@ -16,11 +17,13 @@ struct name {
     const char *text; /* the script's own copy */
     bool reads;       /* the tensor that the store has */
     bool writes;      /* binds, overwrites or frees the store's name; a temporary does neither */
+    bool writes_rows; /* of the tensor that the store has */
     int latest;       /* where its tensor comes from, while the parts are gone through */
 
     /* Held from job_start on. */
     struct resident *stored;
-    bool overwrites; /* rows of STORED */
+    bool overwrites;         /* rows of STORED, in place */
+    struct resident *shared; /* what STORED is a copy of, as other names must not see the rows */
     struct slot *claim;
 };
 
@@ -35,12 +38,14 @@ struct cell {
 
 struct part {
     struct request *request;
-    struct name *names[ROLE_COUNT];     /* NULL where a role has none */
-    int sources[ROLE_COUNT];            /* of each of those names, before this part */
-    int last_use;                       /* of the tensor that it binds */
+    struct name *names[ROLE_COUNT]; /* NULL where a role has none */
+    int sources[ROLE_COUNT];        /* of each of those names, before this part */
+    bool first_rows;                /* the first to put rows into the tensor that the store has */
+    int last_use;                   /* of the tensor that it binds */
     struct extent *extents[ROLE_COUNT]; /* NULL where a role lies in no region */
 
     /* Set by job_plan. */
+    bool aliases;      /* it copies nothing, but gives a resident tensor a second name */
     struct cell *cell; /* of the tensor that it binds: FRESH, or an earlier part's */
     struct cell fresh;
 

@@ -13,12 +13,15 @@
 /* A connection's cap is this part of a budget. */
 #define CAP_DIVISOR 4
 
+/* Versions and leases count on from a random number, so that no two daemons give out the same. It
+ * leaves them below 2^53, where JSON's numbers are exact. */
 static void name_instance(struct service *service)
 {
     uint64_t number = 0;
     if (uv_random(NULL, NULL, &number, sizeof number, 0, NULL) != 0)
         number = (uint64_t)service->started_ns;
     (void)snprintf(service->instance, sizeof service->instance, "%016" PRIx64, number);
+    service->store.last_number = (int64_t)(number >> 12);
 }
 
 void service_init(struct service *service, struct engine *engine, const struct options *options,
@@ -29,8 +32,8 @@ void service_init(struct service *service, struct engine *engine, const struct o
     *service = (struct service){
         .engine = engine, .limits = settled.limits, .started_ns = clock_ns(), .notify = notify};
     TAILQ_INIT(&service->contenders);
-    name_instance(service);
     store_init(&service->store, engine, settled.max_resident, settled.limits.max_tensors);
+    name_instance(service);
     service->sharing = (struct sharing){.engine = engine,
                                         .max_bytes = settled.max_shared,
                                         .max_count = MAX_MAPPED_REGIONS,
@@ -97,7 +100,7 @@ void service_stats(const struct service *service, const struct tenant *tenant,
         {"connections_refused", totals->refused},
         {"connections_stalled", totals->stalled},
     };
-    reply_stats(reply, counters, COUNT_OF(counters));
+    reply_counters(reply, counters, COUNT_OF(counters));
 }
 
 bool service_list(const struct tenant *tenant, struct reply *reply)

@@ -152,7 +152,7 @@ static bool must_wait_for_memory(const struct job *job, const struct plan *plan)
 {
     if (plan->crowded_out && job->tenant->borrowers > 0)
         return true;
-    return (plan->cells || plan->scratch_bytes > 0) && store_is_overdrawn(&job->tenant->store);
+    return plan->takes_memory && store_is_overdrawn(&job->tenant->store);
 }
 
 static enum attempt try_to_start(struct job *job)
@@ -260,6 +260,27 @@ static void refuse_if_crowded(const struct session *session, struct job *job)
                   "--max-buffered");
 }
 
+static void end_lease(struct session *session)
+{
+    if (!session->lessor)
+        return;
+    lease_end(&session->lease);
+    tenant_unref(session->lessor);
+    session->lessor = NULL;
+    wake_contenders(session->service);
+}
+
+/* A lease outlasts its token, so that tokens can be changed, but serves one tenant. */
+static int64_t hold_lease(struct session *session, struct tenant *tenant)
+{
+    if (session->lessor != tenant) {
+        end_lease(session);
+        session->lessor = tenant_ref(tenant);
+        lease_open(&session->lease, &tenant->store);
+    }
+    return session->lease.id;
+}
+
 bool session_receive(struct session *session, const struct frame_id *id, struct buffer *body,
                      int64_t bytes)
 {
@@ -275,6 +296,8 @@ bool session_receive(struct session *session, const struct frame_id *id, struct 
         job->task.owner = access_owner(session);
         job_adopt(job, session->tenant);
     }
+    if (job->error.status == STATUS_OK && job->request.op == OP_LEASE)
+        job->request.lease = hold_lease(session, job->tenant);
     struct parcel parcel = inbox_take(&session->inbox, job->request.op == OP_ATTACH);
     job_use_regions(job, &parcel);
     parcel_close(&parcel);
@@ -335,6 +358,7 @@ void session_abandon(struct session *session)
         if (take_back(job))
             remove_job(job);
     }
+    end_lease(session);
     while (!STAILQ_EMPTY(&session->answers)) {
         struct answer *answer = STAILQ_FIRST(&session->answers);
         STAILQ_REMOVE_HEAD(&session->answers, link);

@@ -22,6 +22,9 @@ struct session {
     struct secret secret;  /* the token that binds it */
     uint64_t seat;         /* its number among the tenant's sessions */
 
+    struct lease lease;
+    struct tenant *lessor; /* a reference to its tenant, while it is open */
+
     TAILQ_HEAD(jobs, job) jobs; /* in the order received */
     int job_count;
     struct answers answers; /* for the owner to take, send and pass to session_release */
@@ -41,7 +44,8 @@ struct session {
 void session_init(struct session *session, struct service *service, void (*wake)(void *context),
                   void *context);
 
-/* The client has gone: drop the regions, the answers, and the jobs that have not begun to run. */
+/* The client has gone: end the lease, and drop the regions, the answers, and the jobs that have not
+ * begun to run. */
 void session_abandon(struct session *session);
 /* Whether no job and no answer is left. Only then may session_fini be called. */
 bool session_is_idle(const struct session *session);

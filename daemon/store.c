@@ -9,6 +9,8 @@ struct slot {
     const char *name;          /* the key: TEXT, except in a probe */
     struct resident *resident; /* NULL while a new name's first claim is open */
     bool claimed;
+    bool leased, expired; /* it is on a lease's list; that lease ended during the claim */
+    LIST_ENTRY(slot) link;
     char text[];
 };
 
@@ -39,6 +41,17 @@ struct resident *resident_new(struct store *store, const struct view *view)
     }
     add_live_bytes(store, bytes);
     return resident;
+}
+
+static int64_t next_number(struct store *store)
+{
+    return ++(store->whole ? store->whole : store)->last_number;
+}
+
+int64_t resident_touch(struct resident *resident)
+{
+    resident->version = next_number(resident->store);
+    return resident->version;
 }
 
 struct resident *resident_ref(struct resident *resident)
@@ -187,25 +200,81 @@ struct slot *store_claim(struct store *store, const char *name)
     return slot;
 }
 
+/* Count CHANGE more names for RESIDENT, which may be NULL. */
+static void count_names(struct store *store, struct resident *resident, int change)
+{
+    if (!resident)
+        return;
+    const bool was_bound = resident->names > 0;
+    resident->names += change;
+    for (struct store *each = store; each; each = each->whole) {
+        each->bound_bytes += resident_bytes(resident) * ((resident->names > 0) - was_bound);
+        each->bound_tensors += change;
+    }
+}
+
+static void untie(struct slot *slot)
+{
+    if (slot->leased)
+        LIST_REMOVE(slot, link);
+    slot->leased = slot->expired = false;
+}
+
 void store_bind(struct store *store, struct slot *slot, struct resident *resident)
 {
     struct resident *old = slot->resident;
-    for (struct store *each = store; each; each = each->whole) {
-        each->bound_bytes += resident_bytes(resident) - resident_bytes(old);
-        each->bound_tensors += (resident != NULL) - (old != NULL);
-    }
-    slot->claimed = false;
+    count_names(store, resident, 1);
+    count_names(store, old, -1);
     slot->resident = resident ? resident_ref(resident) : NULL;
     resident_unref(old);
-    if (!resident) {
+    if (!resident)
+        untie(slot);
+}
+
+void store_tie(struct slot *slot, struct lease *lease)
+{
+    untie(slot);
+    slot->leased = lease != NULL;
+    slot->expired = !lease;
+    if (lease)
+        LIST_INSERT_HEAD(&lease->slots, slot, link);
+}
+
+void store_unclaim(struct store *store, struct slot *slot)
+{
+    if (slot->expired)
+        store_bind(store, slot, NULL);
+    slot->claimed = false;
+    if (!slot->resident) {
         tdelete(slot, &store->slots, compare_slots);
         free(slot);
     }
 }
 
-void store_unclaim(struct store *store, struct slot *slot)
+void lease_open(struct lease *lease, struct store *store)
 {
-    store_bind(store, slot, slot->resident);
+    *lease = (struct lease){.id = next_number(store), .store = store};
+    LIST_INSERT_HEAD(&store->leases, lease, link);
+}
+
+void lease_end(struct lease *lease)
+{
+    for (struct slot *slot = LIST_FIRST(&lease->slots), *next; slot; slot = next) {
+        next = LIST_NEXT(slot, link);
+        store_tie(slot, NULL);
+        if (!slot->claimed)
+            store_unclaim(lease->store, slot);
+    }
+    LIST_REMOVE(lease, link);
+    *lease = (struct lease){0};
+}
+
+struct lease *lease_find(const struct store *store, int64_t id)
+{
+    struct lease *lease = LIST_FIRST(&store->leases);
+    while (lease && lease->id != id)
+        lease = LIST_NEXT(lease, link);
+    return lease;
 }
 
 static void list_slot(const void *node, VISIT visit, void *context)

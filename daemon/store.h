@@ -3,10 +3,14 @@
  * A name changes in two moves: a writer claims it, and settles the claim when its work has ended.
  * Until then everyone finds the old tensor. A tensor outlives its name while a job refers to it.
  *
+ * Several names may share a tensor, whose bytes then count once. It is never written in place.
+ *
  * A tenant's store is part of a whole, which has no names of its own but counts those of all its
  * parts. A tensor must fit both quotas. */
 #ifndef DAEMON_STORE_H
 #define DAEMON_STORE_H
+
+#include <sys/queue.h>
 
 #include "engine/engine.h"
 #include "proto/reply.h"
@@ -19,13 +23,17 @@ struct store {
     int64_t bound_bytes, bound_tensors;
     int64_t promised_bytes, promised_tensors; /* what started jobs may add to those */
     int64_t live_bytes;                       /* in all tensors, named or not */
+    int64_t last_number;                      /* of the whole: its latest version or lease */
+    LIST_HEAD(, lease) leases;
 };
 
 struct resident {
     struct store *store;
     struct view view;
     struct buffer *buffer;
-    int refs;         /* one for its name, and one for each use by a job */
+    int64_t version; /* of its contents */
+    int names;
+    int refs;         /* one for each name, and one for each use by a job */
     bool overwriting; /* a put by rows has begun, so new readers must wait */
 };
 
@@ -37,8 +45,16 @@ struct growth {
 /* A name that is bound, claimed or both. */
 struct slot;
 
+/* Names that are freed together, when their holder has gone. Zeroed, it is not open. */
+struct lease {
+    int64_t id;
+    struct store *store;
+    LIST_HEAD(, slot) slots;
+    LIST_ENTRY(lease) link;
+};
+
 void store_init(struct store *store, struct engine *engine, int64_t max_bytes, int64_t max_tensors);
-/* No claim may be open. */
+/* No claim or lease may be open. */
 void store_fini(struct store *store);
 
 /* The tensor called NAME, without a new reference; NULL if there is none. */
@@ -63,10 +79,18 @@ bool store_is_overdrawn(const struct store *store);
 /* Claim NAME, which is unclaimed. NULL when memory has run out. */
 struct slot *store_claim(struct store *store, const char *name);
 
-/* End the claim, and bind the name to RESIDENT with a new reference. NULL frees the name. */
+/* Bind a claimed name to RESIDENT, with a new reference. NULL frees it, and unties it. */
 void store_bind(struct store *store, struct slot *slot, struct resident *resident);
-/* End the claim, and leave the name as it was. */
+/* Make a claimed name end with LEASE. NULL stands for one that has ended since it was found. */
+void store_tie(struct slot *slot, struct lease *lease);
 void store_unclaim(struct store *store, struct slot *slot);
+
+/* LEASE must not move until it ends. */
+void lease_open(struct lease *lease, struct store *store);
+/* Free the names of an open LEASE. One that is claimed goes when its claim ends. */
+void lease_end(struct lease *lease);
+/* NULL if STORE has no open lease with that ID. */
+struct lease *lease_find(const struct store *store, int64_t id);
 
 /* Fill TENSORS, which has room for bound_tensors, in the order of their names. The names last
  * until the store next changes. */
@@ -74,6 +98,8 @@ void store_list(const struct store *store, struct listing *tensors);
 
 /* A tensor with no name, arbitrary contents and one reference. NULL when memory has run out. */
 struct resident *resident_new(struct store *store, const struct view *view);
+/* Give RESIDENT, whose contents change, a version that nothing has had, and return that. */
+int64_t resident_touch(struct resident *resident);
 /* Returns RESIDENT. */
 struct resident *resident_ref(struct resident *resident);
 /* NULL does nothing. */

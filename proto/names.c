@@ -3,9 +3,11 @@
 #include "engine/model/spelling.h"
 
 const char *const op_names[OP_COUNT + 1] = {
-    [OP_HELLO] = "hello",   [OP_GEMM] = "gemm",     [OP_PUT] = "put",     [OP_GET] = "get",
-    [OP_LIST] = "list",     [OP_FREE] = "free",     [OP_STATS] = "stats", [OP_ATTACH] = "attach",
-    [OP_DETACH] = "detach", [OP_CONV2D] = "conv2d", [OP_BATCH] = "batch",
+    [OP_HELLO] = "hello",   [OP_GEMM] = "gemm",     [OP_PUT] = "put",
+    [OP_GET] = "get",       [OP_LIST] = "list",     [OP_FREE] = "free",
+    [OP_STATS] = "stats",   [OP_ATTACH] = "attach", [OP_DETACH] = "detach",
+    [OP_CONV2D] = "conv2d", [OP_BATCH] = "batch",   [OP_DESCRIBE] = "describe",
+    [OP_LEASE] = "lease",
 };
 
 const char *const layout_names[LAYOUT_COUNT + 1] = {

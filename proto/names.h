@@ -19,6 +19,8 @@ enum op {
     OP_STATS,
     OP_CONV2D,
     OP_BATCH,
+    OP_DESCRIBE,
+    OP_LEASE,
     OP_ATTACH, /* this and the next are served on ipc:// only */
     OP_DETACH,
     OP_COUNT

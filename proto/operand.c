@@ -17,7 +17,7 @@ struct tensor_form {
     enum layout layout;
     bool transpose;
     struct sizes shape, strides, rows;
-    int64_t region, offset;
+    int64_t region, offset, version;
     double fill;
 };
 
@@ -29,6 +29,7 @@ enum tensor_key {
     KEY_STRIDES,
     KEY_TRANSPOSE,
     KEY_ROWS,
+    KEY_IF_VERSION,
     KEY_DATA, /* the sources come last */
     KEY_NAME,
     KEY_FILL,
@@ -46,6 +47,7 @@ static const struct field tensor_fields[TENSOR_KEYS] = {
     [KEY_STRIDES] = {"strides", TENSOR(strides), .type = FIELD_SIZES},
     [KEY_TRANSPOSE] = {"transpose", TENSOR(transpose), .type = FIELD_BOOL},
     [KEY_ROWS] = {"rows", TENSOR(rows), .type = FIELD_SIZES},
+    [KEY_IF_VERSION] = {"if_version", TENSOR(version), .type = FIELD_SIZE},
     [KEY_DATA] = {"data", .type = FIELD_ANY},
     [KEY_NAME] = {"name", TENSOR(name), .type = FIELD_NAME},
     [KEY_FILL] = {"fill", TENSOR(fill), .type = FIELD_NUMBER},
@@ -226,6 +228,13 @@ enum status operand_apply_strides(const struct value *place, const struct sizes 
     return STATUS_OK;
 }
 
+enum status operand_check_resident(const struct value *place, struct word name)
+{
+    if (place->object && (name.bytes == 0 || name_is_temporary(name.text)))
+        return value_fail(place, STATUS_INVALID, "applies only to a resident tensor's name");
+    return STATUS_OK;
+}
+
 static struct view stated_view(const struct tensor_form *form)
 {
     struct view view = {.dtype = form->dtype, .rank = form->shape.count};
@@ -240,8 +249,9 @@ static enum status decode_view(const struct value *values, const struct tensor_f
     for (int key = KEY_DTYPE; key <= KEY_SHAPE; key++)
         if (!values[key].object)
             return value_fail(&values[key], STATUS_INVALID, "is missing");
-    if (values[KEY_ROWS].object)
-        return value_fail(&values[KEY_ROWS], STATUS_INVALID, "applies only to a named tensor");
+    for (int key = KEY_ROWS; key <= KEY_IF_VERSION; key++)
+        if (values[key].object)
+            return value_fail(&values[key], STATUS_INVALID, "applies only to a named tensor");
     *view = stated_view(form);
     enum status status = operand_check_size(&values[KEY_SHAPE], view, limits);
     if (!status)
@@ -287,7 +297,9 @@ static enum status decode_named(const struct value *values, const struct tensor_
     if (operand->sliced && (form->rows.count != 2 || operand->row_begin > operand->row_end))
         return value_fail(&values[KEY_ROWS], STATUS_INVALID,
                           "must be [begin, end], with begin at most end");
-    return STATUS_OK;
+    operand->conditional = values[KEY_IF_VERSION].object;
+    operand->version = form->version;
+    return operand_check_resident(&values[KEY_IF_VERSION], form->name);
 }
 
 static enum status check_one_source(const struct value *value, const struct value *values)

@@ -22,4 +22,7 @@ enum status operand_apply_strides(const struct value *place, const struct sizes 
 enum status operand_check_layout(const struct value *place, const struct view *view,
                                  enum layout layout);
 
+/* The key at PLACE, if it is given, needs a NAME that is not a temporary's. */
+enum status operand_check_resident(const struct value *place, struct word name);
+
 #endif

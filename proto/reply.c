@@ -80,14 +80,6 @@ void reply_error(struct reply *reply, const struct error *error)
     end(&writer, reply);
 }
 
-void reply_attached(struct reply *reply, int64_t region)
-{
-    struct writer writer;
-    begin(&writer, true, 1);
-    pack_integer_pair(&writer, "region", region);
-    end(&writer, reply);
-}
-
 static void pack_limits(struct writer *writer, const struct hello *hello)
 {
     const struct limits *limits = hello->limits;
@@ -140,7 +132,7 @@ void reply_hello(struct reply *reply, const struct hello *hello)
     end(&writer, reply);
 }
 
-void reply_stats(struct reply *reply, const struct counter *counters, size_t count)
+void reply_counters(struct reply *reply, const struct counter *counters, size_t count)
 {
     struct writer writer;
     begin(&writer, true, count);
@@ -173,6 +165,21 @@ static void pack_resident(struct writer *writer, struct word name, const struct 
     write_string(writer, name.text, name.bytes);
 }
 
+static void pack_listing(struct writer *writer, const struct listing *tensor)
+{
+    pack_resident(writer, (struct word){tensor->name, strlen(tensor->name)}, &tensor->view);
+}
+
+void reply_description(struct reply *reply, const struct listing *tensor, int64_t version)
+{
+    struct writer writer;
+    begin(&writer, true, 2);
+    pack_integer_pair(&writer, "version", version);
+    write_text(&writer, "tensor");
+    pack_listing(&writer, tensor);
+    end(&writer, reply);
+}
+
 void reply_list(struct reply *reply, const struct listing *tensors, size_t count)
 {
     struct writer writer;
@@ -180,8 +187,7 @@ void reply_list(struct reply *reply, const struct listing *tensors, size_t count
     write_text(&writer, "tensors");
     write_array(&writer, count);
     for (size_t i = 0; i < count; i++)
-        pack_resident(&writer, (struct word){tensors[i].name, strlen(tensors[i].name)},
-                      &tensors[i].view);
+        pack_listing(&writer, &tensors[i]);
     end(&writer, reply);
 }
 
@@ -270,7 +276,10 @@ static void pack_step(struct writer *writer, const struct request *step,
 {
     const bool multiplies = op_multiplies(step->op);
     const bool ranks = step->gemm.options.top_k != 0;
-    pack_ok(writer, true, multiplies ? 3 + ranks : op_has_result(step->op));
+    const bool versioned = outcome->version != 0;
+    pack_ok(writer, true, versioned + (multiplies ? 3 + ranks : op_has_result(step->op)));
+    if (versioned)
+        pack_integer_pair(writer, "version", outcome->version);
     if (multiplies) {
         pack_text_pair(writer, "kernel", outcome->kernel);
         pack_times(writer, outcome);

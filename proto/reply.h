@@ -30,6 +30,7 @@ struct hello {
 /* What came of running a request. */
 struct outcome {
     const char *data; /* ROLE_D's packed elements, for DELIVER_BYTES and DELIVER_LIST */
+    int64_t version;  /* of the resident tensor that it wrote; otherwise 0 */
     /* The rest is for products. */
     const char *indices; /* with top_k */
     const char *kernel;
@@ -49,9 +50,10 @@ struct listing {
 /* Nothing but success, as for `free`. */
 void reply_ok(struct reply *reply);
 void reply_error(struct reply *reply, const struct error *error);
-void reply_attached(struct reply *reply, int64_t region);
 void reply_hello(struct reply *reply, const struct hello *hello);
-void reply_stats(struct reply *reply, const struct counter *counters, size_t count);
+/* Success, with a key for each of COUNTERS. */
+void reply_counters(struct reply *reply, const struct counter *counters, size_t count);
+void reply_description(struct reply *reply, const struct listing *tensor, int64_t version);
 void reply_list(struct reply *reply, const struct listing *tensors, size_t count);
 
 /* The answer to a validated product, `get`, `put` or `free`. Reads none of REQUEST's inputs. Only

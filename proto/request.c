@@ -21,6 +21,8 @@ enum key {
     KEY_OUT = ROLE_D,
     KEY_NAME,
     KEY_ROW,
+    KEY_IF_VERSION,
+    KEY_LEASE,
     KEY_REGION,
     KEY_UNIFORM,
     KEY_ACTIVATION,
@@ -80,8 +82,19 @@ static const struct field conv2d_fields[KEY_COUNT] = {
     [KEY_DILATION] = {"dilation", AT(gemm.conv.dilation), .type = FIELD_PAIR},
 };
 
+#define IF_VERSION_FIELD                                                                           \
+    {                                                                                              \
+        "if_version", AT(operands[ROLE_D].version), .type = FIELD_SIZE                             \
+    }
+#define LEASE_FIELD                                                                                \
+    {                                                                                              \
+        "lease", AT(lease), .type = FIELD_SIZE                                                     \
+    }
+
 static const struct field put_fields[KEY_COUNT] = {
     COMMON_FIELDS,
+    [KEY_IF_VERSION] = IF_VERSION_FIELD,
+    [KEY_LEASE] = LEASE_FIELD,
     [KEY_TENSOR] = {"tensor", .type = FIELD_ANY, .required = true},
     [KEY_NAME] = {"name", AT(operands[ROLE_D].name), .type = FIELD_NAME, .required = true},
     [KEY_ROW] = {"row", AT(operands[ROLE_D].row_begin), .type = FIELD_SIZE},
@@ -93,8 +106,14 @@ static const struct field get_fields[KEY_COUNT] = {
     [KEY_OUT] = {"out", .type = FIELD_ANY},
 };
 
+static const struct field describe_fields[KEY_COUNT] = {
+    COMMON_FIELDS,
+    [KEY_NAME] = {"name", AT(operands[ROLE_A].name), .type = FIELD_NAME, .required = true},
+};
+
 static const struct field free_fields[KEY_COUNT] = {
     COMMON_FIELDS,
+    [KEY_IF_VERSION] = IF_VERSION_FIELD,
     [KEY_NAME] = {"name", AT(operands[ROLE_D].name), .type = FIELD_NAME, .required = true},
 };
 
@@ -112,7 +131,8 @@ static const struct field *const op_fields[OP_COUNT] = {
     [OP_HELLO] = plain_fields,   [OP_GEMM] = gemm_fields,    [OP_PUT] = put_fields,
     [OP_GET] = get_fields,       [OP_LIST] = plain_fields,   [OP_FREE] = free_fields,
     [OP_STATS] = plain_fields,   [OP_ATTACH] = plain_fields, [OP_DETACH] = detach_fields,
-    [OP_CONV2D] = conv2d_fields, [OP_BATCH] = batch_fields,
+    [OP_CONV2D] = conv2d_fields, [OP_BATCH] = batch_fields,  [OP_DESCRIBE] = describe_fields,
+    [OP_LEASE] = plain_fields,
 };
 
 enum out_key {
@@ -124,6 +144,8 @@ enum out_key {
     OUT_LAYOUT,
     OUT_AS,
     OUT_NAME,
+    OUT_IF_VERSION,
+    OUT_LEASE,
     OUT_KEYS
 };
 
@@ -138,6 +160,8 @@ static const struct field out_fields[OUT_KEYS] = {
     [OUT_LAYOUT] = {"layout", AT(layout), layout_names, .type = FIELD_CHOICE},
     [OUT_AS] = {"as", AT(delivery), as_names, .type = FIELD_CHOICE},
     [OUT_NAME] = {"name", AT(operands[ROLE_D].name), .type = FIELD_NAME},
+    [OUT_IF_VERSION] = IF_VERSION_FIELD,
+    [OUT_LEASE] = LEASE_FIELD,
 };
 
 static enum status decode_op(struct request *request, const struct value *root)
@@ -147,6 +171,18 @@ static enum status decode_op(struct request *request, const struct value *root)
     if (!op.object)
         return value_fail(&op, STATUS_INVALID, "is missing");
     return field_read(&op, &field, request);
+}
+
+/* The keys that go with the name that a request writes. */
+static enum status decode_binding(struct request *request, const struct value *if_version,
+                                  const struct value *lease)
+{
+    struct operand *target = &request->operands[ROLE_D];
+    target->conditional |= if_version->object != NULL;
+    if (lease->object && request->lease == 0)
+        return value_fail(lease, STATUS_INVALID, "must be at least 1");
+    const enum status status = operand_check_resident(if_version, target->name);
+    return status ? status : operand_check_resident(lease, target->name);
 }
 
 static enum status decode_out_region(struct request *request, const struct value *values)
@@ -162,7 +198,9 @@ static enum status decode_out_region(struct request *request, const struct value
 static enum status decode_out(struct request *request, const struct value *out)
 {
     struct value values[OUT_KEYS];
-    const enum status status = fields_read(out, out_fields, OUT_KEYS, request, values);
+    enum status status = fields_read(out, out_fields, OUT_KEYS, request, values);
+    if (!status)
+        status = decode_binding(request, &values[OUT_IF_VERSION], &values[OUT_LEASE]);
     if (status)
         return status;
     if (values[OUT_REGION].object)
@@ -285,6 +323,8 @@ static enum status decode_keys(struct request *request, const struct value *root
         if (values[role].object)
             status = operand_decode(&values[role], limits, &request->gemm.tensors[role],
                                     &request->operands[role]);
+    if (!status)
+        status = decode_binding(request, &values[KEY_IF_VERSION], &values[KEY_LEASE]);
     if (!status && values[KEY_OUT].object)
         status = decode_out(request, &values[KEY_OUT]);
     if (!status && op_multiplies(request->op))
@@ -298,8 +338,10 @@ static enum status decode_keys(struct request *request, const struct value *root
 
 static void request_init(struct request *request)
 {
-    *request =
-        (struct request){.out_shape.count = -1, .out_strides.count = -1, .deadline_ms = INT64_MAX};
+    *request = (struct request){.operands[ROLE_A].claimed.rank = -1,
+                                .out_shape.count = -1,
+                                .out_strides.count = -1,
+                                .deadline_ms = INT64_MAX};
 }
 
 static enum status decode_step(struct request *step, const struct value *root,

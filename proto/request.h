@@ -8,7 +8,8 @@
  * The last three apply to each step of a batch, and may be repeated with other residents.
  *
  * Every op keeps its tensors by role. `put` and `get` copy ROLE_A (their `tensor`) to ROLE_D, and
- * the `name` of `put` and `free` is ROLE_D's. No function here looks at or sets a tensor's buffer.
+ * the `name` of `put` and `free` is ROLE_D's, and that of `describe` ROLE_A's. No function here
+ * looks at or sets a tensor's buffer.
  */
 #ifndef PROTO_REQUEST_H
 #define PROTO_REQUEST_H
@@ -36,6 +37,9 @@ struct operand {
      * they came as a list of numbers: then DATA is CONVERTED, which the request owns. */
     const char *data;
     char *converted;
+
+    bool conditional; /* the name must have VERSION, or with 0 no tensor, when the request begins */
+    int64_t version;
 
     bool shared; /* it lies in REGION, at its tensor's offset */
     int64_t region;
@@ -78,7 +82,8 @@ struct request {
     enum dtype out_dtype;                /* DTYPE_NONE where `out` has none */
     enum layout layout;                  /* of the result */
     struct sizes out_shape, out_strides; /* the count is -1 where `out` has none */
-    int64_t region;      /* of `detach`; the daemon records here the one that `attach` made */
+    int64_t region; /* of `detach`; the daemon records here the one that `attach` made */
+    int64_t lease;  /* that ROLE_D's name ends with, or 0; likewise, the one that `lease` gave */
     int64_t deadline_ms; /* INT64_MAX if there is none */
     struct once_key once;
     /* In the body; NULL if there is none, and empty if it is not a string. It is set even when
@@ -138,6 +143,12 @@ bool request_reads(const struct request *request, enum role role);
  * the order of enum role. */
 enum status request_bind(struct request *request, enum role role, const struct view *resident,
                          struct error *error);
+
+/* Check ROLE's `if_version`, if it has one, against the VERSION that its name has: 0 for none. */
+enum status request_check_version(const struct request *request, enum role role, int64_t version,
+                                  struct error *error);
+/* Fail because the lease of REQUEST has ended. */
+enum status request_refuse_lease(const struct request *request, struct error *error);
 
 /* The memory that generating the random tensors of REQUEST takes. */
 int64_t request_random_bytes(const struct request *request);

@@ -31,6 +31,13 @@ static struct value input_key(const struct request *request, enum role role, str
     return top_key(operand_key(request, role), error);
 }
 
+/* The map that holds ROLE's name. */
+static struct value name_place(const struct request *request, enum role role, struct error *error)
+{
+    const bool at_top = !op_has_result(request->op) || (role == ROLE_D && request->op == OP_PUT);
+    return top_key(at_top ? NULL : operand_key(request, role), error);
+}
+
 /* Whether A and B have one rank, and the same sizes from the axis FIRST on. */
 static bool same_axes(const struct view *a, const struct view *b, int first)
 {
@@ -88,8 +95,7 @@ enum status request_bind(struct request *request, enum role role, const struct v
 {
     const struct operand *operand = &request->operands[role];
     struct tensor *tensor = &request->gemm.tensors[role];
-    const struct value place =
-        role == ROLE_D ? top_key(NULL, error) : input_key(request, role, error);
+    const struct value place = name_place(request, role, error);
     if (!resident) {
         char name[QUOTED_NAME_BYTES];
         return value_fail(KEY_OF(&place, "name"), STATUS_NOT_FOUND, "\"%s\" is not %s",
@@ -109,6 +115,27 @@ enum status request_bind(struct request *request, enum role role, const struct v
     if (!status && operand->transpose)
         view_transpose(&tensor->view);
     return status;
+}
+
+enum status request_check_version(const struct request *request, enum role role, int64_t version,
+                                  struct error *error)
+{
+    const struct operand *operand = &request->operands[role];
+    if (!operand->conditional || operand->version == version)
+        return STATUS_OK;
+    const struct value place = name_place(request, role, error);
+    char name[QUOTED_NAME_BYTES];
+    return value_fail(KEY_OF(&place, "if_version"), STATUS_CONFLICT,
+                      "is %" PRId64 ", but \"%s\" has version %" PRId64, operand->version,
+                      text_quote(name, sizeof name, operand->name.text, operand->name.bytes),
+                      version);
+}
+
+enum status request_refuse_lease(const struct request *request, struct error *error)
+{
+    const struct value place = name_place(request, ROLE_D, error);
+    return value_fail(KEY_OF(&place, "lease"), STATUS_NOT_FOUND,
+                      "is %" PRId64 ", which no open connection holds", request->lease);
 }
 
 /* ROLE_D has the whole resident tensor's view, and is left with the rows to overwrite. */

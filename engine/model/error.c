@@ -18,6 +18,7 @@ const char *status_name(enum status status)
         [STATUS_UNAUTHENTICATED] = "unauthenticated",
         [STATUS_DEVICE_LOST] = "device_lost",
         [STATUS_INTERNAL] = "internal",
+        [STATUS_CONFLICT] = "conflict",
     };
     return names[status];
 }

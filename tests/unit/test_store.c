@@ -27,12 +27,19 @@ static enum status check(const char *name, int64_t bytes)
     return store_check(&store, name, bytes, growth, &error);
 }
 
+static void bind_name(const char *name, struct resident *resident)
+{
+    struct slot *claim = store_claim(&store, name);
+    store_bind(&store, claim, resident);
+    store_unclaim(&store, claim);
+}
+
 static void put(const char *name, int64_t bytes)
 {
     const struct view view = VIEW(DTYPE_U8, bytes);
     assert_int_equal(check(name, bytes), STATUS_OK);
     struct resident *resident = resident_new(&store, &view);
-    store_bind(&store, store_claim(&store, name), resident);
+    bind_name(name, resident);
     resident_unref(resident);
 }
 
@@ -71,13 +78,30 @@ static void a_tensor_in_use_outlives_its_name(void **state)
     (void)state;
     put("a", 60);
     struct resident *used = resident_ref(store_find(&store, "a"));
-    store_bind(&store, store_claim(&store, "a"), NULL);
+    bind_name("a", NULL);
     assert_null(store_find(&store, "a"));
     put("b", 60);
     assert_int_equal(engine.buffer_count, 2);
     assert_true(store_is_overdrawn(&store));
     resident_unref(used);
     assert_false(store_is_overdrawn(&store));
+}
+
+static void a_lease_takes_a_claimed_name_when_the_claim_ends(void **state)
+{
+    (void)state;
+    struct lease lease;
+    lease_open(&lease, &store);
+    const int64_t id = lease.id;
+    put("a", 60);
+    struct slot *claim = store_claim(&store, "a");
+    store_tie(claim, lease_find(&store, id));
+    lease_end(&lease);
+    assert_null(lease_find(&store, id));
+    assert_non_null(store_find(&store, "a"));
+    store_unclaim(&store, claim);
+    assert_null(store_find(&store, "a"));
+    assert_int_equal(store.live_bytes, 0);
 }
 
 static void only_the_part_that_overdraws_is_held_up(void **state)
@@ -116,6 +140,8 @@ int main(void)
         cmocka_unit_test_setup_teardown(a_replacement_is_charged_only_its_growth, start, end),
         cmocka_unit_test_setup_teardown(an_open_claim_counts_but_does_not_show, start, end),
         cmocka_unit_test_setup_teardown(a_tensor_in_use_outlives_its_name, start, end),
+        cmocka_unit_test_setup_teardown(a_lease_takes_a_claimed_name_when_the_claim_ends, start,
+                                        end),
         cmocka_unit_test_setup_teardown(only_the_part_that_overdraws_is_held_up, start, end),
         cmocka_unit_test_setup_teardown(the_list_is_sorted_and_leaves_out_claims, start, end),
     };
