@@ -42,6 +42,7 @@ void job_decode(struct job *job, struct recent *recent, struct buffer *body, int
 {
     struct request *request = &job->request;
     job->body = body;
+    job->body_bytes = bytes;
     if (recent_decode(recent, request, buffer_data(body), (size_t)bytes, &job->service->limits,
                       &job->error) != STATUS_OK)
         request_fini(request);

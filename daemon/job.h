@@ -19,6 +19,7 @@ struct answer {
     struct reply reply;
     struct buffer *result; /* holds the reply's payload; may be NULL */
     int64_t charge;        /* bytes of the output budget */
+    int64_t resends;       /* how many more times it is to be sent */
     STAILQ_ENTRY(answer) link;
 };
 
@@ -54,6 +55,7 @@ struct job {
     struct error error; /* why nothing runs; in the end, what the answer says */
     struct answer *answer;
     struct buffer *body; /* held until job_free: the request's names and inline data lie in it */
+    int64_t body_bytes;
     struct request request;
 
     /* Held from job_start on. */
@@ -63,6 +65,8 @@ struct job {
 
     struct task task; /* without steps where the engine has nothing to do */
 };
+
+TAILQ_HEAD(jobs, job);
 
 /* A job with no request yet. NULL when memory has run out. */
 struct job *job_new(struct service *service, struct regions *regions, const struct frame_id *id);

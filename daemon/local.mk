@@ -25,6 +25,7 @@ libdaemon_a_SOURCES = \
 	daemon/reader.c daemon/reader.h \
 	daemon/recent.c daemon/recent.h \
 	daemon/region.c daemon/region.h \
+	daemon/resend.c daemon/resend.h \
 	daemon/script.c daemon/script.h \
 	daemon/server.c daemon/server.h \
 	daemon/service.c daemon/service.h \

@@ -16,8 +16,7 @@ struct memo {
 
     bool answered;
     enum status status;
-    char *reply; /* NULL if there was no memory for it */
-    size_t reply_bytes;
+    struct reply reply; /* empty if there was no memory for it */
     int64_t expires_ns;
     TAILQ_ENTRY(memo) link;
 };
@@ -44,7 +43,7 @@ static void forget(struct memos *memos, struct memo *memo)
         TAILQ_REMOVE(&memos->answered, memo, link);
     tdelete(memo, &memos->tree, compare_keys);
     set_charge(memo, 0);
-    free(memo->reply);
+    reply_fini(&memo->reply);
     free(memo);
 }
 
@@ -125,12 +124,6 @@ bool once_is_answered(const struct ticket *ticket)
     return ticket->memo && ticket->memo->answered;
 }
 
-static char *duplicate(const char *data, size_t bytes)
-{
-    char *copy = data ? malloc(bytes) : NULL;
-    return copy ? memcpy(copy, data, bytes) : NULL;
-}
-
 void once_record(const struct ticket *ticket, const struct reply *reply, enum status status,
                  int64_t now_ns)
 {
@@ -139,8 +132,7 @@ void once_record(const struct ticket *ticket, const struct reply *reply, enum st
         return;
     memo->answered = true;
     memo->status = status;
-    memo->reply = duplicate(reply->head, reply->head_bytes);
-    memo->reply_bytes = reply->head_bytes;
+    reply_copy(&memo->reply, reply->head, reply->head_bytes);
     memo->expires_ns = now_ns + memo->memos->keep_ns;
     set_charge(memo, charge_for((int64_t)reply->head_bytes));
     TAILQ_INSERT_TAIL(&memo->memos->answered, memo, link);
@@ -149,12 +141,11 @@ void once_record(const struct ticket *ticket, const struct reply *reply, enum st
 enum status once_replay(const struct ticket *ticket, struct reply *reply)
 {
     const struct memo *memo = ticket->memo;
-    char *head = duplicate(memo->reply, memo->reply_bytes);
+    if (reply_copy(reply, memo->reply.head, memo->reply.head_bytes))
+        return memo->status;
     /* Short of memory, say at least whether the request took effect. */
     struct error error;
-    if (head) {
-        *reply = (struct reply){.head = head, .head_bytes = memo->reply_bytes, .storage = head};
-    } else if (memo->status == STATUS_OK) {
+    if (memo->status == STATUS_OK) {
         reply_ok(reply);
     } else {
         error_set(&error, memo->status, "once", "the first request with this once key failed");

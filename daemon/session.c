@@ -106,6 +106,7 @@ static void finish(struct job *job)
 {
     struct session *session = job->session;
     struct answer *answer = job_conclude(job);
+    resends_note_end(&session->resends, job, answer);
     const int64_t estimate = answer->charge;
     answer->charge = answer_bytes(answer);
     account_charge(&session->output, answer->charge);
@@ -281,9 +282,26 @@ static int64_t hold_lease(struct session *session, struct tenant *tenant)
     return session->lease.id;
 }
 
+static bool absorb_resend(struct session *session, const struct frame *frame, struct buffer *body)
+{
+    if (!resends_absorb(&session->resends, &session->jobs, &session->answers, frame,
+                        buffer_data(body)))
+        return false;
+    struct parcel unwanted = inbox_take(&session->inbox, false);
+    parcel_close(&unwanted);
+    buffer_unref(body);
+    session_cancel(session, frame->body_bytes);
+    session->service->totals.requests++;
+    session->service->totals.repeats++;
+    session->wake(session->context);
+    return true;
+}
+
 bool session_receive(struct session *session, const struct frame_id *id, struct buffer *body,
                      int64_t bytes)
 {
+    if (absorb_resend(session, &(struct frame){*id, bytes}, body))
+        return true;
     struct job *job = job_new(session->service, &session->regions, id);
     if (!job) {
         buffer_unref(body);
@@ -308,6 +326,7 @@ bool session_receive(struct session *session, const struct frame_id *id, struct 
 bool session_refuse(struct session *session, const struct frame_id *id, int64_t bytes,
                     const struct error *error)
 {
+    resends_forget(&session->resends);
     struct job *job = job_new(session->service, &session->regions, id);
     if (!job) {
         session_cancel(session, bytes);
@@ -341,6 +360,10 @@ void session_fail_waiting(struct session *session, const struct error *error)
 
 void session_release(struct session *session, struct answer *answer)
 {
+    if (!session->abandoned && answer->resends-- > 0) {
+        STAILQ_INSERT_TAIL(&session->answers, answer, link);
+        return;
+    }
     account_give(&session->output, answer->charge);
     answer_free(answer);
 }
@@ -349,6 +372,8 @@ void session_abandon(struct session *session)
 {
     account_withdraw(&session->input);
     account_withdraw(&session->output);
+    session->abandoned = true;
+    resends_forget(&session->resends);
     stop_contending(session);
     inbox_clear(&session->inbox);
     regions_detach_all(&session->regions);

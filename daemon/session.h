@@ -7,7 +7,7 @@
 #ifndef DAEMON_SESSION_H
 #define DAEMON_SESSION_H
 
-#include "daemon/job.h"
+#include "daemon/resend.h"
 
 /* Requests that a session may have unanswered. */
 #define SESSION_WINDOW 256
@@ -25,13 +25,15 @@ struct session {
     struct lease lease;
     struct tenant *lessor; /* a reference to its tenant, while it is open */
 
-    TAILQ_HEAD(jobs, job) jobs; /* in the order received */
+    struct jobs jobs; /* in the order received */
     int job_count;
     struct answers answers; /* for the owner to take, send and pass to session_release */
     struct account input, output;
     struct inbox inbox;     /* for the owner to fill */
     struct regions regions; /* the owner says whether they are supported */
     struct recent recent;
+    struct resends resends; /* the owner says which request is incoming */
+    bool abandoned;
     bool contending;
     TAILQ_ENTRY(session) contender_link;
 
@@ -68,7 +70,7 @@ void session_fail_waiting(struct session *session, const struct error *error);
 /* Start the jobs that no longer have to wait. */
 void session_advance(struct session *session);
 
-/* Free an answer that was taken from the session. */
+/* Give back an answer that was taken from the session and sent. */
 void session_release(struct session *session, struct answer *answer);
 
 /* Answer the jobs of all sessions that the engine has finished. */

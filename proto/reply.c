@@ -347,6 +347,15 @@ int64_t reply_result_bytes(const struct request *request)
     return RESULT_HEAD_BYTES + request_reply_bytes(request);
 }
 
+bool reply_copy(struct reply *reply, const char *head, size_t bytes)
+{
+    char *copy = head ? malloc(bytes) : NULL;
+    if (copy)
+        *reply =
+            (struct reply){.head = memcpy(copy, head, bytes), .head_bytes = bytes, .storage = copy};
+    return copy != NULL;
+}
+
 void reply_fini(struct reply *reply)
 {
     free(reply->storage);

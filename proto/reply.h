@@ -69,6 +69,10 @@ void reply_batch(struct reply *reply, const struct request *steps, const struct 
 /* An upper bound on the body that reply_result will make, or on a step's share of a batch's. */
 int64_t reply_result_bytes(const struct request *request);
 
+/* Make REPLY a copy of the BYTES at HEAD, which may be NULL. False if it is, or memory has run out.
+ */
+bool reply_copy(struct reply *reply, const char *head, size_t bytes);
+
 /* Harmless twice, or on a zeroed reply. */
 void reply_fini(struct reply *reply);
 

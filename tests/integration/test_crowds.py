@@ -35,7 +35,8 @@ def begin_upload(client, size):
 
 
 def never_read(client):
-    client.sock.sendall(framed(client, {"op": "get", "tensor": filled(1, 3 * MIB)}) * 2)
+    request = {"op": "get", "tensor": filled(1, 3 * MIB)}
+    client.sock.sendall(framed(client, request, 0) + framed(client, request, 1))
 
 
 def assert_echoes(client, size):

@@ -158,16 +158,13 @@ static float add_one_while_resending(const char *url, const char *once)
     return total;
 }
 
-static void resends_accumulate_without_once(void **state)
-{
-    assert_true(add_one_while_resending(*state, NULL) > 1);
-}
-
 static void resends_apply_once(void **state)
 {
-    const int64_t repeats = read_counter(test_client, "repeats");
-    assert_true(add_one_while_resending(*state, "step") == 1);
-    assert_true(read_counter(test_client, "repeats") > repeats);
+    for (int keyed = 0; keyed < 2; keyed++) {
+        const int64_t repeats = read_counter(test_client, "repeats");
+        assert_true(add_one_while_resending(*state, keyed ? "step" : NULL) == 1);
+        assert_true(read_counter(test_client, "repeats") > repeats);
+    }
 }
 
 #define CROWD 3
@@ -274,7 +271,6 @@ int main(void)
     const struct CMUnitTest tests[] = {
         OVER(tcp, products_small_and_large),
         OVER(ipc, products_small_and_large),
-        OVER(tcp, resends_accumulate_without_once),
         OVER(tcp, resends_apply_once),
         OVER(tcp, errors_leave_the_connection_usable),
         OVER(ipc, errors_leave_the_connection_usable),

@@ -211,7 +211,7 @@ def test_clients_that_never_read_or_finish_stay_within_budget(start_daemon):
     with daemon.connect() as observer, contextlib.ExitStack() as stack:
         for _ in range(20):
             deaf, mute = (stack.enter_context(daemon.connect(daemon.ipc_url)) for _ in range(2))
-            deaf.sock.sendall(framed(deaf, bulky(1, 12 * MIB)) * 4)
+            deaf.sock.sendall(b"".join(framed(deaf, bulky(1, 12 * MIB), n) for n in range(4)))
             mute.sock.sendall(mute.prefix + struct.pack(">QI", 12 * MIB, wire.LAST_WORD))
             mute.sock.sendall(bytes(70_000))
         stats = await_stats(observer, pending_requests=78)

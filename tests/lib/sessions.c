@@ -64,7 +64,8 @@ void send_failing(struct session *session, const char *words, int fail_in)
     memcpy(buffer_data(body), packed.data, packed.size);
     msgpack_sbuffer_destroy(&packed);
 
-    const struct frame_id id = frame_id_of(0);
+    static uint32_t sent;
+    const struct frame_id id = frame_id_of(++sent);
     engine.fail_in = fail_in;
     assert_true(session_admit(session, bytes));
     assert_true(session_receive(session, &id, body, bytes));

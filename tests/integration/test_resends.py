@@ -1,0 +1,84 @@
+"""A request that repeats the id and the bytes of an unanswered one."""
+
+import numpy as np
+
+from residents import get, put
+from traffic import MIB, await_stats, filled, framed
+from wire import LAST_WORD, array, tensor
+
+SIDE = 512
+
+
+def add(a):
+    total = {"name": "total"}
+    return {"op": "gemm", "a": a, "b": filled(1, a["shape"][1], SIDE), "c": total, "out": total}
+
+
+ADD = add(filled(1, SIDE, SIDE))
+
+
+def start_total(client):
+    assert client.call(put("total", filled(0, SIDE, SIDE)))["ok"]
+
+
+def total(client):
+    (only,) = np.unique(array(client.call(get("total"))["tensor"]))
+    return only
+
+
+def exchange(daemon, client, *numbered):
+    """The daemon finds all the requests at once, so none is answered before the last is read."""
+    with daemon.frozen():
+        client.sock.sendall(b"".join(framed(client, request, n) for n, request in numbered))
+    return [client.receive() for _ in numbered]
+
+
+def test_a_resend_runs_once_and_gets_the_reply(daemon, client):
+    start_total(client)
+    repeats = client.call({"op": "stats"})["repeats"]
+    replies = exchange(daemon, client, (70, ADD), (71, {"op": "hello"}), (70, ADD), (70, ADD))
+    same = [reply for number, reply in replies if number == LAST_WORD | 70]
+    assert same[0]["ok"]
+    assert same == same[:1] * 3
+    assert total(client) == SIDE
+    await_stats(client, repeats=repeats + 2, input_bytes=0, reply_bytes=0)
+    assert client.call({"op": "free", "name": "total"})["ok"]
+
+
+def test_other_requests_are_no_resends(start_daemon):
+    daemon = start_daemon()
+    with daemon.connect() as client:
+        start_total(client)
+        exchange(daemon, client, (70, ADD), (71, ADD))
+        exchange(daemon, client, (70, ADD))
+        exchange(daemon, client, (70, ADD), (70, add(filled(2, SIDE, SIDE))), (70, ADD))
+        assert total(client) == 7 * SIDE
+
+
+def test_a_resend_that_is_still_arriving_when_the_reply_goes(start_daemon):
+    """Here it has to wait for the budget that its original holds."""
+    daemon = start_daemon("--max-buffered", "1M")
+    depth = 2 * MIB // (4 * SIDE)
+    with daemon.connect() as client:
+        start_total(client)
+        for second, sum_so_far in ((1, depth), (2, 4 * depth)):
+            frames = [
+                framed(client, add(tensor(np.full((SIDE, depth), x, np.float32))), 70)
+                for x in (1, second)
+            ]
+            # The end of one frame and the start of the next come in one piece.
+            client.sock.sendall(frames[0][:-10])
+            client.sock.sendall(frames[0][-10:] + frames[1][:100])
+            first = client.receive()
+            client.sock.sendall(frames[1][100:])
+            assert (client.receive() == first) == (second == 1)
+            assert total(client) == sum_so_far
+
+
+def test_a_client_may_leave_with_resends_unanswered(start_daemon):
+    daemon = start_daemon()
+    with daemon.connect() as client:
+        client.sock.sendall(framed(client, get(filled(1, 4 * MIB)), 70) * 50)
+        client.read(100)
+    with daemon.connect() as other:
+        await_stats(other, connections=1, reply_bytes=0)
