@@ -6,8 +6,9 @@
 #include "daemon/conn_state.h"
 #include "daemon/container.h"
 #include "daemon/descriptors.h"
+#include "daemon/peer.h"
 
-/* Connections that may wait to be told `busy`. Further ones are just closed. */
+/* Connections that may wait to be told why they are not served. Further ones are just closed. */
 #define MAX_TURNED_AWAY 64
 
 static void on_turn(uv_idle_t *turn);
@@ -147,22 +148,34 @@ bool conns_are_full(const struct conns *conns)
     return conns->served >= conns->service->limits.max_connections;
 }
 
+static enum status check_seats(const struct conn *conn, struct error *error)
+{
+    if (conns_are_full(conn->conns))
+        return error_set(error, STATUS_BUSY, NULL,
+                         "the daemon already serves max_connections; see --max-connections");
+    if (descriptor_is_among_last(stream_fd(&conn->socket)))
+        return error_set(error, STATUS_BUSY, NULL, DESCRIPTORS_USED_UP);
+    return STATUS_OK;
+}
+
 /* Count CONN, which has just been accepted, as served or as turned away. */
-static void seat(struct conn *conn)
+static void seat(struct conn *conn, bool is_private)
 {
     struct conns *conns = conn->conns;
-    if (conns_are_full(conns))
-        conn->reader.turned_away =
-            "the daemon already serves max_connections; see --max-connections";
-    else if (descriptor_is_among_last(stream_fd(&conn->socket)))
-        conn->reader.turned_away = DESCRIPTORS_USED_UP;
+    if (check_seats(conn, &conn->refusal) != STATUS_OK) {
+        conns->service->totals.refused++;
+        conns->has_refused = true;
+    } else if (is_private) {
+        peer_check_user(stream_fd(&conn->socket), &conn->refusal);
+    }
+    if (conn->refusal.status != STATUS_OK)
+        conn->reader.turned_away = &conn->refusal;
     ++*(conn->reader.turned_away ? &conns->turned_away : &conns->served);
-    conns->service->totals.refused += conn->reader.turned_away != NULL;
-    conns->has_refused |= conn->reader.turned_away != NULL;
     conn->accepted_ms = uv_now(conn->socket.handle.loop);
 }
 
-bool conns_accept(struct conns *conns, uv_stream_t *listener, enum transport transport)
+bool conns_accept(struct conns *conns, uv_stream_t *listener, enum transport transport,
+                  bool is_private)
 {
     struct conn *conn = malloc(sizeof *conn);
     if (!conn)
@@ -176,7 +189,7 @@ bool conns_accept(struct conns *conns, uv_stream_t *listener, enum transport tra
     stream_init(&conn->socket, listener->loop, transport);
     conn->socket.handle.data = conn;
     const bool accepted = uv_accept(listener, &conn->socket.stream) == 0;
-    seat(conn);
+    seat(conn, is_private);
     if (!accepted || conns->turned_away > MAX_TURNED_AWAY) {
         conn_close(conn);
         return true;

@@ -33,6 +33,7 @@ struct errand {
 struct conns {
     struct service *service;
     int64_t stall_timeout_ms;
+    uint64_t silence_check_ms; /* when the sweep next looks for vanished peers */
     struct conn_list all;
     int64_t served, turned_away; /* open connections of either kind */
     bool has_refused;            /* one was turned away since the last sweep */
@@ -52,11 +53,13 @@ void conns_init(struct conns *conns, uv_loop_t *loop, struct service *service,
                 const struct worker *haulers, int64_t stall_timeout_ms);
 
 /* Accept the connection that waits at LISTENER. If there is no room for it, its first request is
- * answered `busy`. False, and it waits on, if memory has run out. */
-bool conns_accept(struct conns *conns, uv_stream_t *listener, enum transport transport);
+ * answered `busy`; if it is another user's and IS_PRIVATE is set, `unauthenticated`. False, and it
+ * waits on, if memory has run out. */
+bool conns_accept(struct conns *conns, uv_stream_t *listener, enum transport transport,
+                  bool is_private);
 
-/* Close the connections that have stalled, have hung up or are finished. Call it several times per
- * timeout. */
+/* Close the connections that have stalled, hung up or vanished, or are finished. Call it several
+ * times per timeout. */
 void conns_sweep(struct conns *conns);
 
 /* Take no more requests, and close each connection when its answers have arrived. */

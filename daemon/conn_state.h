@@ -15,6 +15,7 @@ struct conn {
     bool closed;    /* libuv has let go of the socket */
     bool lagging;   /* the last sweep found it stalled for the crowded timeout */
     uint64_t accepted_ms;
+    struct error refusal; /* if it is turned away */
     struct pace input_pace, output_pace;
 
     uv_write_t write;

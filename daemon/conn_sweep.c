@@ -2,6 +2,8 @@
 #include "daemon/conn_state.h"
 #include "engine/model/arith.h"
 
+#define SILENCE_CHECK_MS 5000
+
 /* The longer of the times that CONN's two directions have gone without progress. */
 static int64_t stalled_ms(struct conn *conn)
 {
@@ -30,7 +32,7 @@ static bool is_to_blame(const struct account *account, struct hoard hoard)
     return account_is_in_the_way(account) && budget_is_choked(hoard.budget, hoard.bytes);
 }
 
-/* Whether CONN has had the crowded timeout to become a tenant's, or to be told `busy`. */
+/* Whether CONN has had the crowded timeout to become a tenant's, or to be turned away. */
 static bool is_loitering(const struct conn *conn)
 {
     const uint64_t age_ms = uv_now(conn->socket.handle.loop) - conn->accepted_ms;
@@ -86,11 +88,16 @@ void conns_sweep(struct conns *conns)
     const struct service *service = conns->service;
     const bool lacks_seats = conns_are_full(conns) || conns->has_refused;
     conns->has_refused = false;
+    const uint64_t now_ms = uv_now(conns->turn.loop);
+    const bool checks_silence = now_ms >= conns->silence_check_ms;
+    if (checks_silence)
+        conns->silence_check_ms = now_ms + SILENCE_CHECK_MS;
     for (struct conn *conn = TAILQ_FIRST(&conns->all); conn; conn = TAILQ_NEXT(conn, link)) {
         conn_close_if_finished(conn);
         /* libuv reports nothing of a socket that is not being read. */
         if ((conn->reader.turned_away && is_loitering(conn)) ||
-            (!conn->reading && stream_has_hung_up(&conn->socket)))
+            (!conn->reading && stream_has_hung_up(&conn->socket)) ||
+            (checks_silence && stream_is_silent(&conn->socket)))
             conn_close(conn);
         const int64_t for_ms = conn_is_open(conn) ? stalled_ms(conn) : 0;
         if (for_ms >= conns->stall_timeout_ms || (lacks_seats && is_loitering(conn)))

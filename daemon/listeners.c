@@ -6,8 +6,10 @@
 
 static void accept_from(struct listeners *listeners, struct listener *listener)
 {
+    const enum transport transport = listener->url.transport;
+    const bool is_private = transport == TRANSPORT_TCP && !listeners->may_expose;
     listener->backlogged =
-        !conns_accept(listeners->conns, &listener->socket.stream, listener->url.transport);
+        !conns_accept(listeners->conns, &listener->socket.stream, transport, is_private);
 }
 
 static void on_connection(uv_stream_t *stream, int status)

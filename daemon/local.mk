@@ -22,6 +22,7 @@ libdaemon_a_SOURCES = \
 	daemon/once.c daemon/once.h \
 	daemon/options.c daemon/options.h \
 	daemon/pace.h \
+	daemon/peer.c daemon/peer.h \
 	daemon/reader.c daemon/reader.h \
 	daemon/recent.c daemon/recent.h \
 	daemon/region.c daemon/region.h \

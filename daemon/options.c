@@ -33,7 +33,7 @@ const char options_help[] =
     "  --listen URL             tcp://HOST:PORT or ipc://PATH; may be repeated\n"
     "                           (default: a socket private to this user)\n"
     "  --token-file FILE        lines of TENANT TOKEN; SIGHUP reads it again\n"
-    "  --no-auth                allow listening beyond loopback, open to all\n"
+    "  --no-auth                serve other users and the network, without tokens\n"
     "  --backend auto|cuda|cpu  auto falls back to the CPU (default: auto)\n"
     "  --device N               the GPU, as CUDA counts them (default: 0)\n"
     "  --threads N              of the CPU back end (default: one per processor)\n"

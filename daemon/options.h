@@ -56,7 +56,7 @@ extern const char options_help[];
  * global state. */
 enum status options_parse(struct options *options, int argc, char **argv, struct error *error);
 
-/* Whether the operator has allowed addresses beyond loopback. */
+/* Whether the operator has allowed addresses beyond loopback, and other users on loopback. */
 bool options_may_expose(const struct options *options);
 
 #endif

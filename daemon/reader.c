@@ -108,7 +108,7 @@ static enum reader_result refuse(struct reader *reader, int64_t admitted_bytes)
     const int64_t most = reader->session->service->limits.max_message;
     struct error error;
     if (reader->turned_away)
-        error_set(&error, STATUS_BUSY, NULL, "%s", reader->turned_away);
+        error = *reader->turned_away;
     else if (!access_allows_frame(reader->session, bytes))
         access_refuse_frame(&error);
     else if (bytes > most)

@@ -34,8 +34,8 @@ struct reader {
     struct session *session;
     enum transport transport;
     enum reader_state state;
-    const char
-        *turned_away; /* if the owner sets it: why the first request is refused, and the last */
+    /* If the owner sets it: the answer to the first request, which is also the last. */
+    const struct error *turned_away;
     struct frame frame;
     struct buffer *body;
     int64_t missing_bytes; /* of the body being read or skipped */

@@ -28,5 +28,7 @@ int stream_unread_bytes(const union stream *stream);
 int stream_unacknowledged_bytes(const union stream *stream);
 /* Whether the peer has gone altogether, as opposed to shutting its sending side. */
 bool stream_has_hung_up(const union stream *stream);
+/* Whether a TCP peer has vanished: it has acknowledged nothing for a minute, though asked to. */
+bool stream_is_silent(const union stream *stream);
 
 #endif

@@ -14,6 +14,7 @@ import pytest
 
 import wire
 from conftest import READY_PREFIX
+from test_peers import connect_as_another_user
 from traffic import HELLO, PATIENCE_S
 
 FIRST_SOCKET = 3
@@ -134,6 +135,13 @@ def test_inherited_sockets_serve_and_outlive_the_daemon(activate, bound, folder)
         assert stop(process) == urls
 
 
+def test_an_inherited_port_serves_only_the_daemons_user(activate, bound):
+    sock = bound(("127.0.0.1", 0))
+    activate([sock])
+    with connect_as_another_user(f"tcp://127.0.0.1:{sock.getsockname()[1]}") as other:
+        assert other.call(HELLO)["error"]["code"] == "unauthenticated"
+
+
 def test_listen_adds_to_inherited_sockets(activate, bound, folder):
     urls = [f"ipc://{folder}/inherited", f"ipc://{folder}/own"]
     process = activate([bound(f"{folder}/inherited")], "--listen", urls[1])
@@ -217,6 +225,11 @@ def test_systemd_accepts_the_units(units, folder):
 def test_a_broken_unit_is_noticed(units, folder, name, right, wrong):
     units[name] = units[name].replace(right, wrong)
     assert complaints(units, folder)
+
+
+def test_the_sandbox_lets_the_daemon_ask_for_a_peers_user(units):
+    for name in ["gemmd.service", "gemmd@.service"]:
+        assert "AF_NETLINK" in re.search("RestrictAddressFamilies=(.*)", units[name])[1].split()
 
 
 def test_the_socket_is_where_clients_look(units, source_dir):
