@@ -1,12 +1,12 @@
 #include "proto/text.h"
 
-#include <errno.h>
 #include <iconv.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
+#define UTF8_MARK_BYTES (sizeof UTF8_MARK - 1)
 #define ELLIPSIS "..."
 #define ESCAPE_BYTES (sizeof "\\xNN" - 1)
 
@@ -73,23 +73,40 @@ const char *text_quote(char *out, size_t size, const char *text, size_t length)
     return out;
 }
 
-bool text_to_utf8(const char *encoding, struct word *text, char **utf8, size_t *bytes)
+static bool starts_with(struct word text, const char *prefix, size_t bytes)
 {
-    size_t room = text->bytes / 2 * 3;
-    char *in = (char *)text->text, *out = *utf8 = calloc(room + 1, 1);
-    *bytes = 0;
+    return text.bytes >= bytes && memcmp(text.text, prefix, bytes) == 0;
+}
+
+static enum status convert(const char *encoding, struct word *text, char **copy,
+                           struct error *error)
+{
+    size_t left = text->bytes, room = left / 2 * 3;
+    const char *start = text->text;
+    char *in = (char *)start, *out = *copy = calloc(room + 1, 1);
     if (!out)
-        return false;
+        return error_set(error, STATUS_NO_MEMORY, NULL, "out of memory");
+    *text = (struct word){out, 0};
     iconv_t converter = iconv_open("UTF-8", encoding);
-    if ((intptr_t)converter == -1) {
-        errno = errno == EINVAL ? ENOTSUP : errno;
-        return false;
-    }
-    const bool whole = iconv(converter, &in, &text->bytes, &out, &room) != (size_t)-1;
+    if ((intptr_t)converter == -1)
+        return error_set(error, STATUS_UNSUPPORTED, NULL, "iconv cannot convert from %s", encoding);
+    const bool whole = iconv(converter, &in, &left, &out, &room) != (size_t)-1;
     iconv_close(converter);
-    text->text = in;
-    *bytes = (size_t)(out - *utf8);
-    if (!whole)
-        errno = EILSEQ;
-    return whole;
+    text->bytes = (size_t)(out - *copy);
+    return whole ? STATUS_OK
+                 : error_set(error, STATUS_INVALID, NULL,
+                             "it starts as %s, but is damaged or truncated at byte %zu", encoding,
+                             (size_t)(in - start));
+}
+
+enum status text_decode(struct word *text, char **copy, struct error *error)
+{
+    *copy = NULL;
+    if (starts_with(*text, "\xff\xfe\0\0", 4) || starts_with(*text, "\0\0\xfe\xff", 4))
+        return convert("UTF-32", text, copy, error);
+    if (starts_with(*text, "\xff\xfe", 2) || starts_with(*text, "\xfe\xff", 2))
+        return convert("UTF-16", text, copy, error);
+    while (starts_with(*text, UTF8_MARK, UTF8_MARK_BYTES))
+        *text = (struct word){text->text + UTF8_MARK_BYTES, text->bytes - UTF8_MARK_BYTES};
+    return STATUS_OK;
 }

@@ -1,9 +1,13 @@
-/* Text from a peer, made fit for messages and logs. */
+/* Text from a peer or a file: decoded, and made fit for messages and logs. */
 #ifndef PROTO_TEXT_H
 #define PROTO_TEXT_H
 
 #include <stdbool.h>
 #include <stddef.h>
+
+#include "engine/model/error.h"
+
+#define UTF8_MARK "\xef\xbb\xbf"
 
 struct word {
     const char *text; /* not terminated */
@@ -18,9 +22,9 @@ bool text_is_clean(const char *text, size_t length);
  * OUT. */
 const char *text_quote(char *out, size_t size, const char *text, size_t length);
 
-/* Convert TEXT from ENCODING, iconv's name for a form of UTF-16 or UTF-32, to *BYTES of terminated
- * UTF-8 at *UTF8, which is the caller's to free even on failure. Failure sets errno: to EILSEQ if
- * the text is damaged or truncated, and then TEXT is what is left of it. */
-bool text_to_utf8(const char *encoding, struct word *text, char **utf8, size_t *bytes);
+/* Turn the bytes of a file, TEXT, into text without a byte order mark. Where a mark says UTF-16 or
+ * UTF-32, TEXT becomes terminated UTF-8 in *COPY, which is the caller's to free, even on failure.
+ * Other bytes stay where they are, and *COPY is NULL. ERROR repeats nothing of the text. */
+enum status text_decode(struct word *text, char **copy, struct error *error);
 
 #endif

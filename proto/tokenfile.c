@@ -8,7 +8,6 @@
 #include <unistd.h>
 
 #define MAX_FILE_BYTES (4 << 20)
-#define UTF8_MARK "\xef\xbb\xbf"
 
 static enum status fail_errno(struct error *error)
 {
@@ -37,21 +36,18 @@ static enum status read_text(struct tokenfile *file, int fd, struct error *error
     return STATUS_OK;
 }
 
-static bool is_at(const struct tokenfile *file, const char *text)
+static enum status decode(struct tokenfile *file, struct error *error)
 {
-    return strncmp(file->text + file->position, text, strlen(text)) == 0;
-}
-
-static enum status convert_utf16(struct tokenfile *file, struct error *error)
-{
-    struct tokenfile wide = *file;
-    struct word rest = {wide.text, wide.bytes};
-    enum status status = STATUS_OK;
-    if (!text_to_utf8("UTF-16", &rest, &file->text, &file->bytes))
-        status = errno == EILSEQ
-                     ? error_set(error, STATUS_INVALID, NULL, "it starts as UTF-16, but is not")
-                     : fail_errno(error);
-    tokenfile_close(&wide);
+    struct word text = {file->text, file->bytes};
+    char *copy;
+    const enum status status = text_decode(&text, &copy, error);
+    if (copy) {
+        tokenfile_close(file);
+        file->text = copy;
+        file->bytes = text.bytes;
+    }
+    if (!status && memchr(text.text, 0, text.bytes))
+        return error_set(error, STATUS_INVALID, NULL, "it has zero bytes: save it as UTF-8");
     return status;
 }
 
@@ -63,10 +59,8 @@ enum status tokenfile_open(struct tokenfile *file, const char *path, struct erro
         return fail_errno(error);
     enum status status = read_text(file, fd, error);
     close(fd);
-    if (!status && file->text && (is_at(file, "\xff\xfe") || is_at(file, "\xfe\xff")))
-        status = convert_utf16(file, error);
-    if (!status && file->text && strlen(file->text) != file->bytes)
-        status = error_set(error, STATUS_INVALID, NULL, "it has zero bytes: save it as UTF-8");
+    if (!status && file->text)
+        status = decode(file, error);
     if (status)
         tokenfile_close(file);
     return status;
@@ -75,7 +69,7 @@ enum status tokenfile_open(struct tokenfile *file, const char *path, struct erro
 static void read_line(struct tokenfile *file)
 {
     /* Files that were joined have marks in the middle. */
-    while (is_at(file, UTF8_MARK))
+    while (strncmp(file->text + file->position, UTF8_MARK, strlen(UTF8_MARK)) == 0)
         file->position += strlen(UTF8_MARK);
     const char *next = file->text + file->position;
     for (;; file->word_count++) {

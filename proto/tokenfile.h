@@ -1,4 +1,4 @@
-/* Files that hold tokens, read as editors save them: UTF-8, or UTF-16 with its byte order mark;
+/* Files that hold tokens, read as editors save them: in any encoding of text_decode;
  * any line ends; words apart by spaces or tabs; blank lines; comments from a word that starts with
  * #. No error repeats anything that a file says. */
 #ifndef PROTO_TOKENFILE_H

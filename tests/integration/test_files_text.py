@@ -7,7 +7,14 @@ from files_copy import assert_same, convert, needs_program, npy, read, refusal, 
 
 pytestmark = needs_program
 MATRIX = np.array([[1.5, -2, 3], [4, 5, 0.25]])
+ENCODINGS = ["8", "16-le", "16-be", "32-le", "32-be"]
 PLAIN = "1.5,-2,3\n4,5,0.25\n"
+
+
+def octave(kind, body, **sizes):
+    """One variable, as Octave's save writes it."""
+    keys = {"name": "m", "type": kind, **sizes}
+    return "".join(f"# {key}: {value}\n" for key, value in keys.items()) + body + "\n\n"
 
 
 @pytest.mark.parametrize(
@@ -19,10 +26,7 @@ PLAIN = "1.5,-2,3\n4,5,0.25\n"
         PLAIN.replace("\n", ",\n"),
         *(PLAIN.replace(",", mark) for mark in [";", "\t", " ", "   ", "|", ", ", " ,\t", " ; "]),
         *(PLAIN.replace(",", mark).replace(".", ",") for mark in ";\t "),
-        *(
-            PLAIN.encode(code)
-            for code in ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
-        ),
+        *(("\ufeff" + PLAIN).encode(f"utf-{code}") for code in ENCODINGS),
         ("Größe,b,c\n" + PLAIN).encode("latin-1"),
         '"1,5","-2",3\n4,5,"0,25"\n',
         "+15e-1,\u22122,3.\n4,.5D+1,2.5E\u221201\n",
@@ -33,7 +37,15 @@ PLAIN = "1.5,-2,3\n4,5,0.25\n"
         'Title,,\n"a, ""b""","two\nlines",c\n' + PLAIN,
         "2024 results\n" + PLAIN,
         "top,2nd,3rd\n" + PLAIN,
-        "true,missing,c\n" + PLAIN,
+        "a,missing,c\n" + PLAIN,
+        "a,b,c\n1.5,-2,3\n,,\n4,5,0.25\n,,\n",
+        "# run 7\n1.5 -2 3\n#0 0 0\n4 5 0.25\n# end\n",
+        "1.5 -2 3\n# checked\n4 5 0.25\n",
+        "# shape: (2, 3)\n" + PLAIN,
+        octave("matrix", " 1.5 -2 3\n 4 5 0.25\n", rows=2, columns=3),
+        "\t1.5,-2,3\n\t4,5,0.25\n",
+        "Unnamed: 0,a,b,c\n0,1.5,-2,3\n1,4,5,0.25\n",
+        '"1.5","-2","3"\n"4","5","0.25"\n',
         "time,length,mass\ns,mm,kg\n" + PLAIN,
         "*********\nWeights\n*********\n" + PLAIN,
         "a b c\n--- --- ---\n" + PLAIN.replace(",", " "),
@@ -61,6 +73,15 @@ def test_forms_of_one_matrix(text):
         ("0,1\n2,3\n", [[0, 1], [2, 3]]),
         ("0,1,2\n3,4,5\n", [[0, 1, 2], [3, 4, 5]]),
         ("0,1\n-1,0\n", [[0, 1], [-1, 0]]),
+        ("1,2,3\n4,5.5,6\n", [[1, 2, 3], [4, 5.5, 6]]),
+        ("1,2,3\n2,4,6\n3,6,9.5\n", [[1, 2, 3], [2, 4, 6], [3, 6, 9.5]]),
+        ("2000 2001\n2002 2003\n", [[2000, 2001], [2002, 2003]]),
+        ("a,b\n1,2\n3,4\n", [[1, 2], [3, 4]]),
+        (",a,b\n0,1,5\n1,2,6\n", [[1, 5], [2, 6]]),
+        ('"1,5","2,5"\n3,4\n', [[1.5, 2.5], [3, 4]]),
+        ("-1.234.567,5;+1.000\n", [[-1234567.5, 1000]]),
+        (octave("matrix", " 1 5\n 2 6\n", rows=2, columns=2), [[1, 5], [2, 6]]),
+        (octave("scalar", "7"), [[7]]),
         ("x\n1\n2\n", [[1], [2]]),
         ('"x"\n"1" 1.5\n"2" 2\n', [[1.5], [2]]),
         ("#note!\n#X Y\n#//\n1 2\n#TODO\n", [[1, 2]]),
@@ -88,15 +109,15 @@ def test_values(text, expected):
         ("1,5\n3\n", '"1,5" may be one', {"decimal": ","}, [[1.5], [3]]),
         ("-0,5\n1,5\n", "may be one", {"decimal": ","}, [[-0.5], [1.5]]),
         ("1,5E-03\n", "may be one", {"decimal": ","}, [[0.0015]]),
-        ("0,1\n1.5,2\n", "line 1 may be the column", {"skip_rows": 1}, [[1.5, 2]]),
-        ("0,1,2\n7,8,9\n", "line 1 may be the column", {"skip_rows": 1}, [[7, 8, 9]]),
+        ("0,1\n1.5,2\n", "line 1 may be a header", {"skip_rows": 1}, [[1.5, 2]]),
+        ("0,1,2\n7,8,9\n", "line 1 may be a header", {"skip_rows": 1}, [[7, 8, 9]]),
         ("V1 V2\n1 5 6\n2 7 8\n", "may be an index", {"skip_columns": 1}, [[5, 6], [7, 8]]),
-        ("1 234,5\n", "line 1: spaces may", {"delimiter": "space"}, [[1, 234.5]]),
+        ("1 234,5\n", '"1 234,5" may be one', {"delimiter": "space"}, [[1, 234.5]]),
         ("x,2\n3,4\n", 'line 1, column 1: "x" is not', {"skip_rows": 1}, [[3, 4]]),
         ("1st,2nd\n3,4\n", "for a header give --skip-rows 1", {"skip_rows": 1}, [[3, 4]]),
         ("Title\nid,v\na,1\n", "--skip-columns 1", {"skip_columns": 1}, [[1]]),
         ("a,1\nb,2\n", "--skip-columns 1", {"skip_columns": 1}, [[1], [2]]),
-        ("0,1\n.5,.5\n", "line 1 may be the column", {"skip_rows": 0}, [[0, 1], [0.5, 0.5]]),
+        ("0,1\n.5,.5\n", "line 1 may be a header", {"skip_rows": 0}, [[0, 1], [0.5, 0.5]]),
         (",7\n0,2\n", "empty cell", {"skip_rows": 1, "skip_columns": 1}, [[2]]),
         ("a\n0 5\n1 6\n", "may be an index", {"skip_columns": 1}, [[5], [6]]),
         ("x,y\nmm,mm\n1,2\n", "for a header give --skip-rows 2", {"skip_rows": 2}, [[1, 2]]),
@@ -111,6 +132,76 @@ def test_values(text, expected):
 def test_doubt_is_refused_and_a_flag_settles_it(text, message, options, expected):
     assert message in refusal(text)
     assert_same(read(text, **options), expected)
+
+
+@pytest.mark.parametrize(
+    ("text", "columns"),
+    [
+        (",,a,b,c\n0,0,1.5,-2,3.0\n0,1,4.0,5,0.25\n", 2),
+        (",Unnamed: 0,a,b,c\n0,0,1.5,-2,3\n1,1,4,5,0.25\n", 2),
+        (",id,a,b,c\n0,0,1.5,-2,3\n1,1,4,5,0.25\n", 2),
+        ("id,a,b,c\n0,1.5,-2,3.0\n1,4.0,5,0.25\n", 1),
+        ("ID,a,b,c\n907,1.5,-2,3\n15,4,5,0.25\n", 1),
+        ("year;a;b;c\n2019;1,5;-2;3\n2020;4;5;0,25\n", 1),
+        ("# step a b c\n1 1.5 -2 3\n2 4 5 0.25\n", 1),
+        ("step no a b c\n1 1.5 -2 3\n2 4 5 0.25\n", 1),
+        ("n,a,b,c\n,mm,kg,s\n7,1.5,-2,3\n3,4,5,0.25\n", 1),
+    ],
+)
+def test_a_possible_index_is_refused(text, columns):
+    assert f"give --skip-columns {columns} if" in refusal(text)
+    assert_same(read(text, skip_columns=columns), MATRIX)
+    assert read(text, skip_columns=0).shape == (2, 3 + columns)
+
+
+def test_an_index_may_have_gaps_and_a_skipped_header():
+    assert "--skip-columns 1" in refusal("n,a\n3,0.5\n7,1.5\n20,0.5\n")
+    assert "--skip-columns 1" in refusal("n,2019\n0,5\n1,7\n", skip_rows=1)
+
+
+@pytest.mark.parametrize(
+    ("header", "rows"),
+    [
+        ('"1","2","3"', MATRIX),
+        ('"0.1","7","3"', MATRIX),
+        ("1,2,3", MATRIX),
+        ("400,450,500", MATRIX),
+        ("1990,2000,2010", [[7, 8, 9]]),
+        ("2019,2020", [[7, 8]]),
+        ("0", [[1.5]]),
+    ],
+)
+def test_a_possible_header_of_numbers_is_refused(header, rows):
+    text = header.encode() + b"\n" + saved(np.savetxt, rows, fmt="%g", delimiter=",")
+    assert "line 1 may be a header of numbers; give --skip-rows 1" in refusal(text)
+    assert_same(read(text, skip_rows=1), rows)
+    assert len(read(text, skip_rows=0)) == len(rows) + 1
+
+
+@pytest.mark.parametrize(
+    ("text", "message", "skip_rows", "shape"),
+    [
+        (
+            octave("sparse matrix", "3 1 9\n1 2 5\n2 3 7\n", nnz=3, rows=3, columns=3),
+            "line 2 declares something else",
+            5,
+            (3, 3),
+        ),
+        (octave("diagonal matrix", "1\n1\n", rows=2, columns=2), "line 2 declares", 4, (2, 1)),
+        (octave("double_range", "1 9 2\n"), "line 2 declares", 2, (1, 3)),
+        (octave("matrix", "1 2\n", rows=2, columns=2), "line 3 declares", 4, (1, 2)),
+        (octave("matrix", "1 2\n", rows=1, columns=2) * 2, "line 3 declares", 4, (2, 2)),
+        (octave("scalar", "1") * 2, "line 5 may start another matrix", 2, (2, 1)),
+        ("# shape: (2, 1, 2)\n1 2\n3 4\n", "line 1 declares", 1, (2, 2)),
+        ("# A\n1 2\n# B\n3 4\n", "line 3 may start another matrix", 1, (2, 2)),
+        ("a,b\n1.5,2.0\n,\n3.0,4.0\n", "line 3 may be a row of missing values", 1, (2, 2)),
+        ("a\tb\n\t\n3.0\t4.0\n", "line 2 may be a row of missing values", 2, (1, 2)),
+    ],
+)
+def test_a_skipped_line_that_may_matter_is_refused(text, message, skip_rows, shape):
+    assert message in refusal(text)
+    assert f"--skip-rows {skip_rows} " in refusal(text)
+    assert read(text, skip_rows=skip_rows).shape == shape
 
 
 @pytest.mark.parametrize(
@@ -140,9 +231,21 @@ def test_doubt_is_refused_and_a_flag_settles_it(text, message, options, expected
         ("O.5\n2\n", 'line 1, column 1: "O.5"'),
         ("1,2\n0x10,4\n", '"0x10" is not'),
         ("1,2\n3,4e", '"4e" is not'),
+        *(
+            (f"0.5;1\n{cell};1\n", "line 2, column 1")
+            for cell in ["1,23", "0,123", "1234,567", "1.5,000", "1e1,000", "nan(1)", "--1", "."]
+        ),
+        (PLAIN.encode("utf-16-le"), "UTF-16 without a byte order mark"),
+        (PLAIN.encode("utf-16-be"), "UTF-16 without a byte order mark"),
+        ("true,missing,c\n1,2,3\n", 'line 1, column 1: "true"'),
+        ("USD 5.50,USD 6.25\n1,2\n", 'line 1, column 1: "USD 5.50"'),
+        ("a,b,c\nERR,,\n1,2,3\n", 'line 2, column 1: "ERR"'),
+        ("1;2\n3.5,4\n", 'line 1, column 1: "1;2"'),
+        ("1\t\t3\n4\t\t6\n", "line 1, column 2"),
+        ("1,00\x1b\n", '"00\\x1b" is not'),
         ("1e999\n", "too large"),
         ("1.5;1,234\n", "decimal mark"),
-        ("a,b\n1,5,2,5\n", "the header on line 1 has 2"),
+        ("a,b\n1,5,2,5\n", "line 1 is not as wide as line 2"),
         ('1,2\n"3,4\n', "line 2: a quote is never closed"),
         ("1,2\n3,\x1b[2J\n", "\\x1b[2J"),
         ("1\u00a0234\n", "is not a number"),
@@ -187,7 +290,7 @@ def test_an_empty_last_cell_is_named(text, options, place):
         ("x,NA,NA\ny,3,4\n", 'line 1, column 2: "NA"'),
         ("1,a\n7,3\n", 'line 1, column 2: "a"'),
         ("x,ERR,ERR\ny,3,4\n", 'line 1, column 2: "ERR"'),
-        ("x,,\ny,3,4\n", "line 1 has a label and only empty cells"),
+        ("x,,\ny,3,4\n", "line 1 is not as wide as line 2"),
         ("x,1,2\ny,3", "line 2 has 2 cells, but line 1 has 3"),
     ],
 )
@@ -233,10 +336,14 @@ def test_any_bits_round_trip(dtype, kind):
         [[0, 1, 2], [7, 8, 9]],
         [[1, 0.05]],
         [[-0.0, 5]],
+        [[2019, 2020], [1, 2]],
+        [[1, 2, 3], [0.5, 1, 1], [1e20, 1, 1]],
+        [[0], [np.nan]],
     ],
 )
-def test_written_text_is_not_in_doubt(rows):
-    assert_same(read(convert(npy(rows), format="csv")), rows)
+@pytest.mark.parametrize("kind", ["csv", "txt"])
+def test_written_text_is_not_in_doubt(rows, kind):
+    assert_same(read(convert(npy(rows), format=kind)), rows)
 
 
 def test_written_text_is_plain():

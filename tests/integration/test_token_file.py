@@ -16,6 +16,8 @@ SAVED_FORMS = {
     "cr": lambda text: text.replace("\n", "\r"),
     "utf-16-le": lambda text: ("\ufeff" + text.replace("\n", "\r\n")).encode("utf-16-le"),
     "utf-16-be": lambda text: ("\ufeff" + text).encode("utf-16-be"),
+    "utf-32": lambda text: text.encode("utf-32"),
+    "joined": lambda text: "".join("\ufeff" + line for line in text.splitlines(keepends=True)),
     "tabs": lambda text: "  " + text.replace(" ", "\t \t").replace("\n", " \n\n \n"),
     "comments": lambda text: ("# caf\xe9\n" + text.replace("\n", " # a b\n")).encode("latin-1"),
     "unended": lambda text: text.rstrip(),

@@ -1,5 +1,6 @@
 #include <setjmp.h>
 #include <stdarg.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include <cmocka.h>
@@ -47,11 +48,46 @@ static void long_text_is_cut_between_characters(void **state)
     }
 }
 
+#define BYTES(literal)                                                                             \
+    {                                                                                              \
+        literal, sizeof(literal) - 1                                                               \
+    }
+
+static void only_a_byte_order_mark_converts(void **state)
+{
+    (void)state;
+    static const struct word cases[][2] = {
+        {BYTES(""), BYTES("")},
+        {BYTES("\xff"), BYTES("\xff")},
+        {BYTES("x\0y\0"), BYTES("x\0y\0")},
+        {BYTES(UTF8_MARK "€"), BYTES("€")},
+        {BYTES("\xff\xfe"), BYTES("")},
+        {BYTES("\xff\xfe\xac\x20"), BYTES("€")},
+        {BYTES("\xfe\xff\xd8\x34\xdd\x1e"), BYTES("𝄞")},
+        {BYTES("\xff\xfe\0\0\xac\x20\0\0"), BYTES("€")},
+        {BYTES("\0\0\xfe\xff\0\1\xd1\x1e"), BYTES("𝄞")},
+    };
+    struct error error;
+    char *copy;
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        struct word text = cases[i][0];
+        assert_int_equal(text_decode(&text, &copy, &error), STATUS_OK);
+        assert_int_equal(text.bytes, cases[i][1].bytes);
+        assert_memory_equal(text.text, cases[i][1].text, text.bytes);
+        free(copy);
+    }
+    struct word cut = BYTES("\xff\xfex\0y");
+    assert_int_equal(text_decode(&cut, &copy, &error), STATUS_INVALID);
+    assert_non_null(strstr(error.message, "at byte 4"));
+    free(copy);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(only_clean_text_passes_unchanged),
         cmocka_unit_test(long_text_is_cut_between_characters),
+        cmocka_unit_test(only_a_byte_order_mark_converts),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -8,7 +8,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "client/cli/files/encoding.h"
 #include "client/cli/files/stored.h"
 
 struct file {
@@ -86,14 +85,8 @@ static enum status parse(struct file *file, enum file_format named,
     enum status status = foreign_refuse(file->bytes, error);
     if (status)
         return status;
-
-    struct bytes text;
-    char *copy = NULL;
-    status = encoding_decode(file->bytes, &text, &copy, error);
-    if (!status)
-        status =
-            table_read(text, options ? options : &(struct file_options){0}, &file->contents, error);
-    free(copy);
+    status = table_read(file->bytes, options ? options : &(struct file_options){0}, &file->contents,
+                        error);
     if (status == STATUS_INVALID && (named == FILE_NPY || named == FILE_SAFETENSORS))
         return INVALID(error, "the file does not start as %s does, and as text: %s",
                        named == FILE_NPY ? ".npy" : ".safetensors", error->message);

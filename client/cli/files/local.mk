@@ -7,10 +7,8 @@ libfiles_a_SOURCES = \
 	client/cli/files/stored.c client/cli/files/stored.h \
 	client/cli/files/foreign.c client/cli/files/npy.c \
 	client/cli/files/safetensors.c client/cli/files/safetensors.h \
-	client/cli/files/table.c \
-	client/cli/files/dialect.c client/cli/files/dialect.h \
-	client/cli/files/encoding.c client/cli/files/encoding.h \
-	client/cli/files/heading.c client/cli/files/heading.h \
+	client/cli/files/table.c client/cli/files/table.h \
+	client/cli/files/doubt.c client/cli/files/layout.c \
 	client/cli/files/number.c client/cli/files/number.h \
 	client/cli/files/scan.c client/cli/files/scan.h \
 	client/cli/files/write.c client/cli/files/output.c client/cli/files/output.h

@@ -10,79 +10,58 @@
 #define MAX_NUMBER_BYTES 512
 #define UNICODE_MINUS "\xe2\x88\x92"
 
-/* Copies a cell into the spelling that strtod takes. */
-struct speller {
-    const char *at;
-    const char *end;
-    char *out;
-};
-
-/* If one of CHARACTERS is next, pass it and write AS, unless that is 0. */
-static bool take(struct speller *speller, const char *characters, char as)
+/* Whether the mark at AT, in the cell that runs from START to END, groups thousands. */
+static bool groups(const char *start, const char *at, const char *end)
 {
-    if (speller->at == speller->end || !strchr(characters, *speller->at))
-        return false;
-    speller->at++;
-    if (as)
-        *speller->out++ = as;
-    return true;
-}
-
-static void take_sign(struct speller *speller)
-{
-    if (speller->end - speller->at >= 3 && memcmp(speller->at, UNICODE_MINUS, 3) == 0) {
-        speller->at += 3;
-        *speller->out++ = '-';
-    } else if (!take(speller, "-", '-')) {
-        take(speller, "+", 0);
-    }
-}
-
-static int take_digits(struct speller *speller)
-{
-    int count = 0;
-    for (; speller->at < speller->end && is_digit(*speller->at); count++)
-        *speller->out++ = *speller->at++;
-    return count;
-}
-
-static bool take_finite(struct speller *speller, struct notation notation)
-{
-    const bool point = notation.decimal == '.';
-    int digits = take_digits(speller);
-    if (notation.grouped && digits >= 1 && digits <= 3 && speller->at[-digits] != '0') {
-        while (take(speller, point ? "," : ".", 0)) {
-            if (take_digits(speller) != 3)
-                return false;
-        }
-    }
-    if (take(speller, point ? "." : ",", '.'))
-        digits += take_digits(speller);
-    if (take(speller, "eEdD", 'e')) { /* Fortran writes D */
-        take_sign(speller);
-        if (!take_digits(speller))
-            return false;
-    }
-    return digits > 0 && speller->at == speller->end;
+    const char *before = at, *after = at + 1;
+    while (before > start && is_digit(before[-1]))
+        before--;
+    while (after < end && is_digit(*after))
+        after++;
+    const bool leads = before == start && *before != '0' && at > before && at - before <= 3;
+    return after - at == 4 && (leads || (before > start && before[-1] == *at));
 }
 
 bool number_parse(struct cell cell, struct notation notation, double *value)
 {
-    static const char *const specials[] = {"nan", "inf", "infinity", NULL};
-    char plain[MAX_NUMBER_BYTES];
-    if (cell.length >= sizeof plain)
+    char plain[MAX_NUMBER_BYTES], *out = plain, *stop;
+    const char *digits = cell.text, *end = cell.text + cell.length;
+    if (cell.length == 0 || cell.length >= sizeof plain)
         return false;
-    struct speller speller = {cell.text, cell.text + cell.length, plain};
-    take_sign(&speller);
-    const struct cell rest = {.text = speller.at, .length = (size_t)(speller.end - speller.at)};
-    if (rest.length && !is_digit(rest.text[0]) && cell_is_one_of(rest, specials))
-        speller.out = mempcpy(speller.out, rest.text, rest.length);
-    else if (!take_finite(&speller, notation))
-        return false;
-    *speller.out = '\0';
-    if (value)
-        *value = strtod(plain, NULL);
-    return true;
+    for (const char *at = cell.text; at < end; at++) {
+        const bool minus = end - at >= 3 && memcmp(at, UNICODE_MINUS, 3) == 0;
+        at += minus ? 2 : 0;
+        digits = out == plain && (minus || *at == '-' || *at == '+') ? at + 1 : digits;
+        if (is_digit(*at) || strchr("+-eEaAfFiInNtTyY", *at))
+            *out++ = *at;
+        else if (minus || *at == notation.decimal)
+            *out++ = minus ? '-' : '.';
+        else if (*at == 'd' || *at == 'D') /* Fortran's exponent */
+            *out++ = 'e';
+        else if (!notation.grouped || !strchr(".,", *at) || !groups(digits, at, end))
+            return false;
+    }
+    *out = '\0';
+    *(value ? value : &(double){0}) = strtod(plain, &stop);
+    return stop == out;
+}
+
+bool is_number_in(struct cell cell, char decimal)
+{
+    return number_parse(cell, (struct notation){decimal, true}, NULL);
+}
+
+bool is_number(struct cell cell)
+{
+    return is_number_in(cell, '.') || is_number_in(cell, ',');
+}
+
+bool is_integer(struct cell cell)
+{
+    size_t at = cell.length > 1 && cell.text[0] == '-';
+    while (at < cell.length && is_digit(cell.text[at]))
+        at++;
+    return at && at == cell.length;
 }
 
 void number_format(char out[NUMBER_TEXT_BYTES], enum dtype dtype, double value)

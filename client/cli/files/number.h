@@ -9,8 +9,17 @@ struct notation {
     bool grouped; /* the other of the two may group thousands */
 };
 
+#define PLAIN_NOTATION ((struct notation){'.', false})
+
 /* Whether CELL is a number in NOTATION. VALUE may be NULL; one too large for f64 is infinite. */
 bool number_parse(struct cell cell, struct notation notation, double *value);
+
+/* Whether CELL is a number, grouped or not, with the DECIMAL mark; or with either. */
+bool is_number_in(struct cell cell, char decimal);
+bool is_number(struct cell cell);
+
+/* Whether CELL has only digits, after any "-". */
+bool is_integer(struct cell cell);
 
 #define NUMBER_TEXT_BYTES 32
 

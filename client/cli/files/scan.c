@@ -1,38 +1,40 @@
 #include "client/cli/files/scan.h"
 
+#include <fnmatch.h>
 #include <string.h>
-#include <strings.h>
 
-bool cell_is_one_of(struct cell cell, const char *const *words)
+char *cell_string(struct cell cell, char out[CELL_STRING_BYTES])
 {
-    for (; *words; words++) {
-        if (strlen(*words) == cell.length && strncasecmp(cell.text, *words, cell.length) == 0)
+    const size_t length = cell.length < CELL_STRING_BYTES ? cell.length : CELL_STRING_BYTES - 1;
+    *(char *)mempcpy(out, cell.text, length) = '\0';
+    return out;
+}
+
+bool cell_matches(struct cell cell, const char *patterns)
+{
+    char text[CELL_STRING_BYTES], pattern[CELL_STRING_BYTES];
+    cell_string(cell, text);
+    do {
+        const struct cell next = {.text = patterns, .length = strcspn(patterns, "|")};
+        if (fnmatch(cell_string(next, pattern), text, FNM_CASEFOLD | FNM_NOESCAPE) == 0)
             return true;
-    }
+        patterns += next.length;
+    } while (*patterns++);
     return false;
 }
 
-/* Whether a spreadsheet's error, in any language, follows a "#": N/A, NV, DIV/0!, WERT!, ¡REF! */
-static bool names_error(const char *at, const char *end)
+/* A "#" starts a comment, unless it heads row numbers or is a spreadsheet's error in some language:
+ * #N/A, #DIV/0!, #NOM?, #NV. */
+static bool at_comment(const struct scanner *scanner)
 {
-    const char *start = at;
-    while (at < end && ((*at >= 'A' && *at <= 'Z') || *at & 0x80 || strchr("/0._", *at)))
-        at++;
-    const struct cell name = {.text = start, .length = (size_t)(at - start)};
-    static const char *const unmarked[] = {"NV", "BRAK", "SAKNAS", "YOK", "HIÁNYZIK", NULL};
-    if (name.length && at < end && strchr("!?", *at))
-        return true;
-    return (name.length > 2 && memchr(start + 1, '/', name.length - 1) && *start != '/') ||
-           cell_is_one_of(name, unmarked);
-}
-
-/* A spreadsheet's errors are cells, and so is the "#" that heads a column of row numbers. */
-bool scan_at_comment(const struct scanner *scanner)
-{
-    if (scanner->at == scanner->end || *scanner->at != '#')
+    const char *at = scanner->at;
+    if (*at++ != '#')
         return false;
-    const char *next = scanner->at + 1;
-    return next == scanner->end || !(strchr(",;", *next) || names_error(next, scanner->end));
+    while (at < scanner->end && ((*at >= 'A' && *at <= 'Z') || *at & 0x80 || strchr("/0._", *at)))
+        at++;
+    const struct cell word = {.text = scanner->at, .length = (size_t)(at - scanner->at)};
+    return !(at < scanner->end && strchr(word.length > 1 ? "!?" : ",;", *at)) &&
+           !cell_matches(word, "#[!/]*/?*|#NV|#BRAK|#SAKNAS|#YOK|#HIÁNYZIK");
 }
 
 static bool at_line_end(const struct scanner *scanner)
@@ -40,14 +42,16 @@ static bool at_line_end(const struct scanner *scanner)
     return scanner->at == scanner->end || *scanner->at == '\n' || *scanner->at == '\r';
 }
 
-void scan_line(struct scanner *scanner)
+struct cell scan_line(struct scanner *scanner)
 {
-    while (!at_line_end(scanner))
-        scanner->at++;
+    struct cell line = {.text = scanner->at};
+    for (; !at_line_end(scanner); scanner->at++)
+        line.length++;
     if (scanner->at < scanner->end && *scanner->at++ == '\r' && scanner->at < scanner->end &&
         *scanner->at == '\n')
         scanner->at++;
     scanner->line++;
+    return line;
 }
 
 /* Pass padding, the no-break space included, and return whether there was any. */
@@ -101,7 +105,7 @@ bool scan_cell(struct scanner *scanner, struct cell *cell)
     bool more = false;
     for (;;) {
         const bool after_blank = skip_blanks(scanner) || scanner->at == cell->text;
-        if (at_line_end(scanner) || (after_blank && scan_at_comment(scanner)))
+        if (at_line_end(scanner) || (after_blank && at_comment(scanner)))
             break;
         /* A no-break space inside a cell groups digits, and must not split them. */
         more = scanner->delimiter == ' ' ? scanner->at != end && *end != '\xc2'
@@ -122,6 +126,7 @@ bool scan_cell(struct scanner *scanner, struct cell *cell)
 
 bool scan_row(struct scanner *scanner, struct row *row)
 {
+    row->width = 0;
     while (scanner->at < scanner->end) {
         *row = (struct row){.start = *scanner};
         struct cell cell;
@@ -142,10 +147,11 @@ bool scan_row(struct scanner *scanner, struct row *row)
     return false;
 }
 
-struct scanner row_from(const struct row *row, int64_t column)
+struct cell row_cell(const struct row *row, int64_t column)
 {
     struct scanner scanner = row->start;
-    for (struct cell cell; column > 0; column--)
+    struct cell cell = {0};
+    for (; column >= 0; column--)
         scan_cell(&scanner, &cell);
-    return scanner;
+    return cell;
 }

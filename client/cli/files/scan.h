@@ -33,22 +33,25 @@ static inline bool is_digit(char c)
     return c >= '0' && c <= '9';
 }
 
-/* Whether CELL is one of the WORDS, which end with NULL, in any case. */
-bool cell_is_one_of(struct cell cell, const char *const *words);
+#define CELL_STRING_BYTES 128
 
-/* Whether a comment starts at the scanner, given that a line or a blank ends there. */
-bool scan_at_comment(const struct scanner *scanner);
+/* Copy as much of CELL as fits to OUT, terminated, and return OUT. */
+char *cell_string(struct cell cell, char out[CELL_STRING_BYTES]);
 
-/* Move to the start of the next line. */
-void scan_line(struct scanner *scanner);
+/* Whether CELL matches, in any case, one of the shell PATTERNS, which "|" separates. */
+bool cell_matches(struct cell cell, const char *patterns);
+
+/* Move to the start of the next line, and return what was left of this one. */
+struct cell scan_line(struct scanner *scanner);
 
 /* Read a cell, and return whether its row has another. */
 bool scan_cell(struct scanner *scanner, struct cell *cell);
 
-/* Pass the next row that is neither empty nor a comment; false if there is none. */
+/* Pass the next row that is neither empty nor a comment; false if there is none, and ROW's width
+ * is then 0. */
 bool scan_row(struct scanner *scanner, struct row *row);
 
-/* A scanner at the cell of ROW in COLUMN, which counts from 0 and is less than its width. */
-struct scanner row_from(const struct row *row, int64_t column);
+/* The cell of ROW in COLUMN, which counts from 0 and is less than its width. */
+struct cell row_cell(const struct row *row, int64_t column);
 
 #endif

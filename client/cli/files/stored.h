@@ -48,12 +48,15 @@ void stored_add_axis(struct stored *stored, int64_t length);
 enum status stored_load(const struct stored *stored, enum dtype dtype, struct file_tensor *tensor,
                         void **copy, struct error *error);
 
+/* The element of TENSOR at POSITION in its data. */
+double tensor_value(const struct file_tensor *tensor, int64_t position);
+
 /* The readers. Tensors may point into FILE. */
 bool npy_matches(struct bytes file);
 enum status npy_read(struct bytes file, struct contents *contents, struct error *error);
 bool safetensors_matches(struct bytes file);
 enum status safetensors_read(struct bytes file, struct contents *contents, struct error *error);
-enum status table_read(struct bytes text, const struct file_options *options,
+enum status table_read(struct bytes file, const struct file_options *options,
                        struct contents *contents, struct error *error);
 
 /* Fail, with advice, if FILE is in a well-known format that has no reader. */

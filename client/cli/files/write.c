@@ -3,9 +3,9 @@
 #include <jansson.h>
 #include <stdlib.h>
 
-#include "client/cli/files/number.h"
 #include "client/cli/files/output.h"
 #include "client/cli/files/safetensors.h"
+#include "client/cli/files/table.h"
 #include "engine/model/arith.h"
 #include "engine/model/convert.h"
 
@@ -17,7 +17,7 @@ static int64_t element_count(const struct file_tensor *tensor)
     return count;
 }
 
-static double value_at(const struct file_tensor *tensor, int64_t position)
+double tensor_value(const struct file_tensor *tensor, int64_t position)
 {
     const char *at = (const char *)tensor->data + position * dtype_bytes(tensor->dtype);
     return decode_f64(tensor->dtype, element_read(tensor->dtype, at));
@@ -39,7 +39,7 @@ static void write_widened(FILE *stream, const struct file_tensor *tensor)
     for (int64_t done = 0; done < count && !ferror(stream);) {
         size_t filled = 0;
         while (filled < COUNT_OF(piece) && done < count)
-            piece[filled++] = (float)value_at(tensor, done++);
+            piece[filled++] = (float)tensor_value(tensor, done++);
         (void)fwrite(piece, sizeof *piece, filled, stream);
     }
 }
@@ -92,19 +92,18 @@ static enum status write_safetensors(FILE *stream, const struct file_tensor *ten
     return STATUS_OK;
 }
 
-/* Whether a reader could take the first row for a header of column numbers, "0,1,2". */
-static bool resembles_header(const struct file_tensor *tensor, int64_t columns, int64_t count)
+/* Whether each row but the first has a number that may be written with a point or an exponent. */
+static bool has_floats_below(const struct file_tensor *tensor, int64_t columns, int64_t count)
 {
-    if (count == columns)
-        return false;
-    bool integers_below = true;
-    for (int64_t i = 0; i < columns; i++) {
-        if (value_at(tensor, i) != (double)i)
-            return false;
-        const double below = value_at(tensor, columns + i);
-        integers_below &= below == floor(below) && fabs(below) < 1e7;
+    bool floats = true;
+    for (int64_t row = columns; row < count && floats; row += columns) {
+        floats = false;
+        for (int64_t i = row; i < row + columns && !floats; i++) {
+            const double value = tensor_value(tensor, i);
+            floats = value != floor(value) || fabs(value) >= 1e7;
+        }
     }
-    return columns > 2 ? value_at(tensor, columns) != (double)columns : !integers_below;
+    return floats;
 }
 
 /* Whether a reader could take each pair for one number, as "1,234" or "-0,5". */
@@ -112,7 +111,7 @@ static bool resembles_one_column(const struct file_tensor *tensor, int64_t count
 {
     bool thousands = true, minus_zero = false;
     for (int64_t i = 0; i < count; i += 2) {
-        const double left = value_at(tensor, i), right = value_at(tensor, i + 1);
+        const double left = tensor_value(tensor, i), right = tensor_value(tensor, i + 1);
         if (left != floor(left))
             return false;
         thousands &= fabs(left) <= 999 && right == floor(right) && right >= 100 && right <= 999;
@@ -130,13 +129,16 @@ static void write_text(FILE *stream, const struct file_tensor *tensor, const cha
         tensor->rank > 2 ? saturating_mul(columns, tensor->shape[tensor->rank - 2]) : count;
     if (columns == 0 || matrix == 0)
         return;
-    const bool mark_first = resembles_header(tensor, columns, count);
+    const bool mark_first = resembles_header(tensor, count / columns, columns,
+                                             has_floats_below(tensor, columns, count));
     if (delimiter[0] == ',' && columns == 2 && resembles_one_column(tensor, count))
         delimiter = ", ";
     for (int64_t i = 1; i <= count && !ferror(stream); i++) {
         char number[NUMBER_TEXT_BYTES];
-        number_format(number, tensor->dtype, value_at(tensor, i - 1));
-        (void)fputs(i == 1 && mark_first ? "0.0" : number, stream);
+        number_format(number, tensor->dtype, tensor_value(tensor, i - 1));
+        (void)fputs(number, stream);
+        if (i == 1 && mark_first && !strchr(number, 'e'))
+            (void)fputs(".0", stream);
         (void)fputs(i % columns ? delimiter : (i == count || i % matrix ? "\n" : "\n\n"), stream);
     }
 }
