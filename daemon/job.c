@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "daemon/routes.h"
 #include "engine/model/arith.h"
 #include "engine/model/clock.h"
 
@@ -21,6 +22,7 @@ struct job *job_new(struct service *service, struct regions *regions, const stru
     job->answer = answer;
     job->service = service;
     job->regions = regions;
+    job->relayed = id_is_relayed(id);
     job->arrived_ns = clock_ns();
     return job;
 }
@@ -46,6 +48,13 @@ void job_decode(struct job *job, struct recent *recent, struct buffer *body, int
     if (recent_decode(recent, request, buffer_data(body), (size_t)bytes, &job->service->limits,
                       &job->error) != STATUS_OK)
         request_fini(request);
+}
+
+void job_drop_body(struct job *job)
+{
+    buffer_unref(job->body);
+    job->body = NULL;
+    job->body_bytes = 0;
 }
 
 void job_adopt(struct job *job, struct tenant *tenant)
@@ -81,13 +90,27 @@ static void find_regions(struct job *job)
     }
 }
 
+static bool needs_own_connection(const struct job *job)
+{
+    for (int i = 0; i < job->part_count; i++)
+        for (enum role role = 0; role < ROLE_COUNT; role++)
+            if (job->script.parts[i].request->operands[role].shared)
+                return true;
+    const enum op op = job->request.op;
+    return op == OP_ATTACH || op == OP_DETACH || op == OP_LEASE;
+}
+
 void job_use_regions(struct job *job, const struct parcel *parcel)
 {
     struct request *request = &job->request;
     struct error *error = &job->error;
     if (error->status != STATUS_OK)
         return;
-    if (request->op == OP_ATTACH) {
+    if (job->relayed && needs_own_connection(job)) {
+        error_set(error, STATUS_UNSUPPORTED, NULL,
+                  "regions and leases belong to a connection, and this request was relayed: "
+                  "connect to the daemon itself");
+    } else if (request->op == OP_ATTACH) {
         regions_attach(job->regions, parcel, &request->region, error);
     } else if (parcel->count > 0) {
         error_set(error, STATUS_INVALID, NULL, "%s came with a descriptor, which only attach takes",

@@ -49,6 +49,8 @@ struct job {
 
     struct service *service;
     struct tenant *tenant;   /* a reference; NULL if the job was refused before it had one */
+    uint64_t grant;          /* the serial of the token that admitted it; 0 if none was needed */
+    bool relayed;            /* its connection is not its client's own */
     struct ticket ticket;    /* for its `once` key */
     struct regions *regions; /* its connection's */
     int64_t arrived_ns;
@@ -76,10 +78,13 @@ void job_free(struct job *job);
 /* Take over the reference to BODY and decode its first BYTES. A failure, here or at any later
  * stage, is kept in the job's error and becomes its answer. */
 void job_decode(struct job *job, struct recent *recent, struct buffer *body, int64_t bytes);
+/* Free the body of a job that has failed. */
+void job_drop_body(struct job *job);
 /* Make a decoded job TENANT's, and put it in line for its `once` key. Without this it must fail. */
 void job_adopt(struct job *job, struct tenant *tenant);
 /* Do what a decoded job does to its connection's regions, which is never put off: attach PARCEL,
- * the descriptors that came with it; detach; or refer to those that its tensors lie in. */
+ * the descriptors that came with it; detach; or refer to those that its tensors lie in. A relayed
+ * job that needs a region or a lease of its connection fails. */
 void job_use_regions(struct job *job, const struct parcel *parcel);
 /* Free what decoding took that JOB will not use, and return the bytes it keeps beyond the body. */
 int64_t job_trim(struct job *job);

@@ -110,7 +110,7 @@ static void encode(struct job *job, int count)
     struct reply *reply = &job->answer->reply;
     switch (job->request.op) {
     case OP_HELLO:
-        service_hello(service, job->tenant, job->regions->supported, reply);
+        service_hello(service, job->tenant, job->regions->supported && !job->relayed, reply);
         break;
     case OP_STATS:
         service_stats(service, job->tenant, job->charge, job->answer->charge, reply);

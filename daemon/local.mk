@@ -27,6 +27,7 @@ libdaemon_a_SOURCES = \
 	daemon/recent.c daemon/recent.h \
 	daemon/region.c daemon/region.h \
 	daemon/resend.c daemon/resend.h \
+	daemon/routes.c daemon/routes.h \
 	daemon/script.c daemon/script.h \
 	daemon/server.c daemon/server.h \
 	daemon/service.c daemon/service.h \

@@ -109,7 +109,7 @@ static enum reader_result refuse(struct reader *reader, int64_t admitted_bytes)
     struct error error;
     if (reader->turned_away)
         error = *reader->turned_away;
-    else if (!access_allows_frame(reader->session, bytes))
+    else if (!access_allows_frame(reader->session, &reader->frame))
         access_refuse_frame(&error);
     else if (bytes > most)
         error_set(&error, STATUS_TOO_LARGE, NULL,
@@ -138,7 +138,7 @@ static enum reader_result read_prefix(struct reader *reader)
     const size_t prefix_bytes = frame_prefix_bytes(reader->transport, &reader->frame);
     const int64_t bytes = reader->frame.body_bytes;
     const bool allowed = !reader->turned_away && bytes <= service->limits.max_message &&
-                         access_allows_frame(reader->session, bytes);
+                         access_allows_frame(reader->session, &reader->frame);
     const bool is_earnest = (int64_t)(staged - prefix_bytes) >= bytes ||
                             staged >= (expects(reader, bytes) ? HEAD_BYTES : READER_STAGING_BYTES);
     if (allowed && !is_earnest)

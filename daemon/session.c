@@ -24,6 +24,8 @@ void session_init(struct session *session, struct service *service, void (*wake)
 
 static bool must_follow(const struct job *job, const struct job *earlier)
 {
+    if (job->tenant != earlier->tenant)
+        return false;
     const bool has_started = earlier->state != JOB_WAITING;
     return (job->surveys && earlier->script.writes) ||
            (job->script.writes && earlier->surveys && !has_started) ||
@@ -261,7 +263,7 @@ static void refuse_if_crowded(const struct session *session, struct job *job)
                   "--max-buffered");
 }
 
-static void end_lease(struct session *session)
+void session_end_lease(struct session *session)
 {
     if (!session->lessor)
         return;
@@ -275,7 +277,7 @@ static void end_lease(struct session *session)
 static int64_t hold_lease(struct session *session, struct tenant *tenant)
 {
     if (session->lessor != tenant) {
-        end_lease(session);
+        session_end_lease(session);
         session->lessor = tenant_ref(tenant);
         lease_open(&session->lease, &tenant->store);
     }
@@ -310,16 +312,18 @@ bool session_receive(struct session *session, const struct frame_id *id, struct 
     }
     job_decode(job, &session->recent, body, bytes);
     refuse_if_crowded(session, job);
-    if (access_check(session, &job->request, &job->error) == STATUS_OK) {
-        job->task.owner = access_owner(session);
-        job_adopt(job, session->tenant);
-    }
-    if (job->error.status == STATUS_OK && job->request.op == OP_LEASE)
-        job->request.lease = hold_lease(session, job->tenant);
+    access_check(session, job);
     struct parcel parcel = inbox_take(&session->inbox, job->request.op == OP_ATTACH);
     job_use_regions(job, &parcel);
     parcel_close(&parcel);
-    add_job(session, job, bytes);
+    if (job->error.status == STATUS_OK && job->request.op == OP_LEASE)
+        job->request.lease = hold_lease(session, job->tenant);
+    /* Behind a relay, a stranger's request may wait for as long as tenants' replies do. */
+    if (!job->tenant) {
+        job_drop_body(job);
+        account_give(&session->input, bytes);
+    }
+    add_job(session, job, job->body_bytes);
     return true;
 }
 
@@ -345,9 +349,10 @@ static bool take_back(struct job *job)
 
 void session_fail_waiting(struct session *session, const struct error *error)
 {
+    const struct tokens *tokens = &session->service->tenants.tokens;
     for (struct job *job = TAILQ_FIRST(&session->jobs), *next; job; job = next) {
         next = TAILQ_NEXT(job, link);
-        if (!take_back(job))
+        if (!job->tenant || tokens_have(tokens, job->grant) || !take_back(job))
             continue;
         job->error = *error;
         once_leave(&job->ticket);
@@ -383,7 +388,7 @@ void session_abandon(struct session *session)
         if (take_back(job))
             remove_job(job);
     }
-    end_lease(session);
+    session_end_lease(session);
     while (!STAILQ_EMPTY(&session->answers)) {
         struct answer *answer = STAILQ_FIRST(&session->answers);
         STAILQ_REMOVE_HEAD(&session->answers, link);

@@ -8,6 +8,7 @@
 #define DAEMON_SESSION_H
 
 #include "daemon/resend.h"
+#include "daemon/routes.h"
 
 /* Requests that a session may have unanswered. */
 #define SESSION_WINDOW 256
@@ -20,7 +21,9 @@ struct session {
     /* Kept by access.c. */
     struct tenant *tenant; /* a reference; NULL while the session is unbound */
     struct secret secret;  /* the token that binds it */
+    uint64_t grant;        /* that token's serial */
     uint64_t seat;         /* its number among the tenant's sessions */
+    struct routes routes;
 
     struct lease lease;
     struct tenant *lessor; /* a reference to its tenant, while it is open */
@@ -64,8 +67,11 @@ bool session_refuse(struct session *session, const struct frame_id *id, int64_t 
                     const struct error *error);
 void session_cancel(struct session *session, int64_t bytes);
 
-/* Make ERROR the answer of every job that has not begun to run. */
+/* Answer with ERROR every job whose token is gone, and that has not begun to run. */
 void session_fail_waiting(struct session *session, const struct error *error);
+
+/* Free the names that are tied to SESSION's lease, if it has one. */
+void session_end_lease(struct session *session);
 
 /* Start the jobs that no longer have to wait. */
 void session_advance(struct session *session);

@@ -67,7 +67,7 @@ void tenants_init(struct tenants *tenants, const struct tenant_options *options,
     allot(&tenants->everyone, tenants, 1);
 }
 
-static struct tenant *find_listed(const struct tenants *tenants, const char *name)
+struct tenant *tenants_find(const struct tenants *tenants, const char *name)
 {
     struct tenant *tenant = LIST_FIRST(&tenants->listed);
     while (tenant && strcmp(tenant->name, name) != 0)
@@ -79,7 +79,7 @@ static struct tenant *find_listed(const struct tenants *tenants, const char *nam
 static bool list_named(struct tenants *tenants, const struct tokens *tokens)
 {
     for (int i = 0; i < tokens->count; i++) {
-        if (find_listed(tenants, tokens->grants[i].tenant))
+        if (tenants_find(tenants, tokens->grants[i].tenant))
             continue;
         struct tenant *tenant = malloc(sizeof *tenant);
         if (!tenant)
@@ -101,6 +101,7 @@ enum status tenants_load(struct tenants *tenants, struct error *error)
         tokens_fini(&tokens);
         return error_set(error, STATUS_NO_MEMORY, NULL, "out of memory");
     }
+    tokens_succeed(&tokens, &tenants->tokens, &tenants->last_number);
     tokens_fini(&tenants->tokens);
     tenants->tokens = tokens;
     return STATUS_OK;
@@ -109,6 +110,7 @@ enum status tenants_load(struct tenants *tenants, struct error *error)
 static void unlist(struct tenant *tenant)
 {
     LIST_REMOVE(tenant, link);
+    tenant->unlisted = true;
     tenant_unref(tenant);
 }
 
@@ -147,12 +149,6 @@ struct unnamed tenants_settle(struct tenants *tenants)
     for (struct tenant *each = LIST_FIRST(&tenants->listed); each; each = LIST_NEXT(each, link))
         allot(each, tenants, tenants->count);
     return unnamed;
-}
-
-struct tenant *tenants_find(const struct tenants *tenants, const struct secret *secret)
-{
-    const struct grant *grant = tokens_find(&tenants->tokens, secret);
-    return grant ? find_listed(tenants, grant->tenant) : NULL;
 }
 
 void tenants_fini(struct tenants *tenants)

@@ -11,13 +11,14 @@
 struct tenant {
     char name[MAX_TENANT_BYTES + 1]; /* never shown: on a line written backwards it is a token */
     uint64_t number;
-    int refs; /* one while it is listed, and one for each session and job */
+    int refs; /* one while it is listed, and one for each session, route, lease and job */
+    bool unlisted;
     struct store store;
     int borrowers; /* started batches, whose temporaries take part of the store's quota */
     struct sharing sharing;
     struct memos memos;
     uint64_t bindings;   /* connections so far */
-    int64_t connections; /* bound now */
+    int64_t connections; /* that are bound to it, or relay for it, now */
     LIST_ENTRY(tenant) link;
 };
 
@@ -28,8 +29,8 @@ struct tenants {
     struct tokens tokens;
     LIST_HEAD(, tenant) listed; /* those that TOKENS names, and those that still hold something */
     int count;                  /* of those, the ones with a token or a tensor, which get a share */
-    uint64_t last_number;
-    struct tenant everyone; /* the one tenant of a daemon without a token file */
+    uint64_t last_number;       /* of a tenant or a grant */
+    struct tenant everyone;     /* the one tenant of a daemon without a token file */
 };
 
 /* STORE and SHARING must outlive TENANTS, which must not move. */
@@ -56,8 +57,8 @@ struct unnamed {
  * share the daemon among the rest. */
 struct unnamed tenants_settle(struct tenants *tenants);
 
-/* The tenant that SECRET admits to, without a new reference; NULL if there is none. */
-struct tenant *tenants_find(const struct tenants *tenants, const struct secret *secret);
+/* The listed tenant called NAME, without a new reference; NULL if there is none. */
+struct tenant *tenants_find(const struct tenants *tenants, const char *name);
 
 /* How many of the daemon's TOTAL connections one listed tenant may have. */
 int64_t tenants_connection_quota(const struct tenants *tenants, int64_t total);

@@ -37,6 +37,24 @@ const struct grant *tokens_find(const struct tokens *tokens, const struct secret
     return number ? &tokens->grants[number - 1] : NULL;
 }
 
+void tokens_succeed(struct tokens *tokens, const struct tokens *old, uint64_t *last_serial)
+{
+    for (int i = 0; i < tokens->count; i++) {
+        struct grant *grant = &tokens->grants[i];
+        const struct grant *same = tokens_find(old, &grant->secret);
+        const bool stays = same && strcmp(same->tenant, grant->tenant) == 0;
+        grant->serial = stays ? same->serial : ++*last_serial;
+    }
+}
+
+bool tokens_have(const struct tokens *tokens, uint64_t serial)
+{
+    for (int i = 0; i < tokens->count; i++)
+        if (tokens->grants[i].serial == serial)
+            return true;
+    return false;
+}
+
 const struct grant *tokens_find_tenant(const struct tokens *tokens, const char *tenant)
 {
     for (int i = 0; i < tokens->count; i++)

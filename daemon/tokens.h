@@ -18,6 +18,7 @@ struct grant {
     struct secret secret;
     char tenant[MAX_TENANT_BYTES + 1];
     int line;
+    uint64_t serial; /* the same in later tables for as long as its line stays; never 0 */
 };
 
 /* Stands in a token's place, and is too short to be one. */
@@ -42,6 +43,10 @@ struct tokens {
 enum status tokens_load(struct tokens *tokens, const char *path, struct error *error);
 /* Wipe and free. Harmless twice. */
 void tokens_fini(struct tokens *tokens);
+
+/* Number the grants of TOKENS, which replaces OLD. LAST_SERIAL is the highest so far. */
+void tokens_succeed(struct tokens *tokens, const struct tokens *old, uint64_t *last_serial);
+bool tokens_have(const struct tokens *tokens, uint64_t serial);
 
 /* TENANT's first grant, and the line that drops it; NULL if there is none. */
 const struct grant *tokens_find_tenant(const struct tokens *tokens, const char *tenant);

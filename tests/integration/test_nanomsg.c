@@ -4,6 +4,7 @@
 #include <nanomsg/reqrep.h>
 #include <pthread.h>
 #include <signal.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -140,7 +141,11 @@ static float add_one_while_resending(const char *url, const char *once)
     kill(test_daemon.pid, SIGSTOP);
     waitpid(test_daemon.pid, NULL, WUNTRACED);
     nn_send(socket, message.text.data, message.text.size, 0);
-    usleep(4 * RESEND_MS * 1000);
+    usleep(3 * RESEND_MS * 1000);
+    /* A copy that crossed the reply would no longer repeat an unanswered request. */
+    const int never_ms = PATIENCE_MS;
+    nn_setsockopt(socket, NN_REQ, NN_REQ_RESEND_IVL, &never_ms, sizeof never_ms);
+    usleep(3 * RESEND_MS * 1000);
     kill(test_daemon.pid, SIGCONT);
     struct gemmd_value *reply = receive(socket);
     assert_true(gemmd_value_int(reply, "ok", 0));
@@ -252,6 +257,93 @@ static void requests_spread_and_outlive_a_daemon(void **state)
     nn_close(socket);
 }
 
+#define DEVICE_URL "inproc://device"
+#define ALICE "the-s3cret-of-alice"
+#define BOB "the-s3cret-of-bob"
+
+static struct daemon guarded;
+static char token_flag[] = "--token-file=/tmp/gemmd-tokens-XXXXXX";
+
+static int start_guarded(void **state)
+{
+    (void)state;
+    char *path = strchr(token_flag, '/');
+    const int fd = mkstemp(path);
+    assert_true(dprintf(fd, "alice " ALICE "\nbob " BOB "\n") > 0);
+    close(fd);
+    guarded = (struct daemon){.backend = "cpu", .flag = token_flag};
+    const bool started = daemon_start(&guarded);
+    unlink(path);
+    memset(path + strlen(path) - 6, 'X', 6);
+    return started ? 0 : -1;
+}
+
+static int stop_guarded(void **state)
+{
+    (void)state;
+    return daemon_stop(&guarded) ? 0 : -1;
+}
+
+static void *run_device(void *sockets)
+{
+    nn_device(((int *)sockets)[0], ((int *)sockets)[1]);
+    return NULL;
+}
+
+/* Send OP with TOKEN, which may be NULL. A put stores FLOATS numbers as "w", and a free frees that.
+ */
+static struct gemmd_value *call_as(int socket, const char *token, enum op op, int64_t floats)
+{
+    struct message message;
+    message_init(&message, op);
+    if (token)
+        message_text(&message, "token", token);
+    if (op != OP_HELLO)
+        message_text(&message, "name", "w");
+    float *values = counting_floats(floats);
+    if (op == OP_PUT) {
+        message_open(&message, "tensor");
+        message_text(&message, "dtype", "f32");
+        message_ints(&message, "shape", &floats, 1);
+        message_payload(&message, "data", walk_flat(values, floats * (int64_t)sizeof *values));
+        write_raw(&message.text, values, (size_t)floats * sizeof *values);
+    }
+    struct gemmd_value *reply = call(socket, message.text.data, message.text.size);
+    message_fini(&message);
+    free(values);
+    return reply;
+}
+
+static void a_device_shares_no_token(void **state)
+{
+    (void)state;
+    const int64_t many = 100000;
+    int ends[] = {nn_socket(AF_SP_RAW, NN_REP), nn_socket(AF_SP_RAW, NN_REQ)};
+    assert_true(nn_bind(ends[0], DEVICE_URL) >= 0 && nn_connect(ends[1], guarded.tcp_url) >= 0);
+    /* A device drops what it cannot pass on. */
+    while (nn_get_statistic(ends[1], NN_STAT_CURRENT_CONNECTIONS) == 0)
+        usleep(1000);
+    pthread_t device;
+    assert_int_equal(pthread_create(&device, NULL, run_device, ends), 0);
+    const int alice = open_socket(DEVICE_URL);
+    const int other = open_socket(DEVICE_URL);
+
+    assert_error(call_as(alice, ALICE, OP_PUT, many), "unauthenticated");
+    assert_error(call_as(alice, ALICE, OP_HELLO, 1), "");
+    assert_error(call_as(alice, ALICE, OP_PUT, many), "");
+    assert_error(call_as(other, NULL, OP_FREE, 1), "unauthenticated");
+    assert_error(call_as(other, BOB, OP_PUT, many), "unauthenticated");
+    assert_error(call_as(other, BOB, OP_FREE, 1), "not_found");
+    assert_error(call_as(other, BOB, OP_PUT, many), "");
+    assert_error(call_as(alice, ALICE, OP_FREE, 1), "");
+
+    nn_close(alice);
+    nn_close(other);
+    nn_close(ends[0]);
+    nn_close(ends[1]);
+    pthread_join(device, NULL);
+}
+
 #define OVER(transport, test)                                                                      \
     {                                                                                              \
 #test "_" #transport, test, .initial_state = test_daemon.transport##_url                   \
@@ -276,6 +368,7 @@ int main(void)
         OVER(ipc, errors_leave_the_connection_usable),
         cmocka_unit_test_setup_teardown(requests_spread_and_outlive_a_daemon, start_crowd,
                                         stop_crowd),
+        cmocka_unit_test_setup_teardown(a_device_shares_no_token, start_guarded, stop_guarded),
     };
     return daemon_run_tests(tests, COUNT_OF(tests), "--max-message=4M");
 }

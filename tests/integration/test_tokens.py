@@ -178,6 +178,16 @@ def test_kept_tensors_count_until_they_are_dropped(guarded, tmp_path):
     assert "alice" not in daemon.log()
 
 
+def test_a_revoked_connection_cannot_hold_dropped_tensors(guarded, tmp_path):
+    daemon = guarded("--max-resident=800", "--tenant-resident=800")
+    with login(daemon, ALICE) as alice, login(daemon, BOB) as bob:
+        assert alice.call({"op": "lease"})["ok"]
+        assert alice.call(put("w", 1, 150))["ok"]
+        write_tokens(tmp_path, f"bob {BOB}\nalice drop-tensors\n")
+        reload(daemon)
+        assert bob.call(put("w", 1, 200))["ok"]
+
+
 def test_a_shrunken_quota_leaves_tensors_usable(guarded, tmp_path):
     daemon = guarded("--max-resident=800", text=f"alice {ALICE}")
     with login(daemon, ALICE) as alice:
