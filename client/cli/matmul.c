@@ -69,7 +69,9 @@ static enum dtype result_dtype(const struct product *product, const struct gemm_
     const char *d_name = output_name(arguments);
     if (arguments->dtypes[ROLE_D])
         return arguments->dtypes[ROLE_D];
-    if (!dtype_is_integer(shape->result.dtype) || (c_name && d_name && !strcmp(c_name, d_name)))
+    if (c_name && d_name && !strcmp(c_name, d_name))
+        return product->operands[ROLE_C].view.dtype;
+    if (shape->result.dtype != DTYPE_I32)
         return shape->result.dtype;
     const bool whole = gives_sums(product) || arguments->gemm.rounding != GEMMD_ROUND_NEAREST;
     return shape->accumulator == DTYPE_I32 && whole ? DTYPE_I32 : DTYPE_F64;
@@ -89,7 +91,9 @@ static const char *blame(const struct product *product, const char *field)
 static int infer_result(const struct product *product, struct view *result)
 {
     const struct arguments *arguments = product->arguments;
-    struct gemm gemm = {.options.top_k = arguments->gemm.top_k,
+    struct gemm gemm = {.options = {.alpha = 1,
+                                    .rounding = (enum rounding)arguments->gemm.rounding,
+                                    .top_k = arguments->gemm.top_k},
                         .convolves = product->convolves,
                         .conv = arguments->conv};
     for (enum role role = ROLE_A; role < ROLE_D; role++) {

@@ -227,6 +227,37 @@ static enum dtype precise_type(const struct gemm *gemm, const struct gemm_shape 
     return scaled && shape->k * largest_product(gemm) <= 1 << FLT_MANT_DIG ? DTYPE_F32 : DTYPE_F64;
 }
 
+/* Whether the epilogue is sure to give whole numbers. */
+static bool gives_integers(const struct gemm *gemm)
+{
+    for (enum role role = ROLE_A; role < ROLE_D; role++) {
+        if (is_given(gemm, role) && !dtype_is_integer(gemm->tensors[role].view.dtype))
+            return false;
+    }
+    const struct gemm_options *options = &gemm->options;
+    const double numbers[] = {options->alpha, options->beta, options->uniform, options->threshold};
+    for (size_t i = 0; i < COUNT_OF(numbers); i++) {
+        if (numbers[i] != trunc(numbers[i]))
+            return false;
+    }
+    return options->activation <= ACTIVATION_RELU;
+}
+
+/* D's type without top_k or out.dtype. It is never of 8 bits, which would saturate, and drops
+ * fractions only where the request says in which direction. */
+static enum dtype default_type(const struct gemm *gemm, const struct gemm_shape *shape)
+{
+    const enum dtype a = gemm->tensors[ROLE_A].view.dtype;
+    enum dtype dtype = a == gemm->tensors[ROLE_B].view.dtype ? a : shape->accumulator;
+    if (is_given(gemm, ROLE_C))
+        dtype = gemm->tensors[ROLE_C].view.dtype;
+    if (dtype_bytes(dtype) == 1)
+        dtype = shape->accumulator;
+    if (dtype != DTYPE_I32 || gemm->options.rounding != ROUND_NEAREST || gives_integers(gemm))
+        return dtype;
+    return is_given(gemm, ROLE_C) ? DTYPE_F64 : precise_type(gemm, shape);
+}
+
 static enum status infer_types(const struct gemm *gemm, struct gemm_shape *shape,
                                struct error *error)
 {
@@ -244,12 +275,7 @@ static enum status infer_types(const struct gemm *gemm, struct gemm_shape *shape
         shape->accumulator = a == DTYPE_F64 || b == DTYPE_F64 ? DTYPE_F64 : DTYPE_F32;
     }
 
-    if (gemm->options.top_k)
-        shape->result.dtype = precise_type(gemm, shape);
-    else if (is_given(gemm, ROLE_C))
-        shape->result.dtype = gemm->tensors[ROLE_C].view.dtype;
-    else
-        shape->result.dtype = a == b && dtype_bytes(a) > 1 ? a : shape->accumulator;
+    shape->result.dtype = (gemm->options.top_k ? precise_type : default_type)(gemm, shape);
     return STATUS_OK;
 }
 

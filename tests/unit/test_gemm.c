@@ -74,7 +74,15 @@ static void types_follow_the_operands_or_c(void **state)
         assert_int_equal(shape_of(gemm).accumulator, cases[i][2]);
         assert_int_equal(shape_of(gemm).result.dtype, cases[i][3]);
         give(&gemm, ROLE_C, VIEW(DTYPE_U8, 4));
-        assert_int_equal(shape_of(gemm).result.dtype, DTYPE_U8);
+        assert_int_equal(shape_of(gemm).result.dtype, cases[i][2]);
+        give(&gemm, ROLE_C, VIEW(DTYPE_E4M3, 4));
+        assert_false(dtype_is_integer(shape_of(gemm).result.dtype));
+        assert_true(dtype_bytes(shape_of(gemm).result.dtype) >= 4);
+        give(&gemm, ROLE_C, VIEW(DTYPE_I32, 4));
+        assert_int_equal(shape_of(gemm).result.dtype,
+                         cases[i][2] == DTYPE_I32 ? DTYPE_I32 : DTYPE_F64);
+        give(&gemm, ROLE_C, VIEW(DTYPE_BF16, 4));
+        assert_int_equal(shape_of(gemm).result.dtype, DTYPE_BF16);
     }
 }
 
@@ -311,6 +319,30 @@ static void integer_scores_are_neither_rounded_nor_saturated(void **state)
     assert_int_equal(score_type(bytes_with(1025, ROLE_SCALE_B, DTYPE_F32)), DTYPE_F64);
 }
 
+static void fractions_are_dropped_only_on_request(void **state)
+{
+    (void)state;
+    assert_int_equal(shape_of(bytes_with(3, ROLE_SCALE_A, DTYPE_F32)).result.dtype, DTYPE_F32);
+    assert_int_equal(shape_of(bytes_with(3, ROLE_BIAS, DTYPE_F32)).result.dtype, DTYPE_F64);
+    const struct {
+        struct gemm_options options;
+        enum dtype dtype;
+    } cases[] = {
+        {{.alpha = -2, .beta = 3, .uniform = 4, .activation = ACTIVATION_RELU}, DTYPE_I32},
+        {{.alpha = 0.5}, DTYPE_F64},
+        {{.alpha = 1, .beta = 0.5}, DTYPE_F64},
+        {{.alpha = 1, .uniform = 0.5}, DTYPE_F64},
+        {{.alpha = 1, .activation = ACTIVATION_RELU, .threshold = 0.5}, DTYPE_F64},
+        {{.alpha = 1, .activation = ACTIVATION_SILU}, DTYPE_F64},
+        {{.alpha = 0.5, .rounding = ROUND_DOWN}, DTYPE_I32},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        struct gemm gemm = bytes_with(3, ROLE_C, DTYPE_I32);
+        gemm.options = cases[i].options;
+        assert_int_equal(shape_of(gemm).result.dtype, cases[i].dtype);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -328,6 +360,7 @@ int main(void)
         cmocka_unit_test(top_k_shortens_rows_after_the_terms),
         cmocka_unit_test(scores_have_the_accumulators_type),
         cmocka_unit_test(integer_scores_are_neither_rounded_nor_saturated),
+        cmocka_unit_test(fractions_are_dropped_only_on_request),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
