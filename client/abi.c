@@ -14,7 +14,9 @@
 PIN(gemmd_options, timeout_ms, 4);
 PIN(gemmd_options, connect_timeout_ms, 8);
 PIN(gemmd_options, token, 16);
-PIN_END(gemmd_options, token);
+PIN(gemmd_options, progress, 24);
+PIN(gemmd_options, progress_context, 32);
+PIN_END(gemmd_options, progress_context);
 
 PIN(gemmd_random, distribution, 4);
 PIN(gemmd_random, seed, 8);
@@ -33,7 +35,8 @@ PIN(gemmd_tensor, name, 72);
 PIN(gemmd_tensor, rows, 80);
 PIN(gemmd_tensor, fill, 88);
 PIN(gemmd_tensor, random, 96);
-PIN_END(gemmd_tensor, random);
+PIN(gemmd_tensor, if_version, 104);
+PIN_END(gemmd_tensor, if_version);
 
 PIN(gemmd_output, dtype, 4);
 PIN(gemmd_output, rank, 8);
@@ -42,7 +45,9 @@ PIN(gemmd_output, shape, 16);
 PIN(gemmd_output, strides, 48);
 PIN(gemmd_output, data, 56);
 PIN(gemmd_output, name, 64);
-PIN_END(gemmd_output, name);
+PIN(gemmd_output, if_version, 72);
+PIN(gemmd_output, lease, 80);
+PIN_END(gemmd_output, lease);
 
 PIN(gemmd_gemm_options, activation, 4);
 PIN(gemmd_gemm_options, rounding, 8);
@@ -77,7 +82,8 @@ PIN(gemmd_step, options, 32);
 PIN(gemmd_step, window, 40);
 PIN(gemmd_step, name, 48);
 PIN(gemmd_step, row, 56);
-PIN_END(gemmd_step, row);
+PIN(gemmd_step, if_version, 64);
+PIN_END(gemmd_step, if_version);
 
 PIN(gemmd_batch_options, deadline_ms, 8);
 PIN(gemmd_batch_options, once, 16);
@@ -97,6 +103,7 @@ SAME(GEMMD_EDEADLINE, STATUS_DEADLINE);
 SAME(GEMMD_EUNAUTHENTICATED, STATUS_UNAUTHENTICATED);
 SAME(GEMMD_EDEVICE_LOST, STATUS_DEVICE_LOST);
 SAME(GEMMD_EINTERNAL, STATUS_INTERNAL);
+SAME(GEMMD_ECONFLICT, STATUS_CONFLICT);
 SAME(GEMMD_F64, DTYPE_F64);
 SAME(GEMMD_F32, DTYPE_F32);
 SAME(GEMMD_F16, DTYPE_F16);

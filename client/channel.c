@@ -11,9 +11,10 @@
 #include "client/dial.h"
 #include "engine/model/arith.h"
 
-void channel_init(struct channel *channel, struct arena *arena)
+void channel_init(struct channel *channel, struct arena *arena, const struct gemmd_options *options)
 {
     channel->arena = arena;
+    channel->options = options;
     channel->fd = -1;
     channel->next_id = 0;
     channel->body.text = NULL;
@@ -228,6 +229,7 @@ static int receive(struct channel *channel, struct error *error)
         return GEMMD_OK;
     if (bytes <= 0)
         return channel_lose(channel, bytes == 0 ? ECONNRESET : errno, error);
+    channel_report(channel, 0, bytes);
     return take_input(channel, error) ? channel_close(channel, error) : GEMMD_OK;
 }
 

@@ -33,7 +33,8 @@ struct channel {
     pid_t owner; /* the process that opened FD */
     dev_t device;
     ino_t inode;
-    struct arena *arena; /* told when the connection ends */
+    struct arena *arena;                 /* told when the connection ends */
+    const struct gemmd_options *options; /* for their progress function */
     uint32_t next_id;
     struct call_list in_flight, finished;
 
@@ -46,7 +47,8 @@ struct channel {
 };
 
 /* CHANNEL starts closed, and must not move. The end frees its calls. */
-void channel_init(struct channel *channel, struct arena *arena);
+void channel_init(struct channel *channel, struct arena *arena,
+                  const struct gemmd_options *options);
 void channel_fini(struct channel *channel);
 
 /* Connect a closed CHANNEL, as dial does, and send the handshake. */
@@ -57,6 +59,13 @@ int channel_open(struct channel *channel, const struct url *url, int64_t deadlin
 static inline bool channel_has_socket(const struct channel *channel)
 {
     return descriptor_is(channel->fd, channel->device, channel->inode);
+}
+
+static inline void channel_report(const struct channel *channel, ssize_t sent, ssize_t received)
+{
+    if (channel->options->progress)
+        channel->options->progress(channel->options->progress_context, (uint64_t)sent,
+                                   (uint64_t)received);
 }
 
 /* Whether a new request can use CHANNEL. One that was inherited through fork, or that the daemon

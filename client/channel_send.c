@@ -54,6 +54,7 @@ static void flush(struct sender *sender)
         if (bytes >= 0) {
             sender->descriptor = -1;
             skip_sent(&header, (size_t)bytes);
+            channel_report(channel, bytes, 0);
         } else if (errno == EAGAIN || errno == EINTR || errno == EPIPE || errno == ECONNRESET) {
             /* The daemon may not read on until its replies are read. If it has gone, the replies
              * that it left are still good, and reading finds the end after them. */

@@ -38,6 +38,7 @@ static int accept_hello(struct gemmd *client, const struct gemmd_value *hello)
         return FAIL(&client->error, GEMMD_EPROTOCOL, NULL, "the daemon states no max_message");
     /* No tensor in a message of this size is too long for MessagePack. */
     client->max_message = min_i64(max_message, MAX_BIN_BYTES);
+    client->max_reply = gemmd_value_int(hello, "limits.max_reply", 0);
     client->max_batch = gemmd_value_int(hello, "limits.max_batch", 0);
     return GEMMD_OK;
 }
@@ -171,7 +172,7 @@ int gemmd_connect(const char *url, const struct gemmd_options *options, struct g
     if (!*client)
         return GEMMD_ENO_MEMORY;
     (*client)->failure = NO_ANSWER;
-    channel_init(&(*client)->channel, &(*client)->arena);
+    channel_init(&(*client)->channel, &(*client)->arena, &(*client)->options);
     configure(*client, url, options);
     return client_connect(*client, NO_DEADLINE);
 }

@@ -12,8 +12,8 @@ struct gemmd {
     struct token token;
     struct error setup_error; /* of gemmd_connect's arguments; it fails every request */
     struct error error;
-    struct answer failure;          /* of the latest request, submit or wait */
-    int64_t max_message, max_batch; /* of the daemon last greeted */
+    struct answer failure;                     /* of the latest request, submit or wait */
+    int64_t max_message, max_reply, max_batch; /* of the daemon last greeted */
     struct arena arena;
     struct channel channel;
 };

@@ -125,10 +125,10 @@ int encode_conv2d(struct gemmd *client, struct message *message, const struct ge
     return encode_product(client, message, (const char *[]){"x", "w"}, x, w, d, options);
 }
 
-static int encode_name(struct message *message, const char *name, struct error *error)
+int encode_name(struct gemmd *client, struct message *message, const char *name)
 {
     if (!name)
-        return refuse_missing("name", error);
+        return refuse_missing("name", &client->error);
     message_text(message, "name", name);
     return GEMMD_OK;
 }
@@ -140,7 +140,7 @@ int encode_put(struct gemmd *client, struct message *message, const char *name, 
     encoder_init(&encoder, client, message);
     if (row)
         message_int(message, "row", *row);
-    const int code = encode_name(message, name, &client->error);
+    const int code = encode_name(client, message, name);
     return code ? code : encode_tensor(&encoder, "tensor", tensor, false);
 }
 
@@ -151,9 +151,4 @@ int encode_get(struct gemmd *client, struct message *message, const struct gemmd
     encoder_init(&encoder, client, message);
     const int code = encode_tensor(&encoder, "tensor", tensor, false);
     return code ? code : encode_output(&encoder, output, "tensor");
-}
-
-int encode_free(struct gemmd *client, struct message *message, const char *name)
-{
-    return encode_name(message, name, &client->error);
 }

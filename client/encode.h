@@ -29,6 +29,7 @@ int encode_put(struct gemmd *client, struct message *message, const char *name, 
 int encode_get(struct gemmd *client, struct message *message, const struct gemmd_tensor *tensor,
                const struct gemmd_output *output);
 
-int encode_free(struct gemmd *client, struct message *message, const char *name);
+/* All that `free` and `describe` take. */
+int encode_name(struct gemmd *client, struct message *message, const char *name);
 
 #endif

@@ -15,6 +15,7 @@ enum field {
     FIELD_WINDOW = 1 << 4,
     FIELD_NAME = 1 << 5,
     FIELD_ROW = 1 << 6,
+    FIELD_IF_VERSION = 1 << 7,
     FIELDS_OF_GEMM = FIELD_A | FIELD_B | FIELD_OUTPUT | FIELD_OPTIONS
 };
 
@@ -24,9 +25,9 @@ static const struct {
 } kinds[] = {
     [GEMMD_OP_GEMM] = {OP_GEMM, FIELDS_OF_GEMM},
     [GEMMD_OP_CONV2D] = {OP_CONV2D, FIELDS_OF_GEMM | FIELD_WINDOW},
-    [GEMMD_OP_PUT] = {OP_PUT, FIELD_A | FIELD_NAME | FIELD_ROW},
+    [GEMMD_OP_PUT] = {OP_PUT, FIELD_A | FIELD_NAME | FIELD_ROW | FIELD_IF_VERSION},
     [GEMMD_OP_GET] = {OP_GET, FIELD_A | FIELD_OUTPUT},
-    [GEMMD_OP_FREE] = {OP_FREE, FIELD_NAME},
+    [GEMMD_OP_FREE] = {OP_FREE, FIELD_NAME | FIELD_IF_VERSION},
 };
 
 static int check_fields(const struct gemmd_step *step, struct error *error)
@@ -34,9 +35,10 @@ static int check_fields(const struct gemmd_step *step, struct error *error)
     if (step->op == 0 || step->op >= COUNT_OF(kinds))
         return FAIL(error, GEMMD_EINVALID, "op", "op %u is no enum gemmd_op", step->op);
     /* In the order of enum field. */
-    static const char *const names[] = {"a", "b", "output", "options", "window", "name", "row"};
+    static const char *const names[] = {"a",      "b",    "output", "options",
+                                        "window", "name", "row",    "if_version"};
     const void *given[] = {step->a,      step->b,    step->output, step->options,
-                           step->window, step->name, step->row};
+                           step->window, step->name, step->row,    step->if_version};
     for (size_t i = 0; i < COUNT_OF(given); i++) {
         if (given[i] && !(kinds[step->op].fields & 1U << i))
             return FAIL(error, GEMMD_EINVALID, names[i], "a step of %s takes no %s",
@@ -58,7 +60,7 @@ static int encode_keys(struct gemmd *client, struct message *message, const stru
     case GEMMD_OP_GET:
         return encode_get(client, message, step->a, step->output);
     default:
-        return encode_free(client, message, step->name);
+        return encode_name(client, message, step->name);
     }
 }
 
@@ -77,6 +79,8 @@ static int encode_step(struct gemmd *client, struct message *message,
     if (code)
         return code;
     message_open_request(message, kinds[step.op].op);
+    if (step.if_version)
+        message_int(message, "if_version", *step.if_version);
     code = encode_keys(client, message, &step);
     message_close(message);
     return code;

@@ -135,6 +135,10 @@ struct gemmd_options {
     uint32_t connect_timeout_ms; /* for connecting and greeting; the default is 10000 */
     uint32_t reserved;           /* zero */
     const char *token; /* the default is $GEMMD_TOKEN, else the one in $GEMMD_TOKEN_FILE */
+    /* Told of bytes as they cross the socket, from within any function. It may not use the client.
+     */
+    void (*progress)(void *context, uint64_t sent_bytes, uint64_t received_bytes);
+    void *progress_context;
 };
 
 /* Elements that the daemon draws. They depend on the seed and their row-major index alone. */
@@ -160,6 +164,7 @@ struct gemmd_tensor {
     const int64_t *rows;    /* with NAME: {begin, end} along the first axis */
     const double *fill;     /* one number for every element */
     const struct gemmd_random *random;
+    const int64_t *if_version; /* with NAME: any other version is GEMMD_ECONFLICT */
 };
 
 /* Where a result goes: into DATA, or to stay resident as NAME.
@@ -168,7 +173,7 @@ struct gemmd_tensor {
  * elements are written, never the padding between them; after a failure their values are
  * unspecified. DATA may overlap the inputs of the same call.
  *
- * With NAME, DTYPE and LAYOUT are optional, and RANK and STRIDES stay zero. */
+ * With NAME, DTYPE, LAYOUT, IF_VERSION and LEASE are optional, and RANK and STRIDES stay zero. */
 struct gemmd_output {
     uint32_t size;
     uint32_t dtype; /* enum gemmd_dtype */
@@ -178,6 +183,8 @@ struct gemmd_output {
     const int64_t *strides; /* in place of LAYOUT's; each axis must step over the smaller ones */
     void *data;
     const char *name;
+    const int64_t *if_version; /* that NAME must have until then; 0 is no tensor */
+    int64_t lease;             /* from gemmd_lease: NAME is freed when that ends */
 };
 
 /* D = convert(activation(alpha * scale_a * scale_b * A*B + beta * C + bias + uniform)) */
@@ -228,8 +235,9 @@ struct gemmd_step {
     const struct gemmd_output *output;
     const struct gemmd_gemm_options *options; /* without DEADLINE_MS and ONCE */
     const struct gemmd_window *window;
-    const char *name;   /* to put or free */
-    const int64_t *row; /* makes a put gemmd_put_rows */
+    const char *name;          /* to put or free */
+    const int64_t *row;        /* makes a put gemmd_put_rows */
+    const int64_t *if_version; /* that NAME must have when the batch begins */
 };
 
 /* These are as in gemmd_gemm_options, for a whole batch. */
@@ -404,20 +412,28 @@ GEMMD_API int gemmd_batch(struct gemmd *client, const struct gemmd_step *steps, 
 
 /* Make TENSOR resident as NAME, in place of any tensor of that name.
  *
- * Data larger than the daemon's largest message goes as several requests, by rows, and is then not
- * atomic: others can see it half loaded. If a later part is refused, NAME is freed. */
+ * This and the next two are atomic at any size. What exceeds a message goes in slices of rows by
+ * way of a temporary tensor, for which data that is sent needs room beside the old. */
 GEMMD_API int gemmd_put(struct gemmd *client, const char *name, const struct gemmd_tensor *tensor);
 
-/* Overwrite the resident NAME from the first-axis index ROW on. Splits as gemmd_put does. */
+/* Overwrite the resident NAME from the first-axis index ROW on. */
 GEMMD_API int gemmd_put_rows(struct gemmd *client, const char *name, int64_t row,
                              const struct gemmd_tensor *tensor);
 
-/* Copy TENSOR, which is usually resident, to OUTPUT's place, type and layout. */
+/* Copy TENSOR, which is usually resident, to OUTPUT's place, type and layout. A whole resident that
+ * goes to another name unchanged is a snapshot: it takes no time, and no memory until they differ.
+ */
 GEMMD_API int gemmd_get(struct gemmd *client, const struct gemmd_tensor *tensor,
                         const struct gemmd_output *output);
 
 /* The reply's "tensors" is an array of maps with "name", "dtype" and "shape". */
 GEMMD_API int gemmd_list(struct gemmd *client, struct gemmd_value **reply);
+
+/* The reply has "tensor.dtype", "tensor.shape" and "version", which changes with every write. */
+GEMMD_API int gemmd_describe(struct gemmd *client, const char *name, struct gemmd_value **reply);
+
+/* Set *LEASE to that of CLIENT's present connection. It ends with the connection. */
+GEMMD_API int gemmd_lease(struct gemmd *client, int64_t *lease);
 
 /* Drop the resident tensor NAME. */
 GEMMD_API int gemmd_free(struct gemmd *client, const char *name);

@@ -10,7 +10,7 @@ libclient_la_SOURCES = \
 	client/arena.c client/arena.h client/share.c client/share.h client/slab.c client/slab.h \
 	client/answer.c client/answer.h client/body.c client/body.h \
 	client/channel.c client/channel.h client/channel_send.c \
-	client/client.c client/client.h client/put.c client/requests.c \
+	client/client.c client/client.h client/requests.c client/transfer.c \
 	client/descriptor.h \
 	client/destination.c client/destination.h \
 	client/dial.c client/dial.h \
@@ -28,7 +28,7 @@ client_parts = libclient.la libproto.la libmodel.la
 lib_LTLIBRARIES += libgemmd.la
 libgemmd_la_SOURCES =
 libgemmd_la_LIBADD = $(client_parts) $(MSGPACK_LIBS) -lm
-libgemmd_la_LDFLAGS = $(AM_LDFLAGS) -shared -no-undefined -version-info 0:0:0 -Wl,--gc-sections
+libgemmd_la_LDFLAGS = $(AM_LDFLAGS) -shared -no-undefined -version-info 1:0:1 -Wl,--gc-sections
 
 # Hidden visibility does nothing for an archive. So the static library is one object, in which
 # every symbol but the public ones is local and cannot clash with a user's.
@@ -62,14 +62,12 @@ gemmctl_SOURCES = \
 	client/cli/call.c client/cli/copy.c client/cli/matmul.c client/cli/residents.c client/cli/status.c \
 	client/cli/fleet.c client/cli/survey.h \
 	client/cli/generator.c client/cli/operand.c client/cli/operand.h \
-	client/cli/job.c client/cli/job.h \
+	client/cli/job.c client/cli/job.h client/cli/job_attempt.c \
 	client/cli/json.c client/cli/json.h \
 	client/cli/link.c client/cli/link.h \
 	client/cli/output.c client/cli/output.h \
 	client/cli/progress.c client/cli/progress.h \
 	client/cli/run.c \
-	client/cli/scratch.c client/cli/scratch.h \
-	client/cli/slices.c client/cli/slices.h \
 	client/cli/histogram.c client/cli/histogram.h
 if HAVE_NANOMSG
 gemmctl_SOURCES += client/cli/survey.c

@@ -87,6 +87,8 @@ static void encode_arrangement(struct message *message, const struct gemmd_tenso
         message_ints(message, "strides", view->strides, view->rank);
     if (tensor->rows)
         message_ints(message, "rows", tensor->rows, 2);
+    if (tensor->if_version)
+        message_int(message, "if_version", *tensor->if_version);
     if (tensor->flags & GEMMD_TRANSPOSE)
         message_true(message, "transpose");
 }
@@ -278,6 +280,10 @@ int encode_output(struct encoder *encoder, const struct gemmd_output *given, con
     message_open(message, "out");
     code = output.name ? encode_resident(message, &output, error)
                        : encode_in_memory(encoder, &output, reply_key);
+    if (output.if_version)
+        message_int(message, "if_version", *output.if_version);
+    if (output.lease != 0)
+        message_int(message, "lease", output.lease);
     if (!code && output.dtype != DTYPE_NONE)
         message_text(message, "dtype", dtype_name((enum dtype)output.dtype));
     message_close(message);

@@ -24,6 +24,22 @@ int gemmd_list(struct gemmd *client, struct gemmd_value **reply)
     return request_plain(client, OP_LIST, reply);
 }
 
+int gemmd_describe(struct gemmd *client, const char *name, struct gemmd_value **reply)
+{
+    struct message message;
+    message_init(&message, OP_DESCRIBE);
+    return client_request(client, encode_name(client, &message, name), &message, reply);
+}
+
+int gemmd_lease(struct gemmd *client, int64_t *lease)
+{
+    struct gemmd_value *reply;
+    const int code = request_plain(client, OP_LEASE, &reply);
+    *lease = gemmd_value_int(reply, "lease", 0);
+    gemmd_value_free(reply);
+    return code;
+}
+
 int gemmd_request(struct gemmd *client, const void *request, size_t bytes,
                   struct gemmd_value **reply)
 {
@@ -66,15 +82,6 @@ int gemmd_submit_put(struct gemmd *client, const char *name, const struct gemmd_
     return client_submit(client, code, &message, call);
 }
 
-int gemmd_get(struct gemmd *client, const struct gemmd_tensor *tensor,
-              const struct gemmd_output *output)
-{
-    struct message message;
-    message_init(&message, OP_GET);
-    const int code = encode_get(client, &message, tensor, output);
-    return client_request(client, code, &message, NULL);
-}
-
 int gemmd_submit_get(struct gemmd *client, const struct gemmd_tensor *tensor,
                      const struct gemmd_output *output, struct gemmd_call **call)
 {
@@ -88,7 +95,7 @@ int gemmd_free(struct gemmd *client, const char *name)
 {
     struct message message;
     message_init(&message, OP_FREE);
-    const int code = encode_free(client, &message, name);
+    const int code = encode_name(client, &message, name);
     return client_request(client, code, &message, NULL);
 }
 
@@ -96,7 +103,7 @@ int gemmd_submit_free(struct gemmd *client, const char *name, struct gemmd_call 
 {
     struct message message;
     message_init(&message, OP_FREE);
-    const int code = encode_free(client, &message, name);
+    const int code = encode_name(client, &message, name);
     return client_submit(client, code, &message, call);
 }
 

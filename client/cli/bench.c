@@ -51,8 +51,7 @@ static void stop(int number)
     stopping = true;
 }
 
-/* The first signal ends the run in good order, so that a resident B is freed. A second one kills.
- */
+/* The first signal ends the run in good order, with the figures so far. A second one kills. */
 static void prepare_process(void)
 {
     const struct sigaction action = {.sa_handler = stop, .sa_flags = SA_RESETHAND | SA_RESTART};

@@ -84,7 +84,9 @@ static bool make_b(struct caller *caller)
         return false;
     fill(caller->b, options->dtype, B_SEED, options->k * options->n);
     const struct gemmd_tensor b = gemmd_matrix(options->dtype, options->k, options->n, caller->b);
-    return !caller->b_name || succeeded(caller, gemmd_put(caller->client, caller->b_name, &b));
+    struct gemmd_output resident = gemmd_output_resident(caller->b_name);
+    return !caller->b_name || (succeeded(caller, gemmd_lease(caller->client, &resident.lease)) &&
+                               succeeded(caller, gemmd_get(caller->client, &b, &resident)));
 }
 
 bool caller_init(struct caller *caller, const struct bench_options *options, int64_t index,

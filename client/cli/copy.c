@@ -7,25 +7,15 @@
 #include "client/cli/output.h"
 #include "client/cli/progress.h"
 
-static struct job copy_of(const struct link *link, const struct operand *operand, const char *name)
-{
-    struct job job = {.link = link,
-                      .operands = operand,
-                      .operand_count = 1,
-                      .result = operand->view,
-                      .name = name};
-    view_pack(&job.result, LAYOUT_ROW);
-    return job;
-}
-
 static int get(struct link *link, const struct arguments *arguments)
 {
     const struct operand_options options = {.dtype = arguments->dtype, .names = true};
     struct operand operand;
     int status = operand_open(&operand, link, arguments->words[0], &options);
     if (!status) {
-        struct job job = copy_of(link, &operand, NULL);
-        status = output_run(arguments, &job, operand.label);
+        struct job job = {
+            .link = link, .operands = &operand, .operand_count = 1, .subject = operand.label};
+        status = output_run(arguments, &job);
     }
     operand_close(&operand);
     return status;
@@ -54,36 +44,41 @@ static int skip(struct loading *loading, const char *name, const char *reason)
 }
 
 /* With MAY_SKIP, a tensor that no daemon would take, such as for its name, is not a failure. */
-static int store(struct loading *loading, const struct operand *operand, const char *name,
+static int store(struct loading *loading, struct operand *operand, struct operand *target,
                  bool may_skip)
 {
-    const char *prefix = loading->arguments->prefix;
-    char *whole = NULL;
-    if (asprintf(&whole, "%s%s", prefix ? prefix : "", name) < 0)
-        return REFUSE(EXIT_FAILURE, "out of memory");
-    struct job job = copy_of(loading->link, operand, whole);
+    struct job job = {
+        .link = loading->link, .operands = operand, .operand_count = 1, .target = target};
     const int code = job_run(&job);
     if (!code) {
         loading->stored =
-            json_with(loading->stored, NULL, json_of_tensor(&job.result, whole, NULL));
+            json_with(loading->stored, NULL, json_of_tensor(&job.result, target->name, NULL));
         loading->bytes += view_span_bytes(&job.result);
     }
     job_fini(&job);
-    free(whole);
     if (code == GEMMD_EINVALID && may_skip)
-        return skip(loading, name, job.message);
+        return skip(loading, operand->label, job.message);
     return link_report(code, operand->label, job.message);
 }
 
 static int put_one(struct loading *loading)
 {
     const struct arguments *arguments = loading->arguments;
+    const char *word = arguments->words[1];
+    struct operand target;
+    int status =
+        operand_open_target(&target, loading->link, arguments->prefix, arguments->words[0]);
+    if (status)
+        return status;
+    /* Rows keep their type. A resident is not converted unasked, as nothing would check its range.
+     */
+    const enum dtype implied = word[0] == '@' ? DTYPE_NONE : target.view.dtype;
     const struct operand_options options = {.reading = &arguments->reading,
-                                            .dtype = arguments->dtype};
+                                            .dtype = arguments->dtype ? arguments->dtype : implied};
     struct operand operand;
-    int status = operand_open(&operand, loading->link, arguments->words[1], &options);
+    status = operand_open(&operand, loading->link, word, &options);
     if (!status)
-        status = store(loading, &operand, bare_name(arguments->words[0]), false);
+        status = store(loading, &operand, &target, false);
     operand_close(&operand);
     return status;
 }
@@ -102,7 +97,12 @@ static int put_member(struct loading *loading, struct file *file, size_t index)
     if (status)
         return REFUSE(EXIT_FAILURE, "%s: %s", operand.label, error.message);
     operand_borrow(&operand, &tensor);
-    return store(loading, &operand, operand.label, true);
+    const char *prefix = loading->arguments->prefix;
+    struct operand target = {0};
+    if (snprintf(target.name, NAME_BYTES, "%s%s", prefix ? prefix : "", operand.label) >=
+        NAME_BYTES)
+        return skip(loading, operand.label, "a name has 1 to 255 bytes");
+    return store(loading, &operand, &target, true);
 }
 
 static int put_all(struct loading *loading)

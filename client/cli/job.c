@@ -1,152 +1,19 @@
+/* Seeing a job through while other clients rebind its tensors, and checking an exact result. */
 #include "client/cli/job.h"
 
+#include <inttypes.h>
+#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "client/cli/progress.h"
-#include "client/cli/scratch.h"
-#include "client/cli/slices.h"
-#include "engine/model/arith.h"
-
-/* One try at a job, with what it has borrowed. */
-struct attempt {
-    struct job *job;
-    struct gemmd *client;
-    int64_t most_bytes; /* to send or receive in one message, where the daemon would take more */
-    struct gemmd_tensor tensors[ROLE_D];
-    void *buffers[ROLE_D];
-    struct scratch scratch;
-    bool stored; /* the operand went straight to the job's name */
-};
-
-/* A buffer that the daemon has mapped, or NULL. */
-static void *share(struct gemmd *client, int64_t bytes)
+int job_fail(struct job *job, int code, const char *format, ...)
 {
-    void *buffer = NULL;
-    if (gemmd_buffer_alloc(client, (size_t)bytes, &buffer) == GEMMD_OK &&
-        gemmd_buffer_share(client, buffer) == GEMMD_OK)
-        return buffer;
-    gemmd_buffer_free(client, buffer);
-    return NULL;
-}
-
-static bool move_to_buffer(struct attempt *attempt, int index)
-{
-    const struct operand *operand = &attempt->job->operands[index];
-    const int64_t bytes = view_span_bytes(&operand->view);
-    char *buffer = share(attempt->client, bytes);
-    if (!buffer)
-        return false;
-    for (int64_t done = 0; done < bytes; done += SLICE_BYTES) {
-        progress_show("sending", operand->label, done, bytes);
-        memcpy(buffer + done, (const char *)operand->tensor.data + done,
-               (size_t)min_i64(SLICE_BYTES, bytes - done));
-    }
-    attempt->buffers[index] = buffer;
-    attempt->tensors[index].data = buffer;
-    return true;
-}
-
-static void use_resident(struct attempt *attempt, int index, const char *name)
-{
-    const uint64_t flags = attempt->tensors[index].flags;
-    attempt->tensors[index] = gemmd_resident(name);
-    attempt->tensors[index].flags = flags;
-}
-
-/* Whether JOB only copies its operand to a name that nothing has yet. Slices can then go straight
- * there, which takes half the memory. */
-static bool fills_new_name(const struct job *job)
-{
-    if (job->request || !job->name || strlen(job->name) >= NAME_BYTES)
-        return false;
-    /* Asking for no rows finds out without listing every tensor. */
-    struct gemmd_tensor nothing = gemmd_resident(job->name);
-    nothing.rows = (const int64_t[]){0, 0};
-    const struct gemmd_output nowhere =
-        output_like(&(struct view){.dtype = DTYPE_F32, .rank = 1}, &(float){0});
-    return gemmd_get(job->link->client, &nothing, &nowhere) == GEMMD_ENOT_FOUND;
-}
-
-static int move_to_resident(struct attempt *attempt, int index)
-{
-    const struct job *job = attempt->job;
-    attempt->stored = fills_new_name(job);
-    const char *name = scratch_add(&attempt->scratch, attempt->stored ? job->name : NULL);
-    use_resident(attempt, index, name);
-    return slices_send(job->link, &job->operands[index], name);
-}
-
-/* Take the largest operands out of the message until the others fit. */
-static int place_operands(struct attempt *attempt)
-{
-    const struct job *job = attempt->job;
-    const int64_t room = min_i64(request_room(job->link), attempt->most_bytes);
-    for (;;) {
-        int64_t total = 0;
-        int64_t most = 0;
-        int largest = 0;
-        for (int i = 0; i < job->operand_count; i++) {
-            const bool travels = attempt->tensors[i].data && !attempt->buffers[i];
-            const int64_t bytes = travels ? view_span_bytes(&job->operands[i].view) : 0;
-            total += bytes;
-            largest = bytes > most ? i : largest;
-            most = max_i64(most, bytes);
-        }
-        if (total <= room || job->operands[largest].view.rank == 0)
-            return GEMMD_OK;
-        const int code = move_to_buffer(attempt, largest) ? 0 : move_to_resident(attempt, largest);
-        progress_clear();
-        if (code)
-            return code;
-    }
-}
-
-/* A copy converts by itself. Any other request needs its residents in the right type. */
-static int convert_residents(struct attempt *attempt)
-{
-    const struct job *job = attempt->job;
-    int code = GEMMD_OK;
-    for (int i = 0; i < job->operand_count && job->request && !code; i++) {
-        struct gemmd_tensor source = job->operands[i].tensor;
-        if (!source.name || source.dtype == job->operands[i].view.dtype)
-            continue;
-        struct gemmd_output output = gemmd_output_resident(scratch_add(&attempt->scratch, NULL));
-        output.dtype = job->operands[i].view.dtype;
-        source.flags = 0;
-        code = gemmd_get(attempt->client, &source, &output);
-        use_resident(attempt, i, output.name);
-    }
+    va_list arguments;
+    va_start(arguments, format);
+    (void)vsnprintf(job->message, sizeof job->message, format, arguments);
+    va_end(arguments);
     return code;
-}
-
-static int send_request(struct attempt *attempt, const struct gemmd_output *output)
-{
-    struct job *job = attempt->job;
-    if (scratch_interrupted())
-        return SLICES_INTERRUPTED;
-    if (job->request)
-        return job->request(job, attempt->tensors, output);
-    return gemmd_get(attempt->client, attempt->tensors, output);
-}
-
-static int store_result(struct attempt *attempt, const char *name)
-{
-    struct gemmd_output output = gemmd_output_resident(name);
-    output.dtype = attempt->job->result.dtype;
-    return send_request(attempt, &output);
-}
-
-static int fetch_in_slices(struct attempt *attempt)
-{
-    struct job *job = attempt->job;
-    if (!job->request && attempt->tensors[0].name)
-        return slices_receive(job->link, attempt->tensors, job->operands[0].label, &job->result,
-                              job->data);
-    const struct gemmd_tensor kept = gemmd_resident(scratch_add(&attempt->scratch, NULL));
-    const int code = store_result(attempt, kept.name);
-    return code ? code : slices_receive(job->link, &kept, "the result", &job->result, job->data);
 }
 
 struct view job_indices_view(const struct job *job)
@@ -156,84 +23,127 @@ struct view job_indices_view(const struct job *job)
     return view;
 }
 
-static int64_t indices_bytes(const struct job *job)
+static bool is_target(const struct job *job, const struct operand *operand)
 {
-    const struct view view = job_indices_view(job);
-    return job->ranks ? view_span_bytes(&view) : 0;
+    return job->target && strcmp(operand->name, job->target->name) == 0;
 }
 
-static int refuse_memory(struct job *job, int64_t bytes)
+static int infer(struct job *job)
 {
-    char size[SIZE_TEXT_BYTES];
-    (void)snprintf(job->message, sizeof job->message, "no memory here for a result of %s",
-                   size_text(bytes, size));
-    return GEMMD_ENO_MEMORY;
+    job->result = job->operands->view;
+    view_pack(&job->result, LAYOUT_ROW);
+    const int code = job->infer ? job->infer(job) : GEMMD_OK;
+    const struct operand *rows = job->target && job->target->tensor.rows ? job->target : NULL;
+    if (code || !rows ||
+        (job->result.rank == rows->view.rank && job->result.dtype == rows->view.dtype &&
+         memcmp(job->result.shape, rows->view.shape, (size_t)rows->view.rank * sizeof(int64_t)) ==
+             0))
+        return code;
+    char given[SHAPE_TEXT_BYTES];
+    char wanted[SHAPE_TEXT_BYTES];
+    return job_fail(job, GEMMD_EINVALID, "%s %s does not fit %s, which is %s %s",
+                    view_shape_text(&job->result, given), dtype_name(job->result.dtype),
+                    rows->label, view_shape_text(&rows->view, wanted),
+                    dtype_name(rows->view.dtype));
 }
 
-static int allocate_indices(struct job *job)
+/* Convert the f64 elements of JOB's data to DTYPE in place, unless one would be spoilt. */
+static int narrow(struct job *job, enum dtype dtype)
 {
-    job->indices = malloc((size_t)max_i64(indices_bytes(job), 1));
-    return job->indices ? GEMMD_OK : refuse_memory(job, indices_bytes(job));
+    const double least = decode_f64(dtype, encode_f64(dtype, ROUND_NEAREST, -INFINITY));
+    const double most = decode_f64(dtype, encode_f64(dtype, ROUND_NEAREST, INFINITY));
+    char *data = job->data;
+    for (int64_t i = 0; i < view_elements(&job->result); i++) {
+        const double value =
+            decode_f64(DTYPE_F64, element_read(DTYPE_F64, data + i * sizeof value));
+        const bool whole = job->rounding == ROUND_NEAREST ? value == trunc(value) : !isnan(value);
+        if (value < least || value > most || (dtype_is_integer(dtype) && !whole))
+            return job_fail(job, GEMMD_EUNSUPPORTED,
+                            "%s cannot hold %.17g, so nothing was written; give --out-dtype %s to "
+                            "round and saturate",
+                            dtype_name(dtype), value, dtype_name(dtype));
+        element_write(dtype, data + i * dtype_bytes(dtype),
+                      encode_f64(dtype, job->rounding, value));
+    }
+    return GEMMD_OK;
 }
 
-static int fetch_result(struct attempt *attempt)
+/* Bring the result here to check it. If it depends on the target, that must not change meanwhile.
+ */
+static int attempt_exactly(struct job *job)
 {
-    struct job *job = attempt->job;
-    const int64_t bytes = view_span_bytes(&job->result);
-    const int64_t room = reply_room(job->link) - indices_bytes(job);
-    const bool large = job->result.rank > 0 && bytes > min_i64(room, attempt->most_bytes);
-    const bool shareable = bytes <= gemmd_value_int(job->link->hello, "limits.max_shared", 0);
-    job->data = large && shareable ? share(attempt->client, bytes) : NULL;
-    job->shared = job->data != NULL;
-    if (!job->data)
-        job->data = malloc((size_t)max_i64(bytes, 1));
-    if (!job->data)
-        return refuse_memory(job, bytes);
-    if (large && !job->shared)
-        return fetch_in_slices(attempt);
-    const struct gemmd_output output = output_like(&job->result, job->data);
-    return send_request(attempt, &output);
+    struct operand *target = job->target;
+    const enum dtype dtype = job->result.dtype;
+    job->target = NULL;
+    job->result.dtype = DTYPE_F64;
+    int code = job_attempt(job, NULL);
+    job->target = target;
+    job->result.dtype = dtype;
+    if (!code)
+        code = narrow(job, dtype);
+    if (code)
+        return code;
+    const int64_t *if_version = NULL;
+    for (int i = job->operand_count - 1; i >= 0; i--)
+        if_version = is_target(job, &job->operands[i]) ? &job->operands[i].version : if_version;
+    struct operand checked = {
+        .label = "the result", .tensor = tensor_like(&job->result), .view = job->result};
+    checked.tensor.data = job->data;
+    struct job store = {.link = job->link,
+                        .operands = &checked,
+                        .operand_count = 1,
+                        .target = target,
+                        .result = job->result};
+    code = job_attempt(&store, if_version);
+    job_fini(&store);
+    return job_fail(job, code, "%s", store.message);
 }
 
-static int try_job(struct job *job, int64_t most_bytes)
+static bool has_stale_operand(const struct job *job)
 {
-    struct attempt attempt = {.job = job, .client = job->link->client, .most_bytes = most_bytes};
+    bool stale = false;
     for (int i = 0; i < job->operand_count; i++)
-        attempt.tensors[i] = job->operands[i].tensor;
-    job->message[0] = '\0';
-    int code = job->ranks ? allocate_indices(job) : GEMMD_OK;
-    if (!code)
-        code = convert_residents(&attempt);
-    if (!code)
-        code = place_operands(&attempt);
-    if (!code && !attempt.stored)
-        code = job->name ? store_result(&attempt, job->name) : fetch_result(&attempt);
+        stale |= job->operands[i].name[0] && operand_is_stale(&job->operands[i], job->link);
+    return stale;
+}
+
+/* Look at the residents again. Those that are only read become snapshots, and so stay as they are.
+ */
+static int refresh_operands(struct job *job)
+{
+    int code = GEMMD_OK;
+    for (int i = 0; i < job->operand_count && !code; i++) {
+        struct operand *operand = &job->operands[i];
+        const struct operand *first = job->operands;
+        while (strcmp(first->name, operand->name) != 0)
+            first++;
+        if (operand->name[0] && !is_target(job, operand) && !operand->snapshot[0])
+            code = operand_snapshot(operand, job->link, first->tensor.name);
+        if (operand->name[0] && !code)
+            code = operand_describe(operand, job->link, job->message, sizeof job->message);
+    }
     if (code && !job->message[0])
-        (void)snprintf(job->message, sizeof job->message, "%s",
-                       gemmd_error_message(attempt.client));
-    progress_clear();
-    scratch_end(&attempt.scratch, attempt.client, attempt.stored && !code);
-    for (int i = 0; i < job->operand_count; i++)
-        gemmd_buffer_free(attempt.client, attempt.buffers[i]);
+        job_fail(job, code, "%s", gemmd_error_message(job->link->client));
     return code;
-}
-
-/* Whether the first try may have used residents where messages would have done. */
-static bool sliced_by_choice(const struct job *job)
-{
-    int64_t sent = 0;
-    for (int i = 0; i < job->operand_count; i++)
-        sent += job->operands[i].tensor.data ? view_span_bytes(&job->operands[i].view) : 0;
-    return sent > SLICE_BYTES || (!job->name && view_span_bytes(&job->result) > SLICE_BYTES);
 }
 
 int job_run(struct job *job)
 {
-    const int code = try_job(job, SLICE_BYTES);
-    if ((code != GEMMD_ENO_MEMORY && code != GEMMD_ETOO_LARGE) || !sliced_by_choice(job))
-        return code;
-    job_fini(job);
-    return try_job(job, INT64_MAX);
+    for (bool reshaped = false;;) {
+        int code = infer(job);
+        if (code)
+            return code;
+        code = job->exact ? attempt_exactly(job) : job_attempt(job, NULL);
+        if (code != GEMMD_ECONFLICT &&
+            (code != GEMMD_EINVALID || reshaped || !has_stale_operand(job)))
+            return code;
+        reshaped |= code == GEMMD_EINVALID;
+        job_fini(job);
+        job->message[0] = '\0';
+        code = refresh_operands(job);
+        if (code)
+            return code;
+    }
 }
 
 void job_fini(struct job *job)
@@ -246,6 +156,6 @@ void job_fini(struct job *job)
     free(job->indices);
     job->data = NULL;
     job->indices = NULL;
-    job->reply = NULL;
+    job->product = job->reply = NULL;
     job->shared = false;
 }

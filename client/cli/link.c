@@ -1,7 +1,11 @@
 #include "client/cli/link.h"
 
+#include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+
+#include "client/cli/progress.h"
 
 #define TOKEN_FILE_PREFIX "$GEMMD_TOKEN_FILE: "
 
@@ -32,13 +36,25 @@ int link_run(const struct arguments *arguments,
              int (*body)(struct link *link, const struct arguments *arguments))
 {
     struct link link = {0};
-    int code = gemmd_connect(arguments->url, NULL, &link.client);
+    struct gemmd_options options = GEMMD_INIT(gemmd_options);
+    options.progress = progress_advance;
+    int code = gemmd_connect(arguments->url, &options, &link.client);
     if (!code)
         code = gemmd_hello(link.client, &link.hello);
     const int status = code ? link_check(&link, code, NULL) : body(&link, arguments);
     gemmd_value_free(link.hello);
     gemmd_close(link.client);
     return status;
+}
+
+const struct gemmd_value *value_find(const struct gemmd_value *map, const char *key)
+{
+    for (size_t i = 0; i < gemmd_value_count(map, NULL); i++) {
+        const char *own = gemmd_value_key(map, NULL, i);
+        if (own && strcmp(own, key) == 0)
+            return gemmd_value_at(map, NULL, i);
+    }
+    return NULL;
 }
 
 struct view view_of_value(const struct gemmd_value *tensor)
@@ -57,16 +73,11 @@ struct view view_of_value(const struct gemmd_value *tensor)
     return view;
 }
 
-int link_find(const struct link *link, const char *name, struct view *view)
+int link_temporary(const struct link *link, char name[NAME_BYTES], struct gemmd_output *output)
 {
-    struct gemmd_value *list;
-    const int code = gemmd_list(link->client, &list);
-    *view = (struct view){0};
-    for (size_t i = 0; i < gemmd_value_count(list, "tensors"); i++) {
-        const struct gemmd_value *tensor = gemmd_value_at(list, "tensors", i);
-        if (strcmp(gemmd_value_text(tensor, "name", ""), name) == 0)
-            *view = view_of_value(tensor);
-    }
-    gemmd_value_free(list);
-    return link_check(link, code, NULL);
+    static int count;
+    *output = gemmd_output_resident(name);
+    const int code = gemmd_lease(link->client, &output->lease);
+    (void)snprintf(name, NAME_BYTES, "gemmctl-tmp-%" PRIx64 "-%d", output->lease, ++count);
+    return code;
 }

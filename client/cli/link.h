@@ -23,8 +23,12 @@ int link_report(int code, const char *subject, const char *message);
 /* The same for the outcome of LINK's latest request. */
 int link_check(const struct link *link, int code, const char *subject);
 
-/* Set VIEW to the resident NAME's type and shape, or its dtype to DTYPE_NONE if there is none. */
-int link_find(const struct link *link, const char *name, struct view *view);
+/* Choose a NAME that ends with the connection, and make OUTPUT go there. Returns libgemmd's code.
+ */
+int link_temporary(const struct link *link, char name[NAME_BYTES], struct gemmd_output *output);
+
+/* The item of MAP under KEY, or NULL. */
+const struct gemmd_value *value_find(const struct gemmd_value *map, const char *key);
 
 /* The type and shape of TENSOR, a map in a reply. Its dtype is DTYPE_NONE if it is malformed. */
 struct view view_of_value(const struct gemmd_value *tensor);

@@ -4,13 +4,17 @@
 #include <string.h>
 
 #include "client/cli/output.h"
-#include "client/cli/slices.h"
 
 struct product {
     const struct arguments *arguments;
     bool convolves;
     struct operand operands[ROLE_D];
     char subject[1024]; /* of messages */
+
+    /* What the step points to. */
+    struct gemmd_gemm_options options;
+    struct gemmd_output indices;
+    struct gemmd_window window;
 };
 
 static bool is_number(const struct operand *operand)
@@ -61,16 +65,19 @@ static bool gives_sums(const struct product *product)
            options->threshold == 0;
 }
 
+/* The type of the resident that the result is written into or added to; else DTYPE_NONE. */
+static enum dtype kept_dtype(const struct job *job)
+{
+    const struct operand *c = &job->operands[ROLE_C];
+    if (!job->target)
+        return DTYPE_NONE;
+    return strcmp(c->name, job->target->name) == 0 ? c->view.dtype : job->target->view.dtype;
+}
+
 /* The daemon's choice, except that integers never cut off a fraction or saturate unasked. */
-static enum dtype result_dtype(const struct product *product, const struct gemm_shape *shape)
+static enum dtype default_dtype(const struct product *product, const struct gemm_shape *shape)
 {
     const struct arguments *arguments = product->arguments;
-    const char *c_name = product->operands[ROLE_C].tensor.name;
-    const char *d_name = output_name(arguments);
-    if (arguments->dtypes[ROLE_D])
-        return arguments->dtypes[ROLE_D];
-    if (c_name && d_name && !strcmp(c_name, d_name))
-        return product->operands[ROLE_C].view.dtype;
     if (shape->result.dtype != DTYPE_I32)
         return shape->result.dtype;
     const bool whole = gives_sums(product) || arguments->gemm.rounding != GEMMD_ROUND_NEAREST;
@@ -88,8 +95,9 @@ static const char *blame(const struct product *product, const char *field)
     return product->subject;
 }
 
-static int infer_result(const struct product *product, struct view *result)
+static int infer_result(struct job *job)
 {
+    const struct product *product = job->context;
     const struct arguments *arguments = product->arguments;
     struct gemm gemm = {.options = {.alpha = 1,
                                     .rounding = (enum rounding)arguments->gemm.rounding,
@@ -108,11 +116,18 @@ static int infer_result(const struct product *product, struct view *result)
     }
     struct gemm_shape shape;
     struct error error;
-    if (gemm_infer(&gemm, &shape, &error))
-        return REFUSE(EXIT_FAILURE, "%s: %s", blame(product, error.field), error.message);
-    *result = shape.result;
-    result->dtype = result_dtype(product, &shape);
-    return 0;
+    if (gemm_infer(&gemm, &shape, &error)) {
+        job->subject = blame(product, error.field);
+        return job_fail(job, GEMMD_EINVALID, "%s", error.message);
+    }
+    const enum dtype asked = arguments->dtypes[ROLE_D];
+    const enum dtype kept = kept_dtype(job);
+    const enum dtype chosen = asked ? asked : kept;
+    job->result = shape.result;
+    job->result.dtype = chosen ? chosen : default_dtype(product, &shape);
+    job->exact = !asked && kept && (dtype_is_integer(kept) || dtype_bytes(kept) == 1);
+    job->rounding = gemm.options.rounding;
+    return GEMMD_OK;
 }
 
 static struct gemmd_window window_of(const struct conv *conv)
@@ -124,18 +139,18 @@ static struct gemmd_window window_of(const struct conv *conv)
     return window;
 }
 
-static int request_product(struct job *job, const struct gemmd_tensor *tensors,
-                           const struct gemmd_output *output)
+static struct gemmd_step step_of(struct job *job, const struct gemmd_tensor *tensors,
+                                 const struct gemmd_output *output)
 {
-    const struct product *product = job->context;
+    struct product *product = job->context;
     const struct operand *operands = job->operands;
     const struct gemmd_tensor *given[ROLE_D];
     for (enum role role = ROLE_A; role < ROLE_D; role++)
         given[role] = operands[role].label ? &tensors[role] : NULL;
     struct gemmd_gemm_options options = product->arguments->gemm;
     const struct view positions = job_indices_view(job);
-    const struct gemmd_output indices = output_like(&positions, job->indices);
-    options.indices = job->ranks ? &indices : NULL;
+    product->indices = output_like(&positions, job->indices);
+    options.indices = job->ranks ? &product->indices : NULL;
     options.c = given[ROLE_C];
     options.bias = given[ROLE_BIAS];
     options.scale_a = given[ROLE_SCALE_A];
@@ -148,12 +163,12 @@ static int request_product(struct job *job, const struct gemmd_tensor *tensors,
         options.beta = &operands[ROLE_BETA].fill;
     else
         options.beta_tensor = given[ROLE_BETA];
-    const struct gemmd_window window = window_of(&product->arguments->conv);
+    product->options = options;
+    product->window = window_of(&product->arguments->conv);
     if (product->convolves)
-        return gemmd_conv2d(job->link->client, given[ROLE_A], given[ROLE_B], &window, output,
-                            &options, &job->reply);
-    return gemmd_gemm(job->link->client, given[ROLE_A], given[ROLE_B], output, &options,
-                      &job->reply);
+        return gemmd_step_conv2d(given[ROLE_A], given[ROLE_B], &product->window, output,
+                                 &product->options);
+    return gemmd_step_gemm(given[ROLE_A], given[ROLE_B], output, &product->options);
 }
 
 static int compute(struct link *link, const struct arguments *arguments, bool convolves)
@@ -162,7 +177,9 @@ static int compute(struct link *link, const struct arguments *arguments, bool co
     struct job job = {.link = link,
                       .operands = product.operands,
                       .operand_count = ROLE_D,
-                      .request = request_product,
+                      .subject = product.subject,
+                      .infer = infer_result,
+                      .step = step_of,
                       .context = &product,
                       .ranks = arguments->gemm.top_k != 0};
     int status = open_operands(&product, link);
@@ -170,10 +187,8 @@ static int compute(struct link *link, const struct arguments *arguments, bool co
         (void)snprintf(product.subject, sizeof product.subject, "%s %s %s",
                        product.operands[ROLE_A].label, convolves ? "filtered by" : "times",
                        product.operands[ROLE_B].label);
-        status = infer_result(&product, &job.result);
+        status = output_run(arguments, &job);
     }
-    if (!status)
-        status = output_run(arguments, &job, product.subject);
     for (enum role role = ROLE_A; role < ROLE_D; role++)
         operand_close(&product.operands[role]);
     return status;

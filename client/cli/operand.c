@@ -20,6 +20,16 @@ struct gemmd_tensor tensor_like(const struct view *view)
     return tensor;
 }
 
+struct gemmd_output output_like(const struct view *view, void *data)
+{
+    struct gemmd_output output = GEMMD_INIT(gemmd_output);
+    output.dtype = view->dtype;
+    output.rank = (uint32_t)view->rank;
+    memcpy(output.shape, view->shape, sizeof output.shape);
+    output.data = data;
+    return output;
+}
+
 /* Where a final "[BEGIN:END]" starts in WORD, or NULL. Either number may be left out. */
 static const char *find_range(const char *word)
 {
@@ -30,37 +40,96 @@ static const char *find_range(const char *word)
     return *colon == ':' && strcmp(colon + 1 + strspn(colon + 1, DIGITS), "]") == 0 ? open : NULL;
 }
 
-static int take_rows(struct operand *operand, const char *range)
+static bool take_rows(struct operand *operand)
 {
     struct view *view = &operand->view;
-    const char *end = strchr(range, ':') + 1;
-    operand->rows[0] = strtoll(range + 1, NULL, 10);
+    const char *end = strchr(operand->range, ':') + 1;
+    operand->rows[0] = strtoll(operand->range + 1, NULL, 10);
     operand->rows[1] = *end == ']' ? view->shape[0] : strtoll(end, NULL, 10);
     if (view->rank == 0 || operand->rows[0] > operand->rows[1] || operand->rows[1] > view->shape[0])
-        return REFUSE(EXIT_FAILURE, "%s: that is not a range within its %" PRId64 " rows",
-                      operand->label, view->shape[0]);
+        return false;
     view->shape[0] = operand->rows[1] - operand->rows[0];
     operand->tensor.rows = operand->rows;
+    return true;
+}
+
+int operand_describe(struct operand *operand, const struct link *link, char *message, size_t bytes)
+{
+    const struct gemmd_tensor before = operand->tensor;
+    const enum dtype wanted = operand->view.dtype;
+    struct gemmd_value *reply;
+    const int code = gemmd_describe(link->client, before.name, &reply);
+    operand->view = view_of_value(value_find(reply, "tensor"));
+    operand->version = gemmd_value_int(reply, "version", 0);
+    gemmd_value_free(reply);
+    /* With type and shape stated, the daemon refuses a tensor that has others by then. */
+    operand->tensor = tensor_like(&operand->view);
+    operand->tensor.name = before.name;
+    operand->tensor.flags = before.flags;
+    if (wanted != before.dtype)
+        operand->view.dtype = wanted;
+    if (code == GEMMD_ENOT_FOUND)
+        (void)snprintf(message, bytes, "no resident tensor is named '%s'; see 'gemmctl ls'",
+                       operand->name);
+    else if (code)
+        (void)snprintf(message, bytes, "%s", gemmd_error_message(link->client));
+    if (code || !operand->range || take_rows(operand))
+        return code;
+    (void)snprintf(message, bytes, "%s: that is not a range within its %" PRId64 " rows",
+                   operand->label, operand->view.shape[0]);
+    return GEMMD_EINVALID;
+}
+
+int operand_snapshot(struct operand *operand, const struct link *link, const char *source)
+{
+    const struct gemmd_tensor whole = gemmd_resident(source);
+    struct gemmd_output output;
+    const int code = link_temporary(link, operand->snapshot, &output);
+    operand->tensor.name = operand->snapshot;
+    return code ? code : gemmd_get(link->client, &whole, &output);
+}
+
+bool operand_is_stale(const struct operand *operand, const struct link *link)
+{
+    struct gemmd_value *reply;
+    gemmd_describe(link->client, operand->tensor.name, &reply);
+    const int64_t version = gemmd_value_int(reply, "version", operand->version);
+    gemmd_value_free(reply);
+    return version != operand->version;
+}
+
+/* "[:]" is all of a tensor, and serves to end a name that itself ends like a range. */
+static int parse_resident(struct operand *operand, const char *prefix, const char *word)
+{
+    const char *range = find_range(word);
+    const size_t length = range ? (size_t)(range - word) : strlen(word);
+    const size_t whole_length = strlen(prefix) + length;
+    if (whole_length == 0 || whole_length >= sizeof operand->name)
+        return REFUSE(EXIT_BAD_USAGE, "'%s': a name has 1 to 255 bytes", operand->label);
+    memcpy(stpcpy(operand->name, prefix), word, length);
+    operand->range = range && strcmp(range, "[:]") != 0 ? range : NULL;
+    operand->tensor.name = operand->name;
     return 0;
+}
+
+static int describe(struct operand *operand, const struct link *link)
+{
+    char message[1024];
+    return link_report(operand_describe(operand, link, message, sizeof message), NULL, message);
 }
 
 static int open_resident(struct operand *operand, const struct link *link, const char *word)
 {
-    const char *range = find_range(word);
-    const size_t length = range ? (size_t)(range - word) : strlen(word);
-    if (length == 0 || length >= sizeof operand->name)
-        return REFUSE(EXIT_BAD_USAGE, "'%s': a name has 1 to 255 bytes", operand->label);
-    memcpy(operand->name, word, length);
-    const int status = link_find(link, operand->name, &operand->view);
-    if (status)
-        return status;
-    if (operand->view.dtype == DTYPE_NONE)
-        return REFUSE(EXIT_NO_TENSOR, "no resident tensor is named '%s'; see 'gemmctl ls'",
-                      operand->name);
-    /* With type and shape stated, the daemon refuses a tensor that was replaced meanwhile. */
-    operand->tensor = tensor_like(&operand->view);
-    operand->tensor.name = operand->name;
-    return range ? take_rows(operand, range) : 0;
+    const int status = parse_resident(operand, "", word);
+    return status ? status : describe(operand, link);
+}
+
+int operand_open_target(struct operand *operand, const struct link *link, const char *prefix,
+                        const char *word)
+{
+    *operand = (struct operand){.label = word};
+    const int status = parse_resident(operand, prefix ? prefix : "", bare_name(word));
+    return status || !operand->range ? status : describe(operand, link);
 }
 
 void operand_borrow(struct operand *operand, const struct file_tensor *tensor)

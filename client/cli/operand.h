@@ -12,9 +12,10 @@ struct operand {
     struct view view; /* before any transpose. A resident's dtype may be one to convert it to */
 
     struct file *file;
-    size_t index; /* in FILE */
-    char name[NAME_BYTES];
-    int64_t rows[2];
+    size_t index;                                /* in FILE */
+    char name[NAME_BYTES], snapshot[NAME_BYTES]; /* a resident's; empty where there is none */
+    const char *range;                           /* as the user wrote it, or NULL */
+    int64_t rows[2], version;
     double fill, parameters[2];
     int32_t int_scale;
     struct gemmd_random random;
@@ -32,6 +33,20 @@ int operand_open(struct operand *operand, const struct link *link, const char *w
                  const struct operand_options *options);
 void operand_close(struct operand *operand);
 
+/* Open WORD as a place for a result: a name after PREFIX, which may be NULL, or rows of a resident.
+ */
+int operand_open_target(struct operand *operand, const struct link *link, const char *prefix,
+                        const char *word);
+
+/* The next three are for residents, and the first two return libgemmd's code. */
+
+/* Learn OPERAND's type, shape and version anew. A failure fills the BYTES of MESSAGE. */
+int operand_describe(struct operand *operand, const struct link *link, char *message, size_t bytes);
+/* Make OPERAND stand for a snapshot of SOURCE. It must then be described again. */
+int operand_snapshot(struct operand *operand, const struct link *link, const char *source);
+/* Whether OPERAND has been written since it was described. */
+bool operand_is_stale(const struct operand *operand, const struct link *link);
+
 /* Make an open OPERAND of another DTYPE. */
 int operand_convert(struct operand *operand, enum dtype dtype);
 
@@ -44,5 +59,7 @@ int generator_parse(struct operand *operand, const char *word, uint64_t seed);
 
 /* A tensor with VIEW's type and shape, and no source yet. */
 struct gemmd_tensor tensor_like(const struct view *view);
+/* Where a result with VIEW's type and shape goes to DATA. */
+struct gemmd_output output_like(const struct view *view, void *data);
 
 #endif

@@ -7,6 +7,7 @@
 
 #include "client/cli/files/number.h"
 #include "client/cli/json.h"
+#include "engine/model/arith.h"
 
 static const char *path_of(const struct arguments *arguments)
 {
@@ -27,9 +28,9 @@ static enum file_format format_for(const struct arguments *arguments, const char
     return format == FILE_UNKNOWN && stream ? FILE_TXT : format;
 }
 
-const char *output_name(const struct arguments *arguments)
+static bool is_resident(const struct arguments *arguments)
 {
-    return path_of(arguments)[0] == '@' ? path_of(arguments) + 1 : NULL;
+    return path_of(arguments)[0] == '@';
 }
 
 static int check_format(const struct arguments *arguments, const char *path, const char *advice)
@@ -61,10 +62,10 @@ static int check_indices(const struct arguments *arguments)
 
 int output_check(const struct arguments *arguments)
 {
-    const bool no_file = output_name(arguments) || (arguments->json && is_printed(arguments));
+    const bool no_file = is_resident(arguments) || (arguments->json && is_printed(arguments));
     if (arguments->format && no_file && !arguments->indices)
         return REFUSE(EXIT_BAD_USAGE, "--format has no use with %s",
-                      output_name(arguments) ? "a resident result" : "--json");
+                      is_resident(arguments) ? "a resident result" : "--json");
     if (arguments->indices && check_indices(arguments))
         return EXIT_BAD_USAGE;
     return no_file ? 0
@@ -106,32 +107,34 @@ static int write_result(const struct arguments *arguments, const struct job *job
         print_hits(job);
         return 0;
     }
-    const char *name = job->request ? NULL : job->operands[0].tensor.name;
+    const char *name = job->step || !job->operands->name[0] ? NULL : job->operands->name;
     return write_file(arguments, path_of(arguments), &job->result, name, job->data);
 }
 
 static int print_summary(const struct job *job, bool with_data, bool with_indices)
 {
-    json_t *summary = json_of_tensor(&job->result, job->name, with_data ? job->data : NULL);
+    json_t *summary = json_of_tensor(&job->result, job->target ? job->target->name : NULL,
+                                     with_data ? job->data : NULL);
     const struct view indices = job_indices_view(job);
     if (job->ranks)
         summary = json_with(summary, "indices",
                             json_of_tensor(&indices, NULL, with_indices ? job->indices : NULL));
-    for (size_t i = 0; i < gemmd_value_count(job->reply, NULL); i++) {
-        const char *key = gemmd_value_key(job->reply, NULL, i);
-        if (key && (strcmp(key, "kernel") == 0 || strcmp(key, "time_us") == 0))
-            summary = json_with(summary, key, json_of_value(gemmd_value_at(job->reply, NULL, i)));
-    }
+    static const char *const keys[] = {"kernel", "time_us"};
+    for (size_t i = 0; i < COUNT_OF(keys) && job->step; i++)
+        summary = json_with(summary, keys[i], json_of_value(value_find(job->product, keys[i])));
     return json_print(summary);
 }
 
-int output_run(const struct arguments *arguments, struct job *job, const char *subject)
+int output_run(const struct arguments *arguments, struct job *job)
 {
     const bool in_json = arguments->json && is_printed(arguments);
-    job->name = output_name(arguments);
-    const int code = job_run(job);
-    int status = link_report(code, subject, job->message);
-    if (!status && !job->name && !in_json)
+    struct operand target;
+    job->target = is_resident(arguments) ? &target : NULL;
+    int status = job->target ? operand_open_target(&target, job->link, NULL, arguments->output) : 0;
+    const int code = status ? GEMMD_OK : job_run(job);
+    if (code)
+        status = link_report(code, job->subject, job->message);
+    if (!status && !job->target && !in_json)
         status = write_result(arguments, job);
     const struct view indices = job_indices_view(job);
     if (!status && arguments->indices)
@@ -139,5 +142,6 @@ int output_run(const struct arguments *arguments, struct job *job, const char *s
     if (!status && arguments->json)
         status = print_summary(job, in_json, !arguments->indices);
     job_fini(job);
+    job->target = NULL;
     return status;
 }

@@ -8,10 +8,7 @@
 /* Refuse flags that name no usable place, before any work is done. */
 int output_check(const struct arguments *arguments);
 
-/* The resident name that the result is to have, or NULL. */
-const char *output_name(const struct arguments *arguments);
-
-/* Run JOB, deliver its result and end it. A failure's message starts with SUBJECT. */
-int output_run(const struct arguments *arguments, struct job *job, const char *subject);
+/* Run JOB, deliver its result and end it. */
+int output_run(const struct arguments *arguments, struct job *job);
 
 #endif

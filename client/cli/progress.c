@@ -13,6 +13,11 @@
 /* On the screen now; negative for no line. */
 static int shown_percent = -1;
 
+static struct meter {
+    const char *label;
+    int64_t done, total;
+} meters[RECEIVING + 1];
+
 const char *size_text(int64_t bytes, char text[SIZE_TEXT_BYTES])
 {
     static const char *const units[] = {"B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
@@ -24,18 +29,35 @@ const char *size_text(int64_t bytes, char text[SIZE_TEXT_BYTES])
     return text;
 }
 
-void progress_show(const char *action, const char *label, int64_t done, int64_t total)
+void progress_expect(enum direction direction, const char *label, int64_t total)
 {
-    const int percent = (int)(100 * (double)done / (double)max_i64(total, 1));
-    if (percent == shown_percent || !isatty(STDERR_FILENO))
+    meters[direction] = (struct meter){label, 0, isatty(STDERR_FILENO) ? total : 0};
+}
+
+static void advance(enum direction direction, uint64_t bytes)
+{
+    struct meter *meter = &meters[direction];
+    if (meter->done >= meter->total || bytes == 0)
+        return;
+    meter->done = min_i64(meter->done + (int64_t)bytes, meter->total);
+    const int percent = (int)(100 * (double)meter->done / (double)meter->total);
+    if (percent == 0 || percent == shown_percent)
         return;
     /* Short enough not to wrap, which would keep the line from being erased. */
     char name[44];
     char size[SIZE_TEXT_BYTES];
-    (void)fprintf(stderr, ERASE_LINE "%s %s: %d%% of %s", action,
-                  text_quote(name, sizeof name, label, strlen(label)), percent,
-                  size_text(total, size));
+    (void)fprintf(stderr, ERASE_LINE "%s %s: %d%% of %s",
+                  direction == SENDING ? "sending" : "receiving",
+                  text_quote(name, sizeof name, meter->label, strlen(meter->label)), percent,
+                  size_text(meter->total, size));
     shown_percent = percent;
+}
+
+void progress_advance(void *unused, uint64_t sent_bytes, uint64_t received_bytes)
+{
+    (void)unused;
+    advance(SENDING, sent_bytes);
+    advance(RECEIVING, received_bytes);
 }
 
 void progress_count(size_t index, size_t count)
@@ -51,4 +73,5 @@ void progress_clear(void)
     if (shown_percent >= 0)
         (void)fputs(ERASE_LINE, stderr);
     shown_percent = -1;
+    memset(meters, 0, sizeof meters);
 }

@@ -9,13 +9,20 @@
 #define SIZE_TEXT_BYTES 24
 const char *size_text(int64_t bytes, char text[SIZE_TEXT_BYTES]);
 
-/* Say how many bytes of LABEL have moved. ACTION is a word such as "sending". */
-void progress_show(const char *action, const char *label, int64_t done, int64_t total);
+enum direction {
+    SENDING,
+    RECEIVING
+};
+
+/* The next TOTAL bytes in DIRECTION are LABEL's. */
+void progress_expect(enum direction direction, const char *label, int64_t total);
+/* Count bytes that have moved. This is libgemmd's progress function. */
+void progress_advance(void *unused, uint64_t sent_bytes, uint64_t received_bytes);
 
 /* Say that the tensor at INDEX of COUNT is next. */
 void progress_count(size_t index, size_t count);
 
-/* Erase the line, if there is one. */
+/* Erase the line, if there is one, and expect no more. */
 void progress_clear(void);
 
 #endif

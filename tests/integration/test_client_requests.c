@@ -131,7 +131,7 @@ static void put_larger_than_a_message(void **state)
     assert_string_equal(gemmd_error_message(test_client), "");
     assert_resident(gemmd_resident("big"), ROWS, COLUMNS, values);
 
-    /* Rows past the end are refused before any slice is written. */
+    /* Rows past the end are refused before any is written. */
     assert_code(test_client, gemmd_put_rows(test_client, "big", 1, &tensor), GEMMD_EINVALID);
     assert_resident(gemmd_resident("big"), ROWS, COLUMNS, values);
     tensor.shape[0] = ROWS - 1;
@@ -296,6 +296,72 @@ static void mistakes_name_their_field(void **state)
     assert_int_equal(read_counter(test_client, "connections_total"), connections);
 }
 
+static void gets_larger_than_a_reply(void **state)
+{
+    (void)state;
+    struct daemon small = {.backend = test_daemon.backend, .flag = "--max-reply=4K"};
+    assert_true(daemon_start(&small));
+    struct gemmd *client = connect_to(small.tcp_url, PATIENCE_MS);
+    enum {
+        SIDE = 100,
+        ELEMENTS = SIDE * SIDE
+    };
+    float *x = counting_floats(ELEMENTS);
+    float *read = allocate(ELEMENTS, sizeof *read);
+    const struct gemmd_tensor given = gemmd_matrix(GEMMD_F32, SIDE, SIDE, x);
+    assert_ok(client, gemmd_put(client, "x", &given));
+
+    struct gemmd_tensor tensor = gemmd_resident("x");
+    struct gemmd_output output = gemmd_output_matrix(GEMMD_F32, SIDE, SIDE, read);
+    tensor.flags = GEMMD_TRANSPOSE;
+    output.layout = GEMMD_LAYOUT_COL;
+    assert_ok(client, gemmd_get(client, &tensor, &output));
+    assert_memory_equal(read, x, ELEMENTS * sizeof *x);
+
+    tensor.flags = 0;
+    output = gemmd_output_matrix(GEMMD_F32, SIDE - 1, SIDE, read);
+    assert_refused(client, gemmd_get(client, &tensor, &output), GEMMD_EINVALID, "out.shape");
+    tensor.rows = (const int64_t[]){1, SIDE};
+    assert_ok(client, gemmd_get(client, &tensor, &output));
+    assert_memory_equal(read, x + SIDE, (ELEMENTS - SIDE) * sizeof *x);
+    assert_int_equal(read_counter(client, "resident_tensors"), 1);
+    free(read);
+    free(x);
+    gemmd_close(client);
+    assert_true(daemon_stop(&small));
+}
+
+static void versions_and_leases(void **state)
+{
+    (void)state;
+    const int64_t before = read_counter(test_client, "resident_tensors");
+    struct gemmd *holder = connect_to(test_daemon.ipc_url, PATIENCE_MS);
+    const struct gemmd_tensor given = gemmd_matrix(GEMMD_F32, 2, 2, square);
+    struct gemmd_output output = gemmd_output_resident("leased");
+    int64_t version = 0;
+    output.if_version = &version;
+    assert_ok(holder, gemmd_lease(holder, &output.lease));
+    assert_ok(holder, gemmd_get(holder, &given, &output));
+    assert_refused(holder, gemmd_get(holder, &given, &output), GEMMD_ECONFLICT, "out.if_version");
+
+    struct gemmd_value *reply;
+    assert_ok(holder, gemmd_describe(holder, "leased", &reply));
+    version = gemmd_value_int(reply, "version", 0);
+    gemmd_value_free(reply);
+    struct gemmd_tensor leased = gemmd_resident("leased");
+    leased.if_version = &version;
+    assert_resident(leased, 2, 2, square);
+    struct gemmd_step step = gemmd_step_put("leased", &given);
+    step.if_version = &version;
+    assert_ok(holder, gemmd_batch(holder, &step, 1, NULL, NULL));
+    assert_refused(holder, gemmd_batch(holder, &step, 1, NULL, NULL), GEMMD_ECONFLICT,
+                   "if_version");
+    assert_refused(holder, gemmd_put(holder, "copy", &leased), GEMMD_ECONFLICT,
+                   "tensor.if_version");
+    gemmd_close(holder);
+    await_counter(test_client, "resident_tensors", before);
+}
+
 static void structs_of_other_releases(void **state)
 {
     (void)state;
@@ -321,6 +387,8 @@ int main(void)
         cmocka_unit_test(put_list_get_free),
         cmocka_unit_test(put_larger_than_a_message),
         cmocka_unit_test(puts_around_the_limit),
+        cmocka_unit_test(gets_larger_than_a_reply),
+        cmocka_unit_test(versions_and_leases),
         cmocka_unit_test(pipelined_requests_see_each_other),
         cmocka_unit_test(deep_pipeline_of_large_replies),
         cmocka_unit_test(an_output_of_the_wrong_size_is_left_alone),

@@ -85,7 +85,7 @@ def test_result_types(ctl, flags, dtype, value):
 
 
 def test_residents(ctl):
-    ctl("put", "w[0:1]", "b.npy")
+    ctl("put", "w[0:1][:]", "b.npy")
     ctl("matmul", "b.npy", "a.npy", "--transpose-a", "--transpose-b", "-o", "@d")
     np.testing.assert_array_equal(array(ctl, "get", "d[1:]"), (A @ B).T[1:])
     product = array(ctl, "matmul", "@d[:3]", "@w[0:1][:]", "--transpose-a", "--dtype", "f16")

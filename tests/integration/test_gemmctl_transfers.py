@@ -3,6 +3,7 @@
 import contextlib
 import os
 import pty
+import re
 import resource
 import signal
 import subprocess
@@ -13,6 +14,7 @@ import numpy as np
 import pytest
 
 from ctl import PATIENCE_S, Ctl
+from traffic import await_stats
 
 SMALL = ["--max-message", "16K", "--max-reply", "16K"]
 X = np.random.default_rng(1).integers(-4, 5, (300, 200)).astype(np.float32)
@@ -105,19 +107,21 @@ def test_progress_on_a_terminal(connect, start_daemon):
     with held_at_first_progress(connect(start_daemon(*SMALL).tcp_url), *PRODUCT) as (_, release):
         status, shown = release()
     assert status == 0
-    assert "sending x.npy: 50% of 234.4 KiB" in shown
+    assert re.search(r"sending x.npy: 5\d% of 234.4 KiB", shown)
     assert "receiving the result: " in shown
     assert shown.endswith("\r\x1b[K")
 
 
 @pytest.mark.parametrize("arguments", [PRODUCT, ["put", "w", "x.npy"]])
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
 def test_a_signal_leaves_nothing(connect, start_daemon, number, arguments):
-    ctl = connect(start_daemon(*SMALL).tcp_url)
+    daemon = start_daemon(*SMALL)
+    ctl = connect(daemon.tcp_url)
     with held_at_first_progress(ctl, *arguments) as (process, release):
         process.send_signal(number)
         assert release()[0] == -number
-    assert ctl.names() == []
+    with daemon.connect() as client:
+        await_stats(client, resident_tensors=0)
     np.testing.assert_array_equal(np.load("fortran.npy"), X)
 
 
