@@ -20,6 +20,7 @@ from numpy.testing import assert_array_equal
 
 import gemmd
 from conftest import PATIENCE_S, PYTHON_CLIENT_DIR
+from tenancy import ALICE, write_tokens
 
 X = np.arange(200 * 200, dtype="f8").reshape(200, 200) % 7
 SQUARE = X @ X
@@ -105,7 +106,7 @@ def test_ctrl_c_leaves_the_client_usable(start_daemon, transport, rows):
         with daemon.frozen(), interrupted_after(0.1):
             g.matmul(a, X[0], out=out)
         assert_array_equal(X @ w, SQUARE)
-        assert g.stats()["connections_total"] == 1
+        assert g.stats()["connections_total"] == 2  # One holds the lease.
     assert not out.any()
 
 
@@ -163,6 +164,18 @@ def test_tokens(start_daemon, tmp_path, monkeypatch):
     with pytest.raises(gemmd.UnauthenticatedError):
         gemmd.connect()
     gemmd.connect(token=token).close()
+
+
+def test_a_token_file_is_decoded_by_its_byte_order_mark(start_daemon, tmp_path, monkeypatch):
+    url, path = start_daemon("--token-file", write_tokens(tmp_path)).url, tmp_path / "mine"
+    monkeypatch.delenv("GEMMD_TOKEN", raising=False)
+    monkeypatch.setenv("GEMMD_TOKEN_FILE", str(path))
+    for encoding in ("utf-8", "utf-16-le", "utf-16-be"):
+        path.write_text(f"\ufeff{ALICE}\r\n", encoding)
+        gemmd.connect(url).close()
+    path.write_text(ALICE, "utf-16-le")
+    with pytest.raises(gemmd.InvalidError, match="byte order mark"):
+        gemmd.connect(url)
 
 
 def test_the_default_socket_must_be_private(start_daemon, tmp_path_factory, monkeypatch):

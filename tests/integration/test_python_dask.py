@@ -179,11 +179,11 @@ def test_dask_is_optional():
     assert b"gemmd-client[dask]" in run.stderr.splitlines()[-1]
 
 
-def test_daemons_share_the_work_over_one_connection_each(pair):
+def test_daemons_share_the_work_over_one_client_each(pair):
     a = whole((12, 12))
     assert_same(matmul(da.from_array(a, 2), a, [daemon.url for daemon in pair]), a @ a)
     for daemon in pair:
-        assert count(daemon, "connections_total") == 2  # The second is the one that asks.
+        assert count(daemon, "connections_total") == 3  # For the work, the lease, and this query.
         assert count(daemon, "gemms") > 0
 
 

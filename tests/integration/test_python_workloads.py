@@ -38,7 +38,7 @@ def result_type(dtype):
 def test_top_k_follows_a_stable_sort(g, rows, sizes, dtype, data):
     a, b = whole((*rows, sizes[0]), dtype, 1), data.draw(layouts)(whole(sizes, dtype, 2))
     count = data.draw(st.integers(1, sizes[1]))
-    scores = (a.astype("f8") @ b).astype(result_type(dtype))
+    scores = (a.astype("f8") @ b).astype("f4" if dtype == "f2" else result_type(dtype))
     assert_best(g.matmul(a, b, top_k=count), scores, count)
 
 
@@ -57,6 +57,26 @@ def test_top_k_in_pieces_keeps_ties_and_nan_in_order(narrow, m, n, count, reside
     bias[np.arange(n) % 6 > 0] = np.nan
     found = narrow.matmul(a, narrow.put(b) if resident else b, bias=bias, top_k=count)
     assert_best(found, a @ b + bias, count)
+
+
+@pytest.mark.parametrize("cut", [False, True])
+def test_top_k_ranks_before_it_rounds(g, narrow, cut):
+    client, rows = narrow if cut else g, np.random.default_rng(0).integers(0, 128, (900, 128))
+    x, exact = rows.astype("f2"), rows[777:778] @ rows.T
+    assert_best(client.matmul(x[777:778], x.T, top_k=3), exact.astype("f4"), 3)
+    order = np.argsort(-exact, kind="stable")[:, :3].astype("i4")
+    for dtype, rounding, value in [("f2", None, np.inf), ("f2", "zero", 65504), ("u1", None, 255)]:
+        scores, indices = client.matmul(x[777:778], x.T, top_k=3, dtype=dtype, round=rounding)
+        assert_same(indices, order)
+        assert_same(scores, np.full((1, 3), value, dtype))
+    bits = rows > 63
+    assert_best(client.matmul(bits[:1], bits.T, top_k=3), bits[:1].astype("i4") @ bits.T, 3)
+
+
+def test_a_cut_search_of_bytes_keeps_the_last_bit_of_a_sum(narrow):
+    a, b = np.full((1, 1100), 127, "i1"), np.full((1100, 12), 127, "i1")
+    a[0, 0], b[0] = 1, np.arange(12)
+    assert_same(narrow.matmul(a, b, alpha=0.5, top_k=12)[1], np.arange(12, dtype="i4")[None, ::-1])
 
 
 def test_top_k_refusals(g):

@@ -6,10 +6,12 @@
 The names in __all__ are the whole public interface.
 """
 
+from ._arrays import as_array
 from ._batch import Batch
 from ._client import Client, connect
 from ._errors import (
     BusyError,
+    ConflictError,
     ConnectError,
     DeadlineError,
     DeviceLostError,
@@ -25,12 +27,14 @@ from ._errors import (
     UnauthenticatedError,
     UnsupportedError,
 )
+from ._matmul import Options, infer
 from ._tensor import Tensor
 
 __all__ = [
     "Batch",
     "BusyError",
     "Client",
+    "ConflictError",
     "ConnectError",
     "DeadlineError",
     "DeviceLostError",
@@ -40,13 +44,16 @@ __all__ = [
     "InvalidError",
     "NoMemoryError",
     "NotFoundError",
+    "Options",
     "ProtocolError",
     "Tensor",
     "TimedOutError",
     "TooLargeError",
     "UnauthenticatedError",
     "UnsupportedError",
+    "as_array",
     "connect",
+    "infer",
 ]
 
 # Tracebacks and pickles then use the public names, and the modules are free to move.

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import importlib
+import mmap
 import os
 import sys
 import threading
+from collections.abc import Hashable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -21,6 +23,7 @@ else:
 F32: DType = np.dtype("float32")
 F64: DType = np.dtype("float64")
 I32: DType = np.dtype("int32")
+I64: DType = np.dtype("int64")
 EXACT_IN_F64 = 1 << 53
 
 _ML_DTYPES = {"bf16": "bfloat16", "e4m3": "float8_e4m3fn", "e5m2": "float8_e5m2"}
@@ -79,8 +82,8 @@ def wire_name(dtype: DType) -> str:
     return _WIRE_NAMES[dtype.type.__name__]
 
 
-def to_array(value: Any, field: str) -> Array:
-    """VALUE as an array of a supported type, sharing its memory where it has any."""
+def as_array(value: Any, field: str = "value") -> Array:
+    """The NumPy array that `value` is as an operand, sharing its memory. Errors name `field`."""
     torch = sys.modules.get("torch")
     if torch and isinstance(value, torch.Tensor):
         value = _from_torch(torch, value, field)
@@ -114,6 +117,32 @@ def _from_torch(torch: Any, tensor: Any, field: str) -> Any:
     if dtype.name in _ML_DTYPES.values():
         return tensor.view(torch.int16 if dtype.itemsize == 2 else torch.uint8).numpy().view(dtype)
     return tensor.numpy()
+
+
+def announce_write(out: Any) -> None:
+    """If OUT is a PyTorch tensor, have autograd treat it as after torch.matmul(out=OUT)."""
+    torch = sys.modules.get("torch")
+    if not torch or not isinstance(out, torch.Tensor):
+        return
+    if out.requires_grad and torch.is_grad_enabled():
+        raise InvalidError("it requires a gradient: use torch.no_grad() or detach()", "out")
+    if out.is_neg():
+        raise InvalidError("it is a negated view: call resolve_neg() first", "out")
+    torch.autograd.graph.increment_version(out)
+
+
+def memory_of(array: Array) -> list[Hashable]:
+    """The addresses that ARRAY spans. Mappings also count as one, as two may show the same file."""
+    if not array.size:
+        return []
+    begin = end = array.__array_interface__["data"][0]
+    for size, stride in zip(array.shape, array.strides):
+        begin, end = begin + min((size - 1) * stride, 0), end + max((size - 1) * stride, 0)
+    span = range(begin, end + array.itemsize)
+    owner: Any = array
+    while owner is not None and not isinstance(owner, mmap.mmap):
+        owner = owner.obj if isinstance(owner, memoryview) else getattr(owner, "base", None)
+    return [span] if owner is None else [span, mmap.mmap]
 
 
 def magnitude(array: Array) -> int:

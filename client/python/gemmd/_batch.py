@@ -10,19 +10,21 @@ from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 
-from ._arrays import I32, Array, carrier, wire_name
+from ._arrays import I32, Array
+from ._attempt import Attempt, settle
 from ._conv import to_geometry
-from ._errors import Error, InvalidError
-from ._exchange import Exchange, Step
-from ._matmul import Matmul, Options, identity, to_value
+from ._errors import Error, InvalidError, UnsupportedError
+from ._evaluate import prove
+from ._exchange import Exchange, Step, new_job
+from ._matmul import Matmul, Options, footprint, to_value
+from ._promotion import may_overflow
 from ._runner import Job
-from ._tensor import Source, Tensor, Value, check_owner, describe, is_whole, source_of
-from ._transfer import describe_value, new_source
+from ._session import Session
+from ._tensor import Owner, Source, Tensor, Value, check_owner, describe, is_whole, source_of
+from ._transfer import describe_value, new_source, remember, write_steps
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
-
-    from ._client import Client
 
 
 @dataclass
@@ -30,7 +32,7 @@ class _Record:
     """A product, or else a value to put, and where its result goes."""
 
     work: Matmul | Value
-    result: Source
+    result: Tensor
     reads: list[Hashable]
     indices: Source | None = None
 
@@ -58,8 +60,9 @@ class Batch:
     is read, until run() or submit(), which may be repeated. Record steps from one thread.
     """
 
-    def __init__(self, client: Client) -> None:
+    def __init__(self, client: Owner, session: Session) -> None:
         self._client = client
+        self._session = session
         self._records: list[_Record] = []
         self._mark = object()  # Unlike the batch, its tensors can hold this without a cycle.
 
@@ -96,10 +99,12 @@ class Batch:
     def put(self, array: Any, name: str | None = None) -> Tensor:
         """A step that sends an array once for several others. With a name, it stays resident."""
         self._check_operands({"tensor": array})
+        if not isinstance(name, (str, type(None))):
+            raise InvalidError("a step stores a whole tensor: expected a string", "name")
         value = to_value(array, "tensor")
-        result = self._new_source(value.shape, np.dtype(value.dtype.type), name is not None, name)
-        self._records.append(_Record(value, result, [identity(value)]))
-        return Tensor(self._client, result)
+        source = self._new_source(value.shape, np.dtype(value.dtype.type), name is not None, name)
+        self._records.append(_Record(value, Tensor(self._client, source), footprint(value)))
+        return self._records[-1].result
 
     @overload
     def run(self, wanted: Tensor, *, deadline_ms: int | None = ...) -> Array: ...
@@ -118,13 +123,13 @@ class Batch:
 
         A step's failure has that step's `index`, and the steps before it are not undone.
         """
-        return self._client._session.runner.call(self._job(wanted, deadline_ms, once))
+        return self._session.runner.call(self._job(wanted, deadline_ms, once))
 
     def submit(
         self, wanted: Any = (), *, deadline_ms: int | None = None, once: str | bytes | None = None
     ) -> Future[Any]:
         """Start a run and return at once. Leave its arrays alone until the future is done."""
-        return self._client._start(self._job(wanted, deadline_ms, once))
+        return self._session.runner.submit(self._job(wanted, deadline_ms, once))
 
     def _check_operands(self, arguments: Mapping[str, Any]) -> None:
         check_owner(self._client, arguments, self._mark)
@@ -138,17 +143,17 @@ class Batch:
         self, shape: tuple[int, ...], dtype: Any, keeps: bool, name: str | None = None
     ) -> Source:
         if keeps:
-            return new_source(self._client._session, shape, dtype, name)
+            return new_source(self._session, shape, dtype, name)
         return Source(shape, dtype, f"${len(self._records)}", batch=self._mark)
 
     def _record(self, call: Matmul) -> Tensor | tuple[Tensor, Tensor]:
         result = self._new_source(call.shape, call.dtype, call.keeps, call.name)
-        record = _Record(call, result, call.reads)
+        record = _Record(call, Tensor(self._client, result), call.reads)
         if call.ranks:
             record.indices = self._new_source(call.shape, I32, False)
             result.only_in_reply = record.indices.only_in_reply = True
         self._records.append(record)
-        tensor = Tensor(self._client, result)
+        tensor = record.result
         return (tensor, Tensor(self._client, record.indices)) if record.indices else tensor
 
     def _job(self, wanted: Any, deadline_ms: int | None, once: object) -> Job:
@@ -161,29 +166,46 @@ class Batch:
         envelope = {"deadline_ms": deadline_ms, "once": once}
 
         def work(exchange: Exchange) -> Any:
-            return _arrange(wanted, iter(_run(exchange, records, tensors, envelope)))
+            arrays = settle(
+                exchange, lambda attempt: _run(attempt, records, tensors, envelope), kept
+            )
+            return _arrange(wanted, iter(arrays))
 
-        reads = [key for record in records for key in record.reads] + [t.name for t in tensors]
-        kept = [record.result.name for record in records if record.result.batch is None]
-        # Runs of one batch take turns, since each works out the bounds of its integers anew.
-        return self._client._job(work, reads, [self._mark, *kept])
+        reads = [key for record in records for key in record.reads] + footprint(*tensors)
+        kept = [str(r.result.name) for r in records if source_of(r.result).batch is None]
+        return new_job(self._session, work, reads, kept)
 
 
-def _to_step(exchange: Exchange, record: _Record, in_reply: bool) -> Step:
+def _to_step(attempt: Attempt, record: _Record, in_reply: bool) -> Step:
     work, result = record.work, record.result
-    if not isinstance(work, Matmul):
-        tensor, result.bound.magnitude = describe_value(work)
-        return Step({"op": "put", "name": result.name, "tensor": tensor})
-    request, result.bound.magnitude = work.to_step(exchange)
+    if isinstance(work, Matmul):
+        product = work.product()
+        for key in product.misread():
+            raise UnsupportedError(
+                "a step cannot read an int32 operand, or a matrix beside a vector, from the daemon",
+                product.field(key),
+            )
+        product, bound = prove(attempt, product, result.dtype)
+        if may_overflow(result.dtype, bound):  # Between steps the client can check nothing.
+            attempt.doubt()
+            raise UnsupportedError(
+                f"the result could overflow {result.dtype.name}: ask for int64 or float64", "dtype"
+            )
+        request = product.request()
+    else:
+        tensor, bound = describe_value(
+            attempt.read(work, True) if isinstance(work, Tensor) else work
+        )
+        request, in_reply = {"op": "put", "tensor": tensor}, False
+    attempt.written[str(result.name)] = bound
     if not in_reply and not record.indices:
-        out = {"name": result.name, "dtype": wire_name(carrier(result.dtype))}
-        return Step({**request, "out": out})
+        return write_steps(attempt.exchange, request, result)[0]
     indices = np.empty(result.shape, I32) if record.indices else None
     return Step(request, np.empty(result.shape, result.dtype), "d", indices)
 
 
 def _plan(
-    exchange: Exchange, records: list[_Record], wanted: list[Tensor]
+    attempt: Attempt, records: list[_Record], wanted: list[Tensor]
 ) -> tuple[list[Step], list[Array]]:
     """The steps to send, and the arrays that they fill: one for each of WANTED.
 
@@ -195,10 +217,10 @@ def _plan(
     steps: list[Step] = []
     replied: dict[Source | None, Array | None] = {}
     for index, record in enumerate(records):
-        result = record.result
+        result = source_of(record.result)
         in_reply = result.batch is not None and result in whole and uses[result.name] == 1
         try:
-            step = _to_step(exchange, record, in_reply)
+            step = _to_step(attempt, record, in_reply)
         except Error as error:
             error.index = index
             raise
@@ -209,22 +231,24 @@ def _plan(
         array = replied.get(source_of(tensor))
         if array is None:
             array = np.empty(tensor.shape, tensor.dtype)
-            steps.append(Step({"op": "get", "tensor": describe(tensor)}, array, "tensor"))
+            request = {"op": "get", "tensor": describe(attempt.read(tensor, False))}
+            steps.append(Step(request, array, "tensor"))
         arrays.append(array)
     return steps, arrays
 
 
 def _run(
-    exchange: Exchange, records: list[_Record], wanted: list[Tensor], envelope: dict[str, Any]
+    attempt: Attempt, records: list[_Record], wanted: list[Tensor], envelope: dict[str, Any]
 ) -> list[Array]:
+    steps, arrays = _plan(attempt, records, wanted)
     try:
-        steps, arrays = _plan(exchange, records, wanted)
-        if steps:
-            exchange.call_batch(steps, envelope)
-    except BaseException as error:
-        for record in records:  # A name now holds its old value or any of its new ones.
-            record.result.bound.magnitude = None
-        if isinstance(error, Error) and (error.index or 0) >= len(records):
+        replies = attempt.exchange.call_batch(steps, envelope) if steps else []
+    except Error as error:
+        if (error.index or 0) >= len(records):
             error.index = None
         raise
+    for record, reply in zip(records, replies):
+        # Every reply has the last version of its name. A repeat stored nothing.
+        last = attempt.written[str(record.result.name)]
+        remember(record.result, reply, last if envelope["once"] is None else None)
     return arrays

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import operator
 import os
 import weakref
@@ -9,16 +10,21 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any, Callable, Literal, TypeVar, cast, overload
 
-from . import _transfer
-from ._arrays import Array, from_wire, is_wide, to_dtype
+import numpy as np
+
+from ._arrays import Array, from_wire, is_integer, is_wide, to_dtype
 from ._batch import Batch
+from ._connection import Message
 from ._conv import to_geometry
-from ._errors import InvalidError, NotFoundError, UnsupportedError
-from ._exchange import Exchange
-from ._matmul import Matmul, Options, identity, to_value
+from ._errors import InvalidError, UnsupportedError
+from ._evaluate import to_array, to_best
+from ._exchange import Exchange, new_job, store
+from ._matmul import Matmul, Options, footprint, to_value
 from ._runner import Job
 from ._session import Session, Settings
-from ._tensor import Source, Tensor, check_owner, is_whole
+from ._tensor import Source, Tensor, Value, check_owner, check_writable, is_whole
+from ._transfer import get, new_source, put, put_scratch
+from ._update import to_resident
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -56,6 +62,22 @@ def connect(
 
 def _let_go(session: Session) -> None:
     session.runner.stop(0)
+
+
+def _conform(value: Value, target: Tensor) -> Value:
+    """VALUE with the shape and type of TARGET, as an assignment in NumPy would have it."""
+    if (value.shape, value.dtype) == (target.shape, target.dtype):
+        return value
+    wanted = f"{target.dtype.name} {target.shape}"
+    if isinstance(value, Tensor) or (is_integer(target.dtype) and not is_integer(value.dtype)):
+        raise InvalidError(f"expected {wanted}, not {value.dtype.name} {value.shape}", "tensor")
+    try:
+        value = np.broadcast_to(value, target.shape)
+    except ValueError:
+        raise InvalidError(f"{value.shape} does not broadcast to {wanted}", "tensor") from None
+    converted = np.empty(target.shape, target.dtype)
+    store(converted, value)
+    return converted
 
 
 class Client:
@@ -107,10 +129,10 @@ class Client:
     ) -> Any:
         """activation(alpha * scale_a * scale_b * (a @ b) + beta * c + bias + uniform).
 
-        The result is a new array, unless it goes to `out`, an array or a resident Tensor, or stays
-        resident because `keep` is True or a name. With `top_k` it is a pair: that many of each
-        row's largest values, descending, and their indices. The other keywords are `dtype`,
-        `threshold`, `round`, `precision`, `split_k`, `deadline_ms` and `once`.
+        The result is a new array, unless it goes to `out`, an array, a resident Tensor or rows of
+        one, or stays resident because `keep` is True or a name. With `top_k` it is a pair: that
+        many of each row's largest values, descending, and their indices. The other keywords are
+        `dtype`, `threshold`, `round`, `precision`, `split_k`, `deadline_ms` and `once`.
         """
         return self._session.runner.call(self._matmul_job(a, b, out, keep, options))
 
@@ -125,7 +147,8 @@ class Client:
         **options: Unpack[Options],
     ) -> Future[Any]:
         """Start a matmul and return at once. Leave its arrays alone until the future is done."""
-        return self._start(self._matmul_job(a, b, out, keep, {**options, "top_k": top_k}))
+        job = self._matmul_job(a, b, out, keep, {**options, "top_k": top_k})
+        return self._session.runner.submit(job)
 
     def conv2d(
         self,
@@ -152,12 +175,7 @@ class Client:
 
     def batch(self) -> Batch:
         """An empty list of steps, which run back to back in one request."""
-        return Batch(self)
-
-    def _start(self, job: Job) -> Future[Any]:
-        future = job.future = Future()
-        self._session.runner.post(job)
-        return future
+        return Batch(self, self._session)
 
     def _matmul_job(
         self, a: Any, b: Any, out: Any, keep: bool | str, options: Mapping[str, Any]
@@ -166,51 +184,72 @@ class Client:
         return self._product_job(Matmul(a, b, out, keep, options), out)
 
     def _product_job(self, call: Matmul, out: Any) -> Job:
+        target = self._new_tensor(call.shape, call.dtype, call.name) if call.keeps else call.out
+
         def work(exchange: Exchange) -> Any:
+            product, result = call.product(), target
             if call.ranks:
-                return call.to_best(exchange)
-            result = (
-                Tensor(self, call.to_resident(exchange)) if call.keeps else call.to_array(exchange)
-            )
+                return to_best(exchange, product, call.dtype)
+            if isinstance(target, Tensor):
+                to_resident(exchange, product, target, call.once)
+            else:
+                result = to_array(exchange, product, call.dtype, target)
             return result if out is None else out
 
-        return self._job(work, call.reads, call.writes)
+        return new_job(self._session, work, call.reads, [] if target is None else footprint(target))
+
+    def _new_tensor(self, shape: tuple[int, ...], dtype: Any, name: str | None) -> Tensor:
+        return Tensor(self, new_source(self._session, shape, dtype, name))
 
     def put(
-        self, array: Any, name: str | None = None, *, once: str | bytes | None = None
+        self, array: Any, name: str | Tensor | None = None, *, once: str | bytes | None = None
     ) -> Tensor:
-        """Make a copy resident. Without a name it is freed when it is collected, or at close()."""
-        check_owner(self, {"tensor": array})
+        """Make a copy resident. Without a name it is freed when it is collected, or at close().
+
+        In place of a name, a resident Tensor or rows of one are overwritten, all at once.
+        """
+        check_owner(self, {"tensor": array, "name": name})
         value = to_value(array, "tensor")
         if once is not None and name is None:
             raise InvalidError("it is for a tensor that has a name", "once")
-        source = self._call(
-            lambda exchange: _transfer.put(exchange, value, name, once),
-            reads=[identity(value)],
-            writes=[] if name is None else [name],
+        if isinstance(name, Tensor):
+            check_writable(name, "name")
+        target = (
+            name if isinstance(name, Tensor) else self._new_tensor(value.shape, value.dtype, name)
         )
-        return Tensor(self, source)
+
+        def work(exchange: Exchange) -> None:
+            put(exchange, _conform(value, target) if target is name else value, target, once)
+
+        self._call(work, footprint(value), footprint(target))
+        return target
 
     def get(self, tensor: Tensor | str) -> Array:
         """The values of a tensor, or of the resident tensor with that name."""
         check_owner(self, {"tensor": tensor})
-        found = tensor if isinstance(tensor, Tensor) else self.tensor(tensor)
-        return self._call(lambda exchange: _transfer.get(exchange, found), reads=[found.name])
+        if isinstance(tensor, Tensor):
+            return self._call(lambda exchange: get(exchange, tensor), footprint(tensor))
+
+        def work(exchange: Exchange) -> Array:
+            found = self._described(exchange.call({"op": "describe", "name": tensor}))
+            with contextlib.suppress(InvalidError):  # The name has another shape or type by now.
+                return get(exchange, found)
+            return get(exchange, self._described(put_scratch(exchange, {"name": tensor})))
+
+        return self._call(work, [tensor])
 
     def tensor(self, name: str) -> Tensor:
         """The resident tensor with that name."""
-        for entry in self._ask("list", reads=[name])["tensors"]:
-            if entry["name"] == name:
-                return self._listed(entry)
-        raise NotFoundError(f"no resident tensor is named {name!r}", "name")
+        request = {"op": "describe", "name": name}
+        return self._described(self._call(lambda exchange: exchange.call(request), [name]))
+
+    def _described(self, reply: Message) -> Tensor:
+        entry = reply["tensor"]
+        return self._new_tensor(tuple(entry["shape"]), from_wire(entry["dtype"]), entry["name"])
 
     def names(self) -> list[str]:
         """The names of all resident tensors."""
         return sorted(entry["name"] for entry in self._ask("list")["tensors"])
-
-    def _listed(self, entry: dict[str, Any]) -> Tensor:
-        dtype = from_wire(entry["dtype"])
-        return Tensor(self, Source(tuple(entry["shape"]), dtype, entry["name"]))
 
     def free(self, tensor: Tensor | str) -> None:
         """Free a resident tensor now."""
@@ -253,17 +292,10 @@ class Client:
         """The daemon's counters."""
         return self._ask("stats")
 
-    def _ask(self, op: str, reads: Iterable[Hashable] = ()) -> dict[str, Any]:
-        reply = self._call(lambda exchange: exchange.call({"op": op}), reads)
+    def _ask(self, op: str) -> dict[str, Any]:
+        reply = self._call(lambda exchange: exchange.call({"op": op}))
         del reply["ok"]
         return reply
-
-    def _job(
-        self, work: Callable[[Exchange], Any], reads: Iterable[Hashable], writes: Iterable[Hashable]
-    ) -> Job:
-        if self._session.runner.stopping:
-            raise InvalidError("the client is closed")
-        return Job(lambda job: work(Exchange(self._session, job)), reads, writes)
 
     def _call(
         self,
@@ -271,4 +303,4 @@ class Client:
         reads: Iterable[Hashable] = (),
         writes: Iterable[Hashable] = (),
     ) -> T:
-        return cast(T, self._session.runner.call(self._job(work, reads, writes)))
+        return cast(T, self._session.runner.call(new_job(self._session, work, reads, writes)))

@@ -9,14 +9,17 @@ from __future__ import annotations
 import contextlib
 import copy
 import itertools
+import os
 import socket
 import struct
 import threading
+import weakref
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Callable
 
 import msgpack
 
+from ._dial import peer_is_silent
 from ._errors import (
     ConnectError,
     DisconnectedError,
@@ -36,6 +39,8 @@ _BIN32_TAG = 0xC6
 _NIL = b"\xc0"
 _LAST_ID_WORD = 1 << 31
 _LONGEST_REPLY = 1 << 33
+_SILENCE_S = 60.0
+_SILENCE_CHECK_S = 5.0
 
 # Data of this size is not copied to or from a message. No error reply is as long.
 BULK_BYTES = 1 << 16
@@ -68,6 +73,10 @@ def _coalesce(pieces: list[Any]) -> Iterator[Any]:
         yield from group if bulky else [b"".join(group)]
 
 
+def _timeval(seconds: float) -> bytes:
+    return struct.pack("ll", *divmod(int(seconds * 1e6), 10**6))
+
+
 class _Pending:
     def __init__(self, sink: memoryview | None) -> None:
         self.sink = sink
@@ -80,7 +89,9 @@ class Connection:
         """Take over SOCK, whose timeout bounds the handshake."""
         self.local = sock.family == socket.AF_UNIX
         self.failure: Error | None = None
+        self.on_close: Callable[[], None] | None = None
         self._socket = sock
+        _connections.add(self)
         self._prefix = b"\x01" if self.local else b""
         self._ids = itertools.count()
         self._pending: dict[int, _Pending] = {}
@@ -92,6 +103,7 @@ class Connection:
             sock.close()
             raise
         sock.settimeout(None)
+        sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, _timeval(_SILENCE_CHECK_S))
         threading.Thread(target=self._read_replies, name="gemmd-reader", daemon=True).start()
 
     def _shake_hands(self) -> None:
@@ -106,9 +118,8 @@ class Connection:
     def set_timeout(self, seconds: float | None) -> None:
         """Bound each wait to send, and for a reply. Running out breaks the connection."""
         self._timeout = seconds
-        timeval = struct.pack("ll", *divmod(int((seconds or 0) * 1e6), 10**6))
         with contextlib.suppress(OSError):  # Already broken, which the next request reports.
-            self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_SNDTIMEO, timeval)
+            self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_SNDTIMEO, _timeval(seconds or 0))
 
     def request(
         self, message: Message, sink: memoryview | None = None, fd: int | None = None
@@ -154,6 +165,7 @@ class Connection:
     def disown(self) -> None:
         """In the child of a fork: let go of the socket without disturbing the parent."""
         self._socket.close()
+        self.on_close = None
 
     def _read_replies(self) -> None:
         try:
@@ -167,6 +179,9 @@ class Connection:
             pending.settled.set()
         with self._sending:
             self._socket.close()
+        on_close, self.on_close = self.on_close, None
+        if on_close:
+            on_close()
 
     def _read_reply(self) -> None:
         length, ident = struct.unpack(">QI", self._read(len(self._prefix) + 12)[-12:])
@@ -196,7 +211,24 @@ class Connection:
 
     def _fill(self, view: memoryview) -> None:
         while view:
-            count = self._socket.recv_into(view, 0, socket.MSG_WAITALL)
+            try:
+                count = self._socket.recv_into(view, 0, socket.MSG_WAITALL)
+            except BlockingIOError:
+                if peer_is_silent(self._socket, _SILENCE_S):
+                    raise TimeoutError("its host has stopped answering") from None
+                continue
             if not count:
                 raise ConnectionResetError("the daemon closed it")
             view = view[count:]
+
+
+_connections: weakref.WeakSet[Connection] = weakref.WeakSet()
+
+
+def _disown_all() -> None:
+    """A child's copy of a socket would keep the parent's lease alive."""
+    for connection in list(_connections):
+        connection.disown()
+
+
+os.register_at_fork(after_in_child=_disown_all)

@@ -6,13 +6,16 @@ import os
 import re
 import socket
 import stat
+import struct
 from pathlib import Path
 
 from ._errors import ConnectError, InvalidError
 
 SYSTEM_URL = "ipc:///run/gemmd/gemmd.sock"
-TCP_URL = re.compile(r"tcp://(?:\[([^\]]+)\]|([^:/\[\]]+)):([0-9]{1,5})")
-_KEEPALIVE = {"TCP_KEEPIDLE": 30, "TCP_KEEPINTVL": 10, "TCP_KEEPCNT": 3}
+_TCP_URL = re.compile(r"tcp://(?:\[([^\]]+)\]|([^:/\[\]]+)):([0-9]{1,5})")
+_KEEPALIVE = {"TCP_KEEPIDLE": 30, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 6}
+# Of Linux's struct tcp_info: tcpi_retransmits, tcpi_probes and tcpi_last_ack_recv.
+_TCP_INFO = struct.Struct("2xBB52xI")
 
 
 def dial(url: str | None, timeout: float) -> socket.socket:
@@ -58,7 +61,7 @@ def _open_ipc(path: str, timeout: float) -> socket.socket:
 
 
 def _open_tcp(url: str, timeout: float) -> socket.socket:
-    match = TCP_URL.fullmatch(url)
+    match = _TCP_URL.fullmatch(url)
     if not match or int(match[3]) > 65535:
         raise InvalidError(f"{url!r} is neither tcp://HOST:PORT nor ipc://PATH", "url")
     sock = socket.create_connection((match[1] or match[2], int(match[3])), timeout)
@@ -68,6 +71,19 @@ def _open_tcp(url: str, timeout: float) -> socket.socket:
         if hasattr(socket, name):
             sock.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
     return sock
+
+
+def peer_is_silent(sock: socket.socket, for_s: float) -> bool:
+    """Whether a TCP peer has acknowledged nothing for that long, though asked to.
+
+    Keepalive covers only a connection with nothing to send. TCP_USER_TIMEOUT would cover the rest,
+    but also cuts off a daemon that is alive and merely not reading yet.
+    """
+    if sock.family == socket.AF_UNIX or not hasattr(socket, "TCP_INFO"):
+        return False
+    info = sock.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _TCP_INFO.size)
+    retransmits, probes, quiet_ms = _TCP_INFO.unpack(info)
+    return bool(quiet_ms >= for_s * 1000 and max(retransmits, probes) > 1)
 
 
 def find_token(given: str | None) -> str | None:
@@ -83,8 +99,14 @@ def _read_token(path: str) -> str:
     try:
         raw = Path(path).read_bytes()
         text = raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+        if "\0" in text:
+            raise UnicodeError
     except (OSError, UnicodeError) as error:
-        cause = error.strerror if isinstance(error, OSError) else "it is not text"
+        cause = (
+            error.strerror
+            if isinstance(error, OSError)
+            else "it is neither UTF-8 nor UTF-16 with a byte order mark"
+        )
         raise InvalidError(f"$GEMMD_TOKEN_FILE: {cause}", "token") from None
     lines = [re.sub(r"(^|\s)#.*", "", line).split() for line in text.splitlines()]
     entries = [words for words in lines if words]

@@ -41,6 +41,12 @@ class NotFoundError(Error, LookupError):
     code = "not_found"
 
 
+class ConflictError(Error):
+    """A resident tensor does not have the version that the request demands. Nothing was done."""
+
+    code = "conflict"
+
+
 class TooLargeError(Error):
     """The request is past one of the daemon's limits."""
 

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
+from typing import Any, Callable
 
 import numpy as np
 
 from ._arrays import Array, DType, bytes_of, carrier, copy, wire_name
 from ._connection import BULK_BYTES, Message
-from ._errors import TooLargeError, UnauthenticatedError, UnsupportedError
+from ._errors import Error, InvalidError, TooLargeError, UnauthenticatedError, UnsupportedError
 from ._regions import Region
 from ._runner import Job
 from ._session import Session
+from ._tensor import Source
 
 _ALIGNMENT = 256
 _SHARE_FROM_BYTES = 1 << 17
@@ -120,7 +122,23 @@ class Exchange:
     def __init__(self, session: Session, job: Job) -> None:
         self.session = session
         self.link = session.link()
+        self.snapshots: dict[str, Source] = {}  # By the name of the original.
+        self.scratch: set[str] = set()
         self._job = job
+
+    def new_scratch(self) -> str:
+        """A name that is free again when the job ends."""
+        name = self.session.new_name()
+        self.scratch.add(name)
+        return name
+
+    def free_scratch(self, names: Iterable[str]) -> None:
+        for name in list(names):
+            self.scratch.remove(name)
+            try:
+                self.session.free(self.link, name)
+            except Error:
+                self.session.release(name)
 
     def fits(self, sent_bytes: int, result_bytes: int) -> bool:
         """Whether one request can carry that much, by whichever way it comes to travel."""
@@ -141,8 +159,8 @@ class Exchange:
             self._unpack(step, reply, result if sink is None else sink)
             return reply
 
-    def call_batch(self, steps: list[Step], envelope: Message) -> None:
-        """Send STEPS as one request, which also has the keys of ENVELOPE."""
+    def call_batch(self, steps: list[Step], envelope: Message) -> list[Message]:
+        """Send STEPS as one request, which also has the keys of ENVELOPE. Returns their replies."""
         sent, results = sum(map(Step.sent_bytes, steps)), sum(map(Step.result_bytes, steps))
         if not self.fits(sent, results):
             raise TooLargeError(
@@ -152,8 +170,21 @@ class Exchange:
         with self._stage(steps) as stage:
             requests, places = zip(*map(stage.lay_out, steps))
             reply = self._request({"op": "batch", **envelope, "requests": list(requests)}, None)
-            for step, answer, place in zip(steps, reply["replies"], places):
+            replies: list[Message] = reply["replies"]
+            for step, answer, place in zip(steps, replies, places):
                 self._unpack(step, answer, place)
+            return replies
+
+    def call_as_one(self, steps: list[Step], once: object = None) -> Message:
+        """Send the STEPS of what the caller sees as one operation. Returns the last reply."""
+        if len(steps) == 1:
+            return self.call({**steps[0].request, "once": once})
+        envelope = {"once": once, "deadline_ms": steps[0].request.pop("deadline_ms", None)}
+        try:
+            return self.call_batch(steps, envelope)[-1]
+        except Error as error:
+            error.index = None
+            raise
 
     @contextlib.contextmanager
     def _stage(self, steps: list[Step]) -> Iterator[_Stage]:
@@ -162,7 +193,7 @@ class Exchange:
         if size < _SHARE_FROM_BYTES:
             yield _Stage(None)
             return
-        with self.link.regions.lease(size + len(steps) * _PADDING_BYTES) as region:
+        with self.link.regions.borrow(size + len(steps) * _PADDING_BYTES) as region:
             yield _Stage(region)
 
     def _sink(self, step: Step) -> Array | None:
@@ -194,3 +225,22 @@ class Exchange:
         except UnauthenticatedError as error:
             self.link.connection.close(error)  # The next connection reads the token again.
             raise
+
+
+def new_job(
+    session: Session,
+    work: Callable[[Exchange], Any],
+    reads: Iterable[Hashable] = (),
+    writes: Iterable[Hashable] = (),
+) -> Job:
+    if session.runner.stopping:
+        raise InvalidError("the client is closed")
+
+    def run(job: Job) -> Any:
+        exchange = Exchange(session, job)
+        try:
+            return work(exchange)
+        finally:
+            exchange.free_scratch(exchange.scratch)
+
+    return Job(run, reads, writes)

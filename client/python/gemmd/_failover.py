@@ -16,11 +16,11 @@ from collections.abc import Iterable
 from concurrent.futures import CancelledError
 from typing import Any, Callable, NamedTuple
 
-from ._arrays import Array
-from ._client import Client, connect
-from ._dial import TCP_URL
-from ._errors import (
+import numpy as np
+
+from gemmd import (
     BusyError,
+    Client,
     ConnectError,
     DeviceLostError,
     DisconnectedError,
@@ -29,7 +29,10 @@ from ._errors import (
     NoMemoryError,
     NotFoundError,
     TimedOutError,
+    connect,
 )
+
+Array = np.ndarray[Any, Any]
 
 # Takes a client, the most axes that its daemon stores, and the task's arguments.
 Work = Callable[..., Array]
@@ -57,7 +60,7 @@ def to_route(urls: str | Iterable[str] | None, timeout: float | None) -> Route:
     if not given:
         raise InvalidError("it is empty: give None for each worker's $GEMMD_URL", "urls")
     for url in given:
-        if not (isinstance(url, str) and (url.startswith("ipc://") or TCP_URL.fullmatch(url))):
+        if not (isinstance(url, str) and url.startswith(("ipc://", "tcp://"))):
             raise InvalidError(f"{url!r} is neither tcp://HOST:PORT nor ipc://PATH", "urls")
     return Route(tuple(dict.fromkeys(given)), timeout)
 

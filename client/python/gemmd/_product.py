@@ -7,23 +7,23 @@ or K. Cutting a product along a label slices each tensor that has it.
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Callable
 
 import numpy as np
 
-from ._arrays import F64, I32, Array, carrier
+from ._arrays import F64, I32, Array, carrier, is_integer
 from ._connection import Message
 from ._errors import InvalidError, TooLargeError
 from ._exchange import Exchange, Upload, carried_bytes
-from ._promotion import operand_carrier
+from ._promotion import integer_bound, operand_carrier
 from ._tensor import Tensor, Value, describe, row_axis, take_rows
-from ._transfer import get
+from ._transfer import get, pin
 
 K = 0
 # Partial sums cost transfers and a request of their own, so k is cut only when far the longest.
 _K_RELUCTANCE = 8
-_INSIDE_THE_SUM = ("a", "b", "scale_a", "scale_b")
-FOR_EVERY_REQUEST = ("precision", "split_k", "deadline_ms")
+INSIDE_THE_SUM = ("a", "b", "scale_a", "scale_b")
+_EPILOGUE = ("alpha", "beta", "uniform", "activation", "threshold", "round")
 
 
 def _result_shape(values: dict[str, Value]) -> tuple[int, ...]:
@@ -108,21 +108,45 @@ class Product:
                 values[key] = _slice(value, axis, part)
         return replace(self, values=values)
 
-    def fetch(self, exchange: Exchange, keys: list[str]) -> Product:
-        """The same product, with the tensors under KEYS as arrays."""
-        values = dict(self.values)
-        for key in keys:
-            value = values[key]
-            values[key] = get(exchange, value) if isinstance(value, Tensor) else value
+    def map_tensors(self, change: Callable[[Tensor], Value]) -> Product:
+        values = {key: change(v) if isinstance(v, Tensor) else v for key, v in self.values.items()}
         return replace(self, values=values)
+
+    def fetch(self, exchange: Exchange, keys: list[str], but: str | None = None) -> Product:
+        """The same product, ready for several requests, with the tensors under KEYS as arrays.
+
+        Every way of cutting passes here, where all residents BUT that one are pinned to a version.
+        """
+        product = self.map_tensors(lambda t: t if t.name == but else pin(exchange, t))
+        for key in keys:
+            if isinstance(value := product.values[key], Tensor) and value.name != (but or ""):
+                product.values[key] = get(exchange, value)
+        return product
+
+    def bound(self) -> int:
+        return integer_bound(self.values, self.options, self.depth())
+
+    def sum_only(self) -> Product:
+        """The scaled sum, without the rest of the epilogue."""
+        values = {key: value for key, value in self.values.items() if key in INSIDE_THE_SUM}
+        options = {key: value for key, value in self.options.items() if key not in _EPILOGUE}
+        return replace(self, values=values, options=options)
+
+    def epilogue_of(self, total: Array) -> Product:
+        """The rest, applied to TOTAL, the result of sum_only()."""
+        values = {key: value for key, value in self.values.items() if key not in INSIDE_THE_SUM}
+        options = {
+            key: self.options[key] for key in self.options.keys() & {*_EPILOGUE, "deadline_ms"}
+        }
+        return elementwise(total, values, options)
 
     def misread(self) -> list[str]:
         """The tensors that the daemon would refuse or misread as they are stored."""
         keys = [key for key in "ab" if self.values[key].dtype == I32]
-        keys += filter(self._lacks_axis, self.values)
+        keys += filter(self.lacks_axis, self.values)
         return [key for key in keys if isinstance(self.values[key], Tensor)]
 
-    def _lacks_axis(self, key: str) -> bool:
+    def lacks_axis(self, key: str) -> bool:
         """The daemon broadcasts against [..., m, n] even where a vector leaves one of them out."""
         has_vector = 1 in (self.values["a"].ndim, self.values["b"].ndim)
         return has_vector and key not in ("a", "b") and self.values[key].ndim > 1
@@ -135,7 +159,7 @@ class Product:
             dtype = carrier(value.dtype)
             if key in ("a", "b"):
                 dtype = operand_carrier(value.dtype, self.values["b" if key == "a" else "a"].dtype)
-            elif self._lacks_axis(key):
+            elif self.lacks_axis(key):
                 value = np.expand_dims(value, -1 if self.values["b"].ndim == 1 else -2)
             uploads[key] = Upload(value, dtype)
         return uploads
@@ -143,13 +167,22 @@ class Product:
     def too_deep(self, exchange: Exchange) -> bool:
         return max(self.values["a"].ndim, self.values["b"].ndim) > max(exchange.link.max_rank, 2)
 
+    def sent_bytes(self) -> int:
+        return sum(upload.nbytes for upload in self.uploads().values())
+
     def fits(self, exchange: Exchange, result_bytes: int) -> bool:
-        sent_bytes = sum(upload.nbytes for upload in self.uploads().values())
-        return exchange.fits(sent_bytes, result_bytes) and not self.too_deep(exchange)
+        return exchange.fits(self.sent_bytes(), result_bytes) and not self.too_deep(exchange)
 
     def request(self) -> Message:
         held = {key: describe(v) for key, v in self.values.items() if isinstance(v, Tensor)}
         return {"op": "gemm", **self.options, **held, **self.uploads()}
+
+
+def elementwise(array: Array, terms: dict[str, Value], options: dict[str, Any]) -> Product:
+    """An epilogue alone: a product of ones, scaled element by element, is ARRAY itself."""
+    dtype = bool if is_integer(array.dtype) else F64
+    a, b = np.ones((*array.shape[:-1], 1), dtype), np.ones((1, *array.shape[-1:]), dtype)
+    return Product({**terms, "a": a, "b": b, "scale_a": array}, options)
 
 
 def compute(exchange: Exchange, product: Product, target: Array) -> None:
@@ -179,7 +212,7 @@ def _choose_cut(exchange: Exchange, product: Product, target: Array) -> int:
     """The label along which a cut saves most bytes, if possible without fetching a tensor."""
     uploads = product.uploads()
     result_fits = exchange.fits(0, carried_bytes(target))
-    sent_fits = exchange.fits(sum(upload.nbytes for upload in uploads.values()), 0)
+    sent_fits = exchange.fits(product.sent_bytes(), 0)
     sizes = product.cuttable(target.shape)
     savings = {}
     for label in (label for label, size in sizes.items() if size > 1):
@@ -208,20 +241,9 @@ def _compute_each(exchange: Exchange, product: Product, target: Array) -> None:
 
 def _compute_in_sums(exchange: Exchange, product: Product, target: Array) -> None:
     """Add up the halves of k in f64, then have the daemon apply the epilogue to that sum."""
-    inner = Product(
-        {key: value for key, value in product.values.items() if key in _INSIDE_THE_SUM},
-        {key: value for key, value in product.options.items() if key in FOR_EVERY_REQUEST},
-    )
     total, partial = np.zeros(target.shape, F64), np.empty(target.shape, F64)
     for part in halves(product.values["a"].shape[-1]):
-        compute(exchange, inner.cut(K, part), partial)
+        compute(exchange, product.sum_only().cut(K, part), partial)
         with np.errstate(all="ignore"):
             total += partial
-
-    # A product of ones, scaled element by element, is the sum itself.
-    a, b = product.values["a"].shape, product.values["b"].shape
-    values = {key: value for key, value in product.values.items() if key not in _INSIDE_THE_SUM}
-    values["a"] = np.ones((*a[:-1], 1), F64)
-    values["b"] = np.ones((*b[:-2], 1, b[-1]) if len(b) > 1 else 1, F64)
-    values["scale_a"] = total
-    compute(exchange, Product(values, product.options), target)
+    compute(exchange, product.epilogue_of(total), target)

@@ -1,4 +1,4 @@
-"""The type of a product's result, and the proof that a product of integers is exact."""
+"""The type of a product's result, and a bound on one that is made of integers."""
 
 from __future__ import annotations
 
@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from ._arrays import EXACT_IN_F64, F32, F64, I32, DType, carrier, is_integer, is_wide, magnitude
-from ._errors import UnsupportedError
 from ._tensor import Tensor, Value, source_of
 
 _DEFAULTS = {"alpha": 1, "beta": 1, "scale_a": 1, "scale_b": 1}
@@ -50,6 +49,13 @@ def result_dtype(values: Mapping[str, Value], options: Mapping[str, Any]) -> DTy
     return _promote(dtype, values["c"].dtype) if "c" in values else dtype
 
 
+def score_dtype(dtype: DType) -> DType:
+    """The type of top_k's scores, for a product of DTYPE: none narrower than the accumulator's."""
+    if dtype.kind == "b":
+        return I32
+    return dtype if is_integer(dtype) else _promote(dtype, F32)
+
+
 def operand_carrier(dtype: DType, other: DType) -> DType:
     """The type in which an array is sent as a or b, when the other operand is of type OTHER."""
     if not is_wide(dtype) and dtype.type is not I32.type:
@@ -57,27 +63,24 @@ def operand_carrier(dtype: DType, other: DType) -> DType:
     return F64 if is_integer(other) or _promote(dtype, other) == F64 else F32
 
 
+def needs_bound(tensor: Tensor) -> bool:
+    """Whether the type of a resident tensor says too little about the size of its integers."""
+    integers = tensor.dtype == I32 or is_wide(tensor.dtype)
+    return integers and tensor.name is not None and source_of(tensor).magnitude is None
+
+
 def _largest(value: Value) -> int:
+    if isinstance(value, Tensor) and (known := source_of(value).magnitude) is not None:
+        return known
     if is_byte(value.dtype):  # Not worth a pass over the data.
         return {"b": 1, "i": 128, "u": 255}[value.dtype.kind]
-    if not isinstance(value, Tensor):
-        return magnitude(value)
-    known = source_of(value).bound.magnitude
-    if known is not None:
-        return known
-    return min(1 << 8 * value.dtype.itemsize, EXACT_IN_F64)
+    if isinstance(value, Tensor):
+        return 1 << 31 if value.dtype == I32 else EXACT_IN_F64
+    return magnitude(value)
 
 
-def check_exact(
-    values: Mapping[str, Value], options: Mapping[str, Any], depth: int, dtype: DType
-) -> int | None:
-    """Refuse an integer result that could be rounded. Returns a bound on it, if one was needed."""
-    if not keeps_integers(values, options):
-        if is_wide(dtype):
-            raise UnsupportedError(f"only a product of integers can be {dtype.name}", "dtype")
-        return None
-    if not is_integer(dtype):
-        return None
+def integer_bound(values: Mapping[str, Value], options: Mapping[str, Any], depth: int) -> int:
+    """A magnitude that no partial sum and no result of a product of integers exceeds."""
 
     def most(key: str) -> int:
         if key in values:
@@ -87,10 +90,9 @@ def check_exact(
     bound = depth * most("a") * most("b")
     bound *= most("alpha") * most("scale_a") * most("scale_b")
     bound += most("beta") * most("c") + most("bias") + most("uniform")
-    bound = max(bound, most("threshold"))
-    if bound > EXACT_IN_F64:
-        raise UnsupportedError(
-            "sums of these integers could pass 2**53 and be rounded: "
-            'ask for dtype="float64" to accept that'
-        )
-    return bound
+    return max(bound, most("threshold"))
+
+
+def may_overflow(dtype: DType, bound: int | None) -> bool:
+    """Whether an exact result has to be checked against its type, where it would saturate."""
+    return bound is not None and (dtype.kind in "bu" or bound > np.iinfo(dtype).max)

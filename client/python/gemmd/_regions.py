@@ -37,9 +37,10 @@ class RegionPool:
         self._idle: list[Region] = []
         self._total_bytes = 0
         self._changed = threading.Condition()
+        connection.on_close = self._unmap
 
     @contextlib.contextmanager
-    def lease(self, size: int) -> Iterator[Region | None]:
+    def borrow(self, size: int) -> Iterator[Region | None]:
         """A region of at least SIZE bytes, or None if there is none to be had."""
         region = self._take(size) if size <= self.limit_bytes else None
         try:
@@ -49,6 +50,15 @@ class RegionPool:
                 with self._changed:
                     self._idle.append(region)
                     self._changed.notify_all()
+                if self._connection.failure:
+                    self._unmap()
+
+    def _unmap(self) -> None:
+        """Let go of the idle regions. Closing them could leave an array without its memory."""
+        with self._changed:
+            self._total_bytes -= sum(len(region.memory) for region in self._idle)
+            self._idle.clear()
+            self._changed.notify_all()
 
     def _take(self, size: int) -> Region | None:
         rounded = min(_round_up(size), self.limit_bytes)

@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import queue
 import threading
+import traceback
 from collections.abc import Hashable, Iterable
 from concurrent.futures import CancelledError, Future
 from typing import Any, Callable
@@ -16,8 +17,21 @@ from typing import Any, Callable
 _MAX_WORKERS = 16
 
 
+def _overlap(written: frozenset[Hashable], used: frozenset[Hashable]) -> bool:
+    return not written.isdisjoint(used) or any(
+        x.start < y.stop and y.start < x.stop
+        for x in written
+        if isinstance(x, range)
+        for y in used
+        if isinstance(y, range)
+    )
+
+
 class Job:
-    """Work that starts after every earlier job that writes what it uses, or uses what it writes."""
+    """Work that starts after every earlier job that writes what it uses, or uses what it writes.
+
+    Those things are ranges of addresses, which may overlap, or any keys, which may be equal.
+    """
 
     def __init__(
         self,
@@ -50,6 +64,7 @@ class Job:
             value = work(self)
         except BaseException as error:
             failure = error
+            traceback.clear_frames(error.__traceback__)  # They would keep shared memory mapped.
         del work
         self.finished.set()
         if not future:
@@ -79,6 +94,11 @@ class Runner:
         self._queue.put(job)
         if not self._workers:
             self._spawn()
+
+    def submit(self, job: Job) -> Future[Any]:
+        future = job.future = Future()
+        self.post(job)
+        return future
 
     def call(self, job: Job) -> Any:
         try:
@@ -123,7 +143,9 @@ class Runner:
                 return False
             self._active = [other for other in self._active if not other.finished.is_set()]
             earlier = [
-                o.finished for o in self._active if o.writes & job.uses or o.uses & job.writes
+                other.finished
+                for other in self._active
+                if _overlap(other.writes, job.uses) or _overlap(job.writes, other.uses)
             ]
             self._active.append(job)
             if not self._idle and self._workers < _MAX_WORKERS:

@@ -1,4 +1,4 @@
-"""What a client holds in one process: its connection, workers and unnamed resident tensors."""
+"""What a client holds in one process: its connections, workers and unnamed resident tensors."""
 
 from __future__ import annotations
 
@@ -8,9 +8,9 @@ import os
 import threading
 import uuid
 import weakref
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from ._connection import Connection, Message
+from ._connection import Connection
 from ._dial import dial, find_token
 from ._errors import DisconnectedError, Error, InvalidError, NotFoundError, ProtocolError
 from ._regions import RegionPool
@@ -35,11 +35,11 @@ class Link:
     """A connection that has been greeted, with its limits and its shared memory."""
 
     def __init__(self, settings: Settings) -> None:
-        token = find_token(settings.token)
+        self.token = find_token(settings.token)
         self.connection = Connection(dial(settings.url, settings.connect_timeout))
         try:
             self.connection.set_timeout(settings.connect_timeout)
-            hello = self.connection.request({"op": "hello", "token": token})
+            hello = self.connection.request({"op": "hello", "token": self.token})
             if hello.get("protocol") != 1:
                 raise ProtocolError(f"the daemon speaks protocol {hello.get('protocol')}, not 1")
         except Error as error:
@@ -57,17 +57,26 @@ class Link:
 
 
 class Session:
+    """Unnamed tensors are leased, so that the daemon frees them however this process ends.
+
+    The lease has a connection of its own, since a timeout drops the one that does the work.
+    """
+
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self.bounds: weakref.WeakValueDictionary[str, Bound] = weakref.WeakValueDictionary()
+        self._parents_leases: dict[str, int | None] = {}
         self._start_afresh()
         _sessions.add(self)
 
     def _start_afresh(self) -> None:
         self.runner = Runner(self._finish)
         self._link: Link | None = None
+        self._leaseholder: Connection | None = None
+        self._lease: int | None = None
         self._linking = threading.Lock()
         self._unnamed: set[str] = set()
+        self._unfreed: list[str] = []
         self._finished = False
 
     def link(self) -> Link:
@@ -77,40 +86,74 @@ class Session:
                 raise InvalidError("the client is closed")
             if not self._link or self._link.connection.failure:
                 self._link = Link(self._settings)
+                if self._leaseholder:  # The daemon or the token may be another by now.
+                    with contextlib.suppress(Error):
+                        self._take_lease(self._leaseholder, self._link.token)
+                while self._unfreed:
+                    self.release(self._unfreed.pop())
             return self._link
 
+    def lease_of(self, name: str) -> int | None:
+        """The lease with which to store NAME, if it is not the user's. For worker threads."""
+        inherited = self._parents_leases.get(name)
+        if inherited or (name not in self._unnamed and name not in self._parents_leases):
+            return inherited
+        with self._linking:
+            if not self._leaseholder or self._leaseholder.failure:
+                link = Link(replace(self._settings, timeout=self._settings.connect_timeout))
+                self._take_lease(link.connection, link.token)
+            return self._lease
+
+    def _take_lease(self, connection: Connection, token: str | None) -> None:
+        try:
+            self._lease = connection.request({"op": "lease", "token": token})["lease"]
+        except Error as error:
+            connection.close(error)
+            raise
+        connection.set_timeout(None)
+        self._leaseholder = connection
+
     def new_name(self) -> str:
-        """A name for a tensor that is freed by release(), or else at the session's end."""
+        """A name for a tensor that is freed by free() or release(), or else with the lease."""
         name = f"python-{uuid.uuid4().hex}"
         self._unnamed.add(name)
         return name
 
-    def release(self, name: str) -> None:
-        """Free NAME soon, if this process made it. Safe in a finalizer."""
-        if name in self._unnamed and not self.runner.stopping:
-            self.runner.post(Job(lambda _: self._free(name), writes=[name]))
-
-    def _free(self, name: str) -> None:
-        request: Message = {"op": "free", "name": name}
+    def free(self, link: Link, name: str) -> None:
+        """Free one of those names now. For worker threads."""
         with contextlib.suppress(NotFoundError):
-            self.link().connection.request(request)
+            link.connection.request({"op": "free", "name": name})
         self._unnamed.discard(name)
 
+    def release(self, name: str) -> None:
+        """Free NAME soon, if this process made it. Safe in a finalizer."""
+
+        def work(_: Job) -> None:
+            try:
+                self.free(self.link(), name)
+            except Error:
+                self._unfreed.append(name)
+
+        if name in self._unnamed and not self.runner.stopping:
+            self.runner.post(Job(work, writes=[name]))
+
     def _finish(self) -> None:
-        with contextlib.suppress(Error):
-            for name in self._unnamed.copy():
-                self._free(name)
         with self._linking:
             self._finished = True
-            if self._link:
-                self._link.connection.close(DisconnectedError("the client is closed"))
-            self._link = None
+            link, self._link = self._link, None
+        closed = DisconnectedError("the client is closed")
+        if link:
+            with contextlib.suppress(Error):  # The lease's end frees them too, but a moment later.
+                for name in self._unnamed.copy():
+                    self.free(link, name)
+            link.connection.close(closed)
+        if self._leaseholder:
+            self._leaseholder.close(closed)
 
     def leave_parent(self) -> None:
         """In the child of a fork, where none of the threads exist."""
         stopping = self.runner.stopping
-        if self._link:
-            self._link.connection.disown()
+        self._parents_leases.update(dict.fromkeys(self._unnamed, self._lease))
         self._start_afresh()
         self.runner.stopping = stopping
 

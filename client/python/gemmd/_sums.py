@@ -13,32 +13,37 @@ from typing import Any
 
 import numpy as np
 
-from ._arrays import F32, F64, I32, Array, DType, is_integer, to_array
-from ._client import Client
-from ._errors import ConnectError, DisconnectedError, TimedOutError
-from ._product import FOR_EVERY_REQUEST, Product
-from ._promotion import is_byte, keeps_integers, operand_carrier
-from ._tensor import Value
+from gemmd import Client, Error, Tensor, as_array, infer
 
-_I64: DType = np.dtype("int64")
+Array = np.ndarray[Any, Any]
+
 _BYTE_DEPTH = 1 << 15  # No sum of this many products of bytes can overflow int32.
+_FOR_EVERY_REQUEST = ("precision", "split_k", "deadline_ms")
 
 
-def sum_dtype(product: Product) -> DType:
+def _is_integer(dtype: Any) -> bool:
+    return np.dtype(dtype).kind in "biu"
+
+
+def _are_bytes(a: Array, b: Array) -> bool:
+    return all(_is_integer(x.dtype) and x.itemsize == 1 for x in (a, b))
+
+
+def sum_dtype(a: Array, b: Array, options: dict[str, Any]) -> str:
     """The accumulator's type. Where it is an integer, the client proves each addition exact."""
-    a, b = product.values["a"].dtype, product.values["b"].dtype
-    if is_byte(a) and is_byte(b):
-        return I32 if product.depth() <= _BYTE_DEPTH else _I64
-    if keeps_integers(product.values, product.options) and is_integer(product.options["dtype"]):
-        return _I64
-    return F64 if F64 in (operand_carrier(a, b), operand_carrier(b, a)) else F32
+    if _are_bytes(a, b):
+        return "int32" if a.shape[-1] <= _BYTE_DEPTH else "int64"
+    if _is_integer(options["dtype"]) and _is_integer(infer(a, b, **{**options, "dtype": None})[1]):
+        return "int64"
+    plain = infer(a, b)[1]
+    return "float64" if _is_integer(plain) or plain == np.float64 else "float32"
 
 
 def _pieces(pairs: Sequence[Sequence[Any]]) -> Iterator[tuple[Array, Array]]:
     """The pairs of blocks, with those of bytes cut to a depth that the daemon takes."""
     for first, second in pairs:
-        a, b = to_array(first, "a"), to_array(second, "b")
-        if not (is_byte(a.dtype) and is_byte(b.dtype) and a.shape[-1] > _BYTE_DEPTH):
+        a, b = as_array(first, "a"), as_array(second, "b")
+        if not (_are_bytes(a, b) and a.shape[-1] > _BYTE_DEPTH):
             yield a, b
             continue
         for begin in range(0, a.shape[-1], _BYTE_DEPTH):
@@ -46,69 +51,74 @@ def _pieces(pairs: Sequence[Sequence[Any]]) -> Iterator[tuple[Array, Array]]:
             yield a[..., part], b[..., part, :] if b.ndim > 1 else b[part]
 
 
-@contextlib.contextmanager
-def _scratch(client: Client) -> Iterator[str]:
-    """A name that is free again on leaving, without a wait for a daemon that has gone."""
-    name, reachable = client._session.new_name(), True
-    try:
-        yield name
-    except (ConnectError, DisconnectedError, TimedOutError):
-        reachable = False
-        raise
-    finally:
-        client._session.release(name)
-        if reachable:
-            client._call(lambda _: None, writes=[name])
+class _Sum:
+    """A sum in progress: resident, unless it has more axes than the daemon stores."""
+
+    def __init__(self, client: Client, value: Array | None, keep: Any) -> None:
+        self.value: Array | Tensor | None = value
+        self._client, self._keep = client, keep
+
+    def __enter__(self) -> _Sum:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, _: object) -> None:
+        if not isinstance(error, OSError):  # No waiting for a daemon that has gone.
+            with contextlib.suppress(Error):
+                self._free()
+
+    def assign(self, a: Array, b: Array, **options: Any) -> None:
+        if isinstance(self.value, Tensor) and self.value.dtype == options["dtype"]:
+            self._client.matmul(a, b, out=self.value, **options)
+            return
+        value = self._client.matmul(a, b, keep=self._keep, **options)
+        self._free()
+        self.value = value
+
+    def _free(self) -> None:
+        if isinstance(self.value, Tensor):
+            self._client.free(self.value)
 
 
 @dataclass(frozen=True)
 class Step:
     options: dict[str, Any]
-    sum_dtype: DType
+    sum_dtype: str
     terms: tuple[str, ...] | None  # The epilogue's arrays, or None if a later step applies it.
 
     def __call__(
         self,
         client: Client,
         max_rank: int,
-        total: Value | None,
+        start: Array | None,
         pairs: Sequence[Sequence[Any]],
         terms: Sequence[Any],
     ) -> Array:
         pieces = list(_pieces(pairs))
         epilogue: dict[str, Any] = {**self.options, **dict(zip(self.terms or (), terms))}
-        if self.terms is not None and total is None and len(pieces) == 1:
+        if self.terms is not None and start is None and len(pieces) == 1:
             return np.asarray(client.matmul(*pieces[0], **epilogue))
-        with _scratch(client) as name:
-            # A sum with more axes than the daemon stores has to wait here between its requests.
-            keep = name if max(block.ndim for block in pieces[0]) <= max_rank else False
-            adding: dict[str, Any] = {key: self.options.get(key) for key in FOR_EVERY_REQUEST}
-            adding.update(dtype=self.sum_dtype, keep=keep)
+        adding: dict[str, Any] = {key: self.options.get(key) for key in _FOR_EVERY_REQUEST}
+        with _Sum(client, start, max(block.ndim for block in pieces[0]) <= max_rank) as total:
             for a, b in pieces:
-                total = client.matmul(a, b, c=total, **adding)
+                total.assign(a, b, c=total.value, dtype=self.sum_dtype, **adding)
             if self.terms is None:
-                return np.asarray(total)
-            return self._finish(client, self._ones(*pieces[0]), total, epilogue, keep)
+                return np.asarray(total.value)
+            return self._finish(client, self._ones(*pieces[0]), total, epilogue)
 
     def _ones(self, a: Array, b: Array) -> tuple[Array, Array]:
         """Operands whose product has the shape of A times B, and is 1 throughout."""
-        dtype = bool if is_integer(self.sum_dtype) else self.sum_dtype
+        dtype = bool if _is_integer(self.sum_dtype) else self.sum_dtype
         right = (*b.shape[:-2], 1, b.shape[-1]) if b.ndim > 1 else (1,)
         return np.ones((*a.shape[:-1], 1), dtype), np.ones(right, dtype)
 
     def _finish(
-        self,
-        client: Client,
-        ones: tuple[Array, Array],
-        total: Any,
-        epilogue: dict[str, Any],
-        keep: Any,
+        self, client: Client, ones: tuple[Array, Array], total: _Sum, epilogue: dict[str, Any]
     ) -> Array:
         """The sum enters as a scale of ones. If the user gave both scales, one is applied first."""
         if "scale_a" in epilogue and "scale_b" in epilogue:
-            scale = to_array(epilogue.pop("scale_a"), "scale_a")
-            exact = is_integer(self.sum_dtype) and is_integer(scale.dtype)
-            dtype = _I64 if exact and is_integer(epilogue["dtype"]) else F64
-            total = client.matmul(*ones, scale_a=scale, scale_b=total, dtype=dtype, keep=keep)
-        epilogue["scale_b" if "scale_a" in epilogue else "scale_a"] = total
+            scale = as_array(epilogue.pop("scale_a"), "scale_a")
+            exact = all(map(_is_integer, (self.sum_dtype, scale.dtype, epilogue["dtype"])))
+            dtype = "int64" if exact else "float64"
+            total.assign(*ones, scale_a=scale, scale_b=total.value, dtype=dtype)
+        epilogue["scale_b" if "scale_a" in epilogue else "scale_a"] = total.value
         return np.asarray(client.matmul(*ones, **{**epilogue, "precision": None, "split_k": None}))

@@ -4,22 +4,35 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NoReturn, Union
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, NoReturn, Protocol, Union
 
 from ._arrays import Array, DType, carrier, wire_name
 from ._connection import Message
 from ._errors import InvalidError, UnsupportedError
 
-if TYPE_CHECKING:
-    from ._client import Client
+
+class Owner(Protocol):
+    """What a tensor asks of the client that made it."""
+
+    def matmul(self, a: Any, b: Any) -> Array: ...
+    def get(self, tensor: Tensor) -> Array: ...
+    def put(self, array: Any, name: Tensor) -> Tensor: ...
+
+
+class Known(NamedTuple):
+    """No integer in that version of a tensor exceeds that magnitude. If measured, one has it."""
+
+    version: int
+    magnitude: int
+    measured: bool
 
 
 @dataclass(eq=False)
 class Bound:
-    """A bound on a tensor's integers, where one is known. Handles of one name share it."""
+    """What a client last learnt of a name's integers. Handles of that name share it."""
 
-    magnitude: int | None = None
+    known: Known | None = None
 
 
 @dataclass(eq=False)
@@ -33,6 +46,9 @@ class Source:
     bound: Bound = field(default_factory=Bound)
     batch: object = None  # For a temporary, the mark of the batch in which it lives.
     only_in_reply: bool = False
+    # Only the copies that a call makes for itself have these.
+    version: int | None = None  # Requests demand it.
+    magnitude: int | None = None  # It bounds that version's integers.
 
 
 class Tensor:
@@ -42,7 +58,7 @@ class Tensor:
     __array_ufunc__ = None
 
     def __init__(
-        self, client: Client, source: Source, rows: range | None = None, transposed: bool = False
+        self, client: Owner, source: Source, rows: range | None = None, transposed: bool = False
     ) -> None:
         self._client = client
         self._source = source
@@ -98,6 +114,10 @@ class Tensor:
             raise UnsupportedError("only [begin:end] of a resident tensor's first axis is a view")
         return take_rows(self, rows)
 
+    def __setitem__(self, rows: slice, value: Any) -> None:
+        """Write consecutive rows, all at once."""
+        self._client.put(value, self[rows])
+
     def __matmul__(self, other: Any) -> Array:
         return self._client.matmul(self, other)
 
@@ -124,7 +144,7 @@ def source_of(tensor: Tensor) -> Source:
     return tensor._source
 
 
-def check_owner(client: Client, arguments: Mapping[str, object], batch: object = None) -> None:
+def check_owner(client: Owner, arguments: Mapping[str, object], batch: object = None) -> None:
     """Refuse other clients' residents: here the same name could be another daemon's tensor."""
     for key, value in arguments.items():
         if not isinstance(value, Tensor) or value.name is None:
@@ -138,6 +158,20 @@ def check_owner(client: Client, arguments: Mapping[str, object], batch: object =
 def is_whole(tensor: Tensor) -> bool:
     """Whether this is all of a resident tensor, as it is stored."""
     return tensor.name is not None and tensor._rows is None and not tensor._transposed
+
+
+def check_writable(tensor: Tensor, field: str) -> None:
+    if tensor.name is None or tensor._transposed:
+        raise InvalidError("a transposed or random tensor cannot be written", field)
+
+
+def first_row(tensor: Tensor) -> int | None:
+    """Where a view of rows begins."""
+    return None if tensor._rows is None else tensor._rows.start
+
+
+def same_view(x: Tensor, y: Tensor) -> bool:
+    return (x.name, x.shape, x._rows, x._transposed) == (y.name, y.shape, y._rows, y._transposed)
 
 
 def row_axis(tensor: Tensor) -> int | None:
@@ -157,6 +191,12 @@ def view_of(tensor: Tensor, source: Source) -> Tensor:
     return Tensor(tensor._client, source)
 
 
+def amend(tensor: Tensor, **changes: Any) -> Tensor:
+    """The same view of a changed copy of its source."""
+    source = replace(tensor._source, **changes)
+    return Tensor(tensor._client, source, tensor._rows, tensor._transposed)
+
+
 def describe(tensor: Tensor) -> Message:
     """TENSOR in a request. With its type and shape, a name that was rebound is caught."""
     source, rows = tensor._source, tensor._rows
@@ -164,6 +204,7 @@ def describe(tensor: Tensor) -> Message:
         "dtype": wire_name(carrier(source.dtype)),
         "shape": source.shape,
         "name": source.name,
+        "if_version": source.version,
         "random": source.random,
         "rows": None if rows is None else [rows.start, rows.start + len(rows)],
         "transpose": tensor._transposed or None,

@@ -6,10 +6,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from ._arrays import F64, I32, Array, DType, carrier
+from ._arrays import F32, F64, I32, Array, DType, carrier, is_integer
 from ._errors import TooLargeError
 from ._exchange import Exchange, Step
-from ._product import K, Product, halves
+from ._product import K, Product, compute, elementwise, halves
+from ._promotion import keeps_integers, operand_carrier
 
 _COLUMNS = -1
 
@@ -23,6 +24,12 @@ def best(exchange: Exchange, product: Product, dtype: DType) -> tuple[Array, Arr
         exchange.call_step(Step(product.request(), values, "d", indices))
         return values, indices
     if not values.size:
+        return values, indices
+
+    if dtype != (precise := _ranking_dtype(product, dtype)):
+        scores, indices = best(exchange, product, precise)
+        options = {key: product.options.get(key) for key in ("round", "deadline_ms")}
+        compute(exchange, elementwise(scores, {}, options), values)
         return values, indices
 
     label = _choose_cut(exchange, product, reply_bytes)
@@ -44,13 +51,22 @@ def best(exchange: Exchange, product: Product, dtype: DType) -> tuple[Array, Arr
     return np.take_along_axis(values, order, -1), np.take_along_axis(indices, order, -1)
 
 
+def _ranking_dtype(product: Product, dtype: DType) -> DType:
+    """A type as precise as the daemon's ranking, in which to merge hits that are to be DTYPE."""
+    if is_integer(dtype):
+        return dtype if keeps_integers(product.values, product.options) else F64
+    a, b = (product.values[key].dtype for key in "ab")
+    wide = F64 in (operand_carrier(a, b), operand_carrier(b, a), dtype)
+    return F64 if wide or (is_integer(a) and is_integer(b)) else F32
+
+
 def _choose_cut(exchange: Exchange, product: Product, reply_bytes: int) -> int:
     """Never k, since only whole sums can be ranked."""
     if product.too_deep(exchange):
         raise TooLargeError(f"an operand may have {exchange.link.max_rank} axes here", "top_k")
     uploads = product.uploads()
     result_fits = exchange.fits(0, reply_bytes)
-    sent_fits = exchange.fits(sum(upload.nbytes for upload in uploads.values()), 0)
+    sent_fits = exchange.fits(product.sent_bytes(), 0)
     savings = {}
     for label, size in product.cuttable(product.shape()).items():
         saved = sum(uploads[key].nbytes for key in product.axes_along(label) if key in uploads)

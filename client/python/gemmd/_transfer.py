@@ -1,9 +1,10 @@
-"""Making tensors resident and fetching them, in as many requests as that takes."""
+"""Storing, pinning and fetching resident tensors, in as many requests as that takes."""
 
 from __future__ import annotations
 
 import weakref
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Callable
 
 import numpy as np
@@ -11,15 +12,30 @@ import numpy as np
 from ._arrays import Array, DType, carrier, check_carried, is_integer, magnitude, wire_name
 from ._connection import Message
 from ._errors import TooLargeError
-from ._exchange import Exchange, Upload, carried_bytes
+from ._exchange import Exchange, Step, Upload, carried_bytes
 from ._session import Session
-from ._tensor import Bound, Source, Tensor, Value, describe, row_axis, source_of, take_rows, view_of
+from ._tensor import (
+    Bound,
+    Known,
+    Source,
+    Tensor,
+    Value,
+    amend,
+    describe,
+    first_row,
+    is_whole,
+    row_axis,
+    source_of,
+    take_rows,
+    view_of,
+)
 
 
 def new_source(
     session: Session, shape: tuple[int, ...], dtype: DType, name: str | None = None
 ) -> Source:
-    """The handle of a tensor about to be stored. Without NAME, the tensor ends with its handle."""
+    """The handle of a resident tensor. Without NAME, the tensor ends with its handle."""
+    dtype = np.dtype(dtype.type)
     if name is not None:
         return Source(shape, dtype, name, bound=session.bounds.setdefault(name, Bound()))
     source = Source(shape, dtype, session.new_name())
@@ -27,8 +43,57 @@ def new_source(
     return source
 
 
-def _row_blocks(array: Array, fits: Callable[[int], bool]) -> Iterator[slice]:
-    row_bytes, step = carried_bytes(array[:1]), len(array)
+def put_scratch(exchange: Exchange, tensor: Message | Upload) -> Message:
+    """Store TENSOR until the job ends. Returns the reply."""
+    name = exchange.new_scratch()
+    lease = exchange.session.lease_of(name)
+    return exchange.call({"op": "put", "name": name, "tensor": tensor, "lease": lease})
+
+
+def pin(exchange: Exchange, tensor: Tensor) -> Tensor:
+    """The same view of a snapshot, of which a job takes one for each name. It copies nothing."""
+    name, source = tensor.name, source_of(tensor)
+    if name is None or name in exchange.scratch:
+        return tensor
+    if name not in exchange.snapshots:
+        reply = put_scratch(exchange, describe(view_of(tensor, source)))
+        copy = replace(source, name=reply["tensor"]["name"], version=reply["version"])
+        exchange.snapshots[name] = copy
+    snapshot = exchange.snapshots[name]
+    return amend(tensor, name=snapshot.name, version=source.version or snapshot.version)
+
+
+def write_steps(exchange: Exchange, request: Message, target: Tensor) -> list[Step]:
+    """The steps that take the result of REQUEST, a product or a put, to TARGET at once.
+
+    If the job has read TARGET from a snapshot, they conflict with any write since.
+    """
+    name, row = str(target.name), first_row(target)
+    snapshot = exchange.snapshots.get(name)
+    place = {"name": name, "if_version": snapshot and snapshot.version}
+    place.update({"lease": exchange.session.lease_of(name)} if row is None else {"row": row})
+    if request["op"] == "put":
+        return [Step({**request, **place})]
+    dtype = wire_name(carrier(target.dtype))
+    if row is None:
+        return [Step({**request, "out": {"dtype": dtype, **place}})]
+    return [
+        Step({**request, "out": {"dtype": dtype, "name": "$rows"}}),
+        Step({"op": "put", "tensor": {"name": "$rows"}, **place}),
+    ]
+
+
+def remember(target: Tensor, reply: Message, largest: int | None, measured: bool = False) -> None:
+    """Note that LARGEST bounds the integers whose storing REPLY acknowledges."""
+    bound, version = source_of(target).bound, reply.get("version")
+    if largest is None or version is None or not is_whole(target):
+        bound.known = None
+    elif not (known := bound.known) or known.version != version:
+        bound.known = Known(version, largest, measured)
+
+
+def _row_blocks(array: Array, dtype: DType, fits: Callable[[int], bool]) -> Iterator[slice]:
+    row_bytes, step = array[:1].size * dtype.itemsize, len(array)
     while step > 1 and not fits(step * row_bytes):
         step = (step + 1) // 2
     if not fits(row_bytes):
@@ -42,54 +107,42 @@ def _row_blocks(array: Array, fits: Callable[[int], bool]) -> Iterator[slice]:
 def describe_value(value: Value) -> tuple[Message | Upload, int | None]:
     """VALUE as the tensor of a put, and a bound on its integers if one is known."""
     if isinstance(value, Tensor):
-        return describe(value), source_of(value).bound.magnitude
+        return describe(value), source_of(value).magnitude
     check_carried(value, "tensor")
     largest = magnitude(value) if is_integer(value.dtype) else None
     return Upload(value, carrier(value.dtype)), largest
 
 
-def rebind(exchange: Exchange, request: Message, source: Source, largest: int | None) -> None:
-    """Send REQUEST, which stores SOURCE. If that fails, its name may hold either value."""
-    before, source.bound.magnitude = source.bound.magnitude, None
-    try:
-        exchange.call(request)
-    except BaseException:
-        if before is not None and largest is not None:
-            source.bound.magnitude = max(before, largest)
-        raise
-    source.bound.magnitude = largest
-
-
-def put(exchange: Exchange, value: Value, name: str | None, once: object = None) -> Source:
-    """Store VALUE. A name is rebound in one step, however many requests the upload takes."""
-    source = new_source(exchange.session, value.shape, np.dtype(value.dtype.type), name)
-    request = {"op": "put", "name": source.name, "once": once}
+def put(exchange: Exchange, value: Value, target: Tensor, once: object = None) -> None:
+    """Store VALUE. TARGET changes in one step, however many requests the upload takes."""
     tensor, largest = describe_value(value)
-    if isinstance(value, Tensor) or exchange.fits(carried_bytes(value), 0):
-        rebind(exchange, {**request, "tensor": tensor}, source, largest)
-        return source
-    turn = value.ndim == 2 and not exchange.fits(carried_bytes(value[0]), 0)
-    staged = _put_rows(exchange, value.T if turn else value)
-    if name is None and not turn:
-        staged.bound.magnitude = largest
-        return staged
-    rebind(
-        exchange, {**request, "tensor": {"name": staged.name, "transpose": turn}}, source, largest
-    )
-    return source
+    if isinstance(tensor, Upload) and not exchange.fits(tensor.nbytes, 0):
+        tensor = {"name": stage(exchange, tensor)}
+    steps = write_steps(exchange, {"op": "put", "tensor": tensor}, target)
+    reply = exchange.call_as_one(steps, once)
+    remember(target, reply, largest if once is None else None, True)  # A repeat stores nothing.
 
 
-def _put_rows(exchange: Exchange, array: Array) -> Source:
-    blocks = _row_blocks(array, lambda size: exchange.fits(size, 0))
-    source = new_source(exchange.session, array.shape, np.dtype(array.dtype.type))
-    dtype = carrier(array.dtype)
-    request = {"op": "put", "name": source.name}
-    exchange.call(
-        {**request, "tensor": {"dtype": wire_name(dtype), "shape": array.shape, "fill": 0}}
-    )
-    for rows in blocks:
-        exchange.call({**request, "row": rows.start, "tensor": Upload(array[rows], dtype)})
-    return source
+def stage(exchange: Exchange, upload: Upload) -> str:
+    """The name under which UPLOAD, of any size, is resident until the job ends."""
+    array, dtype = upload.array, upload.dtype
+
+    def fits(elements: int) -> bool:
+        return exchange.fits(elements * dtype.itemsize, 0)
+
+    tensor: Message | Upload = upload
+    if not fits(array.size):
+        if array.ndim == 2 and not fits(array.shape[1]) and fits(len(array)):
+            tensor = {"name": stage(exchange, Upload(array.T, dtype)), "transpose": True}
+        else:
+            blocks = _row_blocks(array, dtype, lambda size: exchange.fits(size, 0))
+            blank = {"dtype": wire_name(dtype), "shape": array.shape, "fill": 0}
+            name: str = put_scratch(exchange, blank)["tensor"]["name"]
+            for rows in blocks:
+                block = Upload(array[rows], dtype)
+                exchange.call({"op": "put", "name": name, "row": rows.start, "tensor": block})
+            return name
+    return str(put_scratch(exchange, tensor)["tensor"]["name"])
 
 
 def get(exchange: Exchange, tensor: Tensor) -> Array:
@@ -104,8 +157,11 @@ def _get_into(exchange: Exchange, tensor: Tensor, target: Array) -> None:
         return
     if target.ndim == 2 and not exchange.fits(0, carried_bytes(target[0])):
         tensor, target = tensor.T, target.T
-    blocks = _row_blocks(target, lambda size: exchange.fits(0, size))
-    if row_axis(tensor) != 0:
-        tensor = view_of(tensor, put(exchange, tensor, None))
+    blocks = _row_blocks(target, carrier(target.dtype), lambda size: exchange.fits(0, size))
+    if row_axis(tensor) == 0:
+        tensor = pin(exchange, tensor)
+    else:
+        name = put_scratch(exchange, describe(tensor))["tensor"]["name"]
+        tensor = view_of(tensor, Source(tensor.shape, tensor.dtype, name))
     for rows in blocks:
         _get_into(exchange, take_rows(tensor, rows), target[rows])

@@ -3,7 +3,7 @@
     d = gemmd.dask.matmul(a, b, ["tcp://gpu0:5555", "tcp://gpu1:5555"], activation="relu")
 
 This module builds the graph. Each block of the result is a chain of tasks along k: _sums has
-their arithmetic, and _failover finds each a daemon.
+their arithmetic, and _failover finds each a daemon. All three use only what gemmd exports.
 """
 
 from __future__ import annotations
@@ -16,13 +16,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from . import _failover
-from ._arrays import Array, to_array
-from ._errors import InvalidError, UnsupportedError
-from ._matmul import TERMS, Matmul, Options, sort_options
-from ._product import K, Product
-from ._sums import Step, sum_dtype
-from ._tensor import Tensor
+from gemmd import InvalidError, Options, Tensor, UnsupportedError, as_array, infer
+
+from ._failover import Route, run, to_route
+from ._sums import Array, Step, sum_dtype
 
 try:
     import dask.array as da
@@ -39,6 +36,8 @@ if TYPE_CHECKING:
 __all__ = ["matmul"]
 
 _DEFAULT_CHUNK = 8192  # For an axis that only NumPy operands have.
+_TERMS = ("c", "bias", "scale_a", "scale_b")
+_K = 0  # The label of the axis that is summed. Others are negative indices of the result's axes.
 
 _Key = tuple[Any, ...]
 
@@ -59,22 +58,22 @@ def matmul(
     """
     if not isinstance(k_blocks, (int, np.integer)) or k_blocks < 1:
         raise InvalidError(f"expected a positive integer, not {k_blocks!r}", "k_blocks")
-    route = _failover.to_route(urls, timeout)
+    route = to_route(urls, timeout)
     arrays, plain = _sort_arguments({"a": a, "b": b, **options})
 
     # Stand-ins without data get the checks, the shape and the type of an ordinary product.
     blanks = {key: _blank(array, key) for key, array in arrays.items()}
-    terms = {key: blanks[key] for key in TERMS if key in blanks}
-    call = Matmul(blanks["a"], blanks["b"], None, False, {**plain, **terms})
-    product = Product(dict(blanks), {**sort_options(plain)[1], "dtype": call.dtype})
+    shape, dtype = infer(**blanks, **plain)
+    plain["dtype"] = dtype
+    terms = {key: blanks[key] for key in _TERMS if key in blanks}
 
-    grid = _Grid(product, arrays)
-    step = Step(product.options, sum_dtype(product), tuple(terms))
-    name = "gemmd-matmul-" + tokenize(grid.arrays, product.options, route, k_blocks)
+    grid = _Grid(arrays, shape)
+    step = Step(plain, sum_dtype(blanks["a"], blanks["b"], {**plain, **terms}), tuple(terms))
+    name = "gemmd-matmul-" + tokenize(grid.arrays, plain, route, k_blocks)
     graph = HighLevelGraph.from_collections(
         name, dict(_tasks(name, grid, step, route, k_blocks)), list(grid.arrays.values())
     )
-    meta = np.empty((0,) * len(call.shape), call.dtype)
+    meta = np.empty((0,) * len(shape), dtype)
     result: da.Array = da.Array(graph, name, grid.result_chunks, meta=meta)
     return result
 
@@ -87,14 +86,16 @@ def _sort_arguments(given: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str,
             raise UnsupportedError("it does not apply to a product of Dask arrays", key)
         if isinstance(value, Tensor):
             raise UnsupportedError("a Tensor is on one daemon only: pass an array", key)
-        if key in ("a", "b") or (key in TERMS and value is not None):
+        if key in ("a", "b") or (key in _TERMS and value is not None):
             arrays[key] = (
-                da.asanyarray(value) if is_dask_collection(value) else to_array(value, key)
+                da.asanyarray(value) if is_dask_collection(value) else as_array(value, key)
             )
         elif is_dask_collection(value):
             raise InvalidError("expected a plain value: compute() it first", key)
-        else:
+        elif value is None or key == "dtype" or isinstance(value, (str, int, float)):
             plain[key] = value
+        else:
+            plain[key] = as_array(value, key).copy()
     return arrays, plain
 
 
@@ -104,17 +105,28 @@ def _blank(array: Any, field: str) -> Array:
     return np.broadcast_to(np.zeros((), array.dtype), array.shape)
 
 
+def _labels(arrays: Mapping[str, Any], key: str) -> tuple[int, ...]:
+    """For each axis of the array under KEY, the axis of the product that it runs along."""
+    rank = arrays[key].ndim
+    if key in _TERMS:
+        return tuple(range(-rank, 0))
+    if rank == 1:
+        return (_K,)
+    kept = (arrays["a"].ndim > 1) + (arrays["b"].ndim > 1)
+    batch = range(2 - rank - kept, -kept)
+    return (*batch, -kept, _K) if key == "a" else (*batch, _K, -1)
+
+
 class _Grid:
     """The arrays of a product, rechunked so that they agree along each of its labels."""
 
-    def __init__(self, product: Product, arrays: Mapping[str, Any]) -> None:
-        shape = product.shape()
-        sizes = product.cuttable(shape)
+    def __init__(self, arrays: Mapping[str, Any], shape: tuple[int, ...]) -> None:
+        sizes = {**dict(enumerate(shape, -len(shape))), _K: arrays["a"].shape[-1]}
         # An axis that is broadcast has no label.
         self._labels = {
             key: [
                 label if size == sizes[label] else None
-                for label, size in zip(product.labels(key), array.shape)
+                for label, size in zip(_labels(arrays, key), array.shape)
             ]
             for key, array in arrays.items()
         }
@@ -141,17 +153,17 @@ class _Grid:
 
     def block(self, key: str, index: tuple[int, ...], k: int = 0) -> _Key:
         """The block of an array that the result's block at INDEX needs, at K along the sum."""
-        places = (0 if x is None else k if x == K else index[x] for x in self._labels[key])
+        places = (0 if x is None else k if x == _K else index[x] for x in self._labels[key])
         return (self.arrays[key].name, *places)
 
 
 def _tasks(
-    name: str, grid: _Grid, step: Step, route: _failover.Route, k_blocks: int
+    name: str, grid: _Grid, step: Step, route: Route, k_blocks: int
 ) -> Iterator[tuple[_Key, Any]]:
-    filled = [k for k, size in enumerate(grid.chunks[K]) if size] or [0]
+    filled = [k for k, size in enumerate(grid.chunks[_K]) if size] or [0]
     *groups, last = (filled[at : at + k_blocks] for at in range(0, len(filled), k_blocks))
-    add = functools.partial(_failover.run, route, replace(step, terms=None))
-    finish = functools.partial(_failover.run, route, step)
+    add = functools.partial(run, route, replace(step, terms=None))
+    finish = functools.partial(run, route, step)
 
     def pairs(index: tuple[int, ...], group: list[int]) -> list[list[_Key]]:
         return [[grid.block(key, index, k) for key in "ab"] for k in group]

@@ -1,0 +1,72 @@
+"""Products that come back as arrays. One of integers is proved exact first, or refused."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ._arrays import EXACT_IN_F64, F64, Array, DType, is_integer
+from ._attempt import Attempt, settle
+from ._errors import UnsupportedError
+from ._exchange import Exchange, carried_bytes, store
+from ._product import Product, compute
+from ._promotion import keeps_integers, may_overflow
+from ._top_k import best
+
+
+def is_exact(product: Product, dtype: DType) -> bool:
+    """Whether the result, as DTYPE, must not be rounded."""
+    return is_integer(dtype) and keeps_integers(product.values, product.options)
+
+
+def prove(attempt: Attempt, product: Product, dtype: DType) -> tuple[Product, int | None]:
+    """PRODUCT as the attempt sends it, and a bound on its result if that must be exact."""
+    exact = is_exact(product, dtype)
+    if misread := product.misread():
+        product = product.fetch(attempt.exchange, misread)
+    product = product.map_tensors(lambda tensor: attempt.read(tensor, exact))
+    bound = product.bound() if exact else None
+    if bound and bound > EXACT_IN_F64:
+        attempt.doubt()
+        raise UnsupportedError(
+            "sums of these integers could pass 2**53 and be rounded: "
+            'ask for dtype="float64" to accept that'
+        )
+    return product, bound
+
+
+def compute_apart(exchange: Exchange, product: Product, dtype: DType, bound: int | None) -> Array:
+    result = np.empty(product.shape(), dtype)
+    if may_overflow(dtype, bound):
+        exact = np.empty(result.shape, F64)
+        compute(exchange, product, exact)
+        store(result, exact)
+    else:
+        compute(exchange, product, result)
+    return result
+
+
+def to_array(exchange: Exchange, product: Product, dtype: DType, out: Array | None = None) -> Array:
+    def work(attempt: Attempt) -> Array:
+        proved, bound = prove(attempt, product, dtype)
+        if out is None:
+            return compute_apart(exchange, proved, dtype, bound)
+        if proved.fits(exchange, carried_bytes(out)) and not may_overflow(dtype, bound):
+            compute(exchange, proved, out)
+        else:  # In pieces, `out` could be an input of a later piece, or be left half written.
+            exchange.deliver(out, compute_apart(exchange, proved, dtype, bound))
+        return out
+
+    return settle(exchange, work)
+
+
+def to_best(exchange: Exchange, product: Product, dtype: DType) -> tuple[Array, Array]:
+    def work(attempt: Attempt) -> tuple[Array, Array]:
+        proved, bound = prove(attempt, product, dtype)
+        if not may_overflow(dtype, bound):
+            return best(exchange, proved, dtype)
+        exact, indices = best(exchange, proved, F64)
+        values = np.empty(exact.shape, dtype)
+        store(values, exact)
+        return values, indices
+
+    return settle(exchange, work)
