@@ -243,6 +243,7 @@ void access_reload(struct service *service)
     for (struct session *each = LIST_FIRST(&service->sessions); each; each = LIST_NEXT(each, link))
         if (each->lessor && each->lessor->unlisted)
             session_end_lease(each);
+    memory_update(&service->memory);
     log_line(LEVEL_INFO,
              "reloaded the token file: tokens %d, tenants %d, connections revoked %" PRId64,
              tenants->tokens.count, tenants->count, revoked);

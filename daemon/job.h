@@ -38,6 +38,7 @@ struct job {
     enum job_state state;
     const struct job *blocker; /* the earlier job that this one waits for */
     int64_t charge;            /* bytes of the input budget */
+    int64_t padding;           /* of its body, in the account of memory */
     bool orphaned;             /* its client has gone */
 
     struct script script;
@@ -100,6 +101,7 @@ struct plan {
     bool crowded_out;      /* and that only the promises to started jobs cause */
     struct cell *cells;    /* they lie in the job's parts */
     bool takes_memory;     /* for tensors, or keeps it from being given back */
+    int64_t tensor_bytes;  /* of the new tensors, beside any that they replace, and the scratch */
     int64_t scratch_bytes; /* 0 if no part copies within a tensor */
     struct growth growth;  /* the most, after any part */
     int64_t answer_bytes;  /* at most, with the host memory that computing it takes */
@@ -107,6 +109,8 @@ struct plan {
 
 /* Takes nothing, so a job that has to wait is planned again later. */
 void job_plan(struct job *job, struct plan *plan);
+/* Make PLAN one that runs nothing, and answers with its error. */
+void plan_refuse(struct plan *plan);
 
 /* Take what PLAN, which was just made, needs, and fill the task's steps. */
 void job_start(struct job *job, const struct plan *plan);

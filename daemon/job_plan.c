@@ -4,9 +4,14 @@
 
 #include "daemon/defaults.h"
 #include "engine/model/arith.h"
+#include "engine/model/conv.h"
 
 /* A bound on each entry of `list`. */
 #define LISTING_BYTES (MAX_NAME_BYTES + 128)
+/* Bounds on the CPU's search for top_k. */
+#define PANEL_SCORES (1 << 20)
+#define SCORE_BYTES 8
+#define CANDIDATE_BYTES 16
 
 /* What the parts so far come to. */
 struct planner {
@@ -98,6 +103,7 @@ static enum status grow(struct planner *planner, const struct name *name, int64_
         return error->status;
     }
     plan->takes_memory = true;
+    plan->tensor_bytes = saturating_add(plan->tensor_bytes, more.bytes);
     plan->growth.bytes = max_i64(plan->growth.bytes, growth->bytes);
     plan->growth.tensors = max_i64(plan->growth.tensors, growth->tensors);
     return STATUS_OK;
@@ -137,6 +143,25 @@ static enum status house_result(struct planner *planner, struct part *part, stru
     return grow(planner, name, bytes, (struct growth){.bytes = bytes}, error);
 }
 
+/* What the CPU works in for REQUEST beyond its threads' workspaces, at most: a packed copy of
+ * filters that are not flat, and a panel of top_k's scores with the candidates of its rows. */
+static int64_t working_bytes(const struct request *request)
+{
+    const struct view *w = &request->gemm.tensors[ROLE_B].view;
+    const int64_t top_k = request->gemm.options.top_k;
+    int64_t bytes = 0;
+    if (request->gemm.convolves && !conv_filters_are_flat(w))
+        bytes += view_elements(w) * dtype_bytes(w->dtype);
+    if (top_k > 0) {
+        const int64_t kept = view_elements(&request->gemm.tensors[ROLE_D].view);
+        const int64_t scores =
+            min_i64(saturating_mul(kept / top_k, request->shape.n), PANEL_SCORES);
+        bytes +=
+            scores * SCORE_BYTES + min_i64(kept, max_i64(top_k, PANEL_SCORES)) * CANDIDATE_BYTES;
+    }
+    return bytes;
+}
+
 /* What PART adds to the answer, and to the host memory that making it takes. */
 static int64_t answer_share(const struct job *job, const struct part *part)
 {
@@ -146,7 +171,7 @@ static int64_t answer_share(const struct job *job, const struct part *part)
     if (is_last && part_delivers(part, DELIVER_BYTES))
         bytes -= part_result_bytes(part); /* it is sent from where the engine wrote it */
     if (computes_on_host(engine_info(job->service->engine)))
-        bytes += request_random_bytes(request);
+        bytes += request_random_bytes(request) + working_bytes(request);
     return bytes;
 }
 
@@ -208,6 +233,11 @@ static enum status check_versions(const struct job *job, struct error *error)
     return STATUS_OK;
 }
 
+void plan_refuse(struct plan *plan)
+{
+    *plan = (struct plan){.error = plan->error, .answer_bytes = PLAIN_ANSWER_BYTES};
+}
+
 void job_plan(struct job *job, struct plan *plan)
 {
     *plan = (struct plan){.error = job->error, .answer_bytes = PLAIN_ANSWER_BYTES};
@@ -215,6 +245,7 @@ void job_plan(struct job *job, struct plan *plan)
         check_versions(job, &plan->error) != STATUS_OK)
         return;
     plan_parts(job, plan);
+    plan->tensor_bytes = saturating_add(plan->tensor_bytes, plan->scratch_bytes);
     const bool is_faulty = plan->halt.status != STATUS_OK && !plan->over_quota;
     if (is_faulty && plan->halt.status == STATUS_TOO_LARGE && job->request.op == OP_BATCH)
         error_set(&plan->error, STATUS_TOO_LARGE, "requests", "no step has run, as at step %d %s",
@@ -222,7 +253,7 @@ void job_plan(struct job *job, struct plan *plan)
     else if (plan->part_count > 0 || !is_faulty)
         task_check_deadline(&job->task, &plan->error);
     if (plan->error.status != STATUS_OK)
-        *plan = (struct plan){.error = plan->error, .answer_bytes = PLAIN_ANSWER_BYTES};
+        plan_refuse(plan);
     else if (job->request.op == OP_LIST)
         plan->answer_bytes += job->tenant->store.bound_tensors * LISTING_BYTES;
 }

@@ -17,6 +17,7 @@ libdaemon_a_SOURCES = \
 	daemon/linger.c daemon/linger.h \
 	daemon/listeners.c daemon/listeners.h \
 	daemon/log.c daemon/log.h \
+	daemon/memory.c daemon/memory.h \
 	daemon/metrics.c daemon/metrics.h \
 	daemon/monitor.h \
 	daemon/once.c daemon/once.h \

@@ -1,15 +1,27 @@
 /* gemmd: matrix products as a service. */
 #include <fcntl.h>
+#include <malloc.h>
 #include <signal.h>
 #include <stdio.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include "daemon/defaults.h"
 #include "daemon/log.h"
 #include "daemon/server.h"
 
-static void prepare_process(void)
+/* Left to itself, malloc keeps freed tensors up to this size, and twice that in each thread's heap.
+ */
+#define MOST_KEPT_BYTES (32 << 20)
+
+static void prepare_process(const struct options *options)
 {
+    const int64_t kept_bytes = host_memory_bytes(options) / 256;
+    if (kept_bytes < MOST_KEPT_BYTES) {
+        mallopt(M_MMAP_THRESHOLD, (int)kept_bytes);
+        mallopt(M_TRIM_THRESHOLD, 2 * (int)kept_bytes);
+    }
+
     /* A socket must never get the number of a standard stream that was left closed. */
     for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
         if (fcntl(fd, F_GETFD) < 0)
@@ -37,7 +49,7 @@ int main(int argc, char **argv)
                     stdout);
         return EXIT_STOPPED;
     }
-    prepare_process();
+    prepare_process(&options);
     log_init(options.log_level);
     return (int)server_run(&options);
 }

@@ -34,6 +34,7 @@ static int64_t charge_for(int64_t reply_bytes)
 static void set_charge(struct memo *memo, int64_t charge)
 {
     memo->memos->bytes += charge - memo->charge;
+    *memo->memos->total_bytes += charge - memo->charge;
     memo->charge = charge;
 }
 
@@ -57,9 +58,10 @@ void memos_expire(struct memos *memos, int64_t now_ns)
     }
 }
 
-void memos_init(struct memos *memos, int64_t keep_ns, int64_t max_bytes)
+void memos_init(struct memos *memos, int64_t keep_ns, int64_t *total_bytes)
 {
-    *memos = (struct memos){.keep_ns = keep_ns, .max_bytes = max_bytes};
+    *memos = (struct memos){.keep_ns = keep_ns};
+    memos->total_bytes = total_bytes;
     TAILQ_INIT(&memos->answered);
 }
 

@@ -16,6 +16,7 @@ struct memo;
 struct memos {
     int64_t keep_ns, max_bytes;
     int64_t bytes;
+    int64_t *total_bytes;        /* of which BYTES are a part */
     void *tree;                  /* of tsearch */
     TAILQ_HEAD(, memo) answered; /* oldest first */
 };
@@ -26,7 +27,8 @@ struct ticket {
     TAILQ_ENTRY(ticket) link;
 };
 
-void memos_init(struct memos *memos, int64_t keep_ns, int64_t max_bytes);
+/* The caller then sets max_bytes. */
+void memos_init(struct memos *memos, int64_t keep_ns, int64_t *total_bytes);
 /* Every ticket must have left. */
 void memos_fini(struct memos *memos);
 /* Forget the replies that are due at NOW_NS, as once_join does too. */

@@ -18,6 +18,7 @@
 #define MAX_IO_THREADS 16
 #define MAX_DEVICE 1023
 #define MIN_MESSAGE_BYTES 64
+#define MIN_MEMORY_BYTES (128 << 20)
 #define MIN_ONCE_BYTES 4096
 /* Leaves room to add sizes without overflow. */
 #define MAX_SIZE_BYTES (INT64_C(1) << 50)
@@ -36,13 +37,17 @@ const char options_help[] =
     "  --no-auth                serve other users and the network, without tokens\n"
     "  --backend auto|cuda|cpu  auto falls back to the CPU (default: auto)\n"
     "  --device N               the GPU, as CUDA counts them (default: 0)\n"
-    "  --threads N              of the CPU back end (default: one per processor)\n"
+    "  --threads N              of the CPU back end (default: one per processor,\n"
+    "                           if memory allows)\n"
     "  --io-threads N           that read and write sockets (default: with a GPU,\n"
     "                           one per four processors, at most 4; otherwise 1)\n"
+    "  --max-memory SIZE        host memory that all of the daemon stays within, and\n"
+    "                           that the defaults below are parts of (default: the\n"
+    "                           machine's, or the control group's)\n"
     "  --max-message SIZE       largest request (default: 2G, at most 1/4 of memory)\n"
     "  --max-reply SIZE         most tensor data in a reply (default: the same)\n"
     "  --max-random SIZE        random tensors in one request (default: the GPU's\n"
-    "                           memory, or 1/6 of the machine's)\n"
+    "                           memory, or 1/6 of the host's)\n"
     "  --max-flops NUMBER       largest product, as 2*m*n*k (default: 4.5e15 on a\n"
     "                           GPU, 1.8e13 on the CPU)\n"
     "  --max-elements NUMBER    in one tensor (default: 1.4e11)\n"
@@ -52,9 +57,10 @@ const char options_help[] =
     "  --max-batch N            steps in one batch (default: 1024)\n"
     "  --max-tensors N          resident tensors (default: 65536)\n"
     "  --max-regions N          shared regions of one connection (default: 256)\n"
-    "  --max-connections N      served at once (default: 4096)\n"
+    "  --max-connections N      served at once (default: 4096, at most one for each\n"
+    "                           MiB of memory)\n"
     "  --max-resident SIZE      total of resident tensors (default: 3/4 of the\n"
-    "                           GPU's memory, or 1/3 of the machine's)\n"
+    "                           GPU's memory, or 1/3 of the host's)\n"
     "  --max-shared SIZE        total of clients' shared memory that is mapped and\n"
     "                           pinned (default: 1/4 of memory)\n"
     "  --max-buffered SIZE      requests held in memory, and as much again for\n"
@@ -63,7 +69,8 @@ const char options_help[] =
     "  --tenant-tensors N       and --max-shared (default: an equal share for each\n"
     "  --tenant-shared SIZE     tenant in the token file)\n"
     "  --tenant-connections N   likewise, of --max-connections\n"
-    "  --max-once SIZE          one tenant's remembered replies (default: 64M)\n"
+    "  --max-once SIZE          one tenant's remembered replies (default: 64M, at\n"
+    "                           most an equal share of 1/32 of memory)\n"
     "  --once-timeout SECONDS   how long a once key is remembered (default: 300)\n"
     "  --stall-timeout SECONDS  close a transfer that has stalled (default: 30)\n"
     "  --crowded-timeout SECONDS\n"
@@ -238,6 +245,7 @@ static const struct flag flags[] = {
     {"log-level", parse_level, FIELD(log_level)},
     {"threads", parse_count, FIELD(threads), 1, MAX_THREADS},
     {"io-threads", parse_count, FIELD(io_threads), 1, MAX_IO_THREADS},
+    {"max-memory", parse_size, FIELD(max_memory), MIN_MEMORY_BYTES, MAX_SIZE_BYTES},
     {"max-message", parse_size, FIELD(limits.max_message), MIN_MESSAGE_BYTES, MAX_SIZE_BYTES},
     {"max-reply", parse_size, FIELD(limits.max_reply), 0, MAX_BIN_BYTES},
     {"max-random", parse_size, FIELD(limits.max_random), 0, MAX_SIZE_BYTES},
@@ -296,7 +304,7 @@ enum status options_parse(struct options *options, int argc, char **argv, struct
 {
     *options = (struct options){.limits = LIMITS_DEFAULT,
                                 .log_level = LEVEL_INFO,
-                                .tenants = {.max_once = 64 << 20, .once_ms = 300000},
+                                .tenants = {.max_once = OPTION_UNSET, .once_ms = 300000},
                                 .max_resident = OPTION_UNSET,
                                 .max_shared = OPTION_UNSET,
                                 .max_buffered = OPTION_UNSET,
@@ -305,6 +313,7 @@ enum status options_parse(struct options *options, int argc, char **argv, struct
                                 .stop_timeout_ms = 10000};
     struct limits *limits = &options->limits;
     limits->max_message = limits->max_reply = limits->max_random = limits->max_flops = OPTION_UNSET;
+    limits->max_connections = OPTION_UNSET;
     optind = 0;
     for (;;) {
         const int64_t position = max_i64(optind, 1);

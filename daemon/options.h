@@ -29,6 +29,7 @@ struct tenant_options {
     const char *token_file;            /* NULL if anyone may connect */
     int64_t resident, tensors, shared; /* each tenant's quotas; 0 is an equal share */
     int64_t max_once, once_ms;         /* each tenant's bytes of remembered replies, and how long */
+    int64_t all_once; /* unless 0, MAX_ONCE is at most an equal share of this */
 };
 
 struct options {
@@ -43,9 +44,10 @@ struct options {
     struct tenant_options tenants;
     enum backend_choice backend;
     int64_t device;     /* CUDA's ordinal */
-    int64_t threads;    /* 0 leaves it to the engine */
+    int64_t threads;    /* 0 leaves it to default_threads */
     int64_t io_threads; /* with the loop's own; 0 leaves it to default_io_threads */
     struct limits limits;
+    int64_t max_memory; /* bytes; 0 is all that the machine, or the control group, has */
     int64_t max_resident, max_shared, max_buffered; /* bytes */
     int64_t stall_timeout_ms, crowded_timeout_ms, stop_timeout_ms;
 };

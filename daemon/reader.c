@@ -31,7 +31,7 @@ void reader_end(struct reader *reader)
         buffer_unref(reader->body);
         session_cancel(reader->session, reader->frame.body_bytes);
     }
-    account_withdraw(&reader->session->input);
+    session_withdraw(reader->session);
     reader->state = READER_ENDED;
     reader->begin = reader->end = 0;
 }
@@ -116,6 +116,8 @@ static enum reader_result refuse(struct reader *reader, int64_t admitted_bytes)
                   "the request has %" PRId64 " bytes, but max_message is %" PRId64
                   "; see --max-message",
                   bytes, most);
+    else if (admitted_bytes == 0)
+        memory_refuse(&reader->session->service->memory, "the request", &error);
     else
         error_set(&error, STATUS_NO_MEMORY, NULL,
                   "the daemon has no memory for a request of %" PRId64 " bytes", bytes);
@@ -138,7 +140,8 @@ static enum reader_result read_prefix(struct reader *reader)
     const size_t prefix_bytes = frame_prefix_bytes(reader->transport, &reader->frame);
     const int64_t bytes = reader->frame.body_bytes;
     const bool allowed = !reader->turned_away && bytes <= service->limits.max_message &&
-                         access_allows_frame(reader->session, &reader->frame);
+                         access_allows_frame(reader->session, &reader->frame) &&
+                         session_could_admit(reader->session, bytes);
     const bool is_earnest = (int64_t)(staged - prefix_bytes) >= bytes ||
                             staged >= (expects(reader, bytes) ? HEAD_BYTES : READER_STAGING_BYTES);
     if (allowed && !is_earnest)

@@ -12,6 +12,7 @@
 #include <sys/vfs.h>
 
 #include "daemon/descriptors.h"
+#include "daemon/memory.h"
 
 /* Touching a page that the file cannot supply would kill the daemon. The seal rules that out,
  * except on hugetlbfs, where a client can punch a hole that no free page is left to fill. */
@@ -79,6 +80,8 @@ static enum status check_room(const struct regions *regions, int64_t bytes, stru
     if (check_quota(sharing, bytes, error) != STATUS_OK ||
         check_quota(sharing->whole, bytes, error) != STATUS_OK)
         return error->status;
+    if (!memory_ask_for_region(sharing->whole->memory, bytes))
+        return memory_refuse(sharing->whole->memory, "the memfd", error);
     return check_backlog(sharing->whole, bytes, error);
 }
 

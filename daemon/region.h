@@ -12,9 +12,12 @@
 /* A quarter of the mappings that Linux allows a process by default. */
 #define MAX_MAPPED_REGIONS 16384
 
+struct memory;
+
 /* The regions of all connections, or of one tenant's, within a quota. */
 struct sharing {
     struct engine *engine;
+    struct memory *memory; /* of the whole */
     struct sharing *whole; /* of which a tenant's is a part; else NULL */
     int64_t max_bytes, max_count, max_per_connection;
     int64_t bytes, count; /* mapped, whether or not still attached */

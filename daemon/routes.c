@@ -1,5 +1,6 @@
 #include "daemon/routes.h"
 
+#include <assert.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -36,6 +37,7 @@ bool routes_serve(const struct routes *routes, const struct tenant *tenant)
 static void forget(struct routes *routes, struct route *route)
 {
     TAILQ_REMOVE(&routes->list, route, link);
+    assert(TAILQ_FIRST(&routes->list) != route);
     routes->count--;
     route->tenant->connections -= !routes_serve(routes, route->tenant);
     tenant_unref(route->tenant);

@@ -21,7 +21,6 @@
 
 #define LONGEST_TICK_MS 1000
 #define SHORTEST_TICK_MS 5
-#define MOST_IDLE_BYTES (INT64_C(2) << 30)
 
 static const int stop_signals[] = {SIGTERM, SIGINT};
 
@@ -87,6 +86,7 @@ static void on_tick(uv_timer_t *tick)
     struct server *server = server_of(tick->loop);
     listeners_retry(&server->listeners);
     conns_sweep(&server->conns);
+    tenants_expire(&server->service.tenants);
     if (!server->stopping)
         return;
     if (uv_now(&server->loop) >= server->deadline_ms) {
@@ -145,11 +145,12 @@ static void on_completions(uv_async_t *completions)
 
 static struct engine *open_engine(const struct options *options)
 {
+    const int64_t host_bytes = host_memory_bytes(options);
     struct engine_options wanted = {.backend = BACKEND_CUDA,
                                     .device = (int)options->device,
-                                    .threads = (int)options->threads,
-                                    .pool_bytes =
-                                        min_i64(host_memory_bytes() / 8, MOST_IDLE_BYTES)};
+                                    .threads =
+                                        engine_threads(options, usable_processors(), host_bytes),
+                                    .pool_bytes = idle_pool_bytes(host_bytes)};
     struct engine *engine = NULL;
     struct error error;
     if (options->backend != CHOICE_CPU) {

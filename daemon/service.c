@@ -1,5 +1,6 @@
 #include "daemon/service.h"
 
+#include <assert.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -8,10 +9,13 @@
 #include "daemon/defaults.h"
 #include "engine/model/arith.h"
 #include "engine/model/clock.h"
+#include "engine/team.h"
 
 #define RESERVE_BYTES (INT64_C(256) << 10)
 /* A connection's cap is this part of a budget. */
 #define CAP_DIVISOR 4
+/* This part of memory is for small requests alone. */
+#define HEADROOM_DIVISOR 32
 
 /* Versions and leases count on from a random number, so that no two daemons give out the same. It
  * leaves them below 2^53, where JSON's numbers are exact. */
@@ -24,32 +28,54 @@ static void name_instance(struct service *service)
     service->store.last_number = (int64_t)(number >> 12);
 }
 
+static void open_account(struct service *service, const struct options *options, int64_t host_bytes)
+{
+    const bool on_host = computes_on_host(engine_info(service->engine));
+    const int threads = on_host ? engine_threads(options, usable_processors(), host_bytes) : 0;
+    const int64_t headroom = host_bytes / HEADROOM_DIVISOR;
+    service->memory =
+        (struct memory){.limit = accountable_bytes(options, threads, host_bytes) - headroom,
+                        .headroom = headroom,
+                        .holds_tensors = on_host,
+                        .store = &service->store,
+                        .sharing = &service->sharing,
+                        .input = &service->input,
+                        .output = &service->output};
+    memory_init(&service->memory);
+}
+
 void service_init(struct service *service, struct engine *engine, const struct options *options,
                   void (*notify)(struct service *service))
 {
     struct options settled = *options;
-    defaults_apply(&settled, engine_info(engine), host_memory_bytes());
+    const int64_t host_bytes = host_memory_bytes(options);
+    defaults_apply(&settled, engine_info(engine), host_bytes);
     *service = (struct service){
         .engine = engine, .limits = settled.limits, .started_ns = clock_ns(), .notify = notify};
     TAILQ_INIT(&service->contenders);
     store_init(&service->store, engine, settled.max_resident, settled.limits.max_tensors);
     name_instance(service);
     service->sharing = (struct sharing){.engine = engine,
+                                        .memory = &service->memory,
                                         .max_bytes = settled.max_shared,
                                         .max_count = MAX_MAPPED_REGIONS,
                                         .max_per_connection = settled.limits.max_regions};
-    tenants_init(&service->tenants, &options->tenants, &service->store, &service->sharing);
+    tenants_init(&service->tenants, &settled.tenants, &service->store, &service->sharing,
+                 &service->memory.once_bytes);
 
     service->crowded_timeout_ms = settled.crowded_timeout_ms;
     const int64_t buffered = settled.max_buffered;
     budget_init(&service->input, buffered, buffered / CAP_DIVISOR, RESERVE_BYTES);
     budget_init(&service->output, buffered, buffered / CAP_DIVISOR, RESERVE_BYTES);
+    open_account(service, &settled, host_bytes);
 }
 
 void service_fini(struct service *service)
 {
     tenants_fini(&service->tenants);
     store_fini(&service->store);
+    const struct memory *memory = &service->memory;
+    assert(memory->once_bytes == 0 && memory->padding_bytes == 0 && memory->waiting_bytes == 0);
 }
 
 void service_hello(const struct service *service, const struct tenant *tenant, bool shares,

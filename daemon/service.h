@@ -4,6 +4,7 @@
 #define DAEMON_SERVICE_H
 
 #include "daemon/budget.h"
+#include "daemon/memory.h"
 #include "daemon/metrics.h"
 #include "daemon/options.h"
 #include "daemon/region.h"
@@ -27,6 +28,7 @@ struct service {
     struct tenants tenants; /* each has a part of those two */
     LIST_HEAD(, session) sessions;
     struct budget input, output;
+    struct memory memory;
     int64_t recent_bytes;             /* of the requests that sessions keep decoded */
     int64_t crowded_timeout_ms;       /* the stall timeout of a connection that others wait for */
     TAILQ_HEAD(, session) contenders; /* sessions with a job that waits for the store to change */

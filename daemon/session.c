@@ -11,6 +11,8 @@ void session_init(struct session *session, struct service *service, void (*wake)
     *session = (struct session){.service = service,
                                 .number = (uint64_t)++service->totals.sessions,
                                 .recent.total_bytes = &service->recent_bytes,
+                                .upload = {wake, context},
+                                .start = {wake, context},
                                 .wake = wake,
                                 .context = context};
     TAILQ_INIT(&session->jobs);
@@ -86,6 +88,15 @@ static void wake_contenders(struct service *service)
     }
 }
 
+/* Record that ANSWER, for which the budget has been charged, takes BYTES from now on. */
+static void set_charge(struct session *session, struct answer *answer, int64_t bytes)
+{
+    session->service->memory.padding_bytes +=
+        memory_padding(bytes) - memory_padding(answer->charge);
+    account_give(&session->output, answer->charge);
+    answer->charge = bytes;
+}
+
 /* Other sessions are woken first, so that they get their turn at a name. */
 static void remove_job(struct job *job)
 {
@@ -97,10 +108,14 @@ static void remove_job(struct job *job)
     session->job_count--;
     session->service->job_count--;
     session->service->running_count -= job->state == JOB_RUNNING;
+    if (job->state == JOB_WAITING)
+        session->service->memory.waiting_bytes -= job->charge + job->padding;
+    session->service->memory.padding_bytes -= job->padding;
     account_give(&session->input, job->charge);
     if (job->answer)
-        account_give(&session->output, job->answer->charge);
+        set_charge(session, job->answer, 0);
     job_free(job);
+    memory_update(&session->service->memory);
     session->wake(session->context);
 }
 
@@ -109,10 +124,8 @@ static void finish(struct job *job)
     struct session *session = job->session;
     struct answer *answer = job_conclude(job);
     resends_note_end(&session->resends, job, answer);
-    const int64_t estimate = answer->charge;
-    answer->charge = answer_bytes(answer);
-    account_charge(&session->output, answer->charge);
-    account_give(&session->output, estimate);
+    account_charge(&session->output, answer_bytes(answer));
+    set_charge(session, answer, answer_bytes(answer));
     STAILQ_INSERT_TAIL(&session->answers, answer, link);
     remove_job(job);
 }
@@ -136,7 +149,9 @@ void session_collect(struct service *service)
 enum attempt {
     ATTEMPT_STARTED,
     ATTEMPT_BLOCKED,
-    ATTEMPT_NO_ROOM /* for its answer; later jobs must not take its place in line */
+    /* With these two it is in a line, where later jobs must not take its place. */
+    ATTEMPT_NO_MEMORY,
+    ATTEMPT_NO_ROOM /* for its answer */
 };
 
 /* Make JOB wait if, run as PLAN says, it would share bytes of a region with an earlier job. */
@@ -150,12 +165,41 @@ static bool wait_for_bytes(struct job *job, const struct plan *plan)
     return job->blocker != NULL;
 }
 
-/* Whether started jobs, of any session, hold memory that JOB needs and that they may give back. */
-static bool must_wait_for_memory(const struct job *job, const struct plan *plan)
+/* Whether started jobs, of any session, hold quota that JOB needs and that they may give back. */
+static bool must_wait_for_quota(const struct job *job, const struct plan *plan)
 {
     if (plan->crowded_out && job->tenant->borrowers > 0)
         return true;
     return plan->takes_memory && store_is_overdrawn(&job->tenant->store);
+}
+
+/* Start JOB as PLAN says, if memory and the budget allow. It stands in one line at a time. */
+static enum attempt take_room(struct job *job, struct plan *plan)
+{
+    struct session *session = job->session;
+    struct memory *memory = &session->service->memory;
+    const enum room room =
+        memory_ask_for_job(memory, &session->start, plan->tensor_bytes, plan->answer_bytes);
+    if (room == ROOM_LATER) {
+        account_withdraw(&session->output);
+        return ATTEMPT_NO_MEMORY;
+    }
+    if (room == ROOM_NONE && wait_behind(job, may_make_room))
+        return ATTEMPT_BLOCKED;
+    if (room == ROOM_NONE) {
+        memory_refuse(memory, "the work", &plan->error);
+        plan_refuse(plan);
+    }
+    if (!account_take(&session->output, plan->answer_bytes))
+        return ATTEMPT_NO_ROOM;
+    job->answer->charge = plan->answer_bytes;
+    memory->padding_bytes += memory_padding(plan->answer_bytes);
+    job_start(job, plan);
+    job->state = JOB_STARTED;
+    memory->waiting_bytes -= job->charge + job->padding;
+    memory_update(memory);
+    unblock_followers(job);
+    return ATTEMPT_STARTED;
 }
 
 static enum attempt try_to_start(struct job *job)
@@ -174,17 +218,11 @@ static enum attempt try_to_start(struct job *job)
     /* An earlier job may be about to make room. */
     if (plan.over_quota && wait_behind(job, may_make_room))
         return ATTEMPT_BLOCKED;
-    if (must_wait_for_memory(job, &plan)) {
+    if (must_wait_for_quota(job, &plan)) {
         wait_for_store(session);
         return ATTEMPT_BLOCKED;
     }
-    if (!account_take(&session->output, plan.answer_bytes))
-        return ATTEMPT_NO_ROOM;
-    job->answer->charge = plan.answer_bytes;
-    job_start(job, &plan);
-    job->state = JOB_STARTED;
-    unblock_followers(job);
-    return ATTEMPT_STARTED;
+    return take_room(job, &plan);
 }
 
 /* May free JOB. */
@@ -205,15 +243,17 @@ static void try_to_run(struct job *job)
 
 void session_advance(struct session *session)
 {
-    bool has_room = true;
+    enum attempt last = ATTEMPT_BLOCKED;
     for (struct job *job = TAILQ_FIRST(&session->jobs), *next; job; job = next) {
         next = TAILQ_NEXT(job, link);
-        if (job->state == JOB_WAITING && has_room)
-            has_room = try_to_start(job) != ATTEMPT_NO_ROOM;
+        if (job->state == JOB_WAITING && last != ATTEMPT_NO_MEMORY && last != ATTEMPT_NO_ROOM)
+            last = try_to_start(job);
         if (job->state == JOB_STARTED)
             try_to_run(job);
     }
-    if (has_room)
+    if (last != ATTEMPT_NO_MEMORY)
+        memory_withdraw(&session->service->memory, &session->start);
+    if (last != ATTEMPT_NO_ROOM)
         account_withdraw(&session->output);
 }
 
@@ -222,19 +262,44 @@ static int64_t request_charge(int64_t body_bytes)
     return body_bytes + (int64_t)sizeof(struct job);
 }
 
+bool session_could_admit(const struct session *session, int64_t bytes)
+{
+    return memory_could_fit_upload(&session->service->memory, request_charge(bytes));
+}
+
+void session_withdraw(struct session *session)
+{
+    account_withdraw(&session->input);
+    memory_withdraw(&session->service->memory, &session->upload);
+}
+
 bool session_admit(struct session *session, int64_t bytes)
 {
-    if (!access_has_room(session)) {
-        account_withdraw(&session->input);
+    struct memory *memory = &session->service->memory;
+    if (!access_has_room(session) || session->job_count >= SESSION_WINDOW) {
+        session_withdraw(session);
         return false;
     }
-    return session->job_count < SESSION_WINDOW &&
-           account_take(&session->input, request_charge(bytes));
+    if (!memory_ask_for_upload(memory, &session->upload, request_charge(bytes)) ||
+        !account_take(&session->input, request_charge(bytes)))
+        return false;
+    memory->padding_bytes += memory_padding(bytes);
+    memory_update(memory);
+    return true;
+}
+
+/* What stays of the admission is that of an empty body. */
+static void give_back_body(struct session *session, int64_t bytes)
+{
+    account_give(&session->input, bytes);
+    session->service->memory.padding_bytes -= memory_padding(bytes);
 }
 
 void session_cancel(struct session *session, int64_t bytes)
 {
-    account_give(&session->input, request_charge(bytes));
+    give_back_body(session, bytes);
+    account_give(&session->input, request_charge(0));
+    memory_update(&session->service->memory);
 }
 
 static void add_job(struct session *session, struct job *job, int64_t body_bytes)
@@ -242,12 +307,15 @@ static void add_job(struct session *session, struct job *job, int64_t body_bytes
     const int64_t decoded_bytes = job_trim(job);
     account_charge(&session->input, decoded_bytes);
     job->charge = request_charge(body_bytes) + decoded_bytes;
+    job->padding = memory_padding(body_bytes);
     job->session = session;
     TAILQ_INSERT_TAIL(&session->jobs, job, link);
     session->job_count++;
     session->service->job_count++;
     session->service->totals.requests++;
-    if (!session->output.refused && try_to_start(job) == ATTEMPT_STARTED)
+    session->service->memory.waiting_bytes += job->charge + job->padding;
+    memory_update(&session->service->memory);
+    if (!session->output.refused && !session->start.line && try_to_start(job) == ATTEMPT_STARTED)
         try_to_run(job);
 }
 
@@ -270,6 +338,7 @@ void session_end_lease(struct session *session)
     lease_end(&session->lease);
     tenant_unref(session->lessor);
     session->lessor = NULL;
+    memory_update(&session->service->memory);
     wake_contenders(session->service);
 }
 
@@ -321,7 +390,7 @@ bool session_receive(struct session *session, const struct frame_id *id, struct 
     /* Behind a relay, a stranger's request may wait for as long as tenants' replies do. */
     if (!job->tenant) {
         job_drop_body(job);
-        account_give(&session->input, bytes);
+        give_back_body(session, bytes);
     }
     add_job(session, job, job->body_bytes);
     return true;
@@ -369,19 +438,22 @@ void session_release(struct session *session, struct answer *answer)
         STAILQ_INSERT_TAIL(&session->answers, answer, link);
         return;
     }
-    account_give(&session->output, answer->charge);
+    set_charge(session, answer, 0);
     answer_free(answer);
+    memory_update(&session->service->memory);
 }
 
 void session_abandon(struct session *session)
 {
-    account_withdraw(&session->input);
+    session_withdraw(session);
     account_withdraw(&session->output);
+    memory_withdraw(&session->service->memory, &session->start);
     session->abandoned = true;
     resends_forget(&session->resends);
     stop_contending(session);
     inbox_clear(&session->inbox);
     regions_detach_all(&session->regions);
+    memory_update(&session->service->memory);
     for (struct job *job = TAILQ_FIRST(&session->jobs), *next; job; job = next) {
         next = TAILQ_NEXT(job, link);
         job->orphaned = true;

@@ -2,8 +2,8 @@
  *
  * Jobs see names and regions as if they ran in the order received, and otherwise start as early as
  * they can. A job waits only for earlier jobs of its session or its `once` key, for jobs that have
- * started, or for answers to be sent, and it starts by taking all that it needs at once. So no wait
- * is circular. Loop thread only. */
+ * started, for uploads that have begun, or for answers to be sent, and it starts by taking all that
+ * it needs at once. So no wait is circular. Loop thread only. */
 #ifndef DAEMON_SESSION_H
 #define DAEMON_SESSION_H
 
@@ -32,8 +32,9 @@ struct session {
     int job_count;
     struct answers answers; /* for the owner to take, send and pass to session_release */
     struct account input, output;
-    struct inbox inbox;     /* for the owner to fill */
-    struct regions regions; /* the owner says whether they are supported */
+    struct waiter upload, start; /* for memory, to read a request and to start a job */
+    struct inbox inbox;          /* for the owner to fill */
+    struct regions regions;      /* the owner says whether they are supported */
     struct recent recent;
     struct resends resends; /* the owner says which request is incoming */
     bool abandoned;
@@ -66,6 +67,11 @@ bool session_receive(struct session *session, const struct frame_id *id, struct 
 bool session_refuse(struct session *session, const struct frame_id *id, int64_t bytes,
                     const struct error *error);
 void session_cancel(struct session *session, int64_t bytes);
+
+/* Whether waiting could ever make room for a request of BYTES. If not, it is to be refused. */
+bool session_could_admit(const struct session *session, int64_t bytes);
+/* Give up the wait that a refused session_admit has begun. */
+void session_withdraw(struct session *session);
 
 /* Answer with ERROR every job whose token is gone, and that has not begun to run. */
 void session_fail_waiting(struct session *session, const struct error *error);

@@ -14,15 +14,10 @@ struct slot {
     char text[];
 };
 
-/* The engine's repacked copies get whatever part of the quota the tensors leave. */
 static void add_live_bytes(struct store *store, int64_t bytes)
 {
-    store->live_bytes += bytes;
-    if (store->whole) {
-        store = store->whole;
+    for (; store; store = store->whole)
         store->live_bytes += bytes;
-    }
-    engine_set_copy_room(store->engine, store->max_bytes - store->live_bytes);
 }
 
 struct resident *resident_new(struct store *store, const struct view *view)

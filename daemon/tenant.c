@@ -14,7 +14,7 @@ static void tenant_init(struct tenant *tenant, struct tenants *tenants)
     tenant->sharing = (struct sharing){.engine = tenants->sharing->engine,
                                        .max_per_connection = tenants->sharing->max_per_connection,
                                        .whole = tenants->sharing};
-    memos_init(&tenant->memos, tenants->options.once_ms * NS_PER_MS, 0);
+    memos_init(&tenant->memos, tenants->options.once_ms * NS_PER_MS, tenants->once_bytes);
 }
 
 static void tenant_fini(struct tenant *tenant)
@@ -56,13 +56,15 @@ static void allot(struct tenant *tenant, const struct tenants *tenants, int coun
     tenant->store.max_tensors = quota(options->tensors, tenants->store->max_tensors, count);
     tenant->sharing.max_bytes = quota(options->shared, tenants->sharing->max_bytes, count);
     tenant->sharing.max_count = tenants->sharing->max_count / max_i64(count, 1);
-    tenant->memos.max_bytes = options->max_once;
+    const int64_t once_share = options->all_once ? quota(0, options->all_once, count) : INT64_MAX;
+    tenant->memos.max_bytes = min_i64(options->max_once, once_share);
 }
 
 void tenants_init(struct tenants *tenants, const struct tenant_options *options,
-                  struct store *store, struct sharing *sharing)
+                  struct store *store, struct sharing *sharing, int64_t *once_bytes)
 {
     *tenants = (struct tenants){.options = *options, .store = store, .sharing = sharing};
+    tenants->once_bytes = once_bytes;
     tenant_init(&tenants->everyone, tenants);
     allot(&tenants->everyone, tenants, 1);
 }
@@ -110,7 +112,6 @@ enum status tenants_load(struct tenants *tenants, struct error *error)
 static void unlist(struct tenant *tenant)
 {
     LIST_REMOVE(tenant, link);
-    tenant->unlisted = true;
     tenant_unref(tenant);
 }
 
@@ -122,32 +123,43 @@ static void add_holdings(struct holdings *holdings, const struct tenant *tenant)
 }
 
 /* A running job may yet leave a tensor or a key. */
-static bool has_nothing(struct tenant *tenant)
+static bool has_nothing(const struct tenant *tenant)
 {
-    memos_expire(&tenant->memos, clock_ns());
     return tenant->store.bound_tensors == 0 && tenant->memos.bytes == 0 && tenant->refs == 1;
+}
+
+void tenants_expire(struct tenants *tenants)
+{
+    const int64_t now_ns = clock_ns();
+    memos_expire(&tenants->everyone.memos, now_ns);
+    for (struct tenant *each = LIST_FIRST(&tenants->listed); each; each = LIST_NEXT(each, link))
+        memos_expire(&each->memos, now_ns);
 }
 
 struct unnamed tenants_settle(struct tenants *tenants)
 {
     struct unnamed unnamed = {0};
     tenants->count = 0;
-    for (struct tenant *each = LIST_FIRST(&tenants->listed), *next; each; each = next) {
-        next = LIST_NEXT(each, link);
+    for (struct tenant *each = LIST_FIRST(&tenants->listed); each; each = LIST_NEXT(each, link)) {
         if (tokens_find_tenant(&tenants->tokens, each->name)) {
             tenants->count++;
         } else if (has_nothing(each)) {
-            unlist(each);
+            each->unlisted = true;
         } else if (tokens_find_drop(&tenants->tokens, each->name)) {
             add_holdings(&unnamed.dropped, each);
-            unlist(each);
+            each->unlisted = true;
         } else {
             add_holdings(&unnamed.kept, each);
             tenants->count += each->store.bound_tensors > 0;
         }
     }
-    for (struct tenant *each = LIST_FIRST(&tenants->listed); each; each = LIST_NEXT(each, link))
-        allot(each, tenants, tenants->count);
+    for (struct tenant *each = LIST_FIRST(&tenants->listed), *next; each; each = next) {
+        next = LIST_NEXT(each, link);
+        if (each->unlisted)
+            unlist(each);
+        else
+            allot(each, tenants, tenants->count);
+    }
     return unnamed;
 }
 

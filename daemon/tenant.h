@@ -26,6 +26,7 @@ struct tenants {
     struct tenant_options options;
     struct store *store; /* the daemon's, of which each tenant's is a part */
     struct sharing *sharing;
+    int64_t *once_bytes; /* of all tenants' memos */
     struct tokens tokens;
     LIST_HEAD(, tenant) listed; /* those that TOKENS names, and those that still hold something */
     int count;                  /* of those, the ones with a token or a tensor, which get a share */
@@ -33,14 +34,17 @@ struct tenants {
     struct tenant everyone;     /* the one tenant of a daemon without a token file */
 };
 
-/* STORE and SHARING must outlive TENANTS, which must not move. */
+/* STORE, SHARING and ONCE_BYTES must outlive TENANTS, which must not move. */
 void tenants_init(struct tenants *tenants, const struct tenant_options *options,
-                  struct store *store, struct sharing *sharing);
+                  struct store *store, struct sharing *sharing, int64_t *once_bytes);
 /* No session or job may be left. */
 void tenants_fini(struct tenants *tenants);
 
 /* Read the token file and list the tenants that it names. A failure changes nothing. */
 enum status tenants_load(struct tenants *tenants, struct error *error);
+
+/* Forget the `once` keys that are due. Call it now and then, for the tenants that send no more. */
+void tenants_expire(struct tenants *tenants);
 
 struct holdings {
     int tenants;

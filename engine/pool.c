@@ -29,7 +29,8 @@ struct block {
     struct pool *pool;
     char *base;
     int64_t bytes;
-    struct buddy *buddy; /* only while the block is shared */
+    int64_t touched_bytes; /* from its start; the rest takes no memory unless it is pinned */
+    struct buddy *buddy;   /* only while the block is shared */
     bool adopted;
     _Atomic enum pin_state pin_state;
     atomic_bool retired;
@@ -177,10 +178,20 @@ static int64_t size_class(int64_t bytes)
     return round_up(bytes, step);
 }
 
-/* The closest fit among idle blocks that are at most half too large, else a new block. */
-static struct block *take_block(struct pool *pool, int64_t bytes)
+/* A block that is not pinned gives back what earlier, larger pieces have touched beyond BYTES. */
+static struct block *fit_block(struct block *block, int64_t bytes)
 {
-    bytes = size_class(bytes);
+    bytes = round_up(bytes, HUGE_PAGE_BYTES);
+    if (block->pin_state == PIN_REFUSED && block->touched_bytes > bytes)
+        madvise(block->base + bytes, (size_t)(block->touched_bytes - bytes), MADV_DONTNEED);
+    block->touched_bytes = bytes;
+    return block;
+}
+
+/* The closest fit among idle blocks that are at most half too large, else a new block. */
+static struct block *take_block(struct pool *pool, int64_t piece_bytes)
+{
+    const int64_t bytes = size_class(piece_bytes);
     struct block *best = NULL;
     for (struct block *block = TAILQ_FIRST(&pool->idle); block; block = TAILQ_NEXT(block, link)) {
         if (block->bytes >= bytes && block->bytes <= (best ? best->bytes : bytes + bytes / 2))
@@ -188,12 +199,12 @@ static struct block *take_block(struct pool *pool, int64_t bytes)
     }
     if (best) {
         leave_idle(pool, best);
-        return best;
+        return fit_block(best, piece_bytes);
     }
     struct block *fresh = block_new(pool, bytes);
     if (!fresh)
         trim_idle(pool, 0); /* so that trying again can succeed */
-    return fresh;
+    return fresh ? fit_block(fresh, piece_bytes) : NULL;
 }
 
 static struct block *add_shared_block(struct pool *pool)

@@ -132,6 +132,26 @@ static void large_blocks_are_reused_if_they_fit(void **state)
     assert_ptr_not_equal(borrow(6 * MIB), first);
 }
 
+static void an_unpinned_block_keeps_only_the_pages_of_its_piece(void **state)
+{
+    (void)state;
+    refusing = true;
+    struct piece piece = take(28 * MIB);
+    assert_false(pool_await_pin(&piece));
+    char *const first = piece.data;
+    char *const last_page = first + 27 * MIB;
+    *first = *last_page = 1;
+    pool_give(&piece);
+
+    piece = take(20 * MIB);
+    unsigned char resident = 1;
+    assert_ptr_equal(piece.data, first);
+    assert_int_equal(*first, 1);
+    assert_int_equal(mincore(last_page, 1, &resident), 0);
+    assert_false(resident & 1);
+    pool_give(&piece);
+}
+
 static void idle_memory_is_bounded(void **state)
 {
     (void)state;
@@ -233,6 +253,7 @@ int main(void)
         POOL_TEST(pieces_never_overlap),
         POOL_TEST(freed_small_pieces_merge),
         POOL_TEST(large_blocks_are_reused_if_they_fit),
+        POOL_TEST(an_unpinned_block_keeps_only_the_pages_of_its_piece),
         POOL_TEST(idle_memory_is_bounded),
         POOL_TEST(callers_do_not_wait_for_pinning),
         POOL_TEST(unpinned_memory_still_serves),
