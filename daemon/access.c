@@ -191,10 +191,16 @@ bool access_load(struct service *service)
     if (!load(tenants, "cannot start"))
         return false;
     tenants_settle(tenants);
+    /* A reload goes on in both cases, since it may be a revocation. */
+    const char *fault = NULL;
     if (tenants->count == 0)
-        log_line(LEVEL_ERROR, "cannot start: token file %s: it has no line of TENANT TOKEN",
-                 tenants->options.token_file);
-    return tenants->count > 0;
+        fault = "it has no line of TENANT TOKEN";
+    else if (tenants->tokens.is_public)
+        fault = "every user could take its tokens";
+    if (fault)
+        log_line(LEVEL_ERROR, "cannot start: token file %s: %s", tenants->options.token_file,
+                 fault);
+    return !fault;
 }
 
 #define HOLDINGS_FORMAT "tenants %d, tensors %" PRId64 ", bytes %" PRId64

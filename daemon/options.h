@@ -29,7 +29,7 @@ struct tenant_options {
     const char *token_file;            /* NULL if anyone may connect */
     int64_t resident, tensors, shared; /* each tenant's quotas; 0 is an equal share */
     int64_t max_once, once_ms;         /* each tenant's bytes of remembered replies, and how long */
-    int64_t all_once; /* unless 0, MAX_ONCE is at most an equal share of this */
+    int64_t all_once;                  /* unless 0, MAX_ONCE is at most an equal share of this */
 };
 
 struct options {

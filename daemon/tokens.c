@@ -1,5 +1,6 @@
 #include "daemon/tokens.h"
 
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
@@ -152,6 +153,20 @@ static enum status add_lines(struct tokens *tokens, struct tokenfile *file, stru
     return status ? status : check_drops(tokens, error);
 }
 
+static bool everyone_may_reach(const char *path)
+{
+    char folder[PATH_MAX];
+    if (!realpath(path, folder))
+        return true;
+    for (char *slash; (slash = strrchr(folder, '/')) != folder;) {
+        struct stat status;
+        *slash = '\0';
+        if (stat(folder, &status) == 0 && !(status.st_mode & S_IXOTH))
+            return false;
+    }
+    return true;
+}
+
 enum status tokens_load(struct tokens *tokens, const char *path, struct error *error)
 {
     struct tokenfile file;
@@ -159,6 +174,7 @@ enum status tokens_load(struct tokens *tokens, const char *path, struct error *e
     if (tokenfile_open(&file, path, error) != STATUS_OK)
         return error->status;
     tokens->exposed = file.mode & S_IROTH;
+    tokens->is_public = tokens->exposed && everyone_may_reach(path);
     const enum status status = add_lines(tokens, &file, error);
     tokenfile_close(&file);
     if (status)

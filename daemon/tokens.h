@@ -35,7 +35,8 @@ struct tokens {
     int count;
     struct drop *drops; /* of tenants that have no grant */
     int drop_count;
-    bool exposed; /* every user may read the file */
+    bool exposed;   /* the file's mode lets every user read it */
+    bool is_public; /* and no folder above it keeps them out */
 };
 
 /* Read the file at PATH. On failure ERROR gives the line and the cause, never a word of the file,

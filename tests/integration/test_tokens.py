@@ -1,10 +1,13 @@
 """Tokens: binding, reloading and quotas."""
 
 import contextlib
+import tempfile
+from pathlib import Path
 
 import msgpack
 import pytest
 
+from conftest import StartError
 from tenancy import ALICE, BOB, TWO_TENANTS, code, login, put, read, reload, write_tokens
 from test_regions import try_attach
 from traffic import HELLO, MIB, PATIENCE_S, await_stats, drain, framed, pipeline
@@ -196,6 +199,19 @@ def test_a_shrunken_quota_leaves_tensors_usable(guarded, tmp_path):
         reload(daemon)
         assert alice.call(put("w", 2, 150))["ok"]
         assert code(alice.call(put("more"))) == "no_memory"
+
+
+def test_a_public_file_stops_a_start_but_no_revocation(start_daemon):
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        Path(folder).chmod(0o755)
+        path = write_tokens(Path(folder))
+        daemon = start_daemon("--token-file", path)
+        with login(daemon, ALICE) as alice:
+            write_tokens(Path(folder), f"bob {BOB}\n").chmod(0o644)
+            assert "chmod 600" in reload(daemon)
+            assert code(alice.call(LIST)) == "unauthenticated"
+        with pytest.raises(StartError, match="every user could take its tokens"):
+            start_daemon("--token-file", path)
 
 
 def test_sighup_without_a_file_is_harmless(start_daemon):
