@@ -52,15 +52,14 @@ void routes_fini(struct routes *routes)
 const struct route *routes_add(struct routes *routes, const struct frame_id *id,
                                struct tenant *tenant, uint64_t grant)
 {
-    struct route *route = routes_find(routes, id);
-    if (route && route->grant == grant) {
-        TAILQ_REMOVE(&routes->list, route, link);
-        TAILQ_INSERT_HEAD(&routes->list, route, link);
-        return route;
+    struct route *known = routes_find(routes, id);
+    if (known && known->grant == grant) {
+        TAILQ_REMOVE(&routes->list, known, link);
+        TAILQ_INSERT_HEAD(&routes->list, known, link);
+        return known;
     }
-    if (route || routes->count == MAX_ROUTES)
-        forget(routes, route ? route : TAILQ_LAST(&routes->list, route_list));
-    route = malloc(sizeof *route);
+    struct route *oldest = TAILQ_LAST(&routes->list, route_list);
+    struct route *route = malloc(sizeof *route);
     if (!route)
         return NULL;
     *route = (struct route){
@@ -69,6 +68,8 @@ const struct route *routes_add(struct routes *routes, const struct frame_id *id,
     tenant->connections += !routes_serve(routes, tenant);
     TAILQ_INSERT_HEAD(&routes->list, route, link);
     routes->count++;
+    if (known || routes->count > MAX_ROUTES)
+        forget(routes, known ? known : oldest);
     return route;
 }
 
