@@ -42,10 +42,12 @@ AM_CONDITIONAL([HAVE_MICROHTTPD], [test "$have_MICROHTTPD" = yes])
 ])
 
 # GEMMD_PYTHON(MODULES, MISSING)
-# Sets PYTHON. The system's interpreter comes first, because it is the one that packages extend.
+# Sets PYTHON. First comes the environment that `quickstart check` makes in the build folder, then
+# the system's interpreter, because it is the one that packages extend.
 AC_DEFUN([GEMMD_PYTHON], [
 AC_ARG_VAR([PYTHON], [Python 3 interpreter that runs the tests])
-AC_PATH_PROG([PYTHON], [python3], [python3], [/usr/bin$PATH_SEPARATOR$PATH])
+AC_PATH_PROG([PYTHON], [python3], [python3],
+             [$PWD/python/bin$PATH_SEPARATOR/usr/bin$PATH_SEPARATOR$PATH])
 for module in $1; do
     AC_MSG_CHECKING([for Python module $module])
     AS_IF(["$PYTHON" -c "import $module" 2>&AS_MESSAGE_LOG_FD],

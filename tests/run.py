@@ -12,14 +12,17 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from xml.etree import ElementTree
 
 TESTS_DIR = Path(__file__).resolve().parent
 EXIT_SKIPPED = 77  # Automake's convention for a program that cannot run here.
 EXCERPT_LINES = 80
+SUITES_NAMED = 3
+NO_GPU = "no GPU"
 CMOCKA_PROGRESS = re.compile(r"\[ +(RUN|OK) +\]")
 
 
@@ -27,15 +30,15 @@ CMOCKA_PROGRESS = re.compile(r"\[ +(RUN|OK) +\]")
 class Counts:
     passed: int = 0
     failed: int = 0
-    skipped: int = 0
+    skips: Counter[str] = field(default_factory=Counter)  # by reason
 
     def __add__(self, other: "Counts") -> "Counts":
         return Counts(
-            self.passed + other.passed, self.failed + other.failed, self.skipped + other.skipped
+            self.passed + other.passed, self.failed + other.failed, self.skips + other.skips
         )
 
     def __str__(self) -> str:
-        return f"{self.passed} passed, {self.failed} failed, {self.skipped} skipped"
+        return f"{self.passed} passed, {self.failed} failed, {self.skips.total()} skipped"
 
 
 @dataclass
@@ -67,11 +70,16 @@ def execute(command: list[str], timeout_s: float) -> tuple[int, str]:
 def run_cmocka(program: Path, timeout_s: float) -> tuple[int, str, Counts]:
     status, output = execute([str(program)], timeout_s)
     if status == EXIT_SKIPPED and os.environ.get("GEMMD_TEST_REQUIRE_GPU") != "1":
-        return 0, output, Counts(skipped=1)
-    started = output.count("[ RUN      ]")
+        return 0, output, Counts(skips=Counter([NO_GPU]))
+    preamble, *tests = output.split("[ RUN      ]")
     passed = output.count("[       OK ]")
-    skipped = sum(map(int, re.findall(r"\[  SKIPPED \] (?:\S+: )?(\d+) test\(s\)", output)))
-    return status, output, Counts(passed, started - passed - skipped, skipped)
+    usual = NO_GPU if f"{NO_GPU}:" in preamble else "no reason given"
+    skips: Counter[str] = Counter()
+    for test in tests:
+        if "[  SKIPPED ]" in test.partition("[==========]")[0]:
+            given = re.search(r"(?m)^skipped: (.+)", test)
+            skips[given[1] if given else usual] += 1
+    return status, output, Counts(passed, len(tests) - passed - skips.total(), skips)
 
 
 def run_pytest(file: Path, timeout_s: float) -> tuple[int, str, Counts]:
@@ -81,10 +89,17 @@ def run_pytest(file: Path, timeout_s: float) -> tuple[int, str, Counts]:
         command += ["-p", "no:cacheprovider", f"--junitxml={report}"]
         status, output = execute(command, timeout_s)
         cases = ElementTree.parse(report).iter("testcase") if report.exists() else []
-        outcomes = [{child.tag for child in case} for case in cases]
-    failed = sum(bool(tags & {"failure", "error"}) for tags in outcomes)
-    skipped = sum("skipped" in tags and "error" not in tags for tags in outcomes)
-    return status, output, Counts(len(outcomes) - failed - skipped, failed, skipped)
+        outcomes = [{child.tag: child.get("message", "") for child in case} for case in cases]
+    counts = Counts()
+    for outcome in outcomes:
+        if outcome.keys() & {"failure", "error"}:
+            counts.failed += 1
+        elif "skipped" in outcome:
+            # What follows a colon is detail, such as a daemon's log.
+            counts.skips[outcome["skipped"].partition(": ")[0]] += 1
+        else:
+            counts.passed += 1
+    return status, output, counts
 
 
 def run_suite(suite: Path, timeout_s: float) -> Result:
@@ -121,6 +136,16 @@ def report(result: Result, log_dir: Path | None) -> None:
         (log_dir / f"{result.name}.log").write_text(result.output)
 
 
+def report_skips(results: list[Result], total: Counts) -> None:
+    if total.skips:
+        print("Skipped:")
+    for reason, count in total.skips.most_common():
+        names = sorted(result.name for result in results if reason in result.counts.skips)
+        if len(names) > SUITES_NAMED + 1:
+            names[SUITES_NAMED:] = [f"{len(names) - SUITES_NAMED} more suites"]
+        print(f"{count:>6}  {reason} ({', '.join(names)})")
+
+
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("programs", nargs="*", help="cmocka programs, relative to the build folder")
@@ -146,14 +171,16 @@ def main() -> int:
     if not suites:
         sys.exit(f"no suite matches '{arguments.only}'")
 
-    total = Counts()
+    results = []
     pool = ThreadPoolExecutor(arguments.jobs)
     try:
         for job in as_completed(pool.submit(run_suite, s, arguments.timeout_s) for s in suites):
             report(job.result(), arguments.log_dir)
-            total += job.result().counts
+            results.append(job.result())
     finally:
         pool.shutdown(cancel_futures=True)
+    total = sum((result.counts for result in results), Counts())
+    report_skips(results, total)
     print(total)
     return 1 if total.failed else 0
 

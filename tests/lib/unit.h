@@ -13,6 +13,13 @@
 #include "engine/model/arith.h"
 #include "engine/model/tensor.h"
 
+/* Skip the test, and tell tests/run.py why. After engines_open a bare skip() means "no GPU". */
+#define skip_because(reason)                                                                       \
+    do {                                                                                           \
+        print_message("skipped: %s\n", reason);                                                    \
+        skip();                                                                                    \
+    } while (0)
+
 /* A row-major view, as in VIEW(DTYPE_F32, 2, 3). */
 #define VIEW(dtype, ...)                                                                           \
     packed_view(dtype, (const int64_t[]){__VA_ARGS__},                                             \
