@@ -1,5 +1,9 @@
 #include "client/blas/call.h"
 
+#include <stddef.h>
+
+#include "client/blas/lookup.h"
+
 enum answer {
     NO,
     YES,
@@ -122,9 +126,14 @@ static int triangle_option(bool cblas, bool upper)
 struct call call_from_product(const struct call *original, const struct product *product)
 {
     struct routine *routine = original->routine;
+    void *local = original->local;
+    if (routine->gemm && product->part == PART_ALL) {
+        routine = routine->gemm;
+        local = local ? lookup_beside(local, routine->symbol) : NULL;
+    }
     return (struct call){
-        .routine = routine->gemm && product->part == PART_ALL ? routine->gemm : routine,
-        .caller = original->caller,
+        .routine = routine,
+        .local = local,
         .layout = CBLAS_COLUMN_MAJOR,
         .triangle = triangle_option(routine->cblas, product->part == PART_UPPER),
         .transpose_a = transpose_option(routine->cblas, product->a.row_major),

@@ -21,20 +21,20 @@ struct routine {
     const char *symbol;
     const char *title;         /* the reference's name for it in an error */
     const char *error_handler; /* the symbol of its xerbla */
+    const char *copy;          /* the symbol of its dcopy */
     bool cblas;
+    bool wide; /* the name says that its integers have 64 bits */
     int64_t element_bytes;
     struct routine *gemm; /* for a syrk, the gemm of the same interface; else NULL */
 
-    _Atomic(void *) local;        /* the same name in the program's own BLAS, once it is found */
-    atomic_ullong missed_at;      /* how many objects had been loaded when it was last not found */
-    _Atomic int64_t direct_flops; /* smaller calls bypass dispatch; 0 until that is known */
+    _Atomic(struct binding_entry *) bindings; /* see binding.c */
 };
 
 /* The options are letters for Fortran and the numbers above for CBLAS. Only CBLAS has LAYOUT, only
  * syrk has TRIANGLE, and only gemm has TRANSPOSE_B, M, B and LDB. */
 struct call {
     struct routine *routine;
-    const void *caller; /* an address in the code that called */
+    void *local; /* the routine in the caller's own BLAS, or NULL */
     int layout, triangle, transpose_a, transpose_b;
     int64_t m, n, k;
     double alpha, beta;

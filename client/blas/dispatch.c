@@ -9,6 +9,8 @@
 #include "client/blas/report.h"
 #include "client/blas/session.h"
 
+_Atomic int64_t dispatch_least_size;
+
 /* Set while this thread is in the local BLAS, where one interface may call the other. */
 static _Thread_local bool nested __attribute__((tls_model("initial-exec")));
 
@@ -25,8 +27,8 @@ static void compute_part_locally(const struct call *original, const struct produ
     compute_locally(&call, part);
 }
 
-/* The program sees nothing of the attempt in errno or the floating-point flags, and cannot cancel
- * a thread that holds the session. */
+/* The program sees nothing of the attempt in errno, and in the floating-point flags only the
+ * product's own. It cannot cancel a thread that holds the session. */
 static enum outcome try_daemon(const struct call *call, const struct product *product,
                                struct progress *progress)
 {
@@ -35,22 +37,25 @@ static enum outcome try_daemon(const struct call *call, const struct product *pr
     int cancel_state;
     (void)feholdexcept(&environment);
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
-    const enum outcome outcome = session_multiply(product, local_exists(call), progress);
+    const enum outcome outcome = session_multiply(product, call->local != NULL, progress);
     pthread_setcancelstate(cancel_state, NULL);
     (void)fesetenv(&environment);
     errno = saved_errno;
+    (void)feraiseexcept(progress->exceptions);
     return outcome;
 }
 
 static enum outcome compute(const struct call *call, const struct product *product, int64_t flops)
 {
-    if (flops == 0 || flops < policy_min_flops(local_exists(call))) {
-        if (call->routine->direct_flops == 0)
-            call->routine->direct_flops = local_handles_errors(call) && !report_is_counting()
-                                              ? policy_min_flops(true) - 1
-                                              : -1;
+    if (flops == 0 || flops < policy_min_flops(call->local != NULL)) {
+        if (!report_is_counting())
+            dispatch_least_size = policy_min_flops(true) / 2;
         compute_locally(call, product);
         return OUTCOME_SMALL;
+    }
+    if (fegetround() != FE_TONEAREST) {
+        compute_locally(call, product);
+        return OUTCOME_ROUNDING;
     }
     struct progress progress = {0};
     const enum outcome outcome = try_daemon(call, product, &progress);

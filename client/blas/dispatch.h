@@ -1,4 +1,4 @@
-/* The way of every call: to xerbla, to the daemon or to the program's own BLAS. */
+/* The way of every call: to the daemon or to the caller's own BLAS. */
 #ifndef CLIENT_BLAS_DISPATCH_H
 #define CLIENT_BLAS_DISPATCH_H
 
@@ -7,12 +7,16 @@
 /* Any thread. A legal call always gets its result. */
 void dispatch(const struct call *call);
 
-/* Whether ROUTINE's local BLAS can simply have a call whose m * n * k is SIZE and whose alpha is
- * not 0. Inline, since such a call may take only a hundred nanoseconds. */
-static inline bool dispatch_is_needless(const struct routine *routine, double size)
+/* A call whose m * n * k is less than this needs no dispatch. 0 until that is known. */
+extern _Atomic int64_t dispatch_least_size;
+
+/* Whether the local BLAS can simply have a call whose alpha is not 0. Inline, since such a call may
+ * take less than a hundred nanoseconds. */
+static inline bool dispatch_is_needless(int64_t m, int64_t n, int64_t k)
 {
-    const int64_t flops = routine->direct_flops;
-    return flops > 0 && 2 * size < (double)flops;
+    int64_t size;
+    return !__builtin_mul_overflow(m, n, &size) && !__builtin_mul_overflow(size, k, &size) &&
+           size < dispatch_least_size;
 }
 
 #endif

@@ -73,20 +73,15 @@ static void forward(void *function, const struct call *call)
         forward_fortran(function, call);
 }
 
-static double load(const char *element, int64_t bytes)
-{
-    return bytes == sizeof(float) ? *(const float *)element : *(const double *)element;
-}
-
 static void compute_element(const struct product *product, int64_t i, int64_t j)
 {
     const int64_t bytes = product->element_bytes;
     double sum = 0;
     for (int64_t l = 0; l < product->k; l++)
-        sum += load(factor_from(product->a, i, l, bytes).data, bytes) *
-               load(factor_from(product->b, j, l, bytes).data, bytes);
+        sum += element_at(factor_from(product->a, i, l, bytes).data, bytes) *
+               element_at(factor_from(product->b, j, l, bytes).data, bytes);
     char *element = product->c + (j * product->ldc + i) * bytes;
-    double value = product->beta == 0 ? 0 : product->beta * load(element, bytes);
+    double value = product->beta == 0 ? 0 : product->beta * element_at(element, bytes);
     if (product->k > 0)
         value += product->alpha * sum;
     if (bytes == sizeof(float))
@@ -95,16 +90,10 @@ static void compute_element(const struct product *product, int64_t i, int64_t j)
         *(double *)element = value;
 }
 
-bool local_exists(const struct call *call)
-{
-    return lookup_local(call) != NULL;
-}
-
 void local_compute(const struct call *call, const struct product *product)
 {
-    void *function = lookup_local(call);
-    if (function) {
-        forward(function, call);
+    if (call->local) {
+        forward(call->local, call);
         return;
     }
     for (int64_t j = 0; j < product->n; j++) {
@@ -125,19 +114,12 @@ static void call_cblas_handler(c_handler *handler, const struct call *call, int 
         *row_major = 0;
 }
 
-bool local_handles_errors(const struct call *call)
-{
-    const void *function = lookup_local(call);
-    const void *handler = lookup_global(call->routine->error_handler);
-    return function && (!handler || lookup_same_object(handler, function));
-}
-
 void local_reject(const struct call *call, int argument)
 {
     const struct routine *routine = call->routine;
-    void *handler = lookup_global(routine->error_handler);
-    if (local_handles_errors(call))
-        forward(lookup_local(call), call);
+    void *handler = call->local ? NULL : lookup_global(routine->error_handler);
+    if (call->local)
+        forward(call->local, call);
     else if (!handler)
         (void)fprintf(stderr, "gemmd-blas: argument %d of %s is illegal\n", argument,
                       routine->symbol);

@@ -2,11 +2,14 @@
 
 lib_LTLIBRARIES += libgemmd_blas.la
 libgemmd_blas_la_SOURCES = \
+	client/blas/binding.c client/blas/binding.h \
 	client/blas/call.c client/blas/call.h \
 	client/blas/dispatch.c client/blas/dispatch.h \
+	client/blas/exceptions.c client/blas/exceptions.h \
 	client/blas/exports.c \
 	client/blas/local.c client/blas/local.h \
 	client/blas/lookup.c client/blas/lookup.h \
+	client/blas/objects.c client/blas/objects.h \
 	client/blas/pipeline.c client/blas/pipeline.h \
 	client/blas/plan.c client/blas/plan.h \
 	client/blas/policy.c client/blas/policy.h \
@@ -15,6 +18,8 @@ libgemmd_blas_la_SOURCES = \
 	client/blas/session.c client/blas/session.h \
 	client/blas/team.c client/blas/team.h \
 	client/blas/transfer.c client/blas/transfer.h
+# At -O2 GCC leaves the loops over a result scalar.
+libgemmd_blas_la_CFLAGS = $(AM_CFLAGS) -ftree-vectorize
 libgemmd_blas_la_LIBADD = $(client_parts) $(MSGPACK_LIBS) -ldl -lm
 libgemmd_blas_la_LDFLAGS = $(AM_LDFLAGS) -shared -no-undefined -avoid-version -Wl,--gc-sections \
 	-export-symbols $(srcdir)/client/blas/libgemmd_blas.exports

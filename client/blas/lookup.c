@@ -2,106 +2,128 @@
 
 #include <dlfcn.h>
 #include <errno.h>
-#include <limits.h>
-#include <link.h>
-#include <stdio.h>
+#include <stddef.h>
+
+#include "client/blas/objects.h"
 
 static const char in_this_library;
 
-bool lookup_same_object(const void *first, const void *second)
+int lookup_dlclose(void *handle)
 {
-    Dl_info a, b;
-    return dladdr(first, &a) && dladdr(second, &b) && a.dli_fbase == b.dli_fbase;
+    return ((int (*)(void *))dlsym(RTLD_NEXT, "dlclose"))(handle);
 }
 
-/* SYMBOL in the loaded object PATH or those that it needs, unless that is this library's own. */
-static void *find_from(const char *path, const char *symbol)
+static bool is_ours(const void *address)
 {
-    void *object = *path ? dlopen(path, RTLD_LAZY | RTLD_NOLOAD) : NULL;
-    if (!object)
+    struct object ours;
+    return object_at(&in_this_library, &ours) && (uintptr_t)address >= ours.begin &&
+           (uintptr_t)address < ours.end;
+}
+
+/* SYMBOL in OBJECT or those that it needs, unless that is this library's own. */
+static void *find_from(const struct object *object, const char *symbol)
+{
+    void *handle = *object->path ? dlopen(object->path, RTLD_LAZY | RTLD_NOLOAD) : NULL;
+    if (!handle)
         return NULL;
-    void *function = dlsym(object, symbol);
-    dlclose(object);
-    return function && !lookup_same_object(function, &in_this_library) ? function : NULL;
+    void *function = dlsym(handle, symbol);
+    lookup_dlclose(handle);
+    return function && !is_ours(function) ? function : NULL;
 }
 
-struct visit {
-    int skip;
-    unsigned long long loads;
-    char path[PATH_MAX];
-};
-
-/* It only takes notes, because dlopen can deadlock inside dl_iterate_phdr. */
-static int note_object(struct dl_phdr_info *object, size_t size, void *context)
+/* The loader's order: the global scope as it was when OBJECT was loaded, then all that the same
+ * dlopen asked for. What became global later serves only an object that has nothing else. */
+static void *resolve(const struct object *object, const char *symbol)
 {
-    (void)size;
-    struct visit *visit = context;
-    if (visit->skip-- > 0)
-        return 0;
-    visit->loads = object->dlpi_adds;
-    (void)snprintf(visit->path, sizeof visit->path, "%s", object->dlpi_name);
-    return 1;
+    struct object root = *object, owner;
+    object_to_root(&root);
+    void *global = dlsym(RTLD_NEXT, symbol);
+    if (global && object_at(global, &owner) && owner.index < root.index)
+        return global;
+    void *function = find_from(&root, symbol);
+    return function ? function : global;
 }
 
-static bool visit_object(int index, struct visit *visit)
+static bool is_importer(const struct object *object, const char *symbol)
 {
-    visit->skip = index;
-    return dl_iterate_phdr(note_object, visit) != 0;
+    struct object importer;
+    return object_importing(object->index, symbol, &importer) && importer.index == object->index;
 }
 
-/* The loader's own order: the global scope, then what the caller's object needs, which is all that
- * a module opened with RTLD_LOCAL has. A tail call hides the caller, so every object comes last. */
-static void *find(const struct call *call)
+/* A tail call or a function pointer hides the object that was bound. It is one of those that import
+ * SYMBOL, so if they agree it does not matter which. */
+static void resolve_importers(const char *symbol, struct definition *definition)
 {
-    const char *symbol = call->routine->symbol;
-    void *function = dlsym(RTLD_NEXT, symbol);
-    Dl_info caller;
-    if (!function && dladdr(call->caller, &caller))
-        function = find_from(caller.dli_fname, symbol);
-    struct visit visit;
-    for (int index = 0; !function && visit_object(index, &visit); index++)
-        function = find_from(visit.path, symbol);
+    struct object importer = {.index = -1};
+    while (object_importing(importer.index + 1, symbol, &importer)) {
+        void *function = resolve(&importer, symbol);
+        if (!definition->function) {
+            definition->function = function;
+            definition->certain = function != NULL;
+        } else if (function && function != definition->function) {
+            definition->certain = false;
+            return;
+        }
+    }
+}
+
+static void *find_anywhere(const char *symbol)
+{
+    void *function = NULL;
+    struct object object = {.index = -1};
+    while (!function && object_importing(object.index + 1, NULL, &object))
+        function = find_from(&object, symbol);
     return function;
 }
 
 static void keep_loaded(const void *function)
 {
-    Dl_info owner;
-    if (dladdr(function, &owner))
-        (void)dlopen(owner.dli_fname, RTLD_LAZY | RTLD_NOLOAD);
+    struct object owner;
+    if (object_at(function, &owner))
+        (void)dlopen(owner.path, RTLD_LAZY | RTLD_NOLOAD);
 }
 
-/* A search that failed is repeated only when more has been loaded. */
-static void *search(const struct call *call)
+static void hide_errors(int saved_errno)
 {
-    struct routine *routine = call->routine;
-    struct visit first;
-    if (!visit_object(0, &first) || first.loads == routine->missed_at)
-        return NULL;
-    const int saved_errno = errno;
-    void *function = find(call);
-    if (function) {
-        keep_loaded(function);
-        routine->local = function;
-    } else {
-        routine->missed_at = first.loads;
-    }
     (void)dlerror();
     errno = saved_errno;
-    return function;
 }
 
-void *lookup_local(const struct call *call)
+struct definition lookup_for_caller(const char *symbol, const void *caller)
 {
-    void *function = call->routine->local;
-    return function ? function : search(call);
+    const int saved_errno = errno;
+    /* Generated code lies in no object. */
+    struct object object = {.begin = (uintptr_t)caller, .end = (uintptr_t)caller + 1};
+    const bool known = object_at(caller, &object);
+    void *own = resolve(&object, symbol);
+    struct definition definition = {own, true, object.begin, object.end, false};
+    if (!own || !known || !is_importer(&object, symbol)) {
+        definition = (struct definition){NULL, false, object.begin, object.end, true};
+        resolve_importers(symbol, &definition);
+        if (!definition.certain && own)
+            definition.function = own;
+        if (!definition.function)
+            definition.function = find_anywhere(symbol);
+    }
+    if (definition.function && definition.function != find_from(&object, symbol))
+        keep_loaded(definition.function);
+    hide_errors(saved_errno);
+    return definition;
+}
+
+void *lookup_beside(const void *function, const char *symbol)
+{
+    const int saved_errno = errno;
+    struct object owner;
+    void *found = object_at(function, &owner) ? find_from(&owner, symbol) : NULL;
+    hide_errors(saved_errno);
+    return found;
 }
 
 void *lookup_global(const char *symbol)
 {
     const int saved_errno = errno;
     void *address = dlsym(RTLD_DEFAULT, symbol);
-    (void)dlerror();
-    errno = saved_errno;
+    hide_errors(saved_errno);
     return address;
 }

@@ -17,6 +17,7 @@ struct pipeline {
     const struct product *product;
     const struct plan *plan;
     struct progress *progress;
+    struct exceptions *exceptions;
     int64_t submitted, finished; /* requests */
     struct gemmd_call *calls[PLAN_MAX_IN_FLIGHT];
     struct panel panels[PLAN_MAX_PANELS];
@@ -32,7 +33,11 @@ static void merge(struct pipeline *pipeline, const char *result)
 {
     struct progress *progress = pipeline->progress;
     const struct product block = plan_block(pipeline->plan, pipeline->product, progress->next);
-    transfer_result(pipeline->team, &block, result);
+    const struct merged merged = transfer_result(pipeline->team, &block, result);
+    const int64_t side = pipeline->plan->side;
+    progress->exceptions |= merged.raised;
+    exceptions_note(pipeline->exceptions, &block, progress->next.row * side,
+                    progress->next.column * side, result, merged.holds);
     progress->has_written = true;
     plan_advance(pipeline->plan, &progress->next);
 }
@@ -134,7 +139,8 @@ static int start_step(struct pipeline *pipeline, const struct product *block, in
 }
 
 int pipeline_run(struct gemmd *client, struct team *team, void *workspace,
-                 const struct product *product, struct progress *progress)
+                 const struct product *product, struct progress *progress,
+                 struct exceptions *exceptions)
 {
     const struct plan *plan = &progress->plan;
     struct pipeline pipeline = {.client = client,
@@ -142,7 +148,8 @@ int pipeline_run(struct gemmd *client, struct team *team, void *workspace,
                                 .workspace = workspace,
                                 .product = product,
                                 .plan = plan,
-                                .progress = progress};
+                                .progress = progress,
+                                .exceptions = exceptions};
     struct tile tile = {0, 0};
     do {
         const struct product block = plan_block(plan, product, tile);

@@ -6,6 +6,7 @@
 #ifndef CLIENT_BLAS_PIPELINE_H
 #define CLIENT_BLAS_PIPELINE_H
 
+#include "client/blas/exceptions.h"
 #include "client/blas/plan.h"
 #include "client/blas/team.h"
 #include "client/gemmd.h"
@@ -14,11 +15,13 @@ struct progress {
     struct plan plan;
     bool has_written; /* any of C */
     struct tile next; /* the first that is not finished */
+    int exceptions;   /* the FE_ flags that the finished ones raise */
 };
 
-/* Compute PRODUCT by PROGRESS's plan, in WORKSPACE, and return an enum gemmd_code. After a failure
- * calls may be in flight, so close CLIENT. */
+/* Compute PRODUCT by PROGRESS's plan, in WORKSPACE, note its EXCEPTIONS, and return an enum
+ * gemmd_code. After a failure calls may be in flight, so close CLIENT. */
 int pipeline_run(struct gemmd *client, struct team *team, void *workspace,
-                 const struct product *product, struct progress *progress);
+                 const struct product *product, struct progress *progress,
+                 struct exceptions *exceptions);
 
 #endif

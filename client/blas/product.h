@@ -36,6 +36,11 @@ struct range {
     int64_t begin, count;
 };
 
+static inline double element_at(const char *element, int64_t element_bytes)
+{
+    return element_bytes == sizeof(float) ? *(const float *)element : *(const double *)element;
+}
+
 /* FACTOR from the element (ROW, COLUMN) on. */
 static inline struct factor factor_from(struct factor factor, int64_t row, int64_t column,
                                         int64_t element_bytes)

@@ -12,6 +12,7 @@ static const char *const destinations[OUTCOME_COUNT] = {
     [OUTCOME_SENT] = "sent to the daemon",
     [OUTCOME_SMALL] = "local, below the threshold",
     [OUTCOME_NOT_WORTH_MOVING] = "local, not worth moving",
+    [OUTCOME_ROUNDING] = "local, rounding is not to nearest",
     [OUTCOME_NO_GPU] = "local, the daemon has no GPU",
     [OUTCOME_FAILED] = "local, the daemon was unavailable",
 };

@@ -36,7 +36,7 @@ struct connection {
     int64_t saved_bytes;        /* of region that earlier calls have paid for */
 };
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* for all below */
+static pthread_mutex_t lock = PTHREAD_ERRORCHECK_MUTEX_INITIALIZER_NP; /* for all below */
 static struct connection connection;
 static struct {
     int64_t until_ns, length_ns;
@@ -49,18 +49,32 @@ static void disconnect(void)
     connection = (struct connection){0};
 }
 
-/* If another thread was in mid-call, its state is not fit to be freed. */
+/* A fork waits for another thread's call, or the child would keep the socket and the region for
+ * life. Only one from a signal handler can find its own thread in mid-call. */
+static _Thread_local bool forks_between_calls;
+
+static void await_call(void)
+{
+    forks_between_calls = pthread_mutex_lock(&lock) == 0;
+}
+
+static void resume_calls(void)
+{
+    if (forks_between_calls)
+        pthread_mutex_unlock(&lock);
+}
+
 static void start_afresh(void)
 {
-    if (pthread_mutex_trylock(&lock) == 0)
+    if (forks_between_calls)
         disconnect();
     connection = (struct connection){0};
-    lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    lock = (pthread_mutex_t)PTHREAD_ERRORCHECK_MUTEX_INITIALIZER_NP;
 }
 
 __attribute__((constructor)) static void watch_forks(void)
 {
-    pthread_atfork(NULL, NULL, start_afresh);
+    pthread_atfork(await_call, resume_calls, start_afresh);
 }
 
 static enum outcome give_up(enum outcome reason)
@@ -167,11 +181,22 @@ static void save_up(const struct product *product, int64_t one_in)
         connection.saved_bytes += policy_setup_bytes(product) / one_in;
 }
 
+static enum outcome lack_memory(void)
+{
+    report_failure("there is no memory for the daemon's result");
+    return OUTCOME_FAILED;
+}
+
 static enum outcome run(const struct product *product, void *workspace, struct progress *progress)
 {
     struct team team;
+    struct exceptions exceptions;
+    if (!exceptions_init(&exceptions, product, &team))
+        return lack_memory();
     team_init(&team, saturating_mul(progress->plan.moved_elements, product->element_bytes));
-    const int code = pipeline_run(connection.client, &team, workspace, product, progress);
+    const int code =
+        pipeline_run(connection.client, &team, workspace, product, progress, &exceptions);
+    progress->exceptions |= exceptions_fini(&exceptions);
     team_fini(&team);
     if (code)
         return give_up(OUTCOME_FAILED);
@@ -198,10 +223,8 @@ static enum outcome run_in_messages(const struct product *product, bool choosy,
         return OUTCOME_NOT_WORTH_MOVING;
     const size_t bytes = (size_t)plan_workspace_bytes(&progress->plan);
     void *workspace = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (workspace == MAP_FAILED) {
-        report_failure("there is no memory for the daemon's result");
-        return OUTCOME_FAILED;
-    }
+    if (workspace == MAP_FAILED)
+        return lack_memory();
     madvise(workspace, bytes, MADV_HUGEPAGE);
     const enum outcome outcome = run(product, workspace, progress);
     munmap(workspace, bytes);

@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "client/blas/exceptions.h"
+
 #define LEAST_PAGE_BYTES 4096
 
 struct packing {
@@ -30,6 +32,7 @@ void transfer_panel(struct team *team, void *panel, struct factor factor, int64_
 struct merging {
     const struct product *block;
     const char *result;
+    atomic_int *holds, *raised;
 };
 
 static void add_f32(float *restrict c, const float *restrict result, int64_t count, float beta)
@@ -44,11 +47,14 @@ static void add_f64(double *restrict c, const double *restrict result, int64_t c
         c[i] = result[i] + beta * c[i];
 }
 
+/* A column is scanned as it is copied, so it comes from memory once. */
 static void merge_columns(const void *context, struct range columns)
 {
     const struct merging *merging = context;
     const struct product *block = merging->block;
     const int64_t bytes = block->element_bytes;
+    int holds = 0;
+    (void)feclearexcept(EXCEPTIONS_KEPT);
     for (int64_t j = columns.begin; j < columns.begin + columns.count; j++) {
         const struct range rows = product_rows(block, j);
         void *c = block->c + (j * block->ldc + rows.begin) * bytes;
@@ -59,13 +65,18 @@ static void merge_columns(const void *context, struct range columns)
             add_f32(c, result, rows.count, (float)block->beta);
         else
             add_f64(c, result, rows.count, block->beta);
+        holds |= exceptions_scan(result, rows.count, bytes);
     }
+    *merging->holds |= holds;
+    *merging->raised |= fetestexcept(EXCEPTIONS_KEPT);
 }
 
-void transfer_result(struct team *team, const struct product *block, const void *result)
+struct merged transfer_result(struct team *team, const struct product *block, const void *result)
 {
-    team_run(team, merge_columns, &(struct merging){block, result}, block->n,
+    atomic_int holds = 0, raised = 0;
+    team_run(team, merge_columns, &(struct merging){block, result, &holds, &raised}, block->n,
              block->m * block->element_bytes);
+    return (struct merged){holds, raised};
 }
 
 static void touch_pages(const void *context, struct range pages)

@@ -8,8 +8,13 @@
 void transfer_panel(struct team *team, void *panel, struct factor factor, int64_t rows,
                     int64_t depth, int64_t element_bytes);
 
+struct merged {
+    int holds;  /* the HOLDS_ flags of the result */
+    int raised; /* the FE_ flags of adding beta * C */
+};
+
 /* Set BLOCK's C to RESULT + beta * C. RESULT is column-major, without padding. */
-void transfer_result(struct team *team, const struct product *block, const void *result);
+struct merged transfer_result(struct team *team, const struct product *block, const void *result);
 
 /* Make the pages of the BYTES at DATA exist. Their content is lost. */
 void transfer_touch(struct team *team, void *data, int64_t bytes);

@@ -5,6 +5,7 @@ which uses no BLAS.
 """
 
 import contextlib
+import functools
 import itertools
 import multiprocessing
 import os
@@ -96,6 +97,45 @@ def scipy_blas():
             named = np.tri(len(c), dtype=bool)
             expected = np.where(named if lower else named.T, 2 * exact(a, a.T) - 3 * c, c)
             assert np.array_equal(d, expected), (dtype, trans, lower)
+
+
+def raised_by(product):
+    """The names of the floating-point exceptions that NumPy sees."""
+    seen = set()
+    with np.errstate(all="call", call=lambda name, _: seen.add(name)):
+        product()
+    return seen
+
+
+def exceptions(least_sent):
+    """Each case changes elements of matrices of ones that meet in the last of several tiles."""
+    for dtype in (np.float32, np.float64):
+        huge, tiny = np.finfo(dtype).max / 4, np.finfo(dtype).tiny
+        signaling = np.array([np.inf], dtype)
+        signaling.view(np.uint8)[0] = 1
+        cases = [
+            ([1, 1], [1, 1], set()),
+            ([huge, 1], [8, 1], {"overflow"}),
+            ([huge, huge], [3, 3], {"overflow"}),
+            ([np.inf, 1], [0, 1], {"invalid value"}),
+            ([np.inf, np.inf], [1, -1], {"invalid value"}),
+            ([signaling[0], 1], [1, 1], {"invalid value"}),
+            ([np.nan, 1], [1, 1], set()),
+            ([tiny, 0], [tiny, 1], {"underflow"}),
+            ([tiny, 0], [0, tiny], set()),
+            ([tiny, 0], [0.5, 1], set()),
+        ]
+        if int(least_sent):  # A local kernel may multiply an infinity by its padding.
+            cases.append(([np.inf, 1], [1, 1], set()))
+        for (row, column, expected), order, other in itertools.product(cases, "CF", (1, np.nan)):
+            a, b = np.ones((640, 2), dtype, order), np.ones((2, 576), dtype, order)
+            a[-1], b[:, -1], a[0, 0] = row, column, other
+            with sending(int(least_sent), "a product"):
+                seen = raised_by(functools.partial(np.matmul, a, b))
+            assert seen == expected, (dtype, row, column, order, other, seen)
+        a = np.ones((640, 2), dtype)
+        a[-1] = huge
+        assert raised_by(functools.partial(np.matmul, a, a.T)) == {"overflow"}
 
 
 def threads():

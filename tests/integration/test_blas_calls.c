@@ -2,10 +2,14 @@
 #include <dlfcn.h>
 #include <errno.h>
 #include <fenv.h>
+#include <float.h>
 #include <limits.h>
 #include <math.h>
+#include <poll.h>
 #include <pthread.h>
+#include <semaphore.h>
 #include <signal.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/time.h>
@@ -158,7 +162,7 @@ static void test_a_real_blas_finishes_c(void **state)
 {
     (void)state;
     if (!holds_in_child(test_daemon.ipc_url, loads_a_blas, 0))
-        skip();
+        skip_because("needs libblas.so.3");
     assert_with_each_victim(survives_death_with_a_blas);
 }
 
@@ -220,6 +224,95 @@ static void test_blocks_of_one_matrix_with_the_largest_leading_dimension(void **
     assert_int_equal(read_counter(test_client, "gemms") - before, 4);
 }
 
+/* The last column is far enough from the first to be a helper thread's. */
+static bool raises_in_adding_c(char part)
+{
+    const int n = N, k = K, ld = LD;
+    const double alpha = 2, beta = 3;
+    double *c = new_c(1);
+    c[(N - 1) * LD + N - 1] = DBL_MAX;
+    (void)feclearexcept(FE_ALL_EXCEPT);
+    dsyrk_(&part, "n", &n, &k, &alpha, a, &ld, &beta, c, &ld);
+    return fetestexcept(FE_ALL_EXCEPT & ~FE_INEXACT) == FE_OVERFLOW;
+}
+
+static void test_beta_times_c_can_overflow(void **state)
+{
+    (void)state;
+    assert_in_child(test_daemon.ipc_url, raises_in_adding_c, 'u');
+    assert_in_child(test_daemon.tcp_url, raises_in_adding_c, 'l');
+}
+
+static bool rounds_upward(char part)
+{
+    const int one = 1, k = 2;
+    const double alpha = 1, beta = 0, row[] = {1, 0x1p-40};
+    double c;
+    (void)fesetround(FE_UPWARD);
+    dsyrk_(&part, "n", &one, &k, &alpha, row, &one, &beta, &c, &one);
+    return c == 1 + DBL_EPSILON;
+}
+
+static void test_the_rounding_direction_is_kept(void **state)
+{
+    (void)state;
+    assert_in_child(test_daemon.ipc_url, rounds_upward, 'u');
+}
+
+static bool maps_a_region(void)
+{
+    FILE *maps = fopen("/proc/self/maps", "r");
+    char line[PATH_MAX];
+    bool found = false;
+    while (fgets(line, sizeof line, maps))
+        found = found || strstr(line, "/memfd:");
+    (void)fclose(maps);
+    return found;
+}
+
+static sem_t in_mid_call;
+
+static void dawdle(int number)
+{
+    (void)number;
+    sem_post(&in_mid_call);
+    poll(NULL, 0, 100);
+    mprotect(guarded, C_BYTES, PROT_READ | PROT_WRITE);
+}
+
+static void *update_guarded(void *part)
+{
+    return updates(guarded, *(char *)part) ? part : NULL;
+}
+
+static bool has_no_region(char part)
+{
+    (void)part;
+    return !maps_a_region();
+}
+
+static bool forks_in_mid_call(char part)
+{
+    guarded = new_c(1);
+    sem_init(&in_mid_call, 0, 0);
+    sigaction(SIGSEGV, &(struct sigaction){.sa_handler = dawdle}, NULL);
+    mprotect(guarded, C_BYTES, PROT_READ);
+    pthread_t thread;
+    if (pthread_create(&thread, NULL, update_guarded, &part) != 0)
+        return false;
+    sem_wait(&in_mid_call);
+    const bool let_go = maps_a_region() && holds_in_child("", has_no_region, part);
+    void *right;
+    pthread_join(thread, &right);
+    return let_go && right;
+}
+
+static void test_a_fork_beside_a_call_keeps_no_shared_memory(void **state)
+{
+    (void)state;
+    assert_in_child(test_daemon.ipc_url, forks_in_mid_call, 'a');
+}
+
 int main(void)
 {
     for (int i = 0; i < LD * K; i++)
@@ -231,6 +324,9 @@ int main(void)
         cmocka_unit_test(test_a_real_blas_finishes_c),
         cmocka_unit_test(test_signals_do_not_disturb_a_call),
         cmocka_unit_test(test_blocks_of_one_matrix_with_the_largest_leading_dimension),
+        cmocka_unit_test(test_beta_times_c_can_overflow),
+        cmocka_unit_test(test_the_rounding_direction_is_kept),
+        cmocka_unit_test(test_a_fork_beside_a_call_keeps_no_shared_memory),
     };
     test_daemon = (struct daemon){.backend = "cpu"};
     if (!daemon_start(&test_daemon))

@@ -49,6 +49,15 @@ def test_numpy_in_every_layout(python, daemon, transport):
     assert job(python, getattr(daemon, transport), "numpy_layouts") == []
 
 
+@pytest.mark.parametrize("transport", ["ipc_url", "tcp_url"])
+def test_floating_point_exceptions(python, daemon, transport):
+    assert job(python, getattr(daemon, transport), "exceptions", "1") == []
+
+
+def test_those_exceptions_are_the_local_ones(python, daemon):
+    assert job(python, daemon.ipc_url, "exceptions", "0", LD_PRELOAD=None) == []
+
+
 def test_scipy(daemon):
     if not is_wheel("scipy"):
         pytest.skip("needs the wheel of SciPy")

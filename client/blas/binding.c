@@ -1,0 +1,112 @@
+#include "client/blas/binding.h"
+
+#include <dlfcn.h>
+#include <errno.h>
+#include <stdlib.h>
+
+#include "client/blas/lookup.h"
+#include "client/blas/objects.h"
+#include "client/gemmd.h"
+
+#define BEING_WRITTEN UINT64_MAX
+
+/* An entry is never freed, and is rewritten only for a later generation. So what a reader finds
+ * between two looks at the same generation is whole. */
+struct binding_entry {
+    struct binding_entry *next;
+    _Atomic uint64_t generation;
+    _Atomic uintptr_t begin, end;
+    _Atomic uint64_t loads; /* unless 0, it holds only while this is object_loads() */
+    _Atomic(void *) function;
+    atomic_bool wide;
+};
+
+static _Atomic uint64_t generation;
+
+/* Another module may come to lie where this one was. Its destructors may still multiply. */
+GEMMD_API int dlclose(void *handle)
+{
+    generation++;
+    const int result = lookup_dlclose(handle);
+    generation++;
+    return result;
+}
+
+/* Some builds with 64-bit integers keep the usual names. To them this count is negative, so they
+ * copy nothing, while the others read its low half and copy one element. */
+static bool takes_wide_integers(const struct routine *routine, const void *function)
+{
+    typedef void fortran_copy(const long *, const double *, const long *, double *, const long *);
+    typedef void c_copy(long, const double *, long, double *, long);
+    void *copy = lookup_beside(function, routine->copy);
+    if (!copy)
+        return false;
+    const long count = (long)(1 - (INT64_C(1) << 32)), step = 1;
+    const double from = 1;
+    double to = 0;
+    if (routine->cblas)
+        ((c_copy *)copy)(count, &from, step, &to, step);
+    else
+        ((fortran_copy *)copy)(&count, &from, &step, &to, &step);
+    return to == 0;
+}
+
+/* An entry from before generation NOW or else a new one, marked BEING_WRITTEN. NULL without memory.
+ */
+static struct binding_entry *claim_entry(struct routine *routine, uint64_t now)
+{
+    struct binding_entry *entry;
+    for (entry = routine->bindings; entry; entry = entry->next) {
+        uint64_t seen = entry->generation;
+        if (seen < now && atomic_compare_exchange_strong(&entry->generation, &seen, BEING_WRITTEN))
+            return entry;
+    }
+    const int saved_errno = errno;
+    entry = calloc(1, sizeof *entry);
+    errno = saved_errno;
+    if (!entry)
+        return NULL;
+    entry->generation = BEING_WRITTEN;
+    while (!atomic_compare_exchange_weak(&routine->bindings, &entry->next, entry))
+        continue;
+    return entry;
+}
+
+/* Integers that are read as narrow are passed on as wide, which suits every BLAS. So a function
+ * that is only the likeliest still gives the right result, whatever is loaded later. */
+__attribute__((noinline)) static struct binding bind(struct routine *routine, const void *caller)
+{
+    const uint64_t now = generation, loads = object_loads();
+    const struct definition found = lookup_for_caller(routine->symbol, caller);
+    const bool is_wide_build =
+        !routine->wide && found.certain && takes_wide_integers(routine, found.function);
+    const struct binding binding = {found.function, routine->wide || is_wide_build};
+    struct binding_entry *entry = claim_entry(routine, now);
+    if (entry) {
+        entry->begin = found.begin;
+        entry->end = found.end;
+        entry->loads = found.may_change && (!found.function || is_wide_build) ? loads : 0;
+        entry->function = binding.function;
+        entry->wide = binding.wide;
+        entry->generation = now;
+    }
+    return binding;
+}
+
+struct binding binding_of(struct routine *routine, const void *caller)
+{
+    const uint64_t now = generation;
+    const uintptr_t address = (uintptr_t)caller;
+    for (const struct binding_entry *entry = routine->bindings; entry; entry = entry->next) {
+        if (entry->generation != now || address < entry->begin || address >= entry->end)
+            continue;
+        const struct binding binding = {entry->function, entry->wide};
+        const uint64_t loads = entry->loads;
+        if (entry->generation == now && (loads == 0 || loads == object_loads()))
+            return binding;
+        if (loads != 0)
+            generation++;
+        break;
+    }
+    return bind(routine, caller);
+}

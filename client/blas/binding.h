@@ -1,0 +1,15 @@
+/* Which BLAS each calling module has, remembered until something is unloaded. Any thread. */
+#ifndef CLIENT_BLAS_BINDING_H
+#define CLIENT_BLAS_BINDING_H
+
+#include "client/blas/call.h"
+
+struct binding {
+    void *function; /* the routine in the module's own BLAS, or NULL */
+    bool wide;      /* the module passes 64-bit integers */
+};
+
+/* For a call of ROUTINE that returns to CALLER. After a module's first call it takes no lock. */
+struct binding binding_of(struct routine *routine, const void *caller);
+
+#endif

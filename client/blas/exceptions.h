@@ -1,0 +1,43 @@
+/* The floating-point exceptions of a product that was computed elsewhere. They are inferred from
+ * its result, and the operands are read only if that holds an infinity, a NaN, a zero or a
+ * subnormal. Call these with traps off. */
+#ifndef CLIENT_BLAS_EXCEPTIONS_H
+#define CLIENT_BLAS_EXCEPTIONS_H
+
+#include <fenv.h>
+#include <stdatomic.h>
+
+#include "client/blas/team.h"
+
+#define EXCEPTIONS_KEPT (FE_INVALID | FE_OVERFLOW | FE_UNDERFLOW)
+
+/* What a stretch of a result holds. */
+enum {
+    HOLDS_NON_FINITE = 1,
+    HOLDS_TINY = 2 /* zero or subnormal */
+};
+
+struct exceptions {
+    const struct product *product;
+    struct team *team;
+    atomic_int raised; /* FE_ flags */
+    bool has_tiny;
+    bool classified;
+    uint8_t *classes; /* of each row of A, then of B */
+};
+
+/* False without memory. */
+bool exceptions_init(struct exceptions *exceptions, const struct product *product,
+                     struct team *team);
+
+/* Return the FE_ flags of all that was noted. */
+int exceptions_fini(struct exceptions *exceptions);
+
+/* The HOLDS_ flags of COUNT ELEMENTS. Any thread. */
+int exceptions_scan(const void *elements, int64_t count, int64_t element_bytes);
+
+/* Note RESULT, the alpha * A * B of BLOCK, which starts at (ROW, COLUMN) and HOLDS so much. */
+void exceptions_note(struct exceptions *exceptions, const struct product *block, int64_t row,
+                     int64_t column, const void *result, int holds);
+
+#endif
