@@ -24,7 +24,7 @@ dist_man_MANS =
 BUILT_SOURCES =
 CLEANFILES =
 DISTCLEANFILES =
-EXTRA_DIST = LICENSE README.md quickstart build-aux/compile-cuda build-aux/install-packages \
+EXTRA_DIST = CHANGELOG.md LICENSE README.md quickstart build-aux/compile-cuda build-aux/install-packages \
 	$(call sources_matching,docs/*.*)
 
 # The files that match a pattern in the source tree, named from its root.

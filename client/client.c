@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "client/abi.h"
 #include "client/dial.h"
@@ -27,6 +28,15 @@ void client_forget_failure(struct gemmd *client)
     client->failure = NO_ANSWER;
 }
 
+static bool has_feature(const struct gemmd_value *hello, const char *feature)
+{
+    for (size_t i = 0; i < gemmd_value_count(hello, "features"); i++) {
+        if (strcmp(gemmd_value_text(gemmd_value_at(hello, "features", i), NULL, ""), feature) == 0)
+            return true;
+    }
+    return false;
+}
+
 static int accept_hello(struct gemmd *client, const struct gemmd_value *hello)
 {
     const int64_t protocol = gemmd_value_int(hello, "protocol", 0);
@@ -39,6 +49,7 @@ static int accept_hello(struct gemmd *client, const struct gemmd_value *hello)
     /* No tensor in a message of this size is too long for MessagePack. */
     client->max_message = min_i64(max_message, MAX_BIN_BYTES);
     client->max_reply = gemmd_value_int(hello, "limits.max_reply", 0);
+    client->relayed = !has_feature(hello, op_names[OP_LEASE]);
     client->max_batch = gemmd_value_int(hello, "limits.max_batch", 0);
     return GEMMD_OK;
 }
@@ -93,7 +104,10 @@ int client_submit(struct gemmd *client, int code, struct message *message, struc
     client->failure.failed_step = message->step;
     if (!code)
         code = client_prepare(client, message);
-    if (!code && message_bytes(message) > client->max_message)
+    if (!code && client->relayed && client->token.text[0] && message->depth > 0)
+        message_text(message, "token", client->token.text);
+    message->is_oversize = !code && message_bytes(message) > client->max_message;
+    if (message->is_oversize)
         code = FAIL(&client->error, GEMMD_ETOO_LARGE, NULL,
                     "the request is %" PRId64 " bytes but max_message is %" PRId64
                     ": make large tensors resident first, or see gemmd's --max-message",

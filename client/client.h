@@ -14,6 +14,8 @@ struct gemmd {
     struct error error;
     struct answer failure;                     /* of the latest request, submit or wait */
     int64_t max_message, max_reply, max_batch; /* of the daemon last greeted */
+    bool relayed; /* through a nanomsg device, so each request shows the token, and none has a lease
+                   */
     struct arena arena;
     struct channel channel;
 };

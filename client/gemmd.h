@@ -432,7 +432,8 @@ GEMMD_API int gemmd_list(struct gemmd *client, struct gemmd_value **reply);
 /* The reply has "tensor.dtype", "tensor.shape" and "version", which changes with every write. */
 GEMMD_API int gemmd_describe(struct gemmd *client, const char *name, struct gemmd_value **reply);
 
-/* Set *LEASE to that of CLIENT's present connection. It ends with the connection. */
+/* Set *LEASE to that of CLIENT's present connection. It ends with the connection. Through a
+ * nanomsg device it is 0, which ties a name to nothing. */
 GEMMD_API int gemmd_lease(struct gemmd *client, int64_t *lease);
 
 /* Drop the resident tensor NAME. */

@@ -38,7 +38,7 @@ static void init_empty(struct message *message)
     message->destinations = (struct destinations){0};
     message->step = -1;
     message->descriptor = -1;
-    message->names_region = false;
+    message->names_region = message->is_oversize = false;
     message->deadline_ns = 0;
 }
 

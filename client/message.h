@@ -22,6 +22,7 @@ struct message {
     int64_t step;        /* of a batch, while that step is built; else -1 */
     int descriptor;      /* goes with the first bytes; -1 for none */
     bool names_region;   /* so it is good on one connection only */
+    bool is_oversize;    /* it was not sent, as it is past max_message */
     int64_t deadline_ns; /* 0 until client_prepare */
 };
 

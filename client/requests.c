@@ -37,7 +37,7 @@ int gemmd_lease(struct gemmd *client, int64_t *lease)
     const int code = request_plain(client, OP_LEASE, &reply);
     *lease = gemmd_value_int(reply, "lease", 0);
     gemmd_value_free(reply);
-    return code;
+    return code == GEMMD_EUNSUPPORTED && client->relayed ? GEMMD_OK : code;
 }
 
 int gemmd_request(struct gemmd *client, const void *request, size_t bytes,

@@ -3,12 +3,14 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "client/abi.h"
 #include "client/client.h"
 #include "client/encode.h"
 #include "client/layout.h"
 #include "engine/model/arith.h"
+#include "engine/model/clock.h"
 
 /* More than a slice's keys, name and shape can take. */
 #define SLICE_TEXT_BYTES 512
@@ -37,10 +39,9 @@ static int copy_once(struct gemmd *client, const struct gemmd_tensor *tensor,
     const int encoded = target->puts
                             ? encode_put(client, &message, target->name, target->row, tensor)
                             : encode_get(client, &message, tensor, target->output);
-    const int64_t bytes = message_bytes(&message);
     const int code = client_request(client, encoded, &message, NULL);
     if (oversize)
-        *oversize = !encoded && code == GEMMD_ETOO_LARGE && bytes > client->max_message;
+        *oversize = message.is_oversize;
     return code;
 }
 
@@ -51,7 +52,8 @@ static int temporary_init(struct temporary *temporary, struct gemmd *client,
     struct gemmd_output output = gemmd_output_resident(temporary->name);
     output.layout = layout;
     const int code = gemmd_lease(client, &output.lease);
-    (void)snprintf(temporary->name, sizeof temporary->name, "libgemmd-tmp-%" PRIx64, output.lease);
+    (void)snprintf(temporary->name, sizeof temporary->name, "libgemmd-tmp-%d-%" PRIx64, getpid(),
+                   clock_ns());
     temporary->tensor = gemmd_resident(temporary->name);
     return code ? code : copy_once(client, source, &(struct target){.output = &output}, NULL);
 }

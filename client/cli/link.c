@@ -4,8 +4,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "client/cli/progress.h"
+#include "engine/model/clock.h"
 
 #define TOKEN_FILE_PREFIX "$GEMMD_TOKEN_FILE: "
 
@@ -75,9 +77,8 @@ struct view view_of_value(const struct gemmd_value *tensor)
 
 int link_temporary(const struct link *link, char name[NAME_BYTES], struct gemmd_output *output)
 {
-    static int count;
     *output = gemmd_output_resident(name);
     const int code = gemmd_lease(link->client, &output->lease);
-    (void)snprintf(name, NAME_BYTES, "gemmctl-tmp-%" PRIx64 "-%d", output->lease, ++count);
+    (void)snprintf(name, NAME_BYTES, "gemmctl-tmp-%d-%" PRIx64, getpid(), clock_ns());
     return code;
 }

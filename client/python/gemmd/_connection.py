@@ -89,6 +89,7 @@ class Connection:
         """Take over SOCK, whose timeout bounds the handshake."""
         self.local = sock.family == socket.AF_UNIX
         self.failure: Error | None = None
+        self.token: str | None = None  # For every request, where they are relayed.
         self.on_close: Callable[[], None] | None = None
         self._socket = sock
         _connections.add(self)
@@ -125,6 +126,8 @@ class Connection:
         self, message: Message, sink: memoryview | None = None, fd: int | None = None
     ) -> Message:
         """The reply to MESSAGE, or its error raised. Result data of SINK's size goes there."""
+        if self.token:
+            message = {**message, "token": self.token}
         pieces = list(_encode(message, msgpack.Packer()))
         ident = next(self._ids) % _LAST_ID_WORD | _LAST_ID_WORD
         header = self._prefix + struct.pack(">QI", 4 + sum(map(len, pieces)), ident)

@@ -46,6 +46,8 @@ class Link:
             self.connection.close(error)
             raise
         self.connection.set_timeout(settings.timeout)
+        self.relayed = "lease" not in hello["features"]
+        self.connection.token = self.token if self.relayed else None
         limits = hello["limits"]
         message_bytes = min(limits["max_message"], _LONGEST_BIN)
         self.send_bytes: int = message_bytes - min(_DESCRIPTION_BYTES, message_bytes // 2)
@@ -98,6 +100,8 @@ class Session:
         inherited = self._parents_leases.get(name)
         if inherited or (name not in self._unnamed and name not in self._parents_leases):
             return inherited
+        if self.link().relayed:
+            return None
         with self._linking:
             if not self._leaseholder or self._leaseholder.failure:
                 link = Link(replace(self._settings, timeout=self._settings.connect_timeout))
