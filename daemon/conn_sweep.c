@@ -38,7 +38,8 @@ static bool is_loitering(const struct conn *conn)
 {
     const uint64_t age_ms = uv_now(conn->socket.handle.loop) - conn->accepted_ms;
     const bool is_stranger = conn->reader.state == READER_HANDSHAKE ||
-                             (access_is_stranger(&conn->session) && conn->session.job_count == 0);
+                             (access_is_stranger(&conn->session) && !conn->session.lessor &&
+                              conn->session.job_count == 0);
     return (is_stranger || conn->reader.turned_away) &&
            (int64_t)age_ms >= conn->conns->service->crowded_timeout_ms;
 }

@@ -110,7 +110,9 @@ static void encode(struct job *job, int count)
     struct reply *reply = &job->answer->reply;
     switch (job->request.op) {
     case OP_HELLO:
-        service_hello(service, job->tenant, job->regions->supported && !job->relayed, reply);
+        service_hello(service, job->tenant,
+                      job->relayed ? OP_LEASE : (job->regions->supported ? OP_COUNT : OP_ATTACH),
+                      reply);
         break;
     case OP_STATS:
         service_stats(service, job->tenant, job->charge, job->answer->charge, reply);

@@ -78,7 +78,7 @@ void service_fini(struct service *service)
     assert(memory->once_bytes == 0 && memory->padding_bytes == 0 && memory->waiting_bytes == 0);
 }
 
-void service_hello(const struct service *service, const struct tenant *tenant, bool shares,
+void service_hello(const struct service *service, const struct tenant *tenant, enum op served,
                    struct reply *reply)
 {
     const struct engine_info *info = engine_info(service->engine);
@@ -95,7 +95,7 @@ void service_hello(const struct service *service, const struct tenant *tenant, b
                                 .tenant_shared = tenant->sharing.max_bytes,
                                 .max_once = tenant->memos.max_bytes,
                                 .once_ms = service->tenants.options.once_ms,
-                                .shares = shares};
+                                .served = served};
     reply_hello(reply, &hello);
 }
 

@@ -53,9 +53,9 @@ void service_init(struct service *service, struct engine *engine, const struct o
 /* Every session must have ended. */
 void service_fini(struct service *service);
 
-/* Fill REPLY with the answer to the op of that name, as TENANT sees it. SHARES says whether the
- * asking connection can attach regions. */
-void service_hello(const struct service *service, const struct tenant *tenant, bool shares,
+/* Fill REPLY with the answer to the op of that name, as TENANT sees it. The asking connection can
+ * use the ops before SERVED. */
+void service_hello(const struct service *service, const struct tenant *tenant, enum op served,
                    struct reply *reply);
 /* Leaves out the asking request itself, and the bytes of each budget that it holds. */
 void service_stats(const struct service *service, const struct tenant *tenant,

@@ -20,7 +20,7 @@ enum op {
     OP_CONV2D,
     OP_BATCH,
     OP_DESCRIBE,
-    OP_LEASE,
+    OP_LEASE,  /* from here on, not for relayed requests */
     OP_ATTACH, /* this and the next are served on ipc:// only */
     OP_DETACH,
     OP_COUNT

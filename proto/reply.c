@@ -122,10 +122,9 @@ void reply_hello(struct reply *reply, const struct hello *hello)
     pack_text_pair(&writer, "name", hello->device_name);
     pack_integer_pair(&writer, "memory_bytes", hello->device_memory_bytes);
     write_text(&writer, "features");
-    const enum op served = hello->shares ? OP_COUNT : OP_ATTACH;
-    write_array(&writer, served + 1);
+    write_array(&writer, hello->served + 1);
     write_text(&writer, "top_k");
-    for (enum op op = 0; op < served; op++)
+    for (enum op op = 0; op < hello->served; op++)
         write_text(&writer, op_names[op]);
     write_text(&writer, "limits");
     pack_limits(&writer, hello);

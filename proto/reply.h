@@ -24,7 +24,7 @@ struct hello {
     const struct limits *limits;
     int64_t max_resident, max_shared; /* bytes; stated among the limits */
     int64_t tenant_resident, tenant_tensors, tenant_shared, max_once, once_ms;
-    bool shares; /* the connection can attach regions */
+    enum op served; /* the first op that the connection cannot use */
 };
 
 /* What came of running a request. */

@@ -1,11 +1,17 @@
 """Requests whose ids have several words, as a nanomsg device passes them on."""
 
+import contextlib
+import socket
 import struct
+import threading
 
 import msgpack
+import numpy as np
 import pytest
 
+import gemmd
 import wire
+from ctl import Ctl
 from tenancy import ALICE, BOB, TWO_TENANTS, code, login, put, reload, write_tokens
 from test_regions import try_attach
 from traffic import HELLO, MIB, await_stats, drain, filled
@@ -160,3 +166,38 @@ def test_regions_and_leases_are_not_relayed(start_daemon):
         assert "attach" not in call(device, 1, HELLO)["features"]
         assert names(call(device, 1, LIST)) == []
         assert device.call(get)["ok"]
+
+
+@contextlib.contextmanager
+def relay(daemon):
+    """The URL of a device that adds a word to each id, for clients that come one at a time."""
+
+    def serve(listener, device):
+        for route in range(1, 100):
+            with contextlib.suppress(OSError), listener.accept()[0] as sock:
+                stream = sock.makefile("rb")
+                sock.sendall(wire.REP_HANDSHAKE)
+                stream.read(len(wire.REQ_HANDSHAKE))
+                while header := stream.read(8):
+                    request = stream.read(int.from_bytes(header, "big"))
+                    device.sock.sendall(device.frame(struct.pack(">I", route) + request))
+                    sock.sendall(device.frame(device.receive_frame()[4:]))
+
+    with socket.create_server(("127.0.0.1", 0)) as listener, daemon.connect() as device:
+        thread = threading.Thread(target=serve, args=(listener, device), daemon=True)
+        thread.start()
+        yield f"tcp://127.0.0.1:{listener.getsockname()[1]}"
+        listener.shutdown(socket.SHUT_RDWR)
+        thread.join()
+
+
+def test_the_clients_work_through_a_device(guarded, program, tmp_path, monkeypatch):
+    x = np.arange(40_000, dtype=np.float32).reshape(200, 200)
+    np.save(tmp_path / "x.npy", x)
+    monkeypatch.setenv("GEMMD_TOKEN", ALICE)
+    with relay(guarded("--max-message=100K", "--max-reply=100K")) as url:
+        ctl = Ctl(program("gemmctl"), url)
+        ctl("put", "x", tmp_path / "x.npy")
+        with gemmd.connect(url) as client:
+            np.testing.assert_array_equal(client.get(client.put(client.tensor("x").T)), x.T)
+        assert ctl.names() == ["x"]
