@@ -7,11 +7,11 @@
 
 #include "bench/openblas.h"
 #include "bench/report.h"
+#include "engine/base/arith.h"
+#include "engine/base/clock.h"
 #include "engine/cpu/philox.h"
 #include "engine/cpu/processor.h"
 #include "engine/engine.h"
-#include "engine/model/arith.h"
-#include "engine/model/clock.h"
 
 #define SAMPLES 9
 #define SAMPLE_NS 20000000 /* a sample repeats a short product for about this long */

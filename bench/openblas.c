@@ -7,7 +7,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "engine/model/arith.h"
+#include "engine/base/arith.h"
 
 enum {
     CBLAS_ROW_MAJOR = 101,

@@ -4,7 +4,7 @@
 
 #include <stdbool.h>
 
-#include "engine/model/portable.h"
+#include "engine/base/portable.h"
 
 BEGIN_C_DECLS
 

@@ -6,22 +6,30 @@ include_HEADERS += client/gemmd.h
 
 noinst_LTLIBRARIES += libclient.la
 libclient_la_SOURCES = \
-	client/abi.c client/abi.h \
-	client/arena.c client/arena.h client/share.c client/share.h client/slab.c client/slab.h \
-	client/answer.c client/answer.h client/body.c client/body.h \
-	client/channel.c client/channel.h client/channel_send.c \
-	client/client.c client/client.h client/requests.c client/transfer.c \
-	client/descriptor.h \
-	client/destination.c client/destination.h \
-	client/dial.c client/dial.h \
-	client/encode.c client/encode.h client/encode_batch.c client/operands.c client/operands.h \
-	client/fail.h \
-	client/layout.c client/layout.h \
-	client/message.c client/message.h \
-	client/token.c client/token.h \
-	client/trail.c client/trail.h \
-	client/value.c client/value.h \
-	client/walk.c client/walk.h
+	client/lib/base/abi.c client/lib/base/abi.h \
+	client/lib/base/arena.c client/lib/base/arena.h \
+	client/lib/base/descriptor.h \
+	client/lib/base/destination.c client/lib/base/destination.h \
+	client/lib/base/fail.h \
+	client/lib/base/layout.c client/lib/base/layout.h \
+	client/lib/base/slab.c client/lib/base/slab.h \
+	client/lib/base/strided_iter.c client/lib/base/strided_iter.h \
+	client/lib/net/channel.c client/lib/net/channel.h \
+	client/lib/net/channel_send.c \
+	client/lib/net/client.c client/lib/net/client.h \
+	client/lib/net/dial.c client/lib/net/dial.h \
+	client/lib/net/message.c client/lib/net/message.h \
+	client/lib/net/token.c client/lib/net/token.h \
+	client/lib/reply/body.c client/lib/reply/body.h \
+	client/lib/reply/call_result.c client/lib/reply/call_result.h \
+	client/lib/reply/reply_path.c client/lib/reply/reply_path.h \
+	client/lib/reply/value.c client/lib/reply/value.h \
+	client/lib/request/encode.c client/lib/request/encode.h \
+	client/lib/request/encode_batch.c \
+	client/lib/request/operands.c client/lib/request/operands.h \
+	client/lib/request/requests.c \
+	client/lib/request/share.c client/lib/request/share.h \
+	client/lib/request/transfer.c
 client_parts = libclient.la libproto.la libmodel.la
 
 # A release that adds a function or a field raises the first and last number of -version-info.
@@ -55,29 +63,42 @@ gemmd.pc: client/gemmd.pc.in Makefile
 if HAVE_JANSSON
 bin_PROGRAMS += gemmctl
 gemmctl_SOURCES = \
-	client/cli/bench.c client/cli/bench_options.c client/cli/bench_options.h \
-	client/cli/caller.c client/cli/caller.h \
-	client/cli/arguments.c client/cli/complete.c client/cli/help.c client/cli/usage.h \
-	client/cli/command.h client/cli/commands.c client/cli/main.c \
-	client/cli/call.c client/cli/copy.c client/cli/matmul.c client/cli/residents.c client/cli/status.c \
-	client/cli/fleet.c client/cli/survey.h \
-	client/cli/generator.c client/cli/operand.c client/cli/operand.h \
-	client/cli/job.c client/cli/job.h client/cli/job_attempt.c \
+	client/cli/arguments.c \
+	client/cli/command.h \
+	client/cli/command_table.c \
+	client/cli/complete.c \
+	client/cli/help.c \
 	client/cli/json.c client/cli/json.h \
 	client/cli/link.c client/cli/link.h \
-	client/cli/output.c client/cli/output.h \
+	client/cli/main.c \
 	client/cli/progress.c client/cli/progress.h \
-	client/cli/run.c \
-	client/cli/histogram.c client/cli/histogram.h
+	client/cli/usage.h \
+	client/cli/bench/bench.c \
+	client/cli/bench/caller.c client/cli/bench/caller.h \
+	client/cli/bench/histogram.c client/cli/bench/histogram.h \
+	client/cli/bench/options.c client/cli/bench/options.h \
+	client/cli/commands/call.c \
+	client/cli/commands/copy.c \
+	client/cli/commands/fleet.c \
+	client/cli/commands/matmul.c \
+	client/cli/commands/residents.c \
+	client/cli/commands/run.c \
+	client/cli/commands/status.c \
+	client/cli/commands/survey.h \
+	client/cli/job/generator.c \
+	client/cli/job/job.c client/cli/job/job.h \
+	client/cli/job/job_attempt.c \
+	client/cli/job/operand.c client/cli/job/operand.h \
+	client/cli/job/output.c client/cli/job/output.h
 if HAVE_NANOMSG
-gemmctl_SOURCES += client/cli/survey.c
+gemmctl_SOURCES += client/cli/commands/survey.c
 else
-gemmctl_SOURCES += client/cli/survey_absent.c
+gemmctl_SOURCES += client/cli/commands/survey_absent.c
 endif
 # Where `gemmctl run` looks last. As a header, it follows a change of prefix.
 client/cli/libdir.h: Makefile
 	$(AM_V_GEN)$(MKDIR_P) $(@D) && echo '#define LIBDIR "$(libdir)"' >$@
-finds_the_library = client/cli/run.$(OBJEXT) tidy/client/cli/run.c
+finds_the_library = client/cli/commands/run.$(OBJEXT) tidy/client/cli/commands/run.c
 $(finds_the_library): client/cli/libdir.h
 CLEANFILES += client/cli/libdir.h
 gemmctl_LDADD = libgemmd.a libfiles.a libproto.la libmodel.la $(MSGPACK_LIBS) $(JANSSON_LIBS) \
@@ -120,7 +141,7 @@ test_dial_SOURCES = tests/unit/test_dial.c
 test_dial_LDADD = $(integration_libs)
 test_client_tokens_SOURCES = tests/integration/test_client_tokens.c
 test_client_tokens_LDADD = $(integration_libs)
-test_histogram_SOURCES = tests/unit/test_histogram.c client/cli/histogram.c
+test_histogram_SOURCES = tests/unit/test_histogram.c client/cli/bench/histogram.c
 test_histogram_LDADD = $(CMOCKA_LIBS) -lm
 test_nanomsg_SOURCES = tests/integration/test_nanomsg.c
 test_nanomsg_LDADD = $(integration_libs) $(NANOMSG_LIBS)

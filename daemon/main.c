@@ -6,8 +6,8 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include "daemon/defaults.h"
-#include "daemon/log.h"
+#include "daemon/base/defaults.h"
+#include "daemon/base/log.h"
 #include "daemon/server.h"
 
 /* Left to itself, malloc keeps freed tensors up to this size, and twice that in each thread's heap.

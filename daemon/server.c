@@ -6,18 +6,18 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "daemon/access.h"
-#include "daemon/conn.h"
-#include "daemon/container.h"
-#include "daemon/defaults.h"
-#include "daemon/fleet.h"
-#include "daemon/linger.h"
-#include "daemon/listeners.h"
-#include "daemon/log.h"
-#include "daemon/monitor.h"
-#include "daemon/session.h"
-#include "daemon/supervisor.h"
-#include "engine/model/arith.h"
+#include "daemon/base/container.h"
+#include "daemon/base/defaults.h"
+#include "daemon/base/log.h"
+#include "daemon/base/supervisor.h"
+#include "daemon/busy_poll.h"
+#include "daemon/monitor/fleet.h"
+#include "daemon/monitor/monitor.h"
+#include "daemon/net/conn.h"
+#include "daemon/net/listeners.h"
+#include "daemon/request/access.h"
+#include "daemon/request/session.h"
+#include "engine/base/arith.h"
 
 #define LONGEST_TICK_MS 1000
 #define SHORTEST_TICK_MS 5
@@ -32,10 +32,10 @@ struct server {
     uv_async_t completions;
     uv_timer_t tick;
     uv_timer_t heartbeat;
-    struct lingering linger;
+    struct busy_poll busy_poll;
     struct listeners listeners;
     struct service service;
-    struct worker haulers;
+    struct worker io_threads;
     struct conns conns;
     struct supervisor supervisor;
     struct monitor *monitor; /* NULL without --metrics */
@@ -169,11 +169,11 @@ static struct engine *open_engine(const struct options *options)
     return NULL;
 }
 
-static bool start_haulers(struct server *server)
+static bool start_io_threads(struct server *server)
 {
     const int asked = (int)server->options->io_threads;
     const int usual = default_io_threads(engine_info(server->service.engine), usable_processors());
-    const int failure = haulers_start(&server->haulers, asked ? asked : usual);
+    const int failure = io_threads_start(&server->io_threads, asked ? asked : usual);
     if (failure)
         log_line(LEVEL_ERROR, "cannot start the threads of --io-threads: %s",
                  uv_strerror(-failure));
@@ -216,20 +216,21 @@ static enum exit_code serve(struct server *server)
     if (!engine)
         return EXIT_CANNOT_START;
     service_init(service, engine, options, notify);
-    if (!access_load(service) || !start_haulers(server) || !join_fleet(server)) {
-        haulers_stop(&server->haulers);
+    if (!access_load(service) || !start_io_threads(server) || !join_fleet(server)) {
+        io_threads_stop(&server->io_threads);
         service_fini(service);
         engine_close(engine);
         return EXIT_CANNOT_START;
     }
-    conns_init(&server->conns, &server->loop, service, &server->haulers, options->stall_timeout_ms);
+    conns_init(&server->conns, &server->loop, service, &server->io_threads,
+               options->stall_timeout_ms);
     const uint64_t tick_ms = (uint64_t)min_i64(
         max_i64(min_i64(options->stall_timeout_ms, options->crowded_timeout_ms) / 4,
                 SHORTEST_TICK_MS),
         LONGEST_TICK_MS);
     uv_timer_init(&server->loop, &server->tick);
     uv_timer_start(&server->tick, on_tick, tick_ms, tick_ms);
-    linger_start(&server->linger, &server->loop, service);
+    busy_poll_start(&server->busy_poll, &server->loop, service);
     start_heartbeat(server);
     announce(server);
 
@@ -242,7 +243,7 @@ static enum exit_code serve(struct server *server)
         log_line(LEVEL_WARNING, "abandoning running requests: %" PRId64, service->job_count);
         _exit(EXIT_STOPPED);
     }
-    haulers_stop(&server->haulers);
+    io_threads_stop(&server->io_threads);
     service_fini(service);
     engine_close(engine);
     return EXIT_STOPPED;

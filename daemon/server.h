@@ -2,7 +2,7 @@
 #ifndef DAEMON_SERVER_H
 #define DAEMON_SERVER_H
 
-#include "daemon/options.h"
+#include "daemon/base/options.h"
 
 enum exit_code {
     EXIT_STOPPED = 0,

@@ -28,8 +28,8 @@ static enum status start(struct engine *engine, const struct engine_options *opt
                          "this build has no CUDA back end: configure it --with-cuda");
     engine->queue = queue_new();
     engine->housekeeper = housekeeper_new();
-    engine->copies = copies_new();
-    if (!engine->queue || !engine->housekeeper || !engine->copies)
+    engine->pack_cache = pack_cache_new();
+    if (!engine->queue || !engine->housekeeper || !engine->pack_cache)
         return lack_memory(error);
 
     const enum status status =
@@ -64,7 +64,7 @@ void engine_close(struct engine *engine)
         queue_close(engine->queue);
         engine->backend->close(engine->state);
     }
-    copies_free(engine->copies);
+    pack_cache_free(engine->pack_cache);
     queue_free(engine->queue);
     free(engine);
 }
@@ -79,7 +79,7 @@ void engine_submit(struct engine *engine, struct task *task)
     task->steps_done = 0;
     task->replayed = false;
     task->error = (struct error){.status = STATUS_OK};
-    copies_begin_task(task);
+    pack_cache_begin_task(task);
     queue_push(engine->queue, task);
 }
 
@@ -87,7 +87,7 @@ bool engine_withdraw(struct engine *engine, struct task *task)
 {
     if (!queue_remove(engine->queue, task))
         return false;
-    copies_end_task(task);
+    pack_cache_end_task(task);
     return true;
 }
 

@@ -5,11 +5,11 @@
 
 #include <stddef.h>
 
-#include "engine/model/clock.h"
+#include "engine/base/clock.h"
 #include "engine/model/gemm.h"
 
 /* With a GPU, a thread polls for this long after a task, since waking it would delay the next. */
-#define LINGER_NS 200000
+#define BUSY_POLL_NS 200000
 
 struct engine;
 
@@ -104,14 +104,14 @@ bool engine_withdraw(struct engine *engine, struct task *task);
 
 /* A back end may keep a repacked copy of a device buffer for later steps. Let such copies take
  * BYTES in all, and evict the least recently used until they do. At first there is no room. */
-void engine_set_copy_room(struct engine *engine, int64_t bytes);
+void engine_set_pack_cache_room(struct engine *engine, int64_t bytes);
 
-struct copy_stats {
+struct pack_cache_stats {
     int64_t bytes; /* held now, which includes evicted copies that a step still reads */
     int64_t made;  /* since the engine was opened */
 };
 
-struct copy_stats engine_copy_stats(struct engine *engine);
+struct pack_cache_stats engine_pack_cache_stats(struct engine *engine);
 
 /* Pooled host memory that the device reads and writes quickly, aligned to 256 bytes, with
  * arbitrary contents and one reference. NULL when memory has run out. */

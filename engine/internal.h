@@ -2,8 +2,8 @@
 #ifndef ENGINE_INTERNAL_H
 #define ENGINE_INTERNAL_H
 
-#include "engine/copies.h"
-#include "engine/pool.h"
+#include "engine/runtime/pack_cache.h"
+#include "engine/runtime/pool.h"
 
 struct engine {
     const struct backend *backend; /* NULL until it is open */
@@ -12,10 +12,10 @@ struct engine {
     struct queue *queue;
     struct housekeeper *housekeeper;
     struct pool *pool;
-    struct copies *copies;
+    struct pack_cache *pack_cache;
 };
 
 struct engine *buffer_engine(const struct buffer *buffer);
-struct copy_set *buffer_copies(struct buffer *buffer);
+struct packed_copy_set *buffer_packed_copies(struct buffer *buffer);
 
 #endif

@@ -1,20 +1,21 @@
 noinst_LIBRARIES += libengine.a
 libengine_a_SOURCES += \
-	engine/backend.h \
-	engine/buddy.c engine/buddy.h \
-	engine/buffer.c \
-	engine/copies.c engine/copies.h \
+	engine/runtime/backend.h \
 	engine/engine.c engine/engine.h \
-	engine/epilogue.h engine/epilogue_steps.h \
-	engine/housekeeper.c engine/housekeeper.h \
 	engine/internal.h \
-	engine/pile.h \
-	engine/pool.c engine/pool.h \
-	engine/product.c engine/product.h \
-	engine/queue.c engine/queue.h \
-	engine/random.h \
-	engine/team.c engine/team.h \
-	engine/window.h
+	engine/runtime/mpsc_list.h \
+	engine/runtime/queue.c engine/runtime/queue.h \
+	engine/base/thread_pool.c engine/base/thread_pool.h \
+	engine/compute/epilogue.h \
+	engine/compute/epilogue_steps.h \
+	engine/compute/product.c engine/compute/product.h \
+	engine/compute/random.h \
+	engine/compute/window.h \
+	engine/runtime/buddy.c engine/runtime/buddy.h \
+	engine/runtime/buffer.c \
+	engine/runtime/housekeeper.c engine/runtime/housekeeper.h \
+	engine/runtime/pack_cache.c engine/runtime/pack_cache.h \
+	engine/runtime/pool.c engine/runtime/pool.h
 
 check_LIBRARIES += libtrial.a
 libtrial_a_SOURCES = \
@@ -28,8 +29,8 @@ libtrial_a_SOURCES = \
 	tests/lib/trial.c tests/lib/trial.h \
 	tests/lib/unit.h
 
-engine_tests = test_conv test_copies test_engine test_pool test_product test_queue test_table \
-	test_team test_top_k
+engine_tests = test_conv test_pack_cache test_engine test_pool test_product test_queue test_table \
+	test_thread_pool test_top_k
 check_PROGRAMS += $(engine_tests)
 c_tests += $(engine_tests)
 
@@ -37,8 +38,8 @@ ENGINE_TEST_LIBS = libtrial.a $(ENGINE_LIBS) $(CMOCKA_LIBS)
 
 test_conv_SOURCES = tests/unit/test_conv.c
 test_conv_LDADD = $(ENGINE_TEST_LIBS)
-test_copies_SOURCES = tests/unit/test_copies.c
-test_copies_LDADD = $(ENGINE_TEST_LIBS)
+test_pack_cache_SOURCES = tests/unit/test_pack_cache.c
+test_pack_cache_LDADD = $(ENGINE_TEST_LIBS)
 test_engine_SOURCES = tests/unit/test_engine.c
 test_engine_LDADD = $(ENGINE_TEST_LIBS)
 test_pool_SOURCES = tests/unit/test_pool.c
@@ -49,7 +50,7 @@ test_queue_SOURCES = tests/unit/test_queue.c
 test_queue_LDADD = $(ENGINE_TEST_LIBS)
 test_table_SOURCES = tests/unit/test_table.c
 test_table_LDADD = $(ENGINE_TEST_LIBS)
-test_team_SOURCES = tests/unit/test_team.c
-test_team_LDADD = $(ENGINE_TEST_LIBS)
+test_thread_pool_SOURCES = tests/unit/test_thread_pool.c
+test_thread_pool_LDADD = $(ENGINE_TEST_LIBS)
 test_top_k_SOURCES = tests/unit/test_top_k.c
 test_top_k_LDADD = $(ENGINE_TEST_LIBS)

@@ -7,7 +7,7 @@
 
 #include "proto/limits.h"
 #include "proto/names.h"
-#include "proto/text.h"
+#include "proto/wire/text.h"
 
 #define QUOTE_BYTES 44
 #define PATH_BYTES sizeof(((struct error *)NULL)->field)

@@ -6,7 +6,7 @@
 #include <msgpack.h>
 #include <stdint.h>
 
-#include "engine/model/error.h"
+#include "engine/base/error.h"
 #include "proto/request.h"
 
 /* A value and where it stands. The root has no parent and no key. */

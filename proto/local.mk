@@ -1,22 +1,25 @@
 # Bytes to requests, and replies to bytes. Its users also link libmodel.la and $(MSGPACK_LIBS).
 
 libproto_la_SOURCES += \
-	proto/address.c proto/address.h \
 	proto/fields.c proto/fields.h \
-	proto/frame.c proto/frame.h \
-	proto/header.h \
 	proto/limits.h \
 	proto/names.c proto/names.h \
 	proto/operand.c proto/operand.h \
 	proto/overlap.c proto/overlap.h \
+	proto/ownership.c \
+	proto/placement.c \
 	proto/reply.c proto/reply.h \
 	proto/report.c proto/report.h \
-	proto/request.c proto/request.h proto/ownership.c proto/placement.c proto/validate.c \
-	proto/scan.c proto/scan.h \
-	proto/text.c proto/text.h \
-	proto/tokenfile.c proto/tokenfile.h \
-	proto/url.c proto/url.h \
-	proto/writer.c proto/writer.h
+	proto/request.c proto/request.h \
+	proto/validate.c \
+	proto/wire/address.c proto/wire/address.h \
+	proto/wire/frame.c proto/wire/frame.h \
+	proto/wire/header.h \
+	proto/wire/scan.c proto/wire/scan.h \
+	proto/wire/text.c proto/wire/text.h \
+	proto/wire/tokenfile.c proto/wire/tokenfile.h \
+	proto/wire/url.c proto/wire/url.h \
+	proto/wire/writer.c proto/wire/writer.h
 
 proto_tests = tests/unit/test_frame tests/unit/test_overlap tests/unit/test_request \
 	tests/unit/test_scan tests/unit/test_text tests/unit/test_url tests/unit/test_writer

@@ -1,6 +1,6 @@
 #include "proto/names.h"
 
-#include "engine/model/spelling.h"
+#include "engine/base/spelling.h"
 
 const char *const op_names[OP_COUNT + 1] = {
     [OP_HELLO] = "hello",   [OP_GEMM] = "gemm",     [OP_PUT] = "put",

@@ -4,7 +4,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "engine/model/arith.h"
+#include "engine/base/arith.h"
 
 /* No tensor, not even an empty one, has other axes that multiply to more. */
 #define MAX_EXTENT (INT64_MAX / (int64_t)sizeof(double))

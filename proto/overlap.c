@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "engine/model/arith.h"
+#include "engine/base/arith.h"
 
 #define SEARCH_STEPS 4096
 

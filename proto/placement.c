@@ -1,7 +1,7 @@
 /* The last check of a request: its tensors against the regions that they lie in. */
 #include <inttypes.h>
 
-#include "engine/model/arith.h"
+#include "engine/base/arith.h"
 #include "proto/operand.h"
 #include "proto/overlap.h"
 #include "proto/request.h"

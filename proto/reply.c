@@ -2,8 +2,8 @@
 
 #include <stdlib.h>
 
-#include "engine/model/arith.h"
-#include "proto/writer.h"
+#include "engine/base/arith.h"
+#include "proto/wire/writer.h"
 
 /* More than any result's keys, name, shape, kernel and times take. */
 #define RESULT_HEAD_BYTES 1024

@@ -1,8 +1,8 @@
 #include "proto/report.h"
 
 #include "proto/fields.h"
-#include "proto/scan.h"
-#include "proto/text.h"
+#include "proto/wire/scan.h"
+#include "proto/wire/text.h"
 
 #define KEY(member) .name = #member, .offset = offsetof(struct report, member)
 

@@ -5,8 +5,8 @@
 
 #include <stdbool.h>
 
-#include "proto/url.h"
-#include "proto/writer.h"
+#include "proto/wire/url.h"
+#include "proto/wire/writer.h"
 
 /* The largest messages that are received, with their ids. */
 #define MAX_SURVEY_BYTES 256

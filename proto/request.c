@@ -5,9 +5,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "engine/model/arith.h"
+#include "engine/base/arith.h"
 #include "proto/operand.h"
-#include "proto/scan.h"
+#include "proto/wire/scan.h"
 
 /* A message may hold this many lists of the greatest length, and this many other values: for
  * itself, and for each step that a batch may have. */

@@ -19,7 +19,7 @@
 #include "engine/model/gemm.h"
 #include "proto/limits.h"
 #include "proto/names.h"
-#include "proto/text.h"
+#include "proto/wire/text.h"
 
 /* A number for each axis. */
 struct sizes {

@@ -1,10 +1,10 @@
 /* The steps after decoding: binding names to resident tensors, and describing the result. */
 #include <inttypes.h>
 
-#include "engine/model/arith.h"
+#include "engine/base/arith.h"
 #include "proto/operand.h"
 #include "proto/request.h"
-#include "proto/text.h"
+#include "proto/wire/text.h"
 
 #define QUOTED_NAME_BYTES 96
 /* Nothing else bounds the scores that top_k ranks, so each counts as a sum at least this long. */

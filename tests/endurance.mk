@@ -18,7 +18,7 @@ test_allocations_LDFLAGS = $(fault_ldflags)
 test_soak_SOURCES = tests/soak/test_soak.c tests/soak/worker.c tests/soak/worker.h
 test_soak_LDADD = $(integration_libs)
 
-thread_tests = test_copies test_engine test_pool test_queue test_soak test_team
+thread_tests = test_pack_cache test_engine test_pool test_queue test_soak test_thread_pool
 thread_scripts = test_long_frames.py test_repacking.py test_resident.py
 
 daemon_phonies += check-threads

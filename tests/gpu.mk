@@ -8,19 +8,19 @@ test_cuda_numerics_LDADD = $(ENGINE_TEST_LIBS)
 test_cuda_plan_SOURCES = tests/unit/test_cuda_plan.c
 test_cuda_plan_LDADD = $(ENGINE_TEST_LIBS)
 
-check_PROGRAMS += test_cuda_cut test_cuda_flow
-c_tests += test_cuda_cut test_cuda_flow
+check_PROGRAMS += test_cuda_partition test_cuda_pipeline
+c_tests += test_cuda_partition test_cuda_pipeline
 
-test_cuda_cut_SOURCES = tests/unit/test_cuda_cut.c
-test_cuda_cut_LDADD = $(ENGINE_TEST_LIBS)
-test_cuda_flow_SOURCES = tests/unit/test_cuda_flow.c
-test_cuda_flow_LDADD = $(ENGINE_TEST_LIBS)
+test_cuda_partition_SOURCES = tests/unit/test_cuda_partition.c
+test_cuda_partition_LDADD = $(ENGINE_TEST_LIBS)
+test_cuda_pipeline_SOURCES = tests/unit/test_cuda_pipeline.c
+test_cuda_pipeline_LDADD = $(ENGINE_TEST_LIBS)
 
-check_PROGRAMS += test_cuda_faults test_cuda_replay
-c_tests += test_cuda_faults test_cuda_replay
+check_PROGRAMS += test_cuda_faults test_cuda_graph_cache
+c_tests += test_cuda_faults test_cuda_graph_cache
 
 test_cuda_faults_SOURCES = tests/unit/test_cuda_faults.c
 test_cuda_faults_LDADD = $(ENGINE_TEST_LIBS)
-test_cuda_replay_SOURCES = tests/unit/test_cuda_replay.c
-test_cuda_replay_LDADD = $(ENGINE_TEST_LIBS)
+test_cuda_graph_cache_SOURCES = tests/unit/test_cuda_graph_cache.c
+test_cuda_graph_cache_LDADD = $(ENGINE_TEST_LIBS)
 endif

@@ -5,8 +5,8 @@
 #include <stdlib.h>
 
 #include "bench/gpu/peer.h"
-#include "engine/cuda/multiply.h"
-#include "engine/model/arith.h"
+#include "engine/base/arith.h"
+#include "engine/cuda/run/multiply.h"
 
 #define SCRATCH_BYTES (1L << 30)
 

@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "engine/model/arith.h"
+#include "engine/base/arith.h"
 
 #define CUBE(side) .m = (side), .n = (side), .k = (side)
 #define SWEEP_SHAPES 100

@@ -7,7 +7,7 @@
 #include "bench/gpu/peer.h"
 #include "bench/gpu/replay.h"
 #include "bench/report.h"
-#include "engine/cuda/multiply.h"
+#include "engine/cuda/run/multiply.h"
 
 #define SCRATCH_BYTES (2L << 30) /* a graph cannot borrow from the pool as a request does */
 #define TRIAL_US 1500.0

@@ -3,8 +3,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "engine/cuda/operand.h"
-#include "engine/model/arith.h"
+#include "engine/base/arith.h"
+#include "engine/cuda/memory/operand.h"
 
 #define ROTATED_BYTES (256L << 20)
 #define MOST_SETS 256

@@ -3,7 +3,7 @@
 #define BENCH_GPU_PROBLEM_H
 
 #include "bench/gpu/cases.h"
-#include "engine/cuda/lane.h"
+#include "engine/cuda/memory/lane.h"
 
 #define MUST(call) must((int)(call), #call)
 void must(int failure, const char *call);

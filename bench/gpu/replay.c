@@ -1,6 +1,6 @@
 #include "bench/gpu/replay.h"
 
-#include "engine/model/arith.h"
+#include "engine/base/arith.h"
 
 #define MOST_CALLS 1024
 

@@ -5,7 +5,7 @@
 #include <stdio.h>
 
 #include "bench/service/load.h"
-#include "engine/model/clock.h"
+#include "engine/base/clock.h"
 
 #define WORKSPACE_BYTES (32UL << 20)
 #define MAX_CANDIDATES 8

@@ -4,7 +4,7 @@
 
 #include "bench/service/load.h"
 #include "client/gemmd.h"
-#include "engine/model/arith.h"
+#include "engine/base/arith.h"
 
 static struct connection {
     struct gemmd *client;

@@ -9,7 +9,7 @@
 
 #include "bench/service/echo.h"
 #include "bench/service/wire.h"
-#include "engine/model/arith.h"
+#include "engine/base/arith.h"
 
 static struct line {
     int fd;

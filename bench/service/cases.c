@@ -5,8 +5,8 @@
 
 #include "bench/service/crew.h"
 #include "bench/service/echo.h"
-#include "engine/model/arith.h"
-#include "engine/model/clock.h"
+#include "engine/base/arith.h"
+#include "engine/base/clock.h"
 #include "proto/limits.h"
 
 #define SHORT_MS 250

@@ -14,8 +14,8 @@
 #include <unistd.h>
 
 #include "bench/report.h"
-#include "engine/model/arith.h"
-#include "engine/model/clock.h"
+#include "engine/base/arith.h"
+#include "engine/base/clock.h"
 #include "proto/limits.h"
 
 #define MAX_PROCESSES 128

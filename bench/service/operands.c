@@ -1,7 +1,7 @@
 #include "bench/service/operands.h"
 
+#include "engine/base/arith.h"
 #include "engine/cpu/philox.h"
-#include "engine/model/arith.h"
 #include "engine/model/convert.h"
 
 /* Drawing gigabytes would take longer than the measurements, so the draws repeat. The period is a

@@ -14,7 +14,7 @@
 #include <unistd.h>
 
 #include "client/gemmd.h"
-#include "engine/model/clock.h"
+#include "engine/base/clock.h"
 
 #define START_LIMIT_MS 15000
 #define ANSWER_LIMIT_MS 2000

@@ -4,7 +4,7 @@
 
 #include "client/blas/lookup.h"
 
-enum answer {
+enum letter_match {
     NO,
     YES,
     ILLEGAL
@@ -16,7 +16,7 @@ static bool is_letter(int given, char capital)
     return given == capital || given == capital - 'A' + 'a';
 }
 
-static enum answer is_transposed(bool cblas, int option)
+static enum letter_match is_transposed(bool cblas, int option)
 {
     if (cblas ? option == CBLAS_NO_TRANSPOSE : is_letter(option, 'N'))
         return NO;
@@ -25,7 +25,7 @@ static enum answer is_transposed(bool cblas, int option)
     return is_letter(option, 'T') || is_letter(option, 'C') ? YES : ILLEGAL;
 }
 
-static enum answer is_upper(bool cblas, int option)
+static enum letter_match is_upper(bool cblas, int option)
 {
     if (cblas ? option == CBLAS_UPPER : is_letter(option, 'U'))
         return YES;
@@ -37,23 +37,23 @@ static bool is_short(int64_t ld, int64_t length)
     return ld < 1 || ld < length;
 }
 
-static bool factor_is_short(const struct factor *factor, int64_t rows, int64_t k)
+static bool factor_is_short(const struct blas_factor *factor, int64_t rows, int64_t k)
 {
     return is_short(factor->ld, factor->row_major ? k : rows);
 }
 
 /* A row-major call is the column-major one for the transpose of C. The reference checks it in that
  * form, so the numbers of M and N, and of LDA and LDB, change places. */
-static int read_gemm(const struct call *call, bool row_major, struct product *product)
+static int read_gemm(const struct call *call, bool row_major, struct blas_product *product)
 {
-    const enum answer transpose_a = is_transposed(call->routine->cblas, call->transpose_a);
-    const enum answer transpose_b = is_transposed(call->routine->cblas, call->transpose_b);
+    const enum letter_match transpose_a = is_transposed(call->routine->cblas, call->transpose_a);
+    const enum letter_match transpose_b = is_transposed(call->routine->cblas, call->transpose_b);
     if (transpose_a == ILLEGAL)
         return 1;
     if (transpose_b == ILLEGAL)
         return 2;
-    const struct factor a = {call->a, call->lda, (transpose_a == YES) != row_major};
-    const struct factor b = {call->b, call->ldb, (transpose_b == YES) == row_major};
+    const struct blas_factor a = {call->a, call->lda, (transpose_a == YES) != row_major};
+    const struct blas_factor b = {call->b, call->ldb, (transpose_b == YES) == row_major};
     product->part = PART_ALL;
     product->m = row_major ? call->n : call->m;
     product->n = row_major ? call->m : call->n;
@@ -72,17 +72,18 @@ static int read_gemm(const struct call *call, bool row_major, struct product *pr
     return is_short(product->ldc, product->m) ? 13 : 0;
 }
 
-static int read_syrk(const struct call *call, bool row_major, struct product *product)
+static int read_syrk(const struct call *call, bool row_major, struct blas_product *product)
 {
-    const enum answer upper = is_upper(call->routine->cblas, call->triangle);
-    const enum answer transpose = is_transposed(call->routine->cblas, call->transpose_a);
+    const enum letter_match upper = is_upper(call->routine->cblas, call->triangle);
+    const enum letter_match transpose = is_transposed(call->routine->cblas, call->transpose_a);
     if (upper == ILLEGAL)
         return 1;
     if (transpose == ILLEGAL)
         return 2;
     product->part = (upper == YES) != row_major ? PART_UPPER : PART_LOWER;
     product->m = product->n = call->n;
-    product->a = product->b = (struct factor){call->a, call->lda, (transpose == YES) != row_major};
+    product->a = product->b =
+        (struct blas_factor){call->a, call->lda, (transpose == YES) != row_major};
     if (product->n < 0)
         return 3;
     if (product->k < 0)
@@ -92,7 +93,7 @@ static int read_syrk(const struct call *call, bool row_major, struct product *pr
     return is_short(product->ldc, product->n) ? 10 : 0;
 }
 
-int call_to_product(const struct call *call, struct product *product)
+int call_to_product(const struct call *call, struct blas_product *product)
 {
     const struct routine *routine = call->routine;
     const bool row_major = call->layout == CBLAS_ROW_MAJOR;
@@ -123,7 +124,7 @@ static int triangle_option(bool cblas, bool upper)
     return upper ? 'U' : 'L';
 }
 
-struct call call_from_product(const struct call *original, const struct product *product)
+struct call call_from_product(const struct call *original, const struct blas_product *product)
 {
     struct routine *routine = original->routine;
     void *local = original->local;

@@ -44,9 +44,9 @@ struct call {
 };
 
 /* Set *PRODUCT and return 0, or return the number that the reference gives xerbla. */
-int call_to_product(const struct call *call, struct product *product);
+int call_to_product(const struct call *call, struct blas_product *product);
 
 /* A call of ORIGINAL's interface that computes PRODUCT, which is a part of ORIGINAL's. */
-struct call call_from_product(const struct call *original, const struct product *product);
+struct call call_from_product(const struct call *original, const struct blas_product *product);
 
 #endif

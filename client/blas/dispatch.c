@@ -14,14 +14,14 @@ _Atomic int64_t dispatch_least_size;
 /* Set while this thread is in the local BLAS, where one interface may call the other. */
 static _Thread_local bool nested __attribute__((tls_model("initial-exec")));
 
-static void compute_locally(const struct call *call, const struct product *product)
+static void compute_locally(const struct call *call, const struct blas_product *product)
 {
     nested = true;
     local_compute(call, product);
     nested = false;
 }
 
-static void compute_part_locally(const struct call *original, const struct product *part)
+static void compute_part_locally(const struct call *original, const struct blas_product *part)
 {
     const struct call call = call_from_product(original, part);
     compute_locally(&call, part);
@@ -29,15 +29,15 @@ static void compute_part_locally(const struct call *original, const struct produ
 
 /* The program sees nothing of the attempt in errno, and in the floating-point flags only the
  * product's own. It cannot cancel a thread that holds the session. */
-static enum outcome try_daemon(const struct call *call, const struct product *product,
-                               struct progress *progress)
+static enum blas_outcome try_daemon(const struct call *call, const struct blas_product *product,
+                                    struct progress *progress)
 {
     const int saved_errno = errno;
     fenv_t environment;
     int cancel_state;
     (void)feholdexcept(&environment);
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
-    const enum outcome outcome = session_multiply(product, call->local != NULL, progress);
+    const enum blas_outcome outcome = session_multiply(product, call->local != NULL, progress);
     pthread_setcancelstate(cancel_state, NULL);
     (void)fesetenv(&environment);
     errno = saved_errno;
@@ -45,7 +45,8 @@ static enum outcome try_daemon(const struct call *call, const struct product *pr
     return outcome;
 }
 
-static enum outcome compute(const struct call *call, const struct product *product, int64_t flops)
+static enum blas_outcome compute(const struct call *call, const struct blas_product *product,
+                                 int64_t flops)
 {
     if (flops == 0 || flops < policy_min_flops(call->local != NULL)) {
         if (!report_is_counting())
@@ -58,7 +59,7 @@ static enum outcome compute(const struct call *call, const struct product *produ
         return OUTCOME_ROUNDING;
     }
     struct progress progress = {0};
-    const enum outcome outcome = try_daemon(call, product, &progress);
+    const enum blas_outcome outcome = try_daemon(call, product, &progress);
     if (outcome == OUTCOME_SENT)
         return outcome;
     if (!progress.has_written) {
@@ -66,7 +67,7 @@ static enum outcome compute(const struct call *call, const struct product *produ
         return outcome;
     }
     do {
-        const struct product block = plan_block(&progress.plan, product, progress.next);
+        const struct blas_product block = plan_block(&progress.plan, product, progress.next);
         compute_part_locally(call, &block);
     } while (plan_advance(&progress.plan, &progress.next));
     return outcome;
@@ -74,7 +75,7 @@ static enum outcome compute(const struct call *call, const struct product *produ
 
 void dispatch(const struct call *call)
 {
-    struct product product;
+    struct blas_product product;
     const int illegal_argument = call_to_product(call, &product);
     if (illegal_argument) {
         local_reject(call, illegal_argument);

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "engine/model/arith.h"
+#include "engine/base/arith.h"
 
 /* Of the numbers in a row. */
 enum {
@@ -21,7 +21,7 @@ enum {
 #define F64_EXPONENT UINT64_C(0x7ff0000000000000)
 #define F64_EXPONENT_ONE (UINT64_C(1) << 52)
 
-bool exceptions_init(struct exceptions *exceptions, const struct product *product,
+bool exceptions_init(struct exceptions *exceptions, const struct blas_product *product,
                      struct team *team)
 {
     *exceptions = (struct exceptions){.product = product, .team = team};
@@ -72,8 +72,8 @@ static uint8_t class_of(const void *element, int64_t element_bytes)
 }
 
 struct classifying {
-    const struct product *product;
-    struct factor factor;
+    const struct blas_product *product;
+    struct blas_factor factor;
     uint8_t *classes;
 };
 
@@ -96,7 +96,7 @@ static void classify_rows(const void *context, struct range rows)
 
 static void classify(struct exceptions *exceptions)
 {
-    const struct product *product = exceptions->product;
+    const struct blas_product *product = exceptions->product;
     const int64_t row_bytes = product->k * product->element_bytes;
     const struct classifying a = {product, product->a, exceptions->classes};
     const struct classifying b = {product, product->b, exceptions->classes + product->m};
@@ -117,7 +117,7 @@ static int explain(int result, int operands)
 
 struct explaining {
     struct exceptions *exceptions;
-    const struct product *block;
+    const struct blas_product *block;
     const uint8_t *a_classes, *b_classes;
     const char *result;
 };
@@ -125,7 +125,7 @@ struct explaining {
 static void explain_columns(const void *context, struct range columns)
 {
     const struct explaining *job = context;
-    const struct product *block = job->block;
+    const struct blas_product *block = job->block;
     const int64_t bytes = block->element_bytes;
     const int alpha = class_of(&block->alpha, sizeof block->alpha);
     int raised = 0;
@@ -138,7 +138,7 @@ static void explain_columns(const void *context, struct range columns)
     job->exceptions->raised |= raised;
 }
 
-void exceptions_note(struct exceptions *exceptions, const struct product *block, int64_t row,
+void exceptions_note(struct exceptions *exceptions, const struct blas_product *block, int64_t row,
                      int64_t column, const void *result, int holds)
 {
     if (holds & HOLDS_TINY)
@@ -160,7 +160,7 @@ static double least_with(double least, const char *element, int64_t element_byte
 }
 
 /* The least magnitude above 0 in each of FACTOR's COLUMNS, or infinity. */
-static void find_least(struct factor factor, int64_t rows, struct range columns, int64_t bytes,
+static void find_least(struct blas_factor factor, int64_t rows, struct range columns, int64_t bytes,
                        double least[RUN_COLUMNS])
 {
     const char *first = factor_from(factor, 0, columns.begin, bytes).data;
@@ -180,7 +180,7 @@ static void find_least(struct factor factor, int64_t rows, struct range columns,
 static void try_least_terms(const void *context, struct range columns)
 {
     struct exceptions *exceptions = *(struct exceptions *const *)context;
-    const struct product *product = exceptions->product;
+    const struct blas_product *product = exceptions->product;
     const int64_t bytes = product->element_bytes, end = columns.begin + columns.count;
     (void)feclearexcept(FE_UNDERFLOW);
     for (int64_t begin = columns.begin; begin < end; begin += RUN_COLUMNS) {
@@ -200,7 +200,7 @@ static void try_least_terms(const void *context, struct range columns)
 
 int exceptions_fini(struct exceptions *exceptions)
 {
-    const struct product *product = exceptions->product;
+    const struct blas_product *product = exceptions->product;
     if (exceptions->has_tiny)
         team_run(exceptions->team, try_least_terms, (const void *)&exceptions, product->k,
                  (product->m + product->n) * product->element_bytes);

@@ -18,7 +18,7 @@ enum {
 };
 
 struct exceptions {
-    const struct product *product;
+    const struct blas_product *product;
     struct team *team;
     atomic_int raised; /* FE_ flags */
     bool has_tiny;
@@ -27,7 +27,7 @@ struct exceptions {
 };
 
 /* False without memory. */
-bool exceptions_init(struct exceptions *exceptions, const struct product *product,
+bool exceptions_init(struct exceptions *exceptions, const struct blas_product *product,
                      struct team *team);
 
 /* Return the FE_ flags of all that was noted. */
@@ -37,7 +37,7 @@ int exceptions_fini(struct exceptions *exceptions);
 int exceptions_scan(const void *elements, int64_t count, int64_t element_bytes);
 
 /* Note RESULT, the alpha * A * B of BLOCK, which starts at (ROW, COLUMN) and HOLDS so much. */
-void exceptions_note(struct exceptions *exceptions, const struct product *block, int64_t row,
+void exceptions_note(struct exceptions *exceptions, const struct blas_product *block, int64_t row,
                      int64_t column, const void *result, int holds);
 
 #endif

@@ -73,7 +73,7 @@ static void forward(void *function, const struct call *call)
         forward_fortran(function, call);
 }
 
-static void compute_element(const struct product *product, int64_t i, int64_t j)
+static void compute_element(const struct blas_product *product, int64_t i, int64_t j)
 {
     const int64_t bytes = product->element_bytes;
     double sum = 0;
@@ -90,7 +90,7 @@ static void compute_element(const struct product *product, int64_t i, int64_t j)
         *(double *)element = value;
 }
 
-void local_compute(const struct call *call, const struct product *product)
+void local_compute(const struct call *call, const struct blas_product *product)
 {
     if (call->local) {
         forward(call->local, call);

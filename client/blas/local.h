@@ -15,7 +15,7 @@ typedef void fortran_syrk(const char *, const char *, const void *, const void *
 
 /* Pass CALL to the caller's BLAS. Without one, compute PRODUCT, which is the same, in plain loops.
  */
-void local_compute(const struct call *call, const struct product *product);
+void local_compute(const struct call *call, const struct blas_product *product);
 
 /* Pass CALL to the caller's BLAS, which complains as it always does. Without one, report the
  * illegal ARGUMENT to the program's xerbla. Either may never return. */

@@ -1,11 +1,11 @@
 #include "client/blas/pipeline.h"
 
 #include "client/blas/transfer.h"
-#include "engine/model/arith.h"
+#include "engine/base/arith.h"
 
 /* What a panel of the workspace holds. */
 struct panel {
-    struct factor source;
+    struct blas_factor source;
     int64_t rows, depth;
     int64_t needed_until; /* so many requests have finished; 0 while it is empty */
 };
@@ -14,8 +14,8 @@ struct pipeline {
     struct gemmd *client;
     struct team *team;
     char *workspace;
-    const struct product *product;
-    const struct plan *plan;
+    const struct blas_product *product;
+    const struct blas_plan *plan;
     struct progress *progress;
     struct exceptions *exceptions;
     int64_t submitted, finished; /* requests */
@@ -25,14 +25,14 @@ struct pipeline {
 
 static char *result_of(const struct pipeline *pipeline, int64_t request)
 {
-    const struct plan *plan = pipeline->plan;
+    const struct blas_plan *plan = pipeline->plan;
     return pipeline->workspace + request / plan->steps % plan->results * plan->result_bytes;
 }
 
 static void merge(struct pipeline *pipeline, const char *result)
 {
     struct progress *progress = pipeline->progress;
-    const struct product block = plan_block(pipeline->plan, pipeline->product, progress->next);
+    const struct blas_product block = plan_block(pipeline->plan, pipeline->product, progress->next);
     const struct merged merged = transfer_result(pipeline->team, &block, result);
     const int64_t side = pipeline->plan->side;
     progress->exceptions |= merged.raised;
@@ -58,14 +58,15 @@ static int finish(struct pipeline *pipeline, int64_t count)
 }
 
 /* Panels are known by where they came from, so A and B share them wherever they are one matrix. */
-static bool holds(const struct panel *panel, struct factor source, int64_t rows)
+static bool holds(const struct panel *panel, struct blas_factor source, int64_t rows)
 {
     return panel->source.data == source.data && panel->source.ld == source.ld &&
            panel->source.row_major == source.row_major && panel->rows == rows;
 }
 
 /* The panel that holds ROWS of SOURCE, else the one that has gone unused for longest. */
-static int64_t choose_panel(const struct pipeline *pipeline, struct factor source, int64_t rows)
+static int64_t choose_panel(const struct pipeline *pipeline, struct blas_factor source,
+                            int64_t rows)
 {
     int64_t oldest = 0;
     for (int64_t i = 0; i < pipeline->plan->panels; i++) {
@@ -78,9 +79,9 @@ static int64_t choose_panel(const struct pipeline *pipeline, struct factor sourc
 }
 
 /* Point *FACTOR at a staged copy of ROWS by DEPTH of it, for the next request. */
-static int stage(struct pipeline *pipeline, struct factor *factor, int64_t rows, int64_t depth)
+static int stage(struct pipeline *pipeline, struct blas_factor *factor, int64_t rows, int64_t depth)
 {
-    const struct plan *plan = pipeline->plan;
+    const struct blas_plan *plan = pipeline->plan;
     const int64_t index = choose_panel(pipeline, *factor, rows);
     struct panel *panel = &pipeline->panels[index];
     char *data =
@@ -99,10 +100,10 @@ static int stage(struct pipeline *pipeline, struct factor *factor, int64_t rows,
 }
 
 /* The daemon's results are row-major, so it is asked for the transpose: B times A transposed. */
-static int submit(struct pipeline *pipeline, const struct product *step, bool adds)
+static int submit(struct pipeline *pipeline, const struct blas_product *step, bool adds)
 {
     const uint32_t dtype = step->element_bytes == sizeof(float) ? GEMMD_F32 : GEMMD_F64;
-    const struct factor *a = &step->a, *b = &step->b;
+    const struct blas_factor *a = &step->a, *b = &step->b;
     const int64_t left_strides[] = {b->row_major ? b->ld : 1, b->row_major ? 1 : b->ld};
     const int64_t right_strides[] = {a->row_major ? 1 : a->ld, a->row_major ? a->ld : 1};
     struct gemmd_tensor left = gemmd_matrix(dtype, step->n, step->k, b->data);
@@ -121,11 +122,11 @@ static int submit(struct pipeline *pipeline, const struct product *step, bool ad
 }
 
 /* Submit the step of BLOCK that starts at column BEGIN of its factors. */
-static int start_step(struct pipeline *pipeline, const struct product *block, int64_t begin)
+static int start_step(struct pipeline *pipeline, const struct blas_product *block, int64_t begin)
 {
-    const struct plan *plan = pipeline->plan;
+    const struct blas_plan *plan = pipeline->plan;
     const bool staged = plan->panels > 0;
-    struct product step = *block;
+    struct blas_product step = *block;
     step.k = min_i64(plan->depth, block->k - begin);
     step.a = factor_from(block->a, 0, begin, block->element_bytes);
     step.b = factor_from(block->b, 0, begin, block->element_bytes);
@@ -139,10 +140,10 @@ static int start_step(struct pipeline *pipeline, const struct product *block, in
 }
 
 int pipeline_run(struct gemmd *client, struct team *team, void *workspace,
-                 const struct product *product, struct progress *progress,
+                 const struct blas_product *product, struct progress *progress,
                  struct exceptions *exceptions)
 {
-    const struct plan *plan = &progress->plan;
+    const struct blas_plan *plan = &progress->plan;
     struct pipeline pipeline = {.client = client,
                                 .team = team,
                                 .workspace = workspace,
@@ -152,7 +153,7 @@ int pipeline_run(struct gemmd *client, struct team *team, void *workspace,
                                 .exceptions = exceptions};
     struct tile tile = {0, 0};
     do {
-        const struct product block = plan_block(plan, product, tile);
+        const struct blas_product block = plan_block(plan, product, tile);
         for (int64_t begin = 0; begin < product->k; begin += plan->depth) {
             const int code = start_step(&pipeline, &block, begin);
             if (code)

@@ -12,7 +12,7 @@
 #include "client/gemmd.h"
 
 struct progress {
-    struct plan plan;
+    struct blas_plan plan;
     bool has_written; /* any of C */
     struct tile next; /* the first that is not finished */
     int exceptions;   /* the FE_ flags that the finished ones raise */
@@ -21,7 +21,7 @@ struct progress {
 /* Compute PRODUCT by PROGRESS's plan, in WORKSPACE, note its EXCEPTIONS, and return an enum
  * gemmd_code. After a failure calls may be in flight, so close CLIENT. */
 int pipeline_run(struct gemmd *client, struct team *team, void *workspace,
-                 const struct product *product, struct progress *progress,
+                 const struct blas_product *product, struct progress *progress,
                  struct exceptions *exceptions);
 
 #endif

@@ -1,6 +1,6 @@
 #include "client/blas/plan.h"
 
-#include "engine/model/arith.h"
+#include "engine/base/arith.h"
 
 /* Staged tiles: about four to a side, so that copying overlaps the work and a triangle wastes
  * little, yet large enough to fill a GPU. */
@@ -21,22 +21,22 @@
 
 #define ALIGNMENT 256
 
-static int64_t tile_elements(const struct product *product, int64_t side)
+static int64_t tile_elements(const struct blas_product *product, int64_t side)
 {
     return saturating_mul(min_i64(product->m, side), min_i64(product->n, side));
 }
 
 /* The first of SIDE and its halves whose tile has at most so many ELEMENTS. */
-static int64_t fit_side(const struct product *product, int64_t side, int64_t elements)
+static int64_t fit_side(const struct blas_product *product, int64_t side, int64_t elements)
 {
     while (side > 1 && tile_elements(product, side) > elements)
         side = ceil_div(side, 2);
     return side;
 }
 
-static struct plan cut(const struct product *product, int64_t side, int64_t max_depth)
+static struct blas_plan cut(const struct blas_product *product, int64_t side, int64_t max_depth)
 {
-    struct plan plan = {.part = product->part, .side = side, .group = 1, .results = 1};
+    struct blas_plan plan = {.part = product->part, .side = side, .group = 1, .results = 1};
     plan.rows = ceil_div(product->m, side);
     plan.columns = ceil_div(product->n, side);
     plan.depth = ceil_div(product->k, ceil_div(product->k, max_i64(1, max_depth)));
@@ -46,7 +46,7 @@ static struct plan cut(const struct product *product, int64_t side, int64_t max_
 }
 
 /* For A moved A_TIMES, B moved B_TIMES and C moved C_TIMES. A triangle takes about half. */
-static int64_t count_moves(const struct product *product, int64_t a_times, int64_t b_times,
+static int64_t count_moves(const struct blas_product *product, int64_t a_times, int64_t b_times,
                            int64_t c_times)
 {
     const int64_t rows =
@@ -56,18 +56,18 @@ static int64_t count_moves(const struct product *product, int64_t a_times, int64
     return product->part == PART_ALL ? elements : elements / 2;
 }
 
-int64_t plan_least_elements(const struct product *product)
+int64_t plan_least_elements(const struct blas_product *product)
 {
     return count_moves(product, 1, 1, 1);
 }
 
 /* Cut with tiles of about SIDE, and as much of k as leaves room for PANELS. */
-static struct plan cut_staged(const struct product *product, int64_t bytes, int64_t side,
-                              int64_t panels, int64_t max_depth)
+static struct blas_plan cut_staged(const struct blas_product *product, int64_t bytes, int64_t side,
+                                   int64_t panels, int64_t max_depth)
 {
     const int64_t element_bytes = product->element_bytes;
     side = fit_side(product, side, bytes / 2 / PLAN_MAX_IN_FLIGHT / element_bytes);
-    struct plan plan = cut(product, side, product->k);
+    struct blas_plan plan = cut(product, side, product->k);
     const int64_t results = min_i64(PLAN_MAX_IN_FLIGHT, plan.rows * plan.columns);
     const int64_t room_bytes = bytes - results * plan.result_bytes;
     const int64_t column_bytes =
@@ -79,9 +79,9 @@ static struct plan cut_staged(const struct product *product, int64_t bytes, int6
     return plan;
 }
 
-static struct plan plan_streamed(const struct product *product, int64_t bytes)
+static struct blas_plan plan_streamed(const struct blas_product *product, int64_t bytes)
 {
-    struct plan plan =
+    struct blas_plan plan =
         cut_staged(product, bytes, MAX_STAGED_SIDE, STREAMED_PANELS, MAX_STREAMED_DEPTH);
     plan.panels = min_i64(STREAMED_PANELS, 2 * plan.steps * plan.rows * plan.columns);
     plan.moved_elements = count_moves(product, plan.columns, plan.rows, 1);
@@ -89,12 +89,12 @@ static struct plan plan_streamed(const struct product *product, int64_t bytes)
 }
 
 /* A group's panels of B stay staged while those of A pass by. */
-struct plan plan_staged(const struct product *product, int64_t bytes)
+struct blas_plan plan_staged(const struct blas_product *product, int64_t bytes)
 {
     const int64_t share = ceil_div(max_i64(product->m, product->n), TILES_PER_SIDE);
     const int64_t side =
         min_i64(max_i64(round_up(share, SIDE_MULTIPLE), MIN_STAGED_SIDE), MAX_STAGED_SIDE);
-    struct plan plan = cut_staged(product, bytes, side, MIN_PANELS, product->k);
+    struct blas_plan plan = cut_staged(product, bytes, side, MIN_PANELS, product->k);
     if (plan.steps > 1 || plan.rows * plan.columns == 1)
         return plan_streamed(product, bytes);
     if (plan.part != PART_ALL && plan.panels >= plan.columns) {
@@ -111,7 +111,8 @@ struct plan plan_staged(const struct product *product, int64_t bytes)
 }
 
 /* Each step after the first carries the tile's sum so far. */
-struct plan plan_messages(const struct product *product, int64_t max_message, int64_t max_reply)
+struct blas_plan plan_messages(const struct blas_product *product, int64_t max_message,
+                               int64_t max_reply)
 {
     const int64_t room = max_i64(0, max_message - MESSAGE_TEXT_BYTES) / product->element_bytes;
     const int64_t result_room =
@@ -121,7 +122,7 @@ struct plan plan_messages(const struct product *product, int64_t max_message, in
         fit_side(product, min_i64(longest, max_i64(1, room / 4)), min_i64(result_room, room / 3));
     const int64_t breadth = min_i64(product->m, side) + min_i64(product->n, side);
     const bool whole = product->k <= room / breadth;
-    struct plan plan =
+    struct blas_plan plan =
         cut(product, side, whole ? product->k : (room - tile_elements(product, side)) / breadth);
     const int64_t diagonal = plan.part == PART_ALL ? 0 : 1;
     plan.moved_elements = count_moves(product, plan.columns + diagonal, plan.rows + diagonal,
@@ -129,18 +130,18 @@ struct plan plan_messages(const struct product *product, int64_t max_message, in
     return plan;
 }
 
-int64_t plan_workspace_bytes(const struct plan *plan)
+int64_t plan_workspace_bytes(const struct blas_plan *plan)
 {
     return plan->results * plan->result_bytes + plan->panels * plan->panel_bytes;
 }
 
-static bool has_work(const struct plan *plan, struct tile tile)
+static bool has_work(const struct blas_plan *plan, struct tile tile)
 {
     return plan->part == PART_ALL ||
            (plan->part == PART_UPPER ? tile.row <= tile.column : tile.row >= tile.column);
 }
 
-bool plan_advance(const struct plan *plan, struct tile *tile)
+bool plan_advance(const struct blas_plan *plan, struct tile *tile)
 {
     do {
         const int64_t first = tile->column / plan->group * plan->group;
@@ -157,7 +158,8 @@ bool plan_advance(const struct plan *plan, struct tile *tile)
     return true;
 }
 
-struct product plan_block(const struct plan *plan, const struct product *product, struct tile tile)
+struct blas_product plan_block(const struct blas_plan *plan, const struct blas_product *product,
+                               struct tile tile)
 {
     const int64_t row = tile.row * plan->side, column = tile.column * plan->side;
     return product_block(product, (struct range){row, min_i64(plan->side, product->m - row)},

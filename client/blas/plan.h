@@ -8,8 +8,8 @@
 #define PLAN_MAX_IN_FLIGHT 3
 #define PLAN_MAX_PANELS 34
 
-struct plan {
-    enum part part;
+struct blas_plan {
+    enum triangle part;
     int64_t side, depth;          /* of a tile and of a step, except at the edges */
     int64_t rows, columns, steps; /* how many of each */
     int64_t group;                /* the columns of tiles that are swept together, row by row */
@@ -26,20 +26,22 @@ struct tile {
 };
 
 /* For a workspace in shared memory of at most BYTES, which is 64 KiB or more. No size is zero. */
-struct plan plan_staged(const struct product *product, int64_t bytes);
+struct blas_plan plan_staged(const struct blas_product *product, int64_t bytes);
 
 /* For tensors that travel in messages, with the daemon's limits. */
-struct plan plan_messages(const struct product *product, int64_t max_message, int64_t max_reply);
+struct blas_plan plan_messages(const struct blas_product *product, int64_t max_message,
+                               int64_t max_reply);
 
-int64_t plan_workspace_bytes(const struct plan *plan);
+int64_t plan_workspace_bytes(const struct blas_plan *plan);
 
 /* The elements that any plan must move. */
-int64_t plan_least_elements(const struct product *product);
+int64_t plan_least_elements(const struct blas_product *product);
 
 /* Go from *TILE to the next one that has work; false after the last. The first is {0, 0}. */
-bool plan_advance(const struct plan *plan, struct tile *tile);
+bool plan_advance(const struct blas_plan *plan, struct tile *tile);
 
 /* The part of PRODUCT that gives TILE. */
-struct product plan_block(const struct plan *plan, const struct product *product, struct tile tile);
+struct blas_product plan_block(const struct blas_plan *plan, const struct blas_product *product,
+                               struct tile tile);
 
 #endif

@@ -68,14 +68,14 @@ int64_t policy_min_flops(bool has_blas)
     return policy_is_manual() || has_blas ? min_flops : MIN_FLOPS_WITHOUT_BLAS;
 }
 
-bool policy_repays(const struct product *product, int64_t elements, bool staged)
+bool policy_repays(const struct blas_product *product, int64_t elements, bool staged)
 {
     const struct thresholds *least = staged ? &ipc : &tcp;
     const int64_t flops = product_flops(product);
     return flops >= least->min_flops && flops / least->flops_per_element >= elements;
 }
 
-int64_t policy_setup_bytes(const struct product *product)
+int64_t policy_setup_bytes(const struct blas_product *product)
 {
     return product_flops(product) / SETUP_FLOPS_PER_ELEMENT * product->element_bytes;
 }

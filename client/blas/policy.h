@@ -12,9 +12,9 @@ int64_t policy_min_flops(bool has_blas);
 bool policy_is_manual(void);
 
 /* Whether PRODUCT repays moving so many ELEMENTS, through shared memory if STAGED. */
-bool policy_repays(const struct product *product, int64_t elements, bool staged);
+bool policy_repays(const struct blas_product *product, int64_t elements, bool staged);
 
 /* The shared memory that can be set up in half the time that PRODUCT would take locally. */
-int64_t policy_setup_bytes(const struct product *product);
+int64_t policy_setup_bytes(const struct blas_product *product);
 
 #endif

@@ -9,25 +9,25 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-enum part {
+enum triangle {
     PART_ALL,
     PART_UPPER,
     PART_LOWER
 };
 
 /* A matrix of k columns. */
-struct factor {
+struct blas_factor {
     const char *data;
     int64_t ld;
     bool row_major;
 };
 
-struct product {
+struct blas_product {
     int64_t element_bytes; /* 4 or 8 */
-    enum part part;
+    enum triangle part;
     int64_t m, n, k;
     double alpha, beta;
-    struct factor a, b;
+    struct blas_factor a, b;
     char *c;
     int64_t ldc;
 };
@@ -42,8 +42,8 @@ static inline double element_at(const char *element, int64_t element_bytes)
 }
 
 /* FACTOR from the element (ROW, COLUMN) on. */
-static inline struct factor factor_from(struct factor factor, int64_t row, int64_t column,
-                                        int64_t element_bytes)
+static inline struct blas_factor factor_from(struct blas_factor factor, int64_t row, int64_t column,
+                                             int64_t element_bytes)
 {
     factor.data +=
         element_bytes * (factor.row_major ? row * factor.ld + column : column * factor.ld + row);
@@ -52,10 +52,10 @@ static inline struct factor factor_from(struct factor factor, int64_t row, int64
 
 /* The product that gives a block of C. In a triangle, the block is square on the diagonal or
  * clear of it. */
-static inline struct product product_block(const struct product *whole, struct range rows,
-                                           struct range columns)
+static inline struct blas_product product_block(const struct blas_product *whole, struct range rows,
+                                                struct range columns)
 {
-    struct product block = *whole;
+    struct blas_product block = *whole;
     block.part = rows.begin == columns.begin ? whole->part : PART_ALL;
     block.m = rows.count;
     block.n = columns.count;
@@ -66,7 +66,7 @@ static inline struct product product_block(const struct product *whole, struct r
 }
 
 /* The rows of C that PRODUCT writes in COLUMN. */
-static inline struct range product_rows(const struct product *product, int64_t column)
+static inline struct range product_rows(const struct blas_product *product, int64_t column)
 {
     if (product->part == PART_LOWER)
         return (struct range){column, product->m - column};
@@ -74,7 +74,7 @@ static inline struct range product_rows(const struct product *product, int64_t c
 }
 
 /* At most INT64_MAX. It takes no division and sets no floating-point flag. */
-static inline int64_t product_flops(const struct product *product)
+static inline int64_t product_flops(const struct blas_product *product)
 {
     int64_t flops;
     if (__builtin_mul_overflow(product->m, product->n, &flops) ||

@@ -54,7 +54,7 @@ bool report_is_counting(void)
     return verbose;
 }
 
-void report_count(enum outcome outcome, int64_t flops)
+void report_count(enum blas_outcome outcome, int64_t flops)
 {
     if (!verbose)
         return;

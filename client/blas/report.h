@@ -6,7 +6,7 @@
 #include <stdint.h>
 
 /* Where a call went. All but the first are reasons to stay local. */
-enum outcome {
+enum blas_outcome {
     OUTCOME_SENT,
     OUTCOME_SMALL,
     OUTCOME_NOT_WORTH_MOVING,
@@ -17,7 +17,7 @@ enum outcome {
 };
 
 /* Count a call, for the lines that GEMMD_BLAS_VERBOSE asks for at exit. */
-void report_count(enum outcome outcome, int64_t flops);
+void report_count(enum blas_outcome outcome, int64_t flops);
 
 /* Say that the daemon could not be used, the first time only. */
 void report_failure(const char *cause);

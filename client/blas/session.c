@@ -5,9 +5,9 @@
 
 #include "client/blas/policy.h"
 #include "client/blas/transfer.h"
-#include "client/client.h"
-#include "engine/model/arith.h"
-#include "engine/model/clock.h"
+#include "client/lib/net/client.h"
+#include "engine/base/arith.h"
+#include "engine/base/clock.h"
 
 #define CONNECT_TIMEOUT_MS 2000
 /* For one request. It turns a daemon that hangs into one that failed. */
@@ -40,7 +40,7 @@ static pthread_mutex_t lock = PTHREAD_ERRORCHECK_MUTEX_INITIALIZER_NP; /* for al
 static struct connection connection;
 static struct {
     int64_t until_ns, length_ns;
-    enum outcome reason;
+    enum blas_outcome reason;
 } pause_state;
 
 static void disconnect(void)
@@ -77,7 +77,7 @@ __attribute__((constructor)) static void watch_forks(void)
     pthread_atfork(await_call, resume_calls, start_afresh);
 }
 
-static enum outcome give_up(enum outcome reason)
+static enum blas_outcome give_up(enum blas_outcome reason)
 {
     if (reason == OUTCOME_FAILED)
         report_failure(gemmd_error_message(connection.client));
@@ -141,11 +141,11 @@ static int grow_region(int64_t bytes)
 }
 
 /* The least region that serves PRODUCT as well as the largest would. */
-static int64_t wanted_bytes(const struct product *product)
+static int64_t wanted_bytes(const struct blas_product *product)
 {
     if (connection.region_limit_bytes == 0)
         return 0;
-    const struct plan plan = plan_staged(product, connection.region_limit_bytes);
+    const struct blas_plan plan = plan_staged(product, connection.region_limit_bytes);
     int64_t bytes = MIN_REGION_BYTES;
     while (bytes < plan_workspace_bytes(&plan) || plan_staged(product, bytes).side < plan.side)
         bytes *= 2;
@@ -153,7 +153,7 @@ static int64_t wanted_bytes(const struct product *product)
 }
 
 /* The most of that which is worth setting up now, or 0. */
-static int64_t affordable_bytes(const struct product *product)
+static int64_t affordable_bytes(const struct blas_product *product)
 {
     int64_t bytes = wanted_bytes(product);
     while (bytes > connection.saved_bytes + policy_setup_bytes(product))
@@ -163,7 +163,7 @@ static int64_t affordable_bytes(const struct product *product)
     return policy_repays(product, plan_staged(product, bytes).moved_elements, true) ? bytes : 0;
 }
 
-static int prepare_region(const struct product *product, bool choosy)
+static int prepare_region(const struct blas_product *product, bool choosy)
 {
     for (;;) {
         const int64_t bytes = choosy ? affordable_bytes(product) : wanted_bytes(product);
@@ -175,19 +175,20 @@ static int prepare_region(const struct product *product, bool choosy)
     }
 }
 
-static void save_up(const struct product *product, int64_t one_in)
+static void save_up(const struct blas_product *product, int64_t one_in)
 {
     if (wanted_bytes(product) > connection.region_bytes)
         connection.saved_bytes += policy_setup_bytes(product) / one_in;
 }
 
-static enum outcome lack_memory(void)
+static enum blas_outcome lack_memory(void)
 {
     report_failure("there is no memory for the daemon's result");
     return OUTCOME_FAILED;
 }
 
-static enum outcome run(const struct product *product, void *workspace, struct progress *progress)
+static enum blas_outcome run(const struct blas_product *product, void *workspace,
+                             struct progress *progress)
 {
     struct team team;
     struct exceptions exceptions;
@@ -204,8 +205,8 @@ static enum outcome run(const struct product *product, void *workspace, struct p
     return OUTCOME_SENT;
 }
 
-static enum outcome run_staged(const struct product *product, bool choosy,
-                               struct progress *progress)
+static enum blas_outcome run_staged(const struct blas_product *product, bool choosy,
+                                    struct progress *progress)
 {
     if (connection.region)
         progress->plan = plan_staged(product, connection.region_bytes);
@@ -215,8 +216,8 @@ static enum outcome run_staged(const struct product *product, bool choosy,
     return sends ? run(product, connection.region, progress) : OUTCOME_NOT_WORTH_MOVING;
 }
 
-static enum outcome run_in_messages(const struct product *product, bool choosy,
-                                    struct progress *progress)
+static enum blas_outcome run_in_messages(const struct blas_product *product, bool choosy,
+                                         struct progress *progress)
 {
     progress->plan = plan_messages(product, connection.max_message, connection.max_reply);
     if (choosy && !policy_repays(product, progress->plan.moved_elements, false))
@@ -226,13 +227,14 @@ static enum outcome run_in_messages(const struct product *product, bool choosy,
     if (workspace == MAP_FAILED)
         return lack_memory();
     madvise(workspace, bytes, MADV_HUGEPAGE);
-    const enum outcome outcome = run(product, workspace, progress);
+    const enum blas_outcome outcome = run(product, workspace, progress);
     munmap(workspace, bytes);
     return outcome;
 }
 
 /* CHOOSY means only if that is faster than the local BLAS. */
-static enum outcome multiply(const struct product *product, bool choosy, struct progress *progress)
+static enum blas_outcome multiply(const struct blas_product *product, bool choosy,
+                                  struct progress *progress)
 {
     /* The program does not know of the socket, so it may have closed it with all the rest. */
     if (connection.client && !channel_has_socket(&connection.client->channel))
@@ -249,14 +251,14 @@ static enum outcome multiply(const struct product *product, bool choosy, struct 
                                              : run_in_messages(product, choosy, progress);
 }
 
-enum outcome session_multiply(const struct product *product, bool has_blas,
-                              struct progress *progress)
+enum blas_outcome session_multiply(const struct blas_product *product, bool has_blas,
+                                   struct progress *progress)
 {
     const bool choosy = has_blas && !policy_is_manual();
     if (choosy && !policy_repays(product, plan_least_elements(product), true))
         return OUTCOME_NOT_WORTH_MOVING;
     pthread_mutex_lock(&lock);
-    const enum outcome outcome = multiply(product, choosy, progress);
+    const enum blas_outcome outcome = multiply(product, choosy, progress);
     pthread_mutex_unlock(&lock);
     return outcome;
 }

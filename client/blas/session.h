@@ -9,7 +9,7 @@
 /* Have the daemon compute PRODUCT, if it is there and that pays. Unless the outcome is
  * OUTCOME_SENT, PROGRESS, which starts zeroed, says what is left to do. HAS_BLAS says that the
  * program has a BLAS of its own to compete with. */
-enum outcome session_multiply(const struct product *product, bool has_blas,
-                              struct progress *progress);
+enum blas_outcome session_multiply(const struct blas_product *product, bool has_blas,
+                                   struct progress *progress);
 
 #endif

@@ -3,7 +3,7 @@
 #include <sched.h>
 #include <signal.h>
 
-#include "engine/model/arith.h"
+#include "engine/base/arith.h"
 
 #define BYTES_PER_HELPER (INT64_C(4) << 20)
 #define MIN_SHARE_BYTES (INT64_C(256) << 10)

@@ -20,7 +20,7 @@ static void pack_lines(const void *context, struct range lines)
                packing->from + line * packing->stride_bytes, (size_t)packing->line_bytes);
 }
 
-void transfer_panel(struct team *team, void *panel, struct factor factor, int64_t rows,
+void transfer_panel(struct team *team, void *panel, struct blas_factor factor, int64_t rows,
                     int64_t depth, int64_t element_bytes)
 {
     const struct packing packing = {panel, factor.data,
@@ -30,7 +30,7 @@ void transfer_panel(struct team *team, void *panel, struct factor factor, int64_
 }
 
 struct merging {
-    const struct product *block;
+    const struct blas_product *block;
     const char *result;
     atomic_int *holds, *raised;
 };
@@ -51,7 +51,7 @@ static void add_f64(double *restrict c, const double *restrict result, int64_t c
 static void merge_columns(const void *context, struct range columns)
 {
     const struct merging *merging = context;
-    const struct product *block = merging->block;
+    const struct blas_product *block = merging->block;
     const int64_t bytes = block->element_bytes;
     int holds = 0;
     (void)feclearexcept(EXCEPTIONS_KEPT);
@@ -71,7 +71,8 @@ static void merge_columns(const void *context, struct range columns)
     *merging->raised |= fetestexcept(EXCEPTIONS_KEPT);
 }
 
-struct merged transfer_result(struct team *team, const struct product *block, const void *result)
+struct merged transfer_result(struct team *team, const struct blas_product *block,
+                              const void *result)
 {
     atomic_int holds = 0, raised = 0;
     team_run(team, merge_columns, &(struct merging){block, result, &holds, &raised}, block->n,

@@ -5,7 +5,7 @@
 #include "client/blas/team.h"
 
 /* Copy ROWS by DEPTH elements of FACTOR to PANEL, in the same order but without padding. */
-void transfer_panel(struct team *team, void *panel, struct factor factor, int64_t rows,
+void transfer_panel(struct team *team, void *panel, struct blas_factor factor, int64_t rows,
                     int64_t depth, int64_t element_bytes);
 
 struct merged {
@@ -14,7 +14,8 @@ struct merged {
 };
 
 /* Set BLOCK's C to RESULT + beta * C. RESULT is column-major, without padding. */
-struct merged transfer_result(struct team *team, const struct product *block, const void *result);
+struct merged transfer_result(struct team *team, const struct blas_product *block,
+                              const void *result);
 
 /* Make the pages of the BYTES at DATA exist. Their content is lost. */
 void transfer_touch(struct team *team, void *data, int64_t bytes);

@@ -1,5 +1,5 @@
 /* gemmctl's commands. Parsing, help and completion all read the same tables, so a new command is a
- * row in commands.c and a new flag is a row there with a field here. */
+ * row in command_table.c and a new flag is a row there with a field here. */
 #ifndef CLIENT_CLI_COMMAND_H
 #define CLIENT_CLI_COMMAND_H
 

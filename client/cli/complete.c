@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "client/cli/usage.h"
-#include "proto/text.h"
+#include "proto/wire/text.h"
 
 /* A slow daemon must not hang the shell. */
 #define PATIENCE_MS 500

@@ -6,7 +6,7 @@
 
 #include "client/cli/link.h"
 #include "engine/model/convert.h"
-#include "proto/text.h"
+#include "proto/wire/text.h"
 
 /* JSON has no NaN or infinities, so those are the strings "NaN", "Infinity" and "-Infinity". */
 static json_t *json_of_number(double number)

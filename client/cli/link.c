@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "client/cli/progress.h"
-#include "engine/model/clock.h"
+#include "engine/base/clock.h"
 
 #define TOKEN_FILE_PREFIX "$GEMMD_TOKEN_FILE: "
 

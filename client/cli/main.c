@@ -8,7 +8,7 @@
 
 #include "client/cli/progress.h"
 #include "client/cli/usage.h"
-#include "proto/text.h"
+#include "proto/wire/text.h"
 
 void complain(const char *format, ...)
 {

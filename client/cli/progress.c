@@ -5,8 +5,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "engine/model/arith.h"
-#include "proto/text.h"
+#include "engine/base/arith.h"
+#include "proto/wire/text.h"
 
 #define ERASE_LINE "\r\033[K"
 

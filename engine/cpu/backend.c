@@ -1,7 +1,7 @@
 /* The CPU back end. A few runners each take a task and work through it, sharing its large loops
  * with one team of helpers. Long tasks may occupy all the runners but one, so a short task never
  * waits for a long one of another owner. */
-#include "engine/backend.h"
+#include "engine/runtime/backend.h"
 
 #include <errno.h>
 #include <pthread.h>
@@ -9,7 +9,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "engine/cpu/plan.h"
+#include "engine/cpu/gemm/plan.h"
 #include "engine/cpu/step.h"
 
 #define MAX_LONG_TASKS 4
@@ -19,7 +19,7 @@
 /* The most that a short task costs: a few hundredths of a second on one core. */
 #define SHORT_COST (INT64_C(1) << 30)
 
-struct runner {
+struct cpu_runner {
     struct cpu *cpu;
     struct worker worker;
     pthread_t thread;
@@ -30,13 +30,13 @@ struct cpu {
     struct processor processor;
     const char *kernel_names[MAX_ISAS + 1];
     struct queue *queue;
-    struct team *team;
-    struct runner runners[MAX_RUNNERS];
+    struct thread_pool *thread_pool;
+    struct cpu_runner runners[MAX_RUNNERS];
     int runner_count;
     atomic_int long_vacancies; /* how many more long tasks may start */
 };
 
-static void run_task(const struct runner *runner, struct task *task)
+static void run_task(const struct cpu_runner *runner, struct task *task)
 {
     task->error = (struct error){.status = STATUS_OK};
     task->steps_done = 0;
@@ -58,7 +58,7 @@ static bool is_long(const struct task *task)
 /* A task_filter. The queue's lock keeps two runners from filling one vacancy. */
 static bool admit(const struct task *task, void *context)
 {
-    struct runner *runner = context;
+    struct cpu_runner *runner = context;
     if (!is_long(task))
         return true;
     if (runner->cpu->long_vacancies == 0)
@@ -70,7 +70,7 @@ static bool admit(const struct task *task, void *context)
 
 static void *run_tasks(void *argument)
 {
-    struct runner *runner = argument;
+    struct cpu_runner *runner = argument;
     struct task *task;
     while ((task = queue_await(runner->cpu->queue, admit, runner))) {
         run_task(runner, task);
@@ -84,15 +84,15 @@ static void *run_tasks(void *argument)
 /* Returns 0 or an errno value. */
 static int start_threads(struct cpu *cpu, int threads)
 {
-    cpu->team = team_new(threads, WORKSPACE_BYTES, 0);
-    if (!cpu->team)
+    cpu->thread_pool = thread_pool_new(threads, WORKSPACE_BYTES, 0);
+    if (!cpu->thread_pool)
         return errno;
     const int long_tasks = (int)min_i64(threads, MAX_LONG_TASKS);
     cpu->long_vacancies = long_tasks;
     for (; cpu->runner_count < long_tasks + 1; cpu->runner_count++) {
-        struct runner *runner = &cpu->runners[cpu->runner_count];
+        struct cpu_runner *runner = &cpu->runners[cpu->runner_count];
         runner->cpu = cpu;
-        int failure = worker_init(&runner->worker, cpu->team);
+        int failure = worker_init(&runner->worker, cpu->thread_pool);
         if (!failure)
             failure = pthread_create(&runner->thread, NULL, run_tasks, runner);
         if (failure)
@@ -108,7 +108,7 @@ static void cpu_close(void *state)
         pthread_join(cpu->runners[i].thread, NULL);
     for (int i = 0; i < MAX_RUNNERS; i++)
         worker_fini(&cpu->runners[i].worker);
-    team_free(cpu->team);
+    thread_pool_free(cpu->thread_pool);
     free(cpu);
 }
 

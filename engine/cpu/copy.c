@@ -5,7 +5,7 @@
 #define SHARE_ELEMENTS (1 << 17) /* the least that is worth waking a thread for */
 #define TRANSPOSE_COLS 64        /* few enough that the lines read stay cached for the next row */
 
-struct copy {
+struct cpu_copy {
     struct matrix from, to;
     struct grid grid;
     const struct isa *isa;
@@ -15,7 +15,7 @@ struct copy {
 static void copy_tiles(const void *context, int64_t begin, int64_t end, char *workspace)
 {
     (void)workspace;
-    const struct copy *copy = context;
+    const struct cpu_copy *copy = context;
     struct place tile = grid_place(&copy->grid, begin);
     for (int64_t i = begin; i < end; i++) {
         const struct block from = matrix_block(&copy->from, &tile);
@@ -50,7 +50,7 @@ void cpu_copy(const struct worker *worker, const struct isa *isa, const struct g
     flatten(&from, &to);
 
     int64_t extent[MAX_RANK];
-    struct copy copy = {.isa = isa, .rounding = gemm->options.rounding};
+    struct cpu_copy copy = {.isa = isa, .rounding = gemm->options.rounding};
     copy.from = matrix_of_view(&from, addresses[ROLE_A], extent);
     copy.to = matrix_of_view(&to, addresses[ROLE_D], extent);
     const bool turn = is_column_major(copy.to.row_stride, copy.to.col_stride);

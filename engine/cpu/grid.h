@@ -2,8 +2,8 @@
 #ifndef ENGINE_CPU_GRID_H
 #define ENGINE_CPU_GRID_H
 
-#include "engine/cpu/isa.h"
-#include "engine/model/arith.h"
+#include "engine/base/arith.h"
+#include "engine/cpu/loops/isa.h"
 
 struct grid {
     int64_t batch[2];

@@ -4,35 +4,25 @@ AM_CFLAGS += -ftree-vectorize -fno-trapping-math
 
 libengine_a_SOURCES += \
 	engine/cpu/backend.c \
-	engine/cpu/best.c \
-	engine/cpu/best.h \
-	engine/cpu/copy.c \
-	engine/cpu/copy.h \
-	engine/cpu/few_rows.c \
+	engine/cpu/copy.c engine/cpu/copy.h \
 	engine/cpu/grid.h \
-	engine/cpu/isa.h \
-	engine/cpu/isa_avx2.c \
-	engine/cpu/isa_avx512.c \
-	engine/cpu/isa_portable.c \
-	engine/cpu/packed.c \
-	engine/cpu/philox.c \
-	engine/cpu/philox.h \
-	engine/cpu/plan.c \
-	engine/cpu/plan.h \
-	engine/cpu/prepack.c \
-	engine/cpu/prepack.h \
-	engine/cpu/processor.c \
-	engine/cpu/processor.h \
-	engine/cpu/search.c \
-	engine/cpu/search.h \
-	engine/cpu/step.c \
-	engine/cpu/step.h \
-	engine/cpu/storage.c \
-	engine/cpu/storage.h \
-	engine/cpu/unfold.c \
-	engine/cpu/unfold.h \
+	engine/cpu/philox.c engine/cpu/philox.h \
+	engine/cpu/processor.c engine/cpu/processor.h \
+	engine/cpu/step.c engine/cpu/step.h \
+	engine/cpu/storage.c engine/cpu/storage.h \
+	engine/cpu/gemm/few_rows.c \
+	engine/cpu/gemm/heap.c engine/cpu/gemm/heap.h \
+	engine/cpu/gemm/packed.c \
+	engine/cpu/gemm/plan.c engine/cpu/gemm/plan.h \
+	engine/cpu/gemm/prepack.c engine/cpu/gemm/prepack.h \
+	engine/cpu/gemm/top_k.c engine/cpu/gemm/top_k.h \
+	engine/cpu/gemm/unfold.c engine/cpu/gemm/unfold.h \
 	engine/cpu/loops/all.h \
 	engine/cpu/loops/finish.h \
+	engine/cpu/loops/isa.h \
+	engine/cpu/loops/isa_avx2.c \
+	engine/cpu/loops/isa_avx512.c \
+	engine/cpu/loops/isa_portable.c \
 	engine/cpu/loops/multiply.h \
 	engine/cpu/loops/pack.h \
 	engine/cpu/loops/typed.h

@@ -1,6 +1,6 @@
 #include "engine/cpu/philox.h"
 
-#include "engine/random.h"
+#include "engine/compute/random.h"
 
 void philox_words(uint64_t seed, uint64_t call, uint32_t words[4])
 {

@@ -3,8 +3,8 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "engine/model/arith.h"
-#include "engine/team.h"
+#include "engine/base/arith.h"
+#include "engine/base/thread_pool.h"
 
 static void detect_name(struct processor *processor)
 {

@@ -2,7 +2,7 @@
 #ifndef ENGINE_CPU_PROCESSOR_H
 #define ENGINE_CPU_PROCESSOR_H
 
-#include "engine/cpu/isa.h"
+#include "engine/cpu/loops/isa.h"
 
 #define MAX_ISAS 3
 

@@ -4,12 +4,12 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "engine/backend.h"
 #include "engine/cpu/copy.h"
+#include "engine/cpu/gemm/prepack.h"
+#include "engine/cpu/gemm/top_k.h"
 #include "engine/cpu/philox.h"
-#include "engine/cpu/prepack.h"
-#include "engine/cpu/search.h"
 #include "engine/cpu/storage.h"
+#include "engine/runtime/backend.h"
 
 #define RANDOM_GRAIN 16384
 
@@ -157,9 +157,9 @@ static enum status multiply(const struct processor *processor, const struct work
         return error->status;
 
     struct product product;
-    struct plan plan;
+    struct cpu_plan plan;
     product_init(&product, &gemm, &step->shape, operands->addresses);
-    plan_init(&plan, &product, isa, processor->l2_bytes, team_threads(worker->team));
+    plan_init(&plan, &product, isa, processor->l2_bytes, thread_pool_threads(worker->thread_pool));
     snprintf(step->kernel, sizeof step->kernel, "%s_%s_%s", isa->name,
              dtype_name(product.accumulator), plan.method->name);
     if (gemm.options.top_k)
@@ -167,9 +167,9 @@ static enum status multiply(const struct processor *processor, const struct work
 
     const enum role b = plan.transposed ? ROLE_A : ROLE_B;
     const bool in_buffer = gemm.tensors[b].source == SOURCE_BUFFER && !operands->generated[b];
-    struct copy *copy = in_buffer ? prepack_b(worker, &plan, gemm.tensors[b].buffer) : NULL;
+    struct packed_copy *copy = in_buffer ? prepack_b(worker, &plan, gemm.tensors[b].buffer) : NULL;
     worker_share(worker, grid_tiles(&plan.grid), plan.grain, plan_compute, &plan);
-    copy_unref(copy);
+    packed_copy_unref(copy);
     return STATUS_OK;
 }
 

@@ -2,9 +2,9 @@
 #ifndef ENGINE_CPU_STEP_H
 #define ENGINE_CPU_STEP_H
 
+#include "engine/base/thread_pool.h"
 #include "engine/cpu/processor.h"
 #include "engine/engine.h"
-#include "engine/team.h"
 
 /* Run STEP on WORKER's thread and its team, and name the kernel. A step that fails has written
  * nothing. A device buffer's storage comes from storage_new. */

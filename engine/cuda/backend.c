@@ -1,28 +1,28 @@
 /* The CUDA back end: one worker thread that starts tasks on free lanes and watches them end. It
  * polls while any is in flight, which answers sooner than any of CUDA's ways to sleep. Short tasks
  * have lanes of their own, so they never wait for a long one to end. */
-#include "engine/backend.h"
+#include "engine/runtime/backend.h"
 
 #include <pthread.h>
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "engine/cuda/catalog.h"
-#include "engine/cuda/estimate.h"
-#include "engine/cuda/merge.h"
-#include "engine/cuda/runner.h"
-#include "engine/model/arith.h"
-#include "engine/model/clock.h"
+#include "engine/base/arith.h"
+#include "engine/base/clock.h"
+#include "engine/cuda/plan/catalog.h"
+#include "engine/cuda/plan/estimate.h"
+#include "engine/cuda/run/merge.h"
+#include "engine/cuda/run/runner.h"
 
-#define CREW_RUNNERS 4
+#define GROUP_RUNNERS 4
 /* Short tasks go first, but after so long without a pause they leave one for a long task's turn. */
 #define MOST_RUSH_NS 2000000
 #define MOST_BACK_OFF_NS 500000
 
 /* The runners for one kind of task. */
-struct crew {
-    struct runner runners[CREW_RUNNERS];
+struct runner_group {
+    struct runner runners[GROUP_RUNNERS];
     task_filter accepts;
     int64_t next_look_ns;
 };
@@ -31,8 +31,8 @@ struct cuda {
     int ordinal;
     struct device device;
     struct queue *queue;
-    struct spares spares;
-    struct crew urgent, patient;
+    struct block_cache block_cache;
+    struct runner_group urgent, patient;
     int64_t pause_ns; /* when the urgent crew last had nothing to do, or nobody to hold up */
     cudaStream_t housekeeping;
     pthread_t worker;
@@ -48,40 +48,40 @@ static bool is_urgent(const struct task *task, void *context)
 /* One owner never gets the last runner, so its backlog leaves room for anybody else. */
 static bool is_patient(const struct task *task, void *context)
 {
-    const struct crew *crew = context;
+    const struct runner_group *group = context;
     int owned = 0;
-    for (int i = 0; i < CREW_RUNNERS; i++)
-        owned += crew->runners[i].tasks && crew->runners[i].tasks->owner == task->owner;
-    return owned < CREW_RUNNERS - 1 && !task_is_short(task) && task_is_ready(task);
+    for (int i = 0; i < GROUP_RUNNERS; i++)
+        owned += group->runners[i].tasks && group->runners[i].tasks->owner == task->owner;
+    return owned < GROUP_RUNNERS - 1 && !task_is_short(task) && task_is_ready(task);
 }
 
-/* Returns whether any of CREW is still busy. */
-static bool crew_tend(struct crew *crew)
+/* Returns whether any of GROUP is still busy. */
+static bool group_tend(struct runner_group *group)
 {
     bool busy = false;
-    for (int i = 0; i < CREW_RUNNERS; i++) {
-        runner_tend(&crew->runners[i]);
-        busy |= crew->runners[i].tasks != NULL;
+    for (int i = 0; i < GROUP_RUNNERS; i++) {
+        runner_tend(&group->runners[i]);
+        busy |= group->runners[i].tasks != NULL;
     }
     return busy;
 }
 
-/* Start a task if there is one for CREW and a free runner. Returns whether there was. */
-static bool crew_take(struct crew *crew, struct queue *queue)
+/* Start a task if there is one for GROUP and a free runner. Returns whether there was. */
+static bool group_take(struct runner_group *group, struct queue *queue)
 {
-    struct runner *runner = crew->runners;
-    while (runner < crew->runners + CREW_RUNNERS && runner->tasks)
+    struct runner *runner = group->runners;
+    while (runner < group->runners + GROUP_RUNNERS && runner->tasks)
         runner++;
-    if (runner == crew->runners + CREW_RUNNERS || queue_is_empty(queue))
+    if (runner == group->runners + GROUP_RUNNERS || queue_is_empty(queue))
         return false;
     const int64_t look_ns = clock_ns();
-    if (look_ns < crew->next_look_ns)
+    if (look_ns < group->next_look_ns)
         return false;
 
-    struct task *task = queue_take(queue, crew->accepts, crew);
+    struct task *task = queue_take(queue, group->accepts, group);
     if (!task) {
         /* A search in vain visits every owner under the queue's lock, so back off. */
-        crew->next_look_ns = look_ns + min_i64(4 * (clock_ns() - look_ns), MOST_BACK_OFF_NS);
+        group->next_look_ns = look_ns + min_i64(4 * (clock_ns() - look_ns), MOST_BACK_OFF_NS);
         return false;
     }
     merge_waiting(&runner->lane, queue, task);
@@ -89,17 +89,17 @@ static bool crew_take(struct crew *crew, struct queue *queue)
     return true;
 }
 
-/* A task that found too little memory gets the card's scratch to itself, once the others in CREW
+/* A task that found too little memory gets the card's scratch to itself, once the others in GROUP
  * have ended. Returns whether any is waiting for that, during which no new one may start. */
-static bool crew_feed_starved(struct crew *crew)
+static bool group_feed_starved(struct runner_group *group)
 {
     struct runner *starved = NULL;
-    for (int i = 0; i < CREW_RUNNERS && !starved; i++)
-        starved = crew->runners[i].starved ? &crew->runners[i] : NULL;
+    for (int i = 0; i < GROUP_RUNNERS && !starved; i++)
+        starved = group->runners[i].starved ? &group->runners[i] : NULL;
     if (!starved)
         return false;
-    for (int i = 0; i < CREW_RUNNERS; i++) {
-        if (runner_is_working(&crew->runners[i]))
+    for (int i = 0; i < GROUP_RUNNERS; i++) {
+        if (runner_is_working(&group->runners[i]))
             return true;
     }
     runner_retry(starved);
@@ -109,13 +109,13 @@ static bool crew_feed_starved(struct crew *crew)
 /* One look at every runner. Returns whether there is still work. */
 static bool tend(struct cuda *cuda)
 {
-    const bool urgent_busy = crew_tend(&cuda->urgent);
-    const bool patient_busy = crew_tend(&cuda->patient);
+    const bool urgent_busy = group_tend(&cuda->urgent);
+    const bool patient_busy = group_tend(&cuda->patient);
     const int64_t now_ns = clock_ns();
     if (!urgent_busy || !patient_busy)
         cuda->pause_ns = now_ns;
-    bool started = now_ns - cuda->pause_ns < MOST_RUSH_NS && crew_take(&cuda->urgent, cuda->queue);
-    started |= crew_feed_starved(&cuda->patient) || crew_take(&cuda->patient, cuda->queue);
+    bool started = now_ns - cuda->pause_ns < MOST_RUSH_NS && group_take(&cuda->urgent, cuda->queue);
+    started |= group_feed_starved(&cuda->patient) || group_take(&cuda->patient, cuda->queue);
     return urgent_busy || patient_busy || started;
 }
 
@@ -127,7 +127,7 @@ static void *work(void *state)
         for (int64_t idle_ns = clock_ns();; sched_yield()) {
             if (tend(cuda))
                 idle_ns = clock_ns();
-            else if (clock_ns() - idle_ns > LINGER_NS)
+            else if (clock_ns() - idle_ns > BUSY_POLL_NS)
                 break;
         }
     }
@@ -143,8 +143,9 @@ static cudaError_t open_device(struct cuda *cuda, struct engine_info *info)
     CUDA_TRY(cudaStreamCreateWithFlags(&cuda->housekeeping, cudaStreamNonBlocking));
     cuda->urgent.accepts = is_urgent;
     cuda->patient.accepts = is_patient;
-    for (int i = 0; i < CREW_RUNNERS; i++) {
-        cuda->urgent.runners[i].lane.spares = cuda->patient.runners[i].lane.spares = &cuda->spares;
+    for (int i = 0; i < GROUP_RUNNERS; i++) {
+        cuda->urgent.runners[i].lane.block_cache = cuda->patient.runners[i].lane.block_cache =
+            &cuda->block_cache;
         CUDA_TRY(runner_init(&cuda->urgent.runners[i], &cuda->device, true));
         CUDA_TRY(runner_init(&cuda->patient.runners[i], &cuda->device, false));
     }
@@ -162,13 +163,13 @@ static cudaError_t open_device(struct cuda *cuda, struct engine_info *info)
 
 static void cuda_free(struct cuda *cuda)
 {
-    for (int i = 0; i < CREW_RUNNERS; i++) {
+    for (int i = 0; i < GROUP_RUNNERS; i++) {
         runner_fini(&cuda->urgent.runners[i]);
         runner_fini(&cuda->patient.runners[i]);
     }
-    for (int i = 0; i < cuda->spares.count; i++)
-        cudaFree(cuda->spares.blocks[i].storage);
-    pthread_mutex_destroy(&cuda->spares.lock);
+    for (int i = 0; i < cuda->block_cache.count; i++)
+        cudaFree(cuda->block_cache.blocks[i].storage);
+    pthread_mutex_destroy(&cuda->block_cache.lock);
     if (cuda->housekeeping)
         cudaStreamDestroy(cuda->housekeeping);
     free(cuda);
@@ -182,7 +183,7 @@ static enum status cuda_open(const struct engine_options *options, struct queue 
         return error_set(error, STATUS_NO_MEMORY, NULL, "out of memory");
     cuda->ordinal = options->device;
     cuda->queue = queue;
-    pthread_mutex_init(&cuda->spares.lock, NULL);
+    pthread_mutex_init(&cuda->block_cache.lock, NULL);
 
     const cudaError_t failure = open_device(cuda, info);
     if (failure != cudaSuccess) {
@@ -207,7 +208,7 @@ static void cuda_close(void *state)
 static void *cuda_keep(void *state, void *storage, int64_t bytes)
 {
     struct cuda *cuda = state;
-    return spares_give(&cuda->spares, storage, bytes);
+    return block_cache_give(&cuda->block_cache, storage, bytes);
 }
 
 static void cuda_release(void *state, void *storage, int64_t bytes)

@@ -1,30 +1,32 @@
 if HAVE_CUDA
 libengine_a_SOURCES += \
 	engine/cuda/backend.c \
-	engine/cuda/blocks.c engine/cuda/blocks.h \
-	engine/cuda/catalog.c engine/cuda/catalog.h \
-	engine/cuda/cut.c engine/cuda/cut.h engine/cuda/cut_search.c \
-	engine/cuda/estimate.c engine/cuda/estimate.h \
-	engine/cuda/flow.c engine/cuda/flow.h \
-	engine/cuda/gather.h engine/cuda/kernels.h \
-	engine/cuda/lane.c engine/cuda/lane.h \
-	engine/cuda/merge.c engine/cuda/merge.h \
-	engine/cuda/multiply.c engine/cuda/multiply.h \
-	engine/cuda/operand.c engine/cuda/operand.h \
-	engine/cuda/packed.c engine/cuda/packed.h \
-	engine/cuda/patch.c engine/cuda/patch.h \
-	engine/cuda/place.c engine/cuda/place.h \
-	engine/cuda/plan.c engine/cuda/plan.h \
-	engine/cuda/replay.c engine/cuda/replay.h \
-	engine/cuda/runner.c engine/cuda/runner.h \
-	engine/cuda/spares.c engine/cuda/spares.h \
-	engine/cuda/step.c engine/cuda/step.h
+	engine/cuda/kernels/gather.h \
+	engine/cuda/kernels/kernels.h \
+	engine/cuda/memory/block_cache.c engine/cuda/memory/block_cache.h \
+	engine/cuda/memory/lane.c engine/cuda/memory/lane.h \
+	engine/cuda/memory/operand.c engine/cuda/memory/operand.h \
+	engine/cuda/memory/packed.c engine/cuda/memory/packed.h \
+	engine/cuda/memory/place.c engine/cuda/memory/place.h \
+	engine/cuda/plan/catalog.c engine/cuda/plan/catalog.h \
+	engine/cuda/plan/copy2d.c engine/cuda/plan/copy2d.h \
+	engine/cuda/plan/estimate.c engine/cuda/plan/estimate.h \
+	engine/cuda/plan/partition.c engine/cuda/plan/partition.h \
+	engine/cuda/plan/partition_search.c \
+	engine/cuda/plan/plan.c engine/cuda/plan/plan.h \
+	engine/cuda/run/blocks.c engine/cuda/run/blocks.h \
+	engine/cuda/run/graph_cache.c engine/cuda/run/graph_cache.h \
+	engine/cuda/run/merge.c engine/cuda/run/merge.h \
+	engine/cuda/run/multiply.c engine/cuda/run/multiply.h \
+	engine/cuda/run/runner.c engine/cuda/run/runner.h \
+	engine/cuda/run/step.c engine/cuda/run/step.h \
+	engine/cuda/run/transfer_pipeline.c engine/cuda/run/transfer_pipeline.h
 
 cuda_objects += \
-	engine/cuda/kernels/hopper_direct.o \
-	engine/cuda/kernels/simt.o \
-	engine/cuda/kernels/hopper_promoted.o \
-	engine/cuda/kernels/mma.o \
+	engine/cuda/kernels/hopper/direct.o \
+	engine/cuda/kernels/simt/tiles.o \
+	engine/cuda/kernels/hopper/promoted.o \
+	engine/cuda/kernels/mma/kernel.o \
 	engine/cuda/kernels/finish.o \
 	engine/cuda/kernels/generate.o \
 	engine/cuda/kernels/pack.o \
@@ -32,4 +34,5 @@ cuda_objects += \
 	engine/cuda/kernels/unfold.o
 endif
 
-EXTRA_DIST += $(call sources_matching,engine/cuda/kernels/*.cu*)
+EXTRA_DIST += $(call sources_matching,engine/cuda/kernels/*.cu*) \
+	$(call sources_matching,engine/cuda/kernels/*/*.cu*)

@@ -2,7 +2,7 @@
 
 #include <inttypes.h>
 
-#include "engine/model/arith.h"
+#include "engine/base/arith.h"
 
 static enum status check_pair(const char *name, const int64_t pair[2], int least,
                               struct error *error)

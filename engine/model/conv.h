@@ -4,7 +4,7 @@
 #ifndef ENGINE_MODEL_CONV_H
 #define ENGINE_MODEL_CONV_H
 
-#include "engine/model/error.h"
+#include "engine/base/error.h"
 #include "engine/model/tensor.h"
 
 BEGIN_C_DECLS

@@ -1,7 +1,7 @@
 #include "engine/model/dtype.h"
 
-#include "engine/model/arith.h"
-#include "engine/model/spelling.h"
+#include "engine/base/arith.h"
+#include "engine/base/spelling.h"
 
 /* The wire's name, then NumPy's. */
 static const char *const names[DTYPE_COUNT][3] = {

@@ -5,7 +5,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-#include "engine/model/portable.h"
+#include "engine/base/portable.h"
 
 BEGIN_C_DECLS
 

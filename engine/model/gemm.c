@@ -4,7 +4,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "engine/model/arith.h"
+#include "engine/base/arith.h"
 
 const char *role_name(enum role role)
 {
@@ -29,13 +29,13 @@ const char *gemm_role_name(const struct gemm *gemm, enum role role)
     return role_name(role);
 }
 
-struct field {
+struct field_path {
     char text[24];
 };
 
-static struct field field_of(const struct gemm *gemm, enum role role, const char *key)
+static struct field_path field_of(const struct gemm *gemm, enum role role, const char *key)
 {
-    struct field field;
+    struct field_path field;
     (void)snprintf(field.text, sizeof field.text, "%s.%s", gemm_role_name(gemm, role), key);
     return field;
 }

@@ -5,9 +5,9 @@
 #ifndef ENGINE_MODEL_GEMM_H
 #define ENGINE_MODEL_GEMM_H
 
+#include "engine/base/error.h"
 #include "engine/model/conv.h"
 #include "engine/model/convert.h"
-#include "engine/model/error.h"
 #include "engine/model/tensor.h"
 
 BEGIN_C_DECLS

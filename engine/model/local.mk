@@ -1,14 +1,14 @@
 libmodel_la_SOURCES += \
-	engine/model/arith.h \
-	engine/model/clock.h \
+	engine/base/arith.h \
+	engine/base/clock.h \
+	engine/base/error.c engine/base/error.h \
+	engine/base/memo.h \
+	engine/base/portable.h \
+	engine/base/spelling.h \
 	engine/model/conv.c engine/model/conv.h \
 	engine/model/convert.h \
 	engine/model/dtype.c engine/model/dtype.h \
-	engine/model/error.c engine/model/error.h \
 	engine/model/gemm.c engine/model/gemm.h \
-	engine/model/memo.h \
-	engine/model/portable.h \
-	engine/model/spelling.h \
 	engine/model/tensor.c engine/model/tensor.h
 
 model_tests = test_convert test_error test_gemm test_tensor

@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "engine/model/arith.h"
+#include "engine/base/arith.h"
 
 void view_pack(struct view *view, enum layout layout)
 {

@@ -2,7 +2,7 @@
  * is cut, each whole frame gets one well-formed answer with its id, only bad framing breaks the
  * connection, and nothing is left afterwards. The input is a byte of flags, a byte that sets the
  * length of reads, and the stream. */
-#include "daemon/reader.h"
+#include "daemon/net/reader.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/lib/fake_engine.h"
 
@@ -21,8 +21,8 @@ static bool woken;
 static struct frame_id unanswered[MAX_FRAMES];
 static size_t unanswered_count;
 
-/* The protocol's framing, said again without proto/frame.c. Lists the ids that are due answers, and
- * returns the length of the stream's start that is certainly good. */
+/* The protocol's framing, said again without proto/wire/frame.c. Lists the ids that are due
+ * answers, and returns the length of the stream's start that is certainly good. */
 static size_t predict(const uint8_t *stream, size_t size, bool ipc, bool *broken)
 {
     size_t good = 8;
@@ -158,7 +158,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         assert(unanswered_count == 0 && session_is_idle(&session));
         session_abandon(&session);
         session_fini(&session);
-        assert(service.recent_bytes == 0);
+        assert(service.decode_cache_bytes == 0);
         service_fini(&service);
         woken = false;
         assert(engine.buffer_count == 0 && service.input.held == 0 && service.output.held == 0);

@@ -7,10 +7,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "engine/model/arith.h"
-#include "engine/model/error.h"
-#include "proto/scan.h"
-#include "proto/text.h"
+#include "engine/base/arith.h"
+#include "engine/base/error.h"
+#include "proto/wire/scan.h"
+#include "proto/wire/text.h"
 
 #ifdef NDEBUG
 #error "the targets state their properties with assert"

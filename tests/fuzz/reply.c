@@ -1,8 +1,8 @@
 /* A reply's body through libgemmd's parser. Only the output's own elements are written, an accepted
  * result is what msgpack-c finds in the same bytes, and the whole tree can be read. The input is a
  * byte that chooses the outputs, a byte that sets the length of reads, and the body. */
-#include "client/body.h"
-#include "client/value.h"
+#include "client/lib/reply/body.h"
+#include "client/lib/reply/value.h"
 #include "tests/fuzz/fuzz.h"
 
 #define FLAG_PADDED 4  /* zeros follow the body, as many as the output has bytes */
@@ -25,7 +25,7 @@ static char memory[STEPS][SLOT_COUNT][AREA_BYTES];
 
 /* Offer the body as a channel does: what was not taken, and one more read. */
 static int parse(const char *bytes, int64_t size, int64_t read_bytes,
-                 struct destinations *destinations, struct answer *answer, struct error *error)
+                 struct destinations *destinations, struct call_result *answer, struct error *error)
 {
     struct body body;
     int code = body_init(&body, destinations, size, error);
@@ -85,7 +85,7 @@ static void check_tensor(const struct gemmd_value *original, const struct destin
 }
 
 /* FINISHED counts the requests or steps that must have their outputs. */
-static void check_answer(const struct answer *answer, const char *bytes, size_t size,
+static void check_answer(const struct call_result *answer, const char *bytes, size_t size,
                          const struct destinations *destinations, int64_t finished)
 {
     msgpack_unpacked original;
@@ -95,7 +95,7 @@ static void check_answer(const struct answer *answer, const char *bytes, size_t 
     const struct gemmd_value *whole = (const struct gemmd_value *)&original.data;
     const bool batch = destinations->is_batch;
     for (int64_t step = 0; step < finished; step++) {
-        for (enum slot slot = 0; slot < SLOT_COUNT; slot++)
+        for (enum output_kind slot = 0; slot < SLOT_COUNT; slot++)
             check_tensor(batch ? gemmd_value_at(whole, "replies", (size_t)step) : whole,
                          destinations_at(destinations, batch ? step : -1, slot));
     }
@@ -107,10 +107,12 @@ static struct destinations destinations_for(uint8_t flags, const struct view *vi
     struct destinations all = {
         .is_batch = flags & FLAG_BATCH, .drops_reply = flags & FLAG_DROPPED, .steps = STEPS};
     for (int step = 0; step < (all.is_batch ? STEPS : 1) && view->dtype != DTYPE_NONE; step++) {
-        for (enum slot slot = 0; slot < (flags & FLAG_INDICES ? SLOT_COUNT : 1); slot++) {
+        for (enum output_kind slot = 0; slot < (flags & FLAG_INDICES ? SLOT_COUNT : 1); slot++) {
             char *area = memory[step][slot];
-            const struct destination own = {
-                .key = keys[slot], .data = area, .view = *view, .walk = walk_view(area, view)};
+            const struct destination own = {.key = keys[slot],
+                                            .data = area,
+                                            .view = *view,
+                                            .strided_iter = strided_iter_view(area, view)};
             assert(destinations_set(&all, step, slot, &own));
         }
     }
@@ -122,7 +124,7 @@ static void check_padding(const struct destinations *destinations)
     static char untouched[sizeof memory];
     memset(untouched, UNTOUCHED, sizeof untouched);
     for (int step = destinations->is_batch ? 0 : -1; step < STEPS; step++) {
-        for (enum slot slot = 0; slot < SLOT_COUNT; slot++) {
+        for (enum output_kind slot = 0; slot < SLOT_COUNT; slot++) {
             const struct destination *own = destinations_at(destinations, step, slot);
             for (int64_t row = 0; own && row < own->view.shape[0]; row++)
                 memset((char *)own->data + row * own->view.strides[0], UNTOUCHED,
@@ -132,7 +134,7 @@ static void check_padding(const struct destinations *destinations)
     assert(memcmp(memory, untouched, sizeof memory) == 0);
 }
 
-static int64_t count_finished(int code, const struct answer *answer, bool batch)
+static int64_t count_finished(int code, const struct call_result *answer, bool batch)
 {
     if (!batch)
         return code == GEMMD_OK;
@@ -165,7 +167,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     char *body = padded_copy(data + 2, size - 2, zeros);
     memset(memory, UNTOUCHED, sizeof memory);
 
-    struct answer answer = NO_ANSWER;
+    struct call_result answer = NO_ANSWER;
     struct error error;
     const int code = parse(body, (int64_t)bytes, 1 + 16 * data[1], &destinations, &answer, &error);
     if (code == GEMMD_OK && !answer.reply)

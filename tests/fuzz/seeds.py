@@ -170,8 +170,12 @@ def table() -> Iterator[bytes]:
 
 
 def dictionary() -> str:
-    sources = [*ROOT.glob("proto/*.c"), *ROOT.glob("engine/model/*.c"), ROOT / "client/body.c"]
-    sources.append(ROOT / "client/answer.c")
+    sources = [
+        *ROOT.glob("proto/*.c"),
+        *ROOT.glob("engine/model/*.c"),
+        ROOT / "client/lib/reply/body.c",
+    ]
+    sources.append(ROOT / "client/lib/reply/call_result.c")
     words = {word for file in sources for word in re.findall(r'"(\w+)"', file.read_text())}
     edges = [sign * 2**bits - less for bits in (31, 32, 62) for sign in (1, -1) for less in (0, 1)]
     values = [*sorted(words), *edges, 2**63 - 1, 2**64 - 1, float("inf"), float("nan"), 1e300]

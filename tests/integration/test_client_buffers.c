@@ -6,7 +6,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "engine/model/arith.h"
+#include "engine/base/arith.h"
 #include "tests/lib/daemon.h"
 #include "tests/lib/mock.h"
 

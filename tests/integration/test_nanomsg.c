@@ -9,8 +9,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "client/message.h"
-#include "client/value.h"
+#include "client/lib/net/message.h"
+#include "client/lib/reply/value.h"
 #include "tests/lib/daemon.h"
 
 static int open_socket(const char *url)
@@ -54,7 +54,7 @@ static struct gemmd_value *double_column(int socket, const float *values, int64_
     message_open(&message, "a");
     message_text(&message, "dtype", "f32");
     message_ints(&message, "shape", (int64_t[]){rows, 1}, 2);
-    message_payload(&message, "data", walk_flat(values, rows * (int64_t)sizeof *values));
+    message_payload(&message, "data", strided_iter_flat(values, rows * (int64_t)sizeof *values));
     write_raw(&message.text, values, (size_t)rows * sizeof *values);
     message_close(&message);
     message_open(&message, "b");
@@ -305,7 +305,8 @@ static struct gemmd_value *call_as(int socket, const char *token, enum op op, in
         message_open(&message, "tensor");
         message_text(&message, "dtype", "f32");
         message_ints(&message, "shape", &floats, 1);
-        message_payload(&message, "data", walk_flat(values, floats * (int64_t)sizeof *values));
+        message_payload(&message, "data",
+                        strided_iter_flat(values, floats * (int64_t)sizeof *values));
         write_raw(&message.text, values, (size_t)floats * sizeof *values);
     }
     struct gemmd_value *reply = call(socket, message.text.data, message.text.size);

@@ -40,13 +40,13 @@ def test_nothing():
 
 def test_skips_are_counted_by_reason(tmp_path):
     (tmp_path / "run.py").write_text(RUNNER.read_text())
-    (tmp_path / "test_script.py").write_text(SCRIPT)
+    (tmp_path / "test_dataflow.py").write_text(SCRIPT)
     (tmp_path / "test_program").write_text(PROGRAM)
     (tmp_path / "test_program").chmod(0o755)
     command = [sys.executable, "run.py", "--build-dir=.", "--scripts=test_*.py", "test_program"]
     assert subprocess.check_output(command, cwd=tmp_path, text=True).splitlines()[-4:] == [
         "Skipped:",
-        "     3  no GPU (test_program, test_script.py)",
+        "     3  no GPU (test_program, test_dataflow.py)",
         "     1  needs root (test_program)",
         "2 passed, 0 failed, 4 skipped",
     ]

@@ -233,7 +233,7 @@ def test_the_sandbox_lets_the_daemon_ask_for_a_peers_user(units):
 
 
 def test_the_socket_is_where_clients_look(units, source_dir):
-    path = re.search(r'URL_SYSTEM "ipc://(.*)"', (source_dir / "proto/url.h").read_text())[1]
+    path = re.search(r'URL_SYSTEM "ipc://(.*)"', (source_dir / "proto/wire/url.h").read_text())[1]
     assert f"\nListenStream={path}\n" in units["gemmd.socket"]
 
 

@@ -70,16 +70,16 @@ struct region_backlog engine_region_backlog(struct engine *engine)
     return engine->backlog;
 }
 
-void engine_set_copy_room(struct engine *engine, int64_t bytes)
+void engine_set_pack_cache_room(struct engine *engine, int64_t bytes)
 {
     (void)engine;
     (void)bytes;
 }
 
-struct copy_stats engine_copy_stats(struct engine *engine)
+struct pack_cache_stats engine_pack_cache_stats(struct engine *engine)
 {
     (void)engine;
-    return (struct copy_stats){0};
+    return (struct pack_cache_stats){0};
 }
 
 struct buffer *buffer_new_host(struct engine *engine, int64_t bytes)

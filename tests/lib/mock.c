@@ -10,8 +10,8 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-#include "engine/model/arith.h"
-#include "proto/frame.h"
+#include "engine/base/arith.h"
+#include "proto/wire/frame.h"
 
 struct mock mock;
 

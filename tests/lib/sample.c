@@ -1,6 +1,6 @@
 #include "tests/lib/sample.h"
 
-#include "engine/random.h"
+#include "engine/compute/random.h"
 #include "tests/lib/engines.h"
 #include "tests/lib/unit.h"
 

@@ -2,7 +2,7 @@
 #ifndef TESTS_LIB_SESSIONS_H
 #define TESTS_LIB_SESSIONS_H
 
-#include "daemon/session.h"
+#include "daemon/request/session.h"
 #include "tests/lib/fake_engine.h"
 #include "tests/lib/unit.h"
 

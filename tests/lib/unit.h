@@ -10,7 +10,7 @@
 
 #include <cmocka.h>
 
-#include "engine/model/arith.h"
+#include "engine/base/arith.h"
 #include "engine/model/tensor.h"
 
 /* Skip the test, and tell tests/run.py why. After engines_open a bare skip() means "no GPU". */

@@ -1,4 +1,4 @@
-#include "daemon/advertise.h"
+#include "daemon/monitor/advertise.h"
 
 #include <unistd.h>
 

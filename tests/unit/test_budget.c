@@ -1,4 +1,4 @@
-#include "daemon/budget.h"
+#include "daemon/state/budget.h"
 #include "tests/lib/unit.h"
 
 enum {

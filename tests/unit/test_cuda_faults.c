@@ -3,7 +3,7 @@
 #include <cuda_runtime_api.h>
 #include <semaphore.h>
 
-#include "engine/backend.h"
+#include "engine/runtime/backend.h"
 #include "tests/lib/describe.h"
 #include "tests/lib/engines.h"
 

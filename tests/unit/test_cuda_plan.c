@@ -2,7 +2,7 @@
  * model is free to change. */
 #include <inttypes.h>
 
-#include "engine/cuda/plan.h"
+#include "engine/cuda/plan/plan.h"
 #include "tests/lib/describe.h"
 
 #define DRAWS 40 /* for each card and pair of types */

@@ -1,5 +1,5 @@
-#include "daemon/defaults.h"
-#include "engine/cpu/plan.h"
+#include "daemon/base/defaults.h"
+#include "engine/cpu/gemm/plan.h"
 #include "tests/lib/unit.h"
 
 #define MIB (INT64_C(1) << 20)

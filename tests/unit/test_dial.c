@@ -1,5 +1,5 @@
 /* Noticing a TCP peer that has vanished. Both ends are this process's own, on loopback. */
-#include "client/dial.h"
+#include "client/lib/net/dial.h"
 
 #include <linux/filter.h>
 #include <netinet/in.h>
@@ -7,7 +7,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "engine/model/clock.h"
+#include "engine/base/clock.h"
 #include "tests/lib/unit.h"
 
 #define PATIENCE_NS INT64_C(30000000000)

@@ -1,7 +1,7 @@
 /* No socket is opened here; tests/integration/test_lifecycle.py has those. */
 #include <uv.h>
 
-#include "daemon/endpoint.h"
+#include "daemon/net/endpoint.h"
 #include "tests/lib/unit.h"
 
 static bool is_loopback(const char *text)

@@ -1,4 +1,4 @@
-#include "engine/model/error.h"
+#include "engine/base/error.h"
 
 #include <string.h>
 

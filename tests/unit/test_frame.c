@@ -5,7 +5,7 @@
 
 #include <cmocka.h>
 
-#include "proto/frame.h"
+#include "proto/wire/frame.h"
 
 /* Parse a copy of exactly BYTES, so that a sanitizer sees any read past them. */
 static enum frame_result parse(enum transport transport, const void *data, size_t bytes,

@@ -1,4 +1,4 @@
-#include "client/cli/histogram.h"
+#include "client/cli/bench/histogram.h"
 
 #include <math.h>
 

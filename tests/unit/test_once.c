@@ -1,5 +1,5 @@
 /* Which attempt of a request with a `once` key runs, and who gets its reply. */
-#include "daemon/access.h"
+#include "daemon/request/access.h"
 #include "tests/lib/sessions.h"
 
 #define ADD_ONCE ADD_TO("w") " once key"

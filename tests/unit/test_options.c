@@ -1,6 +1,6 @@
 #include <string.h>
 
-#include "daemon/options.h"
+#include "daemon/base/options.h"
 #include "tests/lib/unit.h"
 
 static struct options options;

@@ -1,5 +1,5 @@
 /* The pool, its buddy allocator and the housekeeper, over a back end that only counts. */
-#include "engine/pool.h"
+#include "engine/runtime/pool.h"
 
 #include <pthread.h>
 #include <sched.h>

@@ -1,4 +1,4 @@
-#include "engine/product.h"
+#include "engine/compute/product.h"
 
 #include "tests/lib/describe.h"
 

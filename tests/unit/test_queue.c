@@ -1,4 +1,4 @@
-#include "engine/queue.h"
+#include "engine/runtime/queue.h"
 
 #include <pthread.h>
 

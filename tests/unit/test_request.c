@@ -8,9 +8,9 @@
 #include <cmocka.h>
 
 #include "proto/reply.h"
-#include "proto/scan.h"
-#include "proto/text.h"
-#include "proto/writer.h"
+#include "proto/wire/scan.h"
+#include "proto/wire/text.h"
+#include "proto/wire/writer.h"
 
 static const struct limits defaults = LIMITS_DEFAULT;
 static const struct view resident = {DTYPE_F32, 2, {4, 3}, {3, 1}};

@@ -5,7 +5,7 @@
 
 #include <cmocka.h>
 
-#include "proto/scan.h"
+#include "proto/wire/scan.h"
 
 #define BYTES(literal) literal, sizeof(literal) - 1
 

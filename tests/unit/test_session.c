@@ -3,7 +3,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "daemon/access.h"
+#include "daemon/request/access.h"
 #include "tests/lib/sessions.h"
 
 #define PEEK(offset) "op get tensor { dtype f32 shape [ 4 4 ] region 1 offset " offset " }"
@@ -182,7 +182,7 @@ static void offer_region(void)
     assert_int_equal(ftruncate(fd, 4096), 0);
     assert_int_equal(fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK), 0);
     one->regions.supported = true;
-    inbox_add(&one->inbox, fd);
+    passed_fds_add(&one->passed_fds, fd);
     send_request(one, "op attach");
 }
 

@@ -1,4 +1,4 @@
-#include "daemon/store.h"
+#include "daemon/state/store.h"
 #include "tests/lib/fake_engine.h"
 #include "tests/lib/unit.h"
 
@@ -29,7 +29,7 @@ static enum status check(const char *name, int64_t bytes)
 
 static void bind_name(const char *name, struct resident *resident)
 {
-    struct slot *claim = store_claim(&store, name);
+    struct store_entry *claim = store_claim(&store, name);
     store_bind(&store, claim, resident);
     store_unclaim(&store, claim);
 }
@@ -61,7 +61,7 @@ static void an_open_claim_counts_but_does_not_show(void **state)
     (void)state;
     put("a", 1);
     put("b", 1);
-    struct slot *claim = store_claim(&store, "c");
+    struct store_entry *claim = store_claim(&store, "c");
     store_promise(&store, (struct growth){90, 1});
     assert_true(store_is_claimed(&store, "c"));
     assert_null(store_find(&store, "c"));
@@ -94,7 +94,7 @@ static void a_lease_takes_a_claimed_name_when_the_claim_ends(void **state)
     lease_open(&lease, &store);
     const int64_t id = lease.id;
     put("a", 60);
-    struct slot *claim = store_claim(&store, "a");
+    struct store_entry *claim = store_claim(&store, "a");
     store_tie(claim, lease_find(&store, id));
     lease_end(&lease);
     assert_null(lease_find(&store, id));
@@ -125,7 +125,7 @@ static void the_list_is_sorted_and_leaves_out_claims(void **state)
     (void)state;
     put("z", 1);
     put("a", 2);
-    struct slot *claim = store_claim(&store, "m");
+    struct store_entry *claim = store_claim(&store, "m");
     struct listing tensors[2];
     store_list(&store, tensors);
     assert_string_equal(tensors[0].name, "a");

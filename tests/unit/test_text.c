@@ -5,8 +5,8 @@
 
 #include <cmocka.h>
 
-#include "engine/model/arith.h"
-#include "proto/text.h"
+#include "engine/base/arith.h"
+#include "proto/wire/text.h"
 
 static void only_clean_text_passes_unchanged(void **state)
 {

@@ -7,8 +7,8 @@
 
 #include <cmocka.h>
 
-#include "engine/model/arith.h"
-#include "proto/url.h"
+#include "engine/base/arith.h"
+#include "proto/wire/url.h"
 
 static void good_urls_are_spelt_back(void **state)
 {

@@ -5,7 +5,7 @@
 
 #include <cmocka.h>
 
-#include "proto/writer.h"
+#include "proto/wire/writer.h"
 
 static struct writer writer;
 

@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "client/cli/files/table.h"
-#include "proto/text.h"
+#include "proto/wire/text.h"
 
 #define FIRST_YEAR 1900
 #define LAST_YEAR 2100
@@ -20,7 +20,7 @@ enum status doubt_delimiter(const struct table *table, struct error *error)
     bool found = false, one_column = comma, thousands = true, hinted = table->above.width == 1;
     struct cell a, b, pair = {0};
     int64_t line = 0;
-    struct scanner data = table->first.start;
+    struct cell_scanner data = table->first.start;
     for (struct row row; !found && scan_row(&data, &row);) {
         hinted |= row.cells == 1;
         one_column &= row.width <= 2;
@@ -69,8 +69,8 @@ static enum status doubt_skipped_lines(const struct table *table, struct row *ab
     const int64_t first = table->first.start.line;
     const int64_t top = table->has_header ? table->above.start.line : first;
     bool headed = false;
-    for (struct scanner text = table->text; text.line < table->last_line;) {
-        struct scanner rest = text;
+    for (struct cell_scanner text = table->text; text.line < table->last_line;) {
+        struct cell_scanner rest = text;
         const struct cell line = scan_line(&text);
         const bool comment = line.length && line.text[0] == '#';
         const char *cause = NULL;

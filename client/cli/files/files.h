@@ -11,8 +11,8 @@
 #include <stdint.h>
 
 #include "client/gemmd.h"
+#include "engine/base/error.h"
 #include "engine/model/dtype.h"
-#include "engine/model/error.h"
 
 /* A packed tensor. Its elements are little-endian, and may have any alignment. */
 struct file_tensor {

@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "client/cli/files/stored.h"
-#include "engine/model/arith.h"
+#include "engine/base/arith.h"
 
 #define MAGIC(text)                                                                                \
     {                                                                                              \

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "client/cli/files/table.h"
-#include "engine/model/arith.h"
+#include "engine/base/arith.h"
 
 /* What kinds of cells a row has. */
 struct summary {
@@ -39,7 +39,7 @@ static bool is_name(struct cell cell)
 static struct summary summarise(const struct row *row, int64_t labels)
 {
     struct summary summary = {.numbered = true};
-    struct scanner scanner = row->start;
+    struct cell_scanner scanner = row->start;
     struct cell cell, previous = {.text = ""};
     for (int64_t column = 0; column < row->width; column++, previous = cell) {
         scan_cell(&scanner, &cell);
@@ -60,11 +60,11 @@ static struct summary summarise(const struct row *row, int64_t labels)
 }
 
 /* The first delimiter that splits LINE into numbers alone, else the first that splits it; or 0. */
-static char delimiter_of(struct scanner line, char decimal)
+static char delimiter_of(struct cell_scanner line, char decimal)
 {
     char splits = 0;
     for (const char *delimiter = ";\t|, "; *delimiter; delimiter++) {
-        struct scanner scanner = line;
+        struct cell_scanner scanner = line;
         struct row row;
         scanner.delimiter = *delimiter;
         if (!scan_row(&scanner, &row) || (row.cells == 1 && decimal != ','))
@@ -79,7 +79,7 @@ static char delimiter_of(struct scanner line, char decimal)
 }
 
 /* The last line that can be split decides, as titles and headers may be prose. */
-static char find_delimiter(struct scanner text, char decimal)
+static char find_delimiter(struct cell_scanner text, char decimal)
 {
     for (const char *start = text.at; text.end > start; text.end = text.at - (text.at > start)) {
         bool filled = false;
@@ -111,8 +111,8 @@ static bool is_title(const struct table *table, const struct row *row, struct su
 }
 
 /* Pass the titles and headers of TEXT, whose LAST row is data, and find the index. */
-static enum status find_header(struct table *table, struct scanner text, const struct row *last,
-                               struct error *error)
+static enum status find_header(struct table *table, struct cell_scanner text,
+                               const struct row *last, struct error *error)
 {
     const int64_t margin = table->given.has_skip_columns ? 0 : table->first_column;
     int64_t unnamed = 0, fewest_unnamed = INT64_MAX;
@@ -156,7 +156,7 @@ static enum status find_notation(struct table *table, struct error *error)
     struct notation *notation = &table->notation;
     struct cell cell, doubt = {0};
     int64_t column = 0, doubt_line = 0;
-    for (struct scanner data = table->first.start; data.at < data.end;) {
+    for (struct cell_scanner data = table->first.start; data.at < data.end;) {
         const int64_t line = data.line;
         const bool label = column < table->first_column;
         column = scan_cell(&data, &cell) ? column + 1 : 0;
@@ -190,7 +190,7 @@ static enum status find_notation(struct table *table, struct error *error)
 enum status layout_find(struct table *table, struct error *error)
 {
     struct file_options *given = &table->given;
-    struct scanner text = table->text;
+    struct cell_scanner text = table->text;
     const char *sep = text.at + (text.at < text.end && *text.at == '"'); /* as Excel takes it */
     if (text.end - sep >= 5 && memcmp(sep, "sep=", 4) == 0 && strchr(",;\t| ", sep[4])) {
         if (!given->delimiter)
@@ -206,7 +206,7 @@ enum status layout_find(struct table *table, struct error *error)
 
     struct row row, last = {0};
     int64_t margin = INT64_MAX;
-    for (struct scanner rest = text; scan_row(&rest, &row); last = row) {
+    for (struct cell_scanner rest = text; scan_row(&rest, &row); last = row) {
         if (row.unclosed)
             return INVALID(error, "line %" PRId64 ": a quote is never closed", row.start.line);
         margin = min_i64(margin, row.margin);

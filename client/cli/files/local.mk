@@ -3,15 +3,20 @@
 if HAVE_JANSSON
 noinst_LIBRARIES += libfiles.a
 libfiles_a_SOURCES = \
-	client/cli/files/files.h client/cli/files/file.c client/cli/files/options.c \
-	client/cli/files/stored.c client/cli/files/stored.h \
-	client/cli/files/foreign.c client/cli/files/npy.c \
-	client/cli/files/safetensors.c client/cli/files/safetensors.h \
-	client/cli/files/table.c client/cli/files/table.h \
-	client/cli/files/doubt.c client/cli/files/layout.c \
+	client/cli/files/doubt.c \
+	client/cli/files/file.c \
+	client/cli/files/files.h \
+	client/cli/files/foreign.c \
+	client/cli/files/layout.c \
+	client/cli/files/npy.c \
 	client/cli/files/number.c client/cli/files/number.h \
+	client/cli/files/options.c \
+	client/cli/files/output.c client/cli/files/output.h \
+	client/cli/files/safetensors.c client/cli/files/safetensors.h \
 	client/cli/files/scan.c client/cli/files/scan.h \
-	client/cli/files/write.c client/cli/files/output.c client/cli/files/output.h
+	client/cli/files/stored.c client/cli/files/stored.h \
+	client/cli/files/table.c client/cli/files/table.h \
+	client/cli/files/write.c
 
 check_PROGRAMS += test_files_copy
 test_files_copy_SOURCES = tests/lib/files_copy.c

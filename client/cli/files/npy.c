@@ -4,10 +4,10 @@
 #include <string.h>
 
 #include "client/cli/files/stored.h"
-#include "engine/model/arith.h"
-#include "proto/text.h"
+#include "engine/base/arith.h"
+#include "proto/wire/text.h"
 
-struct parser {
+struct npy_parser {
     const char *at;
     const char *end;
 };
@@ -18,7 +18,7 @@ bool npy_matches(struct bytes file)
 }
 
 /* Pass white space, and then WORD if it is next. */
-static bool take(struct parser *parser, const char *word)
+static bool take(struct npy_parser *parser, const char *word)
 {
     while (parser->at < parser->end && *parser->at && strchr(" \t\r\n", *parser->at))
         parser->at++;
@@ -30,7 +30,7 @@ static bool take(struct parser *parser, const char *word)
 }
 
 /* A quoted string that fits the SIZE bytes at OUT. */
-static bool take_string(struct parser *parser, char *out, size_t size)
+static bool take_string(struct npy_parser *parser, char *out, size_t size)
 {
     if (!take(parser, "'") && !take(parser, "\""))
         return false;
@@ -42,7 +42,7 @@ static bool take_string(struct parser *parser, char *out, size_t size)
     return true;
 }
 
-static bool take_shape(struct parser *parser, struct stored *stored)
+static bool take_shape(struct npy_parser *parser, struct stored *stored)
 {
     if (!take(parser, "("))
         return false;
@@ -100,7 +100,8 @@ static enum status set_type(const char *descr, struct stored *stored, struct err
     return refuse_type(descr, code[0], error);
 }
 
-static enum status parse_header(struct parser *parser, struct stored *stored, struct error *error)
+static enum status parse_header(struct npy_parser *parser, struct stored *stored,
+                                struct error *error)
 {
     char key[16], descr[32] = "";
     bool has_descr = false, has_order = false, has_shape = false;
@@ -149,7 +150,7 @@ enum status npy_read(struct bytes file, struct contents *contents, struct error 
     contents->count = 1;
     *stored = (struct stored){.count = 1, .data = file.data + start + length};
     const enum status status =
-        parse_header(&(struct parser){file.data + start, stored->data}, stored, error);
+        parse_header(&(struct npy_parser){file.data + start, stored->data}, stored, error);
     if (status)
         return status;
 

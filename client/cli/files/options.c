@@ -5,7 +5,7 @@
 #include <strings.h>
 
 #include "client/cli/files/stored.h"
-#include "engine/model/arith.h"
+#include "engine/base/arith.h"
 
 enum file_format file_format_parse(const char *name)
 {

@@ -11,7 +11,7 @@
 #include <unistd.h>
 
 #include "client/cli/files/stored.h"
-#include "engine/model/arith.h"
+#include "engine/base/arith.h"
 
 #define MAX_LINKS 40 /* as in Linux */
 

@@ -5,7 +5,7 @@
 #include <limits.h>
 #include <stdio.h>
 
-#include "engine/model/error.h"
+#include "engine/base/error.h"
 
 struct output {
     FILE *stream;

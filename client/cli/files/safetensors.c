@@ -8,8 +8,8 @@
 #include <string.h>
 
 #include "client/cli/files/stored.h"
-#include "engine/model/arith.h"
-#include "proto/text.h"
+#include "engine/base/arith.h"
+#include "proto/wire/text.h"
 
 #define LENGTH_BYTES 8
 #define MAX_HEADER_BYTES 100000000 /* the format's own limit */

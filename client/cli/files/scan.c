@@ -25,7 +25,7 @@ bool cell_matches(struct cell cell, const char *patterns)
 
 /* A "#" starts a comment, unless it heads row numbers or is a spreadsheet's error in some language:
  * #N/A, #DIV/0!, #NOM?, #NV. */
-static bool at_comment(const struct scanner *scanner)
+static bool at_comment(const struct cell_scanner *scanner)
 {
     const char *at = scanner->at;
     if (*at++ != '#')
@@ -37,12 +37,12 @@ static bool at_comment(const struct scanner *scanner)
            !cell_matches(word, "#[!/]*/?*|#NV|#BRAK|#SAKNAS|#YOK|#HIÁNYZIK");
 }
 
-static bool at_line_end(const struct scanner *scanner)
+static bool at_line_end(const struct cell_scanner *scanner)
 {
     return scanner->at == scanner->end || *scanner->at == '\n' || *scanner->at == '\r';
 }
 
-struct cell scan_line(struct scanner *scanner)
+struct cell scan_line(struct cell_scanner *scanner)
 {
     struct cell line = {.text = scanner->at};
     for (; !at_line_end(scanner); scanner->at++)
@@ -55,7 +55,7 @@ struct cell scan_line(struct scanner *scanner)
 }
 
 /* Pass padding, the no-break space included, and return whether there was any. */
-static bool skip_blanks(struct scanner *scanner)
+static bool skip_blanks(struct cell_scanner *scanner)
 {
     const char *start = scanner->at;
     while (scanner->at < scanner->end) {
@@ -71,7 +71,7 @@ static bool skip_blanks(struct scanner *scanner)
 }
 
 /* Pass the quoted text that starts at the scanner, and return whether it was closed. */
-static bool skip_quoted(struct scanner *scanner)
+static bool skip_quoted(struct cell_scanner *scanner)
 {
     for (scanner->at++; scanner->at < scanner->end;) {
         if (at_line_end(scanner)) {
@@ -94,7 +94,7 @@ static void unquote(struct cell *cell)
         cell->length--;
 }
 
-bool scan_cell(struct scanner *scanner, struct cell *cell)
+bool scan_cell(struct cell_scanner *scanner, struct cell *cell)
 {
     skip_blanks(scanner);
     *cell = (struct cell){.text = scanner->at};
@@ -124,7 +124,7 @@ bool scan_cell(struct scanner *scanner, struct cell *cell)
     return more;
 }
 
-bool scan_row(struct scanner *scanner, struct row *row)
+bool scan_row(struct cell_scanner *scanner, struct row *row)
 {
     row->width = 0;
     while (scanner->at < scanner->end) {
@@ -149,7 +149,7 @@ bool scan_row(struct scanner *scanner, struct row *row)
 
 struct cell row_cell(const struct row *row, int64_t column)
 {
-    struct scanner scanner = row->start;
+    struct cell_scanner scanner = row->start;
     struct cell cell = {0};
     for (; column >= 0; column--)
         scan_cell(&scanner, &cell);

@@ -5,7 +5,7 @@
 #include "client/cli/files/stored.h"
 
 /* A place in text that has no zero bytes. Copy it to come back. */
-struct scanner {
+struct cell_scanner {
     const char *at;
     const char *end;
     int64_t line;   /* from 1 */
@@ -21,7 +21,7 @@ struct cell {
 };
 
 struct row {
-    struct scanner start;
+    struct cell_scanner start;
     int64_t margin; /* the empty cells before the first that is not */
     int64_t width;  /* the cells up to the last that is not empty */
     int64_t cells;  /* with the empty ones on the right */
@@ -42,14 +42,14 @@ char *cell_string(struct cell cell, char out[CELL_STRING_BYTES]);
 bool cell_matches(struct cell cell, const char *patterns);
 
 /* Move to the start of the next line, and return what was left of this one. */
-struct cell scan_line(struct scanner *scanner);
+struct cell scan_line(struct cell_scanner *scanner);
 
 /* Read a cell, and return whether its row has another. */
-bool scan_cell(struct scanner *scanner, struct cell *cell);
+bool scan_cell(struct cell_scanner *scanner, struct cell *cell);
 
 /* Pass the next row that is neither empty nor a comment; false if there is none, and ROW's width
  * is then 0. */
-bool scan_row(struct scanner *scanner, struct row *row);
+bool scan_row(struct cell_scanner *scanner, struct row *row);
 
 /* The cell of ROW in COLUMN, which counts from 0 and is less than its width. */
 struct cell row_cell(const struct row *row, int64_t column);

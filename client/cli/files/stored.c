@@ -5,9 +5,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "engine/model/arith.h"
+#include "engine/base/arith.h"
 #include "engine/model/convert.h"
-#include "proto/text.h"
+#include "proto/wire/text.h"
 
 void stored_add_axis(struct stored *stored, int64_t length)
 {

@@ -6,8 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "engine/model/arith.h"
-#include "proto/text.h"
+#include "engine/base/arith.h"
+#include "proto/wire/text.h"
 
 static enum status refuse_cell(const struct table *table, int64_t line, int64_t column,
                                struct cell cell, struct error *error)
@@ -42,7 +42,7 @@ static enum status read_row(struct table *table, const struct row *row, struct e
             return NO_MEMORY(error);
         table->numbers = larger;
     }
-    struct scanner scanner = row->start;
+    struct cell_scanner scanner = row->start;
     int64_t integers = 0;
     for (int64_t column = 0; column < width; column++) {
         struct cell cell;
@@ -77,11 +77,11 @@ static enum status read_text(struct table *table, struct word text, struct error
         return UNSUPPORTED(error, "this is not .npy, .safetensors or text: it has zero bytes; if "
                                   "it is UTF-16 without a byte order mark, save it as UTF-8");
     text.bytes -= text.bytes && text.text[text.bytes - 1] == '\x1a'; /* DOS's end of file */
-    table->text = (struct scanner){.at = text.text, .end = text.text + text.bytes, .line = 1};
+    table->text = (struct cell_scanner){.at = text.text, .end = text.text + text.bytes, .line = 1};
     if (layout_find(table, error))
         return error->status;
     table->columns = table->first.width - table->first_column;
-    struct scanner data = table->first.start;
+    struct cell_scanner data = table->first.start;
     for (struct row row; scan_row(&data, &row); table->rows++) {
         if (read_row(table, &row, error))
             return error->status;

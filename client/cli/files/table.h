@@ -12,7 +12,7 @@
 
 struct table {
     struct file_options given; /* with the delimiter of a "sep=" line */
-    struct scanner text;       /* from the first line */
+    struct cell_scanner text;  /* from the first line */
     struct row above;          /* the last title or header; its width is 0 if there is none */
     struct row first;          /* of the data */
     int64_t last_line;         /* where the last row starts */

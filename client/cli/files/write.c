@@ -6,7 +6,7 @@
 #include "client/cli/files/output.h"
 #include "client/cli/files/safetensors.h"
 #include "client/cli/files/table.h"
-#include "engine/model/arith.h"
+#include "engine/base/arith.h"
 #include "engine/model/convert.h"
 
 static int64_t element_count(const struct file_tensor *tensor)

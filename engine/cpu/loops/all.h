@@ -5,8 +5,8 @@
  *   VECTOR_BYTES, MR        the register tile is MR rows of two vectors; MR is a multiple of 3
  *   multiply_add_f32(a, b, c), and _f64      a * b + c on vectors
  */
-#include "engine/cpu/isa.h"
-#include "engine/model/arith.h"
+#include "engine/base/arith.h"
+#include "engine/cpu/loops/isa.h"
 
 #define LOOP static ISA_TARGET
 #define INLINE_LOOP PORTABLE ISA_TARGET

@@ -36,7 +36,7 @@ static double scalar_load(const struct matrix *matrix)
     return decode_f64(matrix->dtype, element_read(matrix->dtype, matrix->data));
 }
 
-#include "engine/epilogue.h"
+#include "engine/compute/epilogue.h"
 
 INLINE_LOOP void store_as(enum dtype dtype, const double *values, struct run to,
                           enum rounding rounding)

@@ -265,7 +265,7 @@ static DEVICE void fragment_store_bits(const F &at, const matrix &matrix, const 
     }
 }
 
-/* What engine/epilogue.h asks of its includer. */
+/* What engine/compute/epilogue.h asks of its includer. */
 #define FRAGMENT_CAPACITY fragment::COUNT
 #define fragment_count(at) fragment::COUNT
 #define fragment_load_f32(at, product, role, values)                                               \
@@ -279,7 +279,7 @@ static DEVICE double scalar_load(const matrix *matrix)
     return value;
 }
 
-#include "engine/epilogue.h"
+#include "engine/compute/epilogue.h"
 
 /* Finish a tile kernel's SUMS at AT and write them to D. See tiles_can_finish(). */
 template <typename F, typename Sum>

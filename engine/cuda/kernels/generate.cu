@@ -1,8 +1,8 @@
 /* Tensors made on the device: constants, and cuRAND's Philox stream. */
 #include <curand_kernel.h>
 
+#include "engine/compute/random.h"
 #include "engine/cuda/kernels/fragment.cuh"
-#include "engine/random.h"
 
 using Run = Fragment<4>;
 

@@ -4,8 +4,8 @@
 
 #include <atomic>
 
-#include "engine/cuda/kernels.h"
-#include "engine/model/arith.h"
+#include "engine/base/arith.h"
+#include "engine/cuda/kernels/kernels.h"
 
 #define DEVICE __device__ __forceinline__
 #define UNROLLED(i, count) _Pragma("unroll") for (int i = 0; i < (count); i++)

@@ -1,6 +1,6 @@
 /* Kernels that rearrange matrices: into what the tile kernels can read, and for copies. */
-#include "engine/cuda/gather.h"
 #include "engine/cuda/kernels/fragment.cuh"
+#include "engine/cuda/kernels/gather.h"
 
 constexpr int PATCH = 64; /* the side of what one block copies */
 

@@ -1,6 +1,6 @@
 #include "engine/cpu/philox.h"
 
-#include "engine/random.h"
+#include "engine/compute/random.h"
 #include "tests/lib/unit.h"
 #include "tests/unit/cpu/curand_stream.h"
 

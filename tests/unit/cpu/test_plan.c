@@ -1,6 +1,6 @@
 /* Each method across the edges of its blocks and tiles, for each instruction set and several
  * numbers of threads. */
-#include "engine/cpu/plan.h"
+#include "engine/cpu/gemm/plan.h"
 
 #include "tests/lib/engines.h"
 #include "tests/lib/pattern.h"

@@ -24,14 +24,14 @@ static struct buffer *multiply(struct tensor a, struct tensor b, struct view d, 
 
 static void check_isa(struct tensor a, struct tensor b, struct view d, const char *isa)
 {
-    engine_set_copy_room(engines[0], 0);
-    const int64_t made = engine_copy_stats(engines[0]).made;
+    engine_set_pack_cache_room(engines[0], 0);
+    const int64_t made = engine_pack_cache_stats(engines[0]).made;
     struct buffer *want = multiply(a, b, d, isa);
-    engine_set_copy_room(engines[0], INT64_MAX);
+    engine_set_pack_cache_room(engines[0], INT64_MAX);
     for (int call = 0; call < 2; call++) {
         struct buffer *got = multiply(a, b, d, isa);
         assert_memory_equal(buffer_data(got), buffer_data(want), (size_t)view_span_bytes(&d));
-        assert_int_equal(engine_copy_stats(engines[0]).made, made + 1);
+        assert_int_equal(engine_pack_cache_stats(engines[0]).made, made + 1);
         buffer_unref(got);
     }
     buffer_unref(want);
@@ -45,7 +45,7 @@ static void check(struct view a_view, struct view b_view, struct view d)
         check_isa(a, b, d, *isa);
     buffer_unref(a.buffer);
     buffer_unref(b.buffer);
-    assert_int_equal(engine_copy_stats(engines[0]).bytes, 0);
+    assert_int_equal(engine_pack_cache_stats(engines[0]).bytes, 0);
 }
 
 static struct view by_columns(struct view view)

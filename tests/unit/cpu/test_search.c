@@ -46,7 +46,7 @@ static void a_resident_corpus_is_not_copied(void **state)
 {
     (void)state;
     struct engine *engine = engines[0];
-    engine_set_copy_room(engine, INT64_MAX);
+    engine_set_pack_cache_room(engine, INT64_MAX);
     const struct tensor corpus = stored(engine, coarse_random(F32(64, 500), 1), true);
     const struct tensor d = stored(engine, filled(F32(9, 500), 0), false);
     const struct step plain = product_step(coarse_random(F32(9, 64), 2), corpus, d);
@@ -55,10 +55,10 @@ static void a_resident_corpus_is_not_copied(void **state)
     search.indices = stored(engine, filled(VIEW(DTYPE_I32, 9, 500), 0), false);
     for (int call = 0; call < 3; call++)
         run_step(engine, search);
-    assert_int_equal(engine_copy_stats(engine).made, 0);
+    assert_int_equal(engine_pack_cache_stats(engine).made, 0);
     for (int call = 0; call < 3; call++)
         run_step(engine, plain);
-    assert_int_equal(engine_copy_stats(engine).made, 1);
+    assert_int_equal(engine_pack_cache_stats(engine).made, 1);
     buffer_unref(corpus.buffer);
     buffer_unref(d.buffer);
     buffer_unref(search.indices.buffer);

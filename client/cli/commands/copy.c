@@ -1,0 +1,149 @@
+/* `gemmctl put` and `gemmctl get`. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "client/cli/job/output.h"
+#include "client/cli/json.h"
+#include "client/cli/progress.h"
+
+static int get(struct link *link, const struct arguments *arguments)
+{
+    const struct operand_options options = {.dtype = arguments->dtype, .names = true};
+    struct cli_operand operand;
+    int status = operand_open(&operand, link, arguments->words[0], &options);
+    if (!status) {
+        struct cli_job job = {
+            .link = link, .operands = &operand, .operand_count = 1, .subject = operand.label};
+        status = output_run(arguments, &job);
+    }
+    operand_close(&operand);
+    return status;
+}
+
+int command_get(const struct arguments *arguments)
+{
+    return output_check(arguments) ? EXIT_BAD_USAGE : link_run(arguments, get);
+}
+
+/* What a put has done so far. */
+struct loading {
+    const struct link *link;
+    const struct arguments *arguments;
+    json_t *stored, *skipped;
+    int64_t bytes;
+};
+
+static int skip(struct loading *loading, const char *name, const char *reason)
+{
+    complain("skipped '%s': %s", name, reason);
+    json_t *entry =
+        json_pack("{s:o, s:o}", "name", json_of_text(name), "reason", json_of_text(reason));
+    loading->skipped = json_with(loading->skipped, NULL, entry);
+    return 0;
+}
+
+/* With MAY_SKIP, a tensor that no daemon would take, such as for its name, is not a failure. */
+static int store(struct loading *loading, struct cli_operand *operand, struct cli_operand *target,
+                 bool may_skip)
+{
+    struct cli_job job = {
+        .link = loading->link, .operands = operand, .operand_count = 1, .target = target};
+    const int code = job_run(&job);
+    if (!code) {
+        loading->stored =
+            json_with(loading->stored, NULL, json_of_tensor(&job.result, target->name, NULL));
+        loading->bytes += view_span_bytes(&job.result);
+    }
+    job_fini(&job);
+    if (code == GEMMD_EINVALID && may_skip)
+        return skip(loading, operand->label, job.message);
+    return link_report(code, operand->label, job.message);
+}
+
+static int put_one(struct loading *loading)
+{
+    const struct arguments *arguments = loading->arguments;
+    const char *word = arguments->words[1];
+    struct cli_operand target;
+    int status =
+        operand_open_target(&target, loading->link, arguments->prefix, arguments->words[0]);
+    if (status)
+        return status;
+    /* Rows keep their type. A resident is not converted unasked, as nothing would check its range.
+     */
+    const enum dtype implied = word[0] == '@' ? DTYPE_NONE : target.view.dtype;
+    const struct operand_options options = {.reading = &arguments->reading,
+                                            .dtype = arguments->dtype ? arguments->dtype : implied};
+    struct cli_operand operand;
+    status = operand_open(&operand, loading->link, word, &options);
+    if (!status)
+        status = store(loading, &operand, &target, false);
+    operand_close(&operand);
+    return status;
+}
+
+static int put_member(struct loading *loading, struct file *file, size_t index)
+{
+    struct cli_operand operand = {.label = file_name(file, index)};
+    struct file_tensor tensor;
+    struct error error;
+    if (!operand.label)
+        return REFUSE(EXIT_BAD_USAGE, "%s: its tensor has no name; try 'gemmctl put NAME FILE'",
+                      loading->arguments->words[0]);
+    const enum status status = file_load(file, index, loading->arguments->dtype, &tensor, &error);
+    if (status == STATUS_INVALID || status == STATUS_UNSUPPORTED)
+        return skip(loading, operand.label, error.message);
+    if (status)
+        return REFUSE(EXIT_FAILURE, "%s: %s", operand.label, error.message);
+    operand_borrow(&operand, &tensor);
+    const char *prefix = loading->arguments->prefix;
+    struct cli_operand target = {0};
+    if (snprintf(target.name, NAME_BYTES, "%s%s", prefix ? prefix : "", operand.label) >=
+        NAME_BYTES)
+        return skip(loading, operand.label, "a name has 1 to 255 bytes");
+    return store(loading, &operand, &target, true);
+}
+
+static int put_all(struct loading *loading)
+{
+    const char *path = loading->arguments->words[0];
+    struct file *file = NULL;
+    struct error error;
+    if (file_open(path, &loading->arguments->reading, &file, &error))
+        return REFUSE(EXIT_FAILURE, "%s: %s", path, error.message);
+    const size_t count = file_count(file);
+    int status = 0;
+    for (size_t i = 0; i < count && !status; i++) {
+        progress_count(i, count);
+        status = put_member(loading, file, i);
+    }
+    progress_clear();
+    file_close(file);
+    const size_t stored = json_array_size(loading->stored);
+    char size[SIZE_TEXT_BYTES];
+    if (!status && stored == 0)
+        return REFUSE(EXIT_FAILURE, "%s: it holds no tensor that can be stored", path);
+    if (status && stored > 0)
+        complain("%s: stopped with %zu of %zu tensors stored", path, stored, count);
+    if (!status && !loading->arguments->json)
+        printf("stored %zu of %zu tensors, %s\n", stored, count, size_text(loading->bytes, size));
+    return status;
+}
+
+static int put(struct link *link, const struct arguments *arguments)
+{
+    struct loading loading = {link, arguments, json_array(), json_array(), 0};
+    int status = arguments->word_count == 2 ? put_one(&loading) : put_all(&loading);
+    if (!status && arguments->json)
+        status = json_print(
+            json_pack("{s:O, s:O}", "tensors", loading.stored, "skipped", loading.skipped));
+    json_decref(loading.stored);
+    json_decref(loading.skipped);
+    return status;
+}
+
+int command_put(const struct arguments *arguments)
+{
+    return link_run(arguments, put);
+}

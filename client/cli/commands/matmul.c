@@ -1,0 +1,216 @@
+/* `gemmctl matmul` and `gemmctl conv2d`. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "client/cli/job/output.h"
+
+struct product_command {
+    const struct arguments *arguments;
+    bool convolves;
+    struct cli_operand operands[ROLE_D];
+    char subject[1024]; /* of messages */
+
+    /* What the step points to. */
+    struct gemmd_gemm_options options;
+    struct gemmd_output indices;
+    struct gemmd_window window;
+};
+
+static bool is_number(const struct cli_operand *operand)
+{
+    return operand->tensor.fill && operand->view.rank == 0;
+}
+
+static int open_factor(struct product_command *product, const struct link *link, enum role role)
+{
+    const struct arguments *arguments = product->arguments;
+    struct cli_operand *operand = &product->operands[role];
+    const struct operand_options options = {
+        .reading = &arguments->reading,
+        .dtype = arguments->dtypes[role] ? arguments->dtypes[role] : arguments->dtype,
+        .seed = role};
+    int status = operand_open(operand, link, arguments->words[role], &options);
+    /* The daemon multiplies no i32, but f64 holds each exactly. */
+    if (!status && operand->view.dtype == DTYPE_I32)
+        status = operand_convert(operand, DTYPE_F64);
+    operand->tensor.flags = arguments->transposed[role] ? GEMMD_TRANSPOSE : 0;
+    return status;
+}
+
+static int open_operands(struct product_command *product, const struct link *link)
+{
+    const struct arguments *arguments = product->arguments;
+    int status = 0;
+    for (enum role role = ROLE_A; role < ROLE_D && !status; role++) {
+        const struct operand_options options = {.reading = &arguments->reading, .seed = role};
+        if (role <= ROLE_B)
+            status = open_factor(product, link, role);
+        else if (arguments->operands[role])
+            status =
+                operand_open(&product->operands[role], link, arguments->operands[role], &options);
+    }
+    return status;
+}
+
+/* Whether D is the sums themselves, or their positive part: whole numbers that fit i32. */
+static bool gives_sums(const struct product_command *product)
+{
+    const struct gemmd_gemm_options *options = &product->arguments->gemm;
+    for (enum role role = ROLE_SCALE_A; role < ROLE_D; role++) {
+        if (product->operands[role].label)
+            return false;
+    }
+    return options->activation <= GEMMD_ACTIVATION_RELU && options->uniform == 0 &&
+           options->threshold == 0;
+}
+
+/* The type of the resident that the result is written into or added to; else DTYPE_NONE. */
+static enum dtype kept_dtype(const struct cli_job *job)
+{
+    const struct cli_operand *c = &job->operands[ROLE_C];
+    if (!job->target)
+        return DTYPE_NONE;
+    return strcmp(c->name, job->target->name) == 0 ? c->view.dtype : job->target->view.dtype;
+}
+
+/* The daemon's choice, except that integers never cut off a fraction or saturate unasked. */
+static enum dtype default_dtype(const struct product_command *product,
+                                const struct gemm_shape *shape)
+{
+    const struct arguments *arguments = product->arguments;
+    if (shape->result.dtype != DTYPE_I32)
+        return shape->result.dtype;
+    const bool whole = gives_sums(product) || arguments->gemm.rounding != GEMMD_ROUND_NEAREST;
+    return shape->accumulator == DTYPE_I32 && whole ? DTYPE_I32 : DTYPE_F64;
+}
+
+/* The operand of the epilogue that FIELD, such as "bias.shape", belongs to; else A and B. */
+static const char *blame(const struct product_command *product, const char *field)
+{
+    for (enum role role = ROLE_SCALE_A; role < ROLE_D; role++) {
+        const size_t length = strlen(role_name(role));
+        if (strncmp(field, role_name(role), length) == 0 && field[length] == '.')
+            return product->operands[role].label;
+    }
+    return product->subject;
+}
+
+static int infer_result(struct cli_job *job)
+{
+    const struct product_command *product = job->context;
+    const struct arguments *arguments = product->arguments;
+    struct gemm gemm = {.options = {.alpha = 1,
+                                    .rounding = (enum rounding)arguments->gemm.rounding,
+                                    .top_k = arguments->gemm.top_k},
+                        .convolves = product->convolves,
+                        .conv = arguments->conv};
+    for (enum role role = ROLE_A; role < ROLE_D; role++) {
+        const struct cli_operand *operand = &product->operands[role];
+        if (role == ROLE_BETA && is_number(operand)) {
+            gemm.options.beta = operand->fill;
+        } else if (operand->label) {
+            gemm.tensors[role] = (struct tensor){.view = operand->view, .source = SOURCE_BUFFER};
+            if (operand->tensor.flags & GEMMD_TRANSPOSE)
+                view_transpose(&gemm.tensors[role].view);
+        }
+    }
+    struct gemm_shape shape;
+    struct error error;
+    if (gemm_infer(&gemm, &shape, &error)) {
+        job->subject = blame(product, error.field);
+        return job_fail(job, GEMMD_EINVALID, "%s", error.message);
+    }
+    const enum dtype asked = arguments->dtypes[ROLE_D];
+    const enum dtype kept = kept_dtype(job);
+    const enum dtype chosen = asked ? asked : kept;
+    job->result = shape.result;
+    job->result.dtype = chosen ? chosen : default_dtype(product, &shape);
+    job->exact = !asked && kept && (dtype_is_integer(kept) || dtype_bytes(kept) == 1);
+    job->rounding = gemm.options.rounding;
+    return GEMMD_OK;
+}
+
+static struct gemmd_window window_of(const struct conv *conv)
+{
+    struct gemmd_window window = GEMMD_INIT(gemmd_window);
+    memcpy(window.stride, conv->stride, sizeof window.stride);
+    memcpy(window.padding, conv->padding, sizeof window.padding);
+    memcpy(window.dilation, conv->dilation, sizeof window.dilation);
+    return window;
+}
+
+static struct gemmd_step step_of(struct cli_job *job, const struct gemmd_tensor *tensors,
+                                 const struct gemmd_output *output)
+{
+    struct product_command *product = job->context;
+    const struct cli_operand *operands = job->operands;
+    const struct gemmd_tensor *given[ROLE_D];
+    for (enum role role = ROLE_A; role < ROLE_D; role++)
+        given[role] = operands[role].label ? &tensors[role] : NULL;
+    struct gemmd_gemm_options options = product->arguments->gemm;
+    const struct view positions = job_indices_view(job);
+    product->indices = output_like(&positions, job->indices);
+    options.indices = job->ranks ? &product->indices : NULL;
+    options.c = given[ROLE_C];
+    options.bias = given[ROLE_BIAS];
+    options.scale_a = given[ROLE_SCALE_A];
+    options.scale_b = given[ROLE_SCALE_B];
+    if (is_number(&operands[ROLE_ALPHA]))
+        options.alpha = &operands[ROLE_ALPHA].fill;
+    else
+        options.alpha_tensor = given[ROLE_ALPHA];
+    if (is_number(&operands[ROLE_BETA]))
+        options.beta = &operands[ROLE_BETA].fill;
+    else
+        options.beta_tensor = given[ROLE_BETA];
+    product->options = options;
+    product->window = window_of(&product->arguments->conv);
+    if (product->convolves)
+        return gemmd_step_conv2d(given[ROLE_A], given[ROLE_B], &product->window, output,
+                                 &product->options);
+    return gemmd_step_gemm(given[ROLE_A], given[ROLE_B], output, &product->options);
+}
+
+static int compute(struct link *link, const struct arguments *arguments, bool convolves)
+{
+    struct product_command product = {.arguments = arguments, .convolves = convolves};
+    struct cli_job job = {.link = link,
+                          .operands = product.operands,
+                          .operand_count = ROLE_D,
+                          .subject = product.subject,
+                          .infer = infer_result,
+                          .step = step_of,
+                          .context = &product,
+                          .ranks = arguments->gemm.top_k != 0};
+    int status = open_operands(&product, link);
+    if (!status) {
+        (void)snprintf(product.subject, sizeof product.subject, "%s %s %s",
+                       product.operands[ROLE_A].label, convolves ? "filtered by" : "times",
+                       product.operands[ROLE_B].label);
+        status = output_run(arguments, &job);
+    }
+    for (enum role role = ROLE_A; role < ROLE_D; role++)
+        operand_close(&product.operands[role]);
+    return status;
+}
+
+static int multiply(struct link *link, const struct arguments *arguments)
+{
+    return compute(link, arguments, false);
+}
+
+static int convolve(struct link *link, const struct arguments *arguments)
+{
+    return compute(link, arguments, true);
+}
+
+int command_conv2d(const struct arguments *arguments)
+{
+    return output_check(arguments) ? EXIT_BAD_USAGE : link_run(arguments, convolve);
+}
+
+int command_matmul(const struct arguments *arguments)
+{
+    return output_check(arguments) ? EXIT_BAD_USAGE : link_run(arguments, multiply);
+}

@@ -1,0 +1,168 @@
+#include "client/lib/base/abi.h"
+
+#include <string.h>
+
+#include "engine/model/gemm.h"
+
+/* Released offsets never change. A struct ends with its last field and not with padding, which a
+ * caller may leave unset and a later field would take for its value. */
+#if UINTPTR_MAX == UINT64_MAX
+#define PIN(tag, field, offset) _Static_assert(offsetof(struct tag, field) == (offset), #field)
+#define PIN_END(tag, last)                                                                         \
+    PIN(tag, last, sizeof(struct tag) - sizeof(__typeof__((struct tag){0}.last)))
+
+PIN(gemmd_options, timeout_ms, 4);
+PIN(gemmd_options, connect_timeout_ms, 8);
+PIN(gemmd_options, token, 16);
+PIN(gemmd_options, progress, 24);
+PIN(gemmd_options, progress_context, 32);
+PIN_END(gemmd_options, progress_context);
+
+PIN(gemmd_random, distribution, 4);
+PIN(gemmd_random, seed, 8);
+PIN(gemmd_random, parameters, 16);
+PIN(gemmd_random, int_scale, 24);
+PIN_END(gemmd_random, int_scale);
+
+PIN(gemmd_tensor, dtype, 4);
+PIN(gemmd_tensor, rank, 8);
+PIN(gemmd_tensor, layout, 12);
+PIN(gemmd_tensor, shape, 16);
+PIN(gemmd_tensor, flags, 48);
+PIN(gemmd_tensor, strides, 56);
+PIN(gemmd_tensor, data, 64);
+PIN(gemmd_tensor, name, 72);
+PIN(gemmd_tensor, rows, 80);
+PIN(gemmd_tensor, fill, 88);
+PIN(gemmd_tensor, random, 96);
+PIN(gemmd_tensor, if_version, 104);
+PIN_END(gemmd_tensor, if_version);
+
+PIN(gemmd_output, dtype, 4);
+PIN(gemmd_output, rank, 8);
+PIN(gemmd_output, layout, 12);
+PIN(gemmd_output, shape, 16);
+PIN(gemmd_output, strides, 48);
+PIN(gemmd_output, data, 56);
+PIN(gemmd_output, name, 64);
+PIN(gemmd_output, if_version, 72);
+PIN(gemmd_output, lease, 80);
+PIN_END(gemmd_output, lease);
+
+PIN(gemmd_gemm_options, activation, 4);
+PIN(gemmd_gemm_options, rounding, 8);
+PIN(gemmd_gemm_options, precision, 12);
+PIN(gemmd_gemm_options, split_k, 16);
+PIN(gemmd_gemm_options, uniform, 24);
+PIN(gemmd_gemm_options, threshold, 32);
+PIN(gemmd_gemm_options, alpha, 40);
+PIN(gemmd_gemm_options, beta, 48);
+PIN(gemmd_gemm_options, c, 56);
+PIN(gemmd_gemm_options, bias, 64);
+PIN(gemmd_gemm_options, scale_a, 72);
+PIN(gemmd_gemm_options, scale_b, 80);
+PIN(gemmd_gemm_options, alpha_tensor, 88);
+PIN(gemmd_gemm_options, beta_tensor, 96);
+PIN(gemmd_gemm_options, deadline_ms, 104);
+PIN(gemmd_gemm_options, once, 112);
+PIN(gemmd_gemm_options, top_k, 120);
+PIN(gemmd_gemm_options, indices, 128);
+PIN_END(gemmd_gemm_options, indices);
+
+PIN(gemmd_window, stride, 8);
+PIN(gemmd_window, padding, 24);
+PIN(gemmd_window, dilation, 40);
+PIN_END(gemmd_window, dilation);
+
+PIN(gemmd_step, op, 4);
+PIN(gemmd_step, a, 8);
+PIN(gemmd_step, b, 16);
+PIN(gemmd_step, output, 24);
+PIN(gemmd_step, options, 32);
+PIN(gemmd_step, window, 40);
+PIN(gemmd_step, name, 48);
+PIN(gemmd_step, row, 56);
+PIN(gemmd_step, if_version, 64);
+PIN_END(gemmd_step, if_version);
+
+PIN(gemmd_batch_options, deadline_ms, 8);
+PIN(gemmd_batch_options, once, 16);
+PIN_END(gemmd_batch_options, once);
+#endif
+
+/* The public constants are passed to the model unchanged. */
+#define SAME(public, own) _Static_assert((int)(public) == (int)(own), #public)
+
+SAME(GEMMD_EINVALID, STATUS_INVALID);
+SAME(GEMMD_EUNSUPPORTED, STATUS_UNSUPPORTED);
+SAME(GEMMD_ENOT_FOUND, STATUS_NOT_FOUND);
+SAME(GEMMD_ETOO_LARGE, STATUS_TOO_LARGE);
+SAME(GEMMD_ENO_MEMORY, STATUS_NO_MEMORY);
+SAME(GEMMD_EBUSY, STATUS_BUSY);
+SAME(GEMMD_EDEADLINE, STATUS_DEADLINE);
+SAME(GEMMD_EUNAUTHENTICATED, STATUS_UNAUTHENTICATED);
+SAME(GEMMD_EDEVICE_LOST, STATUS_DEVICE_LOST);
+SAME(GEMMD_EINTERNAL, STATUS_INTERNAL);
+SAME(GEMMD_ECONFLICT, STATUS_CONFLICT);
+SAME(GEMMD_F64, DTYPE_F64);
+SAME(GEMMD_F32, DTYPE_F32);
+SAME(GEMMD_F16, DTYPE_F16);
+SAME(GEMMD_BF16, DTYPE_BF16);
+SAME(GEMMD_E4M3, DTYPE_E4M3);
+SAME(GEMMD_E5M2, DTYPE_E5M2);
+SAME(GEMMD_I8, DTYPE_I8);
+SAME(GEMMD_U8, DTYPE_U8);
+SAME(GEMMD_I32, DTYPE_I32);
+SAME(GEMMD_LAYOUT_ROW, LAYOUT_ROW);
+SAME(GEMMD_LAYOUT_COL, LAYOUT_COL);
+SAME(GEMMD_LAYOUT_NHWC, LAYOUT_NHWC);
+SAME(GEMMD_DIST_UNIFORM, DIST_UNIFORM);
+SAME(GEMMD_DIST_GAUSSIAN, DIST_GAUSSIAN);
+SAME(GEMMD_ACTIVATION_NONE, ACTIVATION_NONE);
+SAME(GEMMD_ACTIVATION_RELU, ACTIVATION_RELU);
+SAME(GEMMD_ACTIVATION_GELU, ACTIVATION_GELU);
+SAME(GEMMD_ACTIVATION_GELU_TANH, ACTIVATION_GELU_TANH);
+SAME(GEMMD_ACTIVATION_SILU, ACTIVATION_SILU);
+SAME(GEMMD_ROUND_NEAREST, ROUND_NEAREST);
+SAME(GEMMD_ROUND_ZERO, ROUND_ZERO);
+SAME(GEMMD_ROUND_UP, ROUND_UP);
+SAME(GEMMD_ROUND_DOWN, ROUND_DOWN);
+SAME(GEMMD_PRECISION_FULL, PRECISION_FULL);
+SAME(GEMMD_PRECISION_IEEE, PRECISION_IEEE);
+SAME(GEMMD_PRECISION_TF32, PRECISION_TF32);
+SAME(GEMMD_MAX_RANK, MAX_RANK);
+
+/* No struct of any release is larger, so a size past this was never set. */
+#define MAX_STRUCT_BYTES 1024
+
+int abi_import(void *own, size_t own_bytes, const void *given, const char *field,
+               struct error *error)
+{
+    if (!given) {
+        memset(own, 0, own_bytes);
+        return GEMMD_OK;
+    }
+    uint32_t size;
+    memcpy(&size, given, sizeof size);
+    if (size == own_bytes) {
+        memcpy(own, given, own_bytes);
+        return GEMMD_OK;
+    }
+    memset(own, 0, own_bytes);
+    if (size == 0 || size % sizeof size != 0 || size > MAX_STRUCT_BYTES)
+        return FAIL(error, GEMMD_EINVALID, field,
+                    "the struct for %s has size %u: start from GEMMD_INIT", field, size);
+    for (size_t i = own_bytes; i < size; i++) {
+        if (((const char *)given)[i] != 0)
+            return FAIL(error, GEMMD_EUNSUPPORTED, field,
+                        "the struct for %s sets a field that libgemmd %s does not have", field,
+                        gemmd_version());
+    }
+    memcpy(own, given, size < own_bytes ? size : own_bytes);
+    return GEMMD_OK;
+}
+
+const char *gemmd_version(void)
+{
+    return PACKAGE_VERSION;
+}

@@ -1,0 +1,158 @@
+/* Writing a request. Long pieces go from where they lie, and short ones through a buffer. */
+#include "client/lib/net/channel.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+
+struct sender {
+    struct channel *channel;
+    int64_t deadline_ns;
+    struct error *error;
+    int code;       /* once it is set, nothing more is sent */
+    int descriptor; /* still to be sent, or -1 */
+    size_t count, staged_bytes;
+    struct iovec *pieces; /* room for STRIDED_ITER_MAX_PIECES */
+};
+
+static void skip_sent(struct msghdr *header, size_t bytes)
+{
+    while (header->msg_iovlen > 0 && bytes >= header->msg_iov->iov_len) {
+        bytes -= header->msg_iov->iov_len;
+        header->msg_iov++;
+        header->msg_iovlen--;
+    }
+    if (header->msg_iovlen > 0) {
+        header->msg_iov->iov_base = (char *)header->msg_iov->iov_base + bytes;
+        header->msg_iov->iov_len -= bytes;
+    }
+}
+
+/* sendmsg, with DESCRIPTOR unless that is -1. */
+static ssize_t send_with(int fd, struct msghdr header, int descriptor)
+{
+    _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof descriptor)] = {0};
+    if (descriptor >= 0) {
+        header.msg_control = control;
+        header.msg_controllen = sizeof control;
+        struct cmsghdr *rights = CMSG_FIRSTHDR(&header);
+        rights->cmsg_level = SOL_SOCKET;
+        rights->cmsg_type = SCM_RIGHTS;
+        rights->cmsg_len = CMSG_LEN(sizeof descriptor);
+        memcpy(CMSG_DATA(rights), &descriptor, sizeof descriptor);
+    }
+    return sendmsg(fd, &header, MSG_NOSIGNAL);
+}
+
+static void flush(struct sender *sender)
+{
+    struct channel *channel = sender->channel;
+    struct msghdr header = {.msg_iov = sender->pieces, .msg_iovlen = sender->count};
+    while (header.msg_iovlen > 0 && !sender->code) {
+        const ssize_t bytes = send_with(channel->fd, header, sender->descriptor);
+        if (bytes >= 0) {
+            sender->descriptor = -1;
+            skip_sent(&header, (size_t)bytes);
+            channel_report(channel, bytes, 0);
+        } else if (errno == EAGAIN || errno == EINTR || errno == EPIPE || errno == ECONNRESET) {
+            /* The daemon may not read on until its replies are read. If it has gone, the replies
+             * that it left are still good, and reading finds the end after them. */
+            const bool gone = errno == EPIPE || errno == ECONNRESET;
+            sender->code = channel_pump(channel, !gone, sender->deadline_ns, sender->error);
+        } else {
+            sender->code = channel_lose(channel, errno, sender->error);
+        }
+    }
+    sender->count = sender->staged_bytes = 0;
+}
+
+static void add_piece(struct sender *sender, struct iovec piece)
+{
+    if (sender->count == STRIDED_ITER_MAX_PIECES ||
+        sender->staged_bytes > CHANNEL_BUFFER_BYTES - STRIDED_ITER_SHORT_RUN_BYTES)
+        flush(sender);
+    if (piece.iov_len < STRIDED_ITER_SHORT_RUN_BYTES) {
+        piece.iov_base =
+            memcpy(sender->channel->staging + sender->staged_bytes, piece.iov_base, piece.iov_len);
+        sender->staged_bytes += piece.iov_len;
+    }
+    struct iovec *last = sender->count > 0 ? &sender->pieces[sender->count - 1] : NULL;
+    if (last && (char *)last->iov_base + last->iov_len == piece.iov_base)
+        last->iov_len += piece.iov_len;
+    else
+        sender->pieces[sender->count++] = piece;
+}
+
+static void add_strided_iter(struct sender *sender, struct strided_iter strided_iter)
+{
+    while (strided_iter.left_bytes > 0 && !sender->code)
+        add_piece(sender, strided_iter_take(&strided_iter, strided_iter.left_bytes));
+}
+
+static void send_frame(struct sender *sender, const struct frame *frame,
+                       const struct message *message)
+{
+    uint8_t prefix[FRAME_MAX_PREFIX_BYTES];
+    add_piece(sender,
+              (struct iovec){prefix, frame_write(sender->channel->url.transport, frame, prefix)});
+    size_t done = 0;
+    const struct payload *payload;
+    for (size_t i = 0; (payload = message_payload_at(message, i)); i++) {
+        add_piece(sender, (struct iovec){message->text.data + done, payload->at - done});
+        add_strided_iter(sender, payload->strided_iter);
+        done = payload->at;
+    }
+    add_piece(sender, (struct iovec){message->text.data + done, message->text.size - done});
+    flush(sender);
+}
+
+static int wait_for_reply(struct channel *channel, struct gemmd_call *call, int64_t deadline_ns,
+                          struct gemmd_value **reply, struct error *error)
+{
+    struct call_result answer;
+    const int code = channel_wait(channel, call, deadline_ns, &answer, error);
+    if (reply && !code)
+        *reply = answer.reply;
+    else
+        gemmd_value_free(answer.reply);
+    return code;
+}
+
+int channel_send(struct channel *channel, struct message *message, int64_t deadline_ns,
+                 struct gemmd_call **call, struct error *error)
+{
+    struct gemmd_call *sent = message_has_failed(message) ? NULL : calloc(1, sizeof *sent);
+    if (!sent)
+        return FAIL_NO_MEMORY(error);
+    const struct frame frame = {frame_id_of(channel->next_id++), message_bytes(message)};
+    sent->id = frame_id_number(&frame.id);
+    sent->answer = NO_ANSWER;
+    sent->destinations = message->destinations;
+    message->destinations = (struct destinations){0};
+    sent->names_region = message->names_region;
+    /* A refusal can come before the request is all sent. */
+    TAILQ_INSERT_TAIL(&channel->in_flight, sent, entry);
+
+    struct iovec pieces[STRIDED_ITER_MAX_PIECES];
+    struct sender sender = {.channel = channel,
+                            .deadline_ns = deadline_ns,
+                            .error = error,
+                            .descriptor = message->descriptor,
+                            .pieces = pieces};
+    send_frame(&sender, &frame, message);
+    if (sender.code)
+        wait_for_reply(channel, sent, deadline_ns, NULL, &(struct error){0});
+    else
+        *call = sent;
+    return sender.code;
+}
+
+int channel_request(struct channel *channel, struct message *message, int64_t deadline_ns,
+                    struct gemmd_value **reply, struct error *error)
+{
+    struct gemmd_call *call = NULL;
+    const int code = channel_send(channel, message, deadline_ns, &call, error);
+    message_fini(message);
+    return code ? code : wait_for_reply(channel, call, deadline_ns, reply, error);
+}

@@ -1,0 +1,64 @@
+/* A request's body while it is built: MessagePack text, with gaps where tensors' bytes go. Those
+ * stay in the caller's memory until they are sent. */
+#ifndef CLIENT_LIB_NET_MESSAGE_H
+#define CLIENT_LIB_NET_MESSAGE_H
+
+#include "client/lib/base/destination.h"
+#include "engine/model/gemm.h"
+#include "proto/names.h"
+#include "proto/wire/writer.h"
+
+struct payload {
+    size_t at; /* the bytes of text that come before it */
+    struct strided_iter strided_iter;
+};
+
+struct message {
+    struct writer text;
+    struct writer payloads; /* an array of struct payload */
+    int depth;
+    size_t open_maps[4]; /* where each starts in TEXT: a batch, a request, a tensor, its `random` */
+    struct destinations destinations;
+    int64_t step;        /* of a batch, while that step is built; else -1 */
+    int descriptor;      /* goes with the first bytes; -1 for none */
+    bool names_region;   /* so it is good on one connection only */
+    bool is_oversize;    /* it was not sent, as it is past max_message */
+    int64_t deadline_ns; /* 0 until client_prepare */
+};
+
+/* Start the request for OP. MESSAGE must not move until message_fini. */
+void message_init(struct message *message, enum op op);
+/* The same for a whole request that is encoded already, and stays in the caller's memory. */
+void message_init_encoded(struct message *message, struct strided_iter request);
+void message_fini(struct message *message);
+
+/* Whether memory ran out while MESSAGE was built. */
+static inline bool message_has_failed(const struct message *message)
+{
+    return message->text.failed || message->payloads.failed;
+}
+
+/* The payload at INDEX, or NULL past the last. */
+const struct payload *message_payload_at(const struct message *message, size_t index);
+
+/* The length of the body, stopping at INT64_MAX. */
+int64_t message_bytes(const struct message *message);
+
+/* Each adds KEY to the innermost open map. */
+void message_open(struct message *message, const char *key);
+void message_true(struct message *message, const char *key);
+void message_int(struct message *message, const char *key, int64_t value);
+void message_unsigned(struct message *message, const char *key, uint64_t value);
+void message_real(struct message *message, const char *key, double value);
+void message_text(struct message *message, const char *key, const char *text);
+void message_ints(struct message *message, const char *key, const int64_t *values, int count);
+void message_payload(struct message *message, const char *key, struct strided_iter strided_iter);
+
+/* Add KEY with a list of COUNT requests. Each then starts with message_open_request. */
+void message_list(struct message *message, const char *key, size_t count);
+void message_open_request(struct message *message, enum op op);
+
+/* End the map that was opened last. */
+void message_close(struct message *message);
+
+#endif

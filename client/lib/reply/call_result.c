@@ -1,0 +1,119 @@
+#include "client/lib/reply/call_result.h"
+
+#include <string.h>
+
+#include "client/lib/reply/value.h"
+#include "engine/base/arith.h"
+#include "proto/names.h"
+#include "proto/wire/text.h"
+
+static int read_refusal(const struct gemmd_value *reply, struct error *error)
+{
+    const char *code = gemmd_value_text(reply, "error.code", "");
+    const char *field = gemmd_value_text(reply, "error.field", "");
+    const char *message = gemmd_value_text(reply, "error.message", "the daemon gave no reason");
+    const enum status status = status_parse(code, strlen(code));
+    error->status = status == STATUS_OK ? STATUS_INTERNAL : status;
+    text_quote(error->field, sizeof error->field, field, strlen(field));
+    text_quote(error->message, sizeof error->message, message, strlen(message));
+    return (int)error->status;
+}
+
+/* Read the dtype and shape of the reply's TENSOR, and say whether they are well formed. */
+static bool read_view(const struct gemmd_value *tensor, struct view *view)
+{
+    const char *dtype = gemmd_value_text(tensor, "dtype", "");
+    const size_t rank = gemmd_value_count(tensor, "shape");
+    if (gemmd_value_kind(tensor, "shape") != GEMMD_KIND_ARRAY || rank > MAX_RANK)
+        return false;
+    *view = (struct view){.dtype = dtype_parse(dtype, strlen(dtype)), .rank = (int)rank};
+    for (size_t axis = 0; axis < rank; axis++) {
+        view->shape[axis] = gemmd_value_int(gemmd_value_at(tensor, "shape", axis), NULL, -1);
+        if (view->shape[axis] < 0)
+            return false;
+    }
+    return true;
+}
+
+static int check_tensor(const struct gemmd_value *reply, const struct destination *destination,
+                        enum output_kind slot, struct error *error)
+{
+    const struct view *wanted = &destination->view;
+    const struct gemmd_value *tensor = value_find(reply, destination->key);
+    struct view view;
+    if (!read_view(tensor, &view) || view.dtype != wanted->dtype ||
+        value_object(tensor, "data")->type != MSGPACK_OBJECT_BIN)
+        return FAIL(error, GEMMD_EPROTOCOL, NULL, "a reply lacks the tensor that was asked for");
+    if (view.rank != wanted->rank || memcmp(view.shape, wanted->shape, sizeof view.shape) != 0) {
+        char have[SHAPE_TEXT_BYTES];
+        char want[SHAPE_TEXT_BYTES];
+        const bool indices = slot == SLOT_INDICES;
+        return FAIL(error, GEMMD_EINVALID, indices ? "indices.shape" : "out.shape",
+                    "the result is %s but %s is %s", view_shape_text(&view, have),
+                    indices ? "indices" : "the output", view_shape_text(wanted, want));
+    }
+    if (destination->state != BYTES_PLACED)
+        return FAIL(error, GEMMD_EPROTOCOL, NULL, "a reply's data does not fit its shape");
+    return GEMMD_OK;
+}
+
+/* REPLY is STEP's own. */
+static int check_tensors(const struct gemmd_value *reply, const struct destinations *destinations,
+                         int64_t step, struct error *error)
+{
+    int code = GEMMD_OK;
+    for (enum output_kind slot = 0; slot < SLOT_COUNT && !code; slot++) {
+        const struct destination *destination = destinations_at(destinations, step, slot);
+        if (destination)
+            code = check_tensor(reply, destination, slot, error);
+    }
+    return code;
+}
+
+static int check_steps(struct call_result *answer, const struct destinations *destinations, bool ok,
+                       struct error *error)
+{
+    const struct gemmd_value *replies = value_find(answer->reply, "replies");
+    const int64_t finished = (int64_t)gemmd_value_count(replies, NULL);
+    const int64_t index = ok ? -1 : gemmd_value_int(answer->reply, "error.index", -1);
+    if (finished > destinations->steps || (ok && finished < destinations->steps) ||
+        index >= destinations->steps)
+        return FAIL(error, GEMMD_EPROTOCOL, NULL, "a reply does not match its batch's steps");
+    for (int64_t step = 0; step < finished; step++) {
+        const int code =
+            check_tensors(gemmd_value_at(replies, NULL, (size_t)step), destinations, step, error);
+        if (code) {
+            answer->failed_step = step;
+            return code;
+        }
+    }
+    return GEMMD_OK;
+}
+
+static int judge(struct call_result *answer, const struct destinations *destinations,
+                 struct error *error)
+{
+    const struct gemmd_value *reply = answer->reply;
+    if (gemmd_value_kind(reply, "ok") != GEMMD_KIND_BOOL)
+        return FAIL(error, GEMMD_EPROTOCOL, NULL, "a reply says neither success nor failure");
+    const bool ok = gemmd_value_int(reply, "ok", false);
+    const int code =
+        destinations->is_batch ? check_steps(answer, destinations, ok, error) : GEMMD_OK;
+    if (code)
+        return code;
+    if (ok)
+        return check_tensors(reply, destinations, -1, error);
+    answer->failed_step = max_i64(gemmd_value_int(reply, "error.index", -1), -1);
+    return read_refusal(reply, error);
+}
+
+int answer_judge(struct call_result *answer, const struct destinations *destinations,
+                 struct error *error)
+{
+    const int code = judge(answer, destinations, error);
+    if (code == GEMMD_EPROTOCOL) {
+        gemmd_value_free(answer->reply);
+        *answer = NO_ANSWER;
+    }
+    return code;
+}

@@ -1,0 +1,147 @@
+/* The public functions that each make one request. */
+#include "client/lib/net/client.h"
+#include "client/lib/request/encode.h"
+
+static int request_plain(struct gemmd *client, enum op op, struct gemmd_value **reply)
+{
+    struct message message;
+    message_init(&message, op);
+    return client_request(client, GEMMD_OK, &message, reply);
+}
+
+int gemmd_hello(struct gemmd *client, struct gemmd_value **reply)
+{
+    return request_plain(client, OP_HELLO, reply);
+}
+
+int gemmd_stats(struct gemmd *client, struct gemmd_value **reply)
+{
+    return request_plain(client, OP_STATS, reply);
+}
+
+int gemmd_list(struct gemmd *client, struct gemmd_value **reply)
+{
+    return request_plain(client, OP_LIST, reply);
+}
+
+int gemmd_describe(struct gemmd *client, const char *name, struct gemmd_value **reply)
+{
+    struct message message;
+    message_init(&message, OP_DESCRIBE);
+    return client_request(client, encode_name(client, &message, name), &message, reply);
+}
+
+int gemmd_lease(struct gemmd *client, int64_t *lease)
+{
+    struct gemmd_value *reply;
+    const int code = request_plain(client, OP_LEASE, &reply);
+    *lease = gemmd_value_int(reply, "lease", 0);
+    gemmd_value_free(reply);
+    return code == GEMMD_EUNSUPPORTED && client->relayed ? GEMMD_OK : code;
+}
+
+int gemmd_request(struct gemmd *client, const void *request, size_t bytes,
+                  struct gemmd_value **reply)
+{
+    if (reply)
+        *reply = NULL;
+    client_forget_failure(client);
+    if (!request || bytes == 0 || bytes > INT64_MAX)
+        return FAIL(&client->error, GEMMD_EINVALID, NULL, "a request is one MessagePack map");
+    struct message message;
+    message_init_encoded(&message, strided_iter_flat(request, (int64_t)bytes));
+    return client_request(client, GEMMD_OK, &message, reply);
+}
+
+int gemmd_gemm(struct gemmd *client, const struct gemmd_tensor *a, const struct gemmd_tensor *b,
+               const struct gemmd_output *d, const struct gemmd_gemm_options *options,
+               struct gemmd_value **reply)
+{
+    struct message message;
+    message_init(&message, OP_GEMM);
+    const int code = encode_gemm(client, &message, a, b, d, options);
+    return client_request(client, code, &message, reply);
+}
+
+int gemmd_submit_gemm(struct gemmd *client, const struct gemmd_tensor *a,
+                      const struct gemmd_tensor *b, const struct gemmd_output *d,
+                      const struct gemmd_gemm_options *options, struct gemmd_call **call)
+{
+    struct message message;
+    message_init(&message, OP_GEMM);
+    const int code = encode_gemm(client, &message, a, b, d, options);
+    return client_submit(client, code, &message, call);
+}
+
+int gemmd_submit_put(struct gemmd *client, const char *name, const struct gemmd_tensor *tensor,
+                     struct gemmd_call **call)
+{
+    struct message message;
+    message_init(&message, OP_PUT);
+    const int code = encode_put(client, &message, name, NULL, tensor);
+    return client_submit(client, code, &message, call);
+}
+
+int gemmd_submit_get(struct gemmd *client, const struct gemmd_tensor *tensor,
+                     const struct gemmd_output *output, struct gemmd_call **call)
+{
+    struct message message;
+    message_init(&message, OP_GET);
+    const int code = encode_get(client, &message, tensor, output);
+    return client_submit(client, code, &message, call);
+}
+
+int gemmd_free(struct gemmd *client, const char *name)
+{
+    struct message message;
+    message_init(&message, OP_FREE);
+    const int code = encode_name(client, &message, name);
+    return client_request(client, code, &message, NULL);
+}
+
+int gemmd_submit_free(struct gemmd *client, const char *name, struct gemmd_call **call)
+{
+    struct message message;
+    message_init(&message, OP_FREE);
+    const int code = encode_name(client, &message, name);
+    return client_submit(client, code, &message, call);
+}
+
+int gemmd_conv2d(struct gemmd *client, const struct gemmd_tensor *x, const struct gemmd_tensor *w,
+                 const struct gemmd_window *window, const struct gemmd_output *d,
+                 const struct gemmd_gemm_options *options, struct gemmd_value **reply)
+{
+    struct message message;
+    message_init(&message, OP_CONV2D);
+    const int code = encode_conv2d(client, &message, x, w, window, d, options);
+    return client_request(client, code, &message, reply);
+}
+
+int gemmd_submit_conv2d(struct gemmd *client, const struct gemmd_tensor *x,
+                        const struct gemmd_tensor *w, const struct gemmd_window *window,
+                        const struct gemmd_output *d, const struct gemmd_gemm_options *options,
+                        struct gemmd_call **call)
+{
+    struct message message;
+    message_init(&message, OP_CONV2D);
+    const int code = encode_conv2d(client, &message, x, w, window, d, options);
+    return client_submit(client, code, &message, call);
+}
+
+int gemmd_batch(struct gemmd *client, const struct gemmd_step *steps, size_t count,
+                const struct gemmd_batch_options *options, struct gemmd_value **reply)
+{
+    struct message message;
+    message_init(&message, OP_BATCH);
+    const int code = encode_batch(client, &message, steps, count, options);
+    return client_request(client, code, &message, reply);
+}
+
+int gemmd_submit_batch(struct gemmd *client, const struct gemmd_step *steps, size_t count,
+                       const struct gemmd_batch_options *options, struct gemmd_call **call)
+{
+    struct message message;
+    message_init(&message, OP_BATCH);
+    const int code = encode_batch(client, &message, steps, count, options);
+    return client_submit(client, code, &message, call);
+}

@@ -1,0 +1,240 @@
+/* Blocking puts and gets. A tensor too large for one message goes in slices of rows, by way of a
+ * leased temporary, so that the transfer is still atomic and leaves nothing behind. */
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "client/lib/base/abi.h"
+#include "client/lib/base/layout.h"
+#include "client/lib/net/client.h"
+#include "client/lib/request/encode.h"
+#include "engine/base/arith.h"
+#include "engine/base/clock.h"
+
+/* More than a slice's keys, name and shape can take. */
+#define SLICE_TEXT_BYTES 512
+/* Larger slices are no faster, and hold more of the daemon's memory. */
+#define SLICE_BYTES (INT64_C(64) << 20)
+
+/* The NAME and ROW of a put, or the OUTPUT of a get. */
+struct copy_target {
+    bool puts;
+    const char *name;
+    const int64_t *row;
+    const struct gemmd_output *output;
+};
+
+struct temporary {
+    char name[64];
+    struct gemmd_tensor tensor;
+};
+
+/* *OVERSIZE says that the request was past max_message, and so was never sent. */
+static int copy_once(struct gemmd *client, const struct gemmd_tensor *tensor,
+                     const struct copy_target *target, bool *oversize)
+{
+    struct message message;
+    message_init(&message, target->puts ? OP_PUT : OP_GET);
+    const int encoded = target->puts
+                            ? encode_put(client, &message, target->name, target->row, tensor)
+                            : encode_get(client, &message, tensor, target->output);
+    const int code = client_request(client, encoded, &message, NULL);
+    if (oversize)
+        *oversize = message.is_oversize;
+    return code;
+}
+
+/* Where SOURCE is a whole resident and LAYOUT is row-major, the daemon copies nothing. */
+static int temporary_init(struct temporary *temporary, struct gemmd *client,
+                          const struct gemmd_tensor *source, uint32_t layout)
+{
+    struct gemmd_output output = gemmd_output_resident(temporary->name);
+    output.layout = layout;
+    const int code = gemmd_lease(client, &output.lease);
+    (void)snprintf(temporary->name, sizeof temporary->name, "libgemmd-tmp-%d-%" PRIx64, getpid(),
+                   clock_ns());
+    temporary->tensor = gemmd_resident(temporary->name);
+    return code ? code : copy_once(client, source, &(struct copy_target){.output = &output}, NULL);
+}
+
+/* Returns CODE, the outcome of using TEMPORARY. A lost connection has taken it along. */
+static int temporary_fini(struct temporary *temporary, struct gemmd *client, int code)
+{
+    if (code >= GEMMD_ECONNECT)
+        return code;
+    const struct error cause = client->error;
+    const struct call_result failure = client->failure;
+    client->failure = NO_ANSWER;
+    gemmd_free(client, temporary->name);
+    client_forget_failure(client);
+    client->error = cause;
+    client->failure = failure;
+    return code;
+}
+
+/* How many ROWS of VIEW go in one slice, where the LIMIT of that name leaves ROOM_BYTES. */
+static int count_rows(struct gemmd *client, const struct view *view, int64_t room_bytes,
+                      const char *limit, int64_t *rows)
+{
+    const int64_t row_bytes =
+        saturating_mul(view_elements(view), dtype_bytes(view->dtype)) / view->shape[0];
+    *rows = max_i64(1, min_i64(room_bytes, SLICE_BYTES) / row_bytes);
+    if (row_bytes <= room_bytes)
+        return GEMMD_OK;
+    return FAIL(&client->error, GEMMD_ETOO_LARGE, "tensor.shape",
+                "one row of %" PRId64 " bytes does not fit in %s", row_bytes, limit);
+}
+
+static int64_t row_offset(const struct view *view, int64_t row)
+{
+    return row * view->strides[0] * dtype_bytes(view->dtype);
+}
+
+/* Fill the resident NAME with VIEW at DATA, so many ROWS at a time. */
+static int put_slices(struct gemmd *client, const char *name, const struct view *view,
+                      const char *data, int64_t rows, struct gemmd_tensor slice)
+{
+    slice.strides = view->strides;
+    int code = GEMMD_OK;
+    for (int64_t row = 0; row < view->shape[0] && !code; row += rows) {
+        slice.shape[0] = min_i64(rows, view->shape[0] - row);
+        slice.data = data + row_offset(view, row);
+        code = copy_once(client, &slice, &(struct copy_target){true, name, &row, NULL}, NULL);
+    }
+    return code;
+}
+
+/* Make STAGED a copy of GIVEN. Only success needs temporary_fini. */
+static int upload(struct gemmd *client, const struct gemmd_tensor *given, struct temporary *staged)
+{
+    struct gemmd_tensor tensor;
+    struct view view;
+    int code = abi_import(&tensor, sizeof tensor, given, "tensor", &client->error);
+    if (!code)
+        code = layout_view(ARRANGEMENT_OF(&tensor), "tensor", &view, &client->error);
+    if (code)
+        return code;
+    if (!tensor.data || tensor.rows || tensor.if_version || view.rank == 0 ||
+        view_elements(&view) == 0)
+        return GEMMD_ETOO_LARGE; /* not by its rows: the first refusal stands */
+    if (tensor.flags & GEMMD_TRANSPOSE)
+        view_transpose(&view);
+    struct gemmd_tensor shaped = GEMMD_INIT(gemmd_tensor);
+    shaped.dtype = view.dtype;
+    shaped.rank = (uint32_t)view.rank;
+    memcpy(shaped.shape, view.shape, sizeof shaped.shape);
+    struct gemmd_tensor zeros = shaped;
+    zeros.fill = &(double){0};
+    int64_t rows;
+    code = count_rows(client, &view, client->max_message - SLICE_TEXT_BYTES, "max_message", &rows);
+    if (!code)
+        code = temporary_init(staged, client, &zeros, tensor.layout);
+    if (code)
+        return code;
+    code = put_slices(client, staged->name, &view, tensor.data, rows, shaped);
+    return code ? temporary_fini(staged, client, code) : GEMMD_OK;
+}
+
+/* Fill VIEW, which is that of SLICE, from the rows of SOURCE that start at FIRST. */
+static int get_slices(struct gemmd *client, struct gemmd_tensor source, int64_t first,
+                      const struct view *view, int64_t rows, struct gemmd_output slice)
+{
+    char *data = slice.data;
+    slice.strides = view->strides;
+    int code = GEMMD_OK;
+    for (int64_t row = 0; row < view->shape[0] && !code; row += rows) {
+        slice.shape[0] = min_i64(rows, view->shape[0] - row);
+        slice.data = data + row_offset(view, row);
+        source.rows = (const int64_t[]){first + row, first + row + slice.shape[0]};
+        code = copy_once(client, &source, &(struct copy_target){.output = &slice}, NULL);
+    }
+    return code;
+}
+
+/* Whether SNAPSHOT, or RANGE of it unless that is NULL, has as many rows as VIEW. */
+static int check_rows(struct gemmd *client, const struct temporary *snapshot, const int64_t *range,
+                      const struct view *view)
+{
+    struct gemmd_value *reply;
+    const int code = gemmd_describe(client, snapshot->name, &reply);
+    const int64_t rows = range ? range[1] - range[0] : gemmd_value_int(reply, "tensor.shape.0", 0);
+    gemmd_value_free(reply);
+    if (code || rows == view->shape[0])
+        return code;
+    return FAIL(&client->error, GEMMD_EINVALID, "out.shape",
+                "the output has %" PRId64 " rows, but the tensor has %" PRId64, view->shape[0],
+                rows);
+}
+
+/* After a refusal as too large of arguments that are otherwise sound. */
+static int download(struct gemmd *client, const struct gemmd_tensor *given_tensor,
+                    const struct gemmd_output *given_output)
+{
+    const struct error refusal = client->error;
+    struct gemmd_tensor tensor;
+    struct gemmd_output output;
+    struct view view;
+    if (abi_import(&tensor, sizeof tensor, given_tensor, "tensor", &client->error) ||
+        abi_import(&output, sizeof output, given_output, "out", &client->error) || !output.data ||
+        layout_view(ARRANGEMENT_OF(&output), "out", &view, &client->error) || view.rank == 0 ||
+        saturating_mul(view_elements(&view), dtype_bytes(view.dtype)) <= client->max_reply) {
+        client->error = refusal;
+        return GEMMD_ETOO_LARGE;
+    }
+    const int64_t *range = tensor.flags & GEMMD_TRANSPOSE ? NULL : tensor.rows;
+    if (range)
+        tensor.rows = NULL;
+    int64_t rows;
+    struct temporary snapshot;
+    int code = count_rows(client, &view, client->max_reply, "max_reply", &rows);
+    if (!code)
+        code = temporary_init(&snapshot, client, &tensor, GEMMD_LAYOUT_ROW);
+    if (code)
+        return code;
+    code = check_rows(client, &snapshot, range, &view);
+    if (!code)
+        code = get_slices(client, snapshot.tensor, range ? range[0] : 0, &view, rows, output);
+    return temporary_fini(&snapshot, client, code);
+}
+
+static int copy(struct gemmd *client, const struct gemmd_tensor *tensor,
+                const struct copy_target *target, bool *oversize)
+{
+    const int code = copy_once(client, tensor, target, oversize);
+    const bool reply_is_long = code == GEMMD_ETOO_LARGE && !target->puts && !*oversize;
+    return reply_is_long ? download(client, tensor, target->output) : code;
+}
+
+static int transfer(struct gemmd *client, const struct gemmd_tensor *tensor,
+                    struct copy_target target)
+{
+    bool oversize;
+    int code = copy(client, tensor, &target, &oversize);
+    if (!oversize)
+        return code;
+    struct temporary staged;
+    code = upload(client, tensor, &staged);
+    return code ? code
+                : temporary_fini(&staged, client, copy(client, &staged.tensor, &target, &oversize));
+}
+
+int gemmd_put(struct gemmd *client, const char *name, const struct gemmd_tensor *tensor)
+{
+    return transfer(client, tensor, (struct copy_target){.puts = true, .name = name});
+}
+
+int gemmd_put_rows(struct gemmd *client, const char *name, int64_t row,
+                   const struct gemmd_tensor *tensor)
+{
+    client_forget_failure(client);
+    if (row < 0)
+        return FAIL(&client->error, GEMMD_EINVALID, "row", "row %" PRId64 " is negative", row);
+    return transfer(client, tensor, (struct copy_target){.puts = true, .name = name, .row = &row});
+}
+
+int gemmd_get(struct gemmd *client, const struct gemmd_tensor *tensor,
+              const struct gemmd_output *output)
+{
+    return transfer(client, tensor, (struct copy_target){.output = output});
+}

@@ -1,0 +1,347 @@
+#include "daemon/base/options.h"
+
+#include <ctype.h>
+#include <getopt.h>
+#include <inttypes.h>
+#include <stddef.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+#include "engine/base/arith.h"
+#include "engine/model/tensor.h"
+#include "proto/names.h"
+#include "proto/report.h"
+
+#define MAX_THREADS 1024
+#define MAX_IO_THREADS 16
+#define MAX_DEVICE 1023
+#define MIN_MESSAGE_BYTES 64
+#define MIN_MEMORY_BYTES (128 << 20)
+#define MIN_ONCE_BYTES 4096
+/* Leaves room to add sizes without overflow. */
+#define MAX_SIZE_BYTES (INT64_C(1) << 50)
+#define MAX_BATCH 8192
+#define MAX_COUNT INT32_MAX
+#define MAX_FLOPS INT64_C(1000000000000000000)
+#define MAX_SECONDS 86400
+
+const char options_help[] =
+    "Usage: gemmd [OPTION]...\n"
+    "Serve matrix products over nanomsg's REQ/REP wire, in the foreground.\n"
+    "\n"
+    "  --listen URL             tcp://HOST:PORT or ipc://PATH; may be repeated\n"
+    "                           (default: a socket private to this user)\n"
+    "  --token-file FILE        lines of TENANT TOKEN; SIGHUP reads it again\n"
+    "  --no-auth                serve other users and the network, without tokens\n"
+    "  --backend auto|cuda|cpu  auto falls back to the CPU (default: auto)\n"
+    "  --device N               the GPU, as CUDA counts them (default: 0)\n"
+    "  --threads N              of the CPU back end (default: one per processor,\n"
+    "                           if memory allows)\n"
+    "  --io-threads N           that read and write sockets (default: with a GPU,\n"
+    "                           one per four processors, at most 4; otherwise 1)\n"
+    "  --max-memory SIZE        host memory that all of the daemon stays within, and\n"
+    "                           that the defaults below are parts of (default: the\n"
+    "                           machine's, or the control group's)\n"
+    "  --max-message SIZE       largest request (default: 2G, at most 1/4 of memory)\n"
+    "  --max-reply SIZE         most tensor data in a reply (default: the same)\n"
+    "  --max-random SIZE        random tensors in one request (default: the GPU's\n"
+    "                           memory, or 1/6 of the host's)\n"
+    "  --max-flops NUMBER       largest product, as 2*m*n*k (default: 4.5e15 on a\n"
+    "                           GPU, 1.8e13 on the CPU)\n"
+    "  --max-elements NUMBER    in one tensor (default: 1.4e11)\n"
+    "  --max-rank N             axes of one tensor (default and most: 4)\n"
+    "  --max-top-k N            largest top_k (default: 4194304)\n"
+    "  --max-list N             numbers in one list (default: 1048576)\n"
+    "  --max-batch N            steps in one batch (default: 1024)\n"
+    "  --max-tensors N          resident tensors (default: 65536)\n"
+    "  --max-regions N          shared regions of one connection (default: 256)\n"
+    "  --max-connections N      served at once (default: 4096, at most one for each\n"
+    "                           MiB of memory)\n"
+    "  --max-resident SIZE      total of resident tensors (default: 3/4 of the\n"
+    "                           GPU's memory, or 1/3 of the host's)\n"
+    "  --max-shared SIZE        total of clients' shared memory that is mapped and\n"
+    "                           pinned (default: 1/4 of memory)\n"
+    "  --max-buffered SIZE      requests held in memory, and as much again for\n"
+    "                           replies (default: 1/8 of memory, at most 8G)\n"
+    "  --tenant-resident SIZE   one tenant's part of --max-resident, --max-tensors\n"
+    "  --tenant-tensors N       and --max-shared (default: an equal share for each\n"
+    "  --tenant-shared SIZE     tenant in the token file)\n"
+    "  --tenant-connections N   likewise, of --max-connections\n"
+    "  --max-once SIZE          one tenant's remembered replies (default: 64M, at\n"
+    "                           most an equal share of 1/32 of memory)\n"
+    "  --once-timeout SECONDS   how long a once key is remembered (default: 300)\n"
+    "  --stall-timeout SECONDS  close a transfer that has stalled (default: 30)\n"
+    "  --crowded-timeout SECONDS\n"
+    "                           the same while others wait for it (default: 1)\n"
+    "  --stop-timeout SECONDS   time to finish work after SIGTERM (default: 10)\n"
+    "  --metrics HOST:PORT      serve /metrics and /healthz over HTTP\n"
+    "  --fleet URL              answer the surveys of 'gemmctl fleet URL'\n"
+    "  --advertise URL          the address to report (default: from --listen)\n"
+    "  --log-level LEVEL        error, warning, info or debug (default: info)\n"
+    "  -h, --help               print this help and exit\n"
+    "  -V, --version            print the version and exit\n"
+    "\n"
+    "A SIZE is a number of bytes, or of K, M, G or T (powers of 1024), such as 64M.\n"
+    "\n"
+    "Example: gemmd --listen tcp://127.0.0.1:5555 --max-resident 16G\n";
+
+struct daemon_flag {
+    const char *name;
+    /* Stores what TEXT says in FIELD. NULL for a flag that takes no value and sets a bool. */
+    enum status (*parse)(const struct daemon_flag *flag, const char *text, void *field,
+                         struct error *error);
+    size_t offset;       /* of FIELD in struct options */
+    int64_t least, most; /* of a size or a count */
+};
+
+/* The plain decimal number at the start of TEXT, and in REST what follows it; -1 if none. */
+static double leading_number(const char *text, const char **rest)
+{
+    char *end = NULL;
+    const double number = strtod(text, &end);
+    *rest = text + strspn(text, "0123456789.");
+    return end != text && end == *rest ? number : -1;
+}
+
+/* The bytes in one UNIT, which is like "", "B", "M", "MB" or "MiB"; 0 if it is not. */
+static int64_t unit_bytes(const char *unit)
+{
+    static const char prefixes[] = "KMGT";
+    if (*unit == '\0' || strcasecmp(unit, "B") == 0)
+        return 1;
+    const char *prefix = strchr(prefixes, toupper((unsigned char)*unit));
+    const char *rest = unit + 1;
+    if (!prefix || (*rest != '\0' && strcasecmp(rest, "B") != 0 && strcasecmp(rest, "iB") != 0))
+        return 0;
+    return INT64_C(1) << (10 * (prefix - prefixes + 1));
+}
+
+static enum status parse_size(const struct daemon_flag *flag, const char *text, void *bytes,
+                              struct error *error)
+{
+    const char *unit = NULL;
+    const double number = leading_number(text, &unit);
+    const double size = number * (double)unit_bytes(unit);
+    if (number < 0 || unit_bytes(unit) == 0)
+        return error_set(error, STATUS_INVALID, NULL, "'%s' is not a size such as 64M", text);
+    if (size < (double)flag->least || size > (double)flag->most)
+        return error_set(error, STATUS_INVALID, NULL,
+                         "%s is not between %" PRId64 " and %" PRId64 " bytes", text, flag->least,
+                         flag->most);
+    *(int64_t *)bytes = (int64_t)size;
+    return STATUS_OK;
+}
+
+static enum status parse_seconds(const struct daemon_flag *flag, const char *text,
+                                 void *duration_ms, struct error *error)
+{
+    (void)flag;
+    const char *rest = NULL;
+    const double seconds = leading_number(text, &rest);
+    if (*rest != '\0' || seconds < 0.001 || seconds > MAX_SECONDS)
+        return error_set(error, STATUS_INVALID, NULL,
+                         "'%s' is not a number of seconds from 0.001 to %d", text, MAX_SECONDS);
+    *(int64_t *)duration_ms = (int64_t)(seconds * 1000 + 0.5);
+    return STATUS_OK;
+}
+
+/* A whole number, which may be written like 1e15. */
+static enum status parse_count(const struct daemon_flag *flag, const char *text, void *count,
+                               struct error *error)
+{
+    char *rest = NULL;
+    const double number = strtod(text, &rest);
+    const bool in_range = number >= (double)flag->least && number <= (double)flag->most;
+    if (rest == text || *rest != '\0' || !in_range || number != (double)(int64_t)number)
+        return error_set(error, STATUS_INVALID, NULL,
+                         "'%s' is not a whole number from %" PRId64 " to %" PRId64, text,
+                         flag->least, flag->most);
+    *(int64_t *)count = (int64_t)number;
+    return STATUS_OK;
+}
+
+static enum status parse_backend(const struct daemon_flag *flag, const char *text, void *choice,
+                                 struct error *error)
+{
+    (void)flag;
+    static const char *const names[] = {
+        [CHOICE_AUTO] = "auto", [CHOICE_CUDA] = "cuda", [CHOICE_CPU] = "cpu", NULL};
+    const int index = names_find(names, text, strlen(text));
+    if (index < 0)
+        return error_set(error, STATUS_INVALID, NULL, "'%s' is not auto, cuda or cpu", text);
+    *(enum backend_choice *)choice = (enum backend_choice)index;
+    return STATUS_OK;
+}
+
+static enum status parse_listen(const struct daemon_flag *flag, const char *text, void *whole,
+                                struct error *error)
+{
+    (void)flag;
+    struct options *options = whole;
+    if (options->listen_count == MAX_LISTENERS)
+        return error_set(error, STATUS_INVALID, NULL, "at most %d endpoints", MAX_LISTENERS);
+    return url_parse(text, &options->listen[options->listen_count++], error);
+}
+
+static enum status parse_level(const struct daemon_flag *flag, const char *text, void *level,
+                               struct error *error)
+{
+    (void)flag;
+    const int index = names_find(log_level_names, text, strlen(text));
+    if (index < 0)
+        return error_set(error, STATUS_INVALID, NULL, "'%s' is not error, warning, info or debug",
+                         text);
+    *(enum log_level *)level = (enum log_level)index;
+    return STATUS_OK;
+}
+
+static enum status parse_address(const struct daemon_flag *flag, const char *text, void *url,
+                                 struct error *error)
+{
+    (void)flag;
+    char spelt[URL_TEXT_BYTES];
+    if (snprintf(spelt, sizeof spelt, "tcp://%s", text) >= URL_TEXT_BYTES ||
+        url_parse(spelt, url, error) != STATUS_OK)
+        return error_set(error, STATUS_INVALID, NULL,
+                         "'%s' is not HOST:PORT, such as 127.0.0.1:9555", text);
+    return STATUS_OK;
+}
+
+static enum status parse_fleet(const struct daemon_flag *flag, const char *text, void *url,
+                               struct error *error)
+{
+    (void)flag;
+    return fleet_url_parse(text, url, error);
+}
+
+static enum status parse_url(const struct daemon_flag *flag, const char *text, void *url,
+                             struct error *error)
+{
+    (void)flag;
+    return url_parse(text, url, error);
+}
+
+static enum status parse_path(const struct daemon_flag *flag, const char *text, void *path,
+                              struct error *error)
+{
+    (void)flag;
+    *(const char **)path = text;
+    return *text ? STATUS_OK : error_set(error, STATUS_INVALID, NULL, "the path is empty");
+}
+
+#define FIELD(member) .offset = offsetof(struct options, member)
+
+static const struct daemon_flag flags[] = {
+    {"listen", parse_listen, .offset = 0},
+    {"token-file", parse_path, FIELD(tenants.token_file)},
+    {"no-auth", NULL, FIELD(no_auth)},
+    {"backend", parse_backend, FIELD(backend)},
+    {"device", parse_count, FIELD(device), 0, MAX_DEVICE},
+    {"metrics", parse_address, FIELD(metrics)},
+    {"fleet", parse_fleet, FIELD(fleet)},
+    {"advertise", parse_url, FIELD(advertise)},
+    {"log-level", parse_level, FIELD(log_level)},
+    {"threads", parse_count, FIELD(threads), 1, MAX_THREADS},
+    {"io-threads", parse_count, FIELD(io_threads), 1, MAX_IO_THREADS},
+    {"max-memory", parse_size, FIELD(max_memory), MIN_MEMORY_BYTES, MAX_SIZE_BYTES},
+    {"max-message", parse_size, FIELD(limits.max_message), MIN_MESSAGE_BYTES, MAX_SIZE_BYTES},
+    {"max-reply", parse_size, FIELD(limits.max_reply), 0, MAX_BIN_BYTES},
+    {"max-random", parse_size, FIELD(limits.max_random), 0, MAX_SIZE_BYTES},
+    {"max-flops", parse_count, FIELD(limits.max_flops), 1, MAX_FLOPS},
+    {"max-elements", parse_count, FIELD(limits.max_elements), 1, MAX_SIZE_BYTES},
+    {"max-rank", parse_count, FIELD(limits.max_rank), 1, MAX_RANK},
+    {"max-top-k", parse_count, FIELD(limits.max_top_k), 1, MAX_COUNT},
+    /* A shape is a list too. */
+    {"max-list", parse_count, FIELD(limits.max_list), MAX_RANK, MAX_COUNT},
+    {"max-batch", parse_count, FIELD(limits.max_batch), 1, MAX_BATCH},
+    {"max-tensors", parse_count, FIELD(limits.max_tensors), 0, MAX_COUNT},
+    {"max-regions", parse_count, FIELD(limits.max_regions), 0, MAX_COUNT},
+    {"max-connections", parse_count, FIELD(limits.max_connections), 1, MAX_COUNT},
+    {"max-resident", parse_size, FIELD(max_resident), 0, MAX_SIZE_BYTES},
+    {"max-shared", parse_size, FIELD(max_shared), 0, MAX_SIZE_BYTES},
+    {"max-buffered", parse_size, FIELD(max_buffered), 0, MAX_SIZE_BYTES},
+    {"tenant-resident", parse_size, FIELD(tenants.resident), 1, MAX_SIZE_BYTES},
+    {"tenant-tensors", parse_count, FIELD(tenants.tensors), 1, MAX_COUNT},
+    {"tenant-connections", parse_count, FIELD(tenants.connections), 1, MAX_COUNT},
+    {"tenant-shared", parse_size, FIELD(tenants.shared), 1, MAX_SIZE_BYTES},
+    {"max-once", parse_size, FIELD(tenants.max_once), MIN_ONCE_BYTES, MAX_SIZE_BYTES},
+    {"once-timeout", parse_seconds, FIELD(tenants.once_ms)},
+    {"stall-timeout", parse_seconds, FIELD(stall_timeout_ms)},
+    {"crowded-timeout", parse_seconds, FIELD(crowded_timeout_ms)},
+    {"stop-timeout", parse_seconds, FIELD(stop_timeout_ms)},
+};
+
+/* What getopt_long returns for flags[0], and so on. */
+#define FIRST_FLAG_CODE 256
+
+static const struct option actions[] = {
+    {"help", no_argument, NULL, 'h'}, {"version", no_argument, NULL, 'V'}, {NULL, 0, NULL, 0}};
+
+static int next_code(int argc, char **argv)
+{
+    struct option known[COUNT_OF(flags) + COUNT_OF(actions)];
+    for (size_t i = 0; i < COUNT_OF(flags); i++)
+        known[i] = (struct option){flags[i].name, flags[i].parse ? required_argument : no_argument,
+                                   NULL, FIRST_FLAG_CODE + (int)i};
+    memcpy(&known[COUNT_OF(flags)], actions, sizeof actions);
+    return getopt_long(argc, argv, "+:hV", known, NULL);
+}
+
+static enum status apply(struct options *options, const struct daemon_flag *flag, const char *value,
+                         struct error *error)
+{
+    void *field = (char *)options + flag->offset;
+    if (!flag->parse)
+        *(bool *)field = true;
+    else if (flag->parse(flag, value, field, error) != STATUS_OK)
+        return error_set(error, STATUS_INVALID, NULL, "--%s: %s", flag->name, error->message);
+    return STATUS_OK;
+}
+
+enum status options_parse(struct options *options, int argc, char **argv, struct error *error)
+{
+    *options = (struct options){.limits = LIMITS_DEFAULT,
+                                .log_level = LEVEL_INFO,
+                                .tenants = {.max_once = OPTION_UNSET, .once_ms = 300000},
+                                .max_resident = OPTION_UNSET,
+                                .max_shared = OPTION_UNSET,
+                                .max_buffered = OPTION_UNSET,
+                                .stall_timeout_ms = 30000,
+                                .crowded_timeout_ms = 1000,
+                                .stop_timeout_ms = 10000};
+    struct limits *limits = &options->limits;
+    limits->max_message = limits->max_reply = limits->max_random = limits->max_flops = OPTION_UNSET;
+    limits->max_connections = OPTION_UNSET;
+    optind = 0;
+    for (;;) {
+        const int64_t position = max_i64(optind, 1);
+        const int code = next_code(argc, argv);
+        if (code == -1)
+            break;
+        if (code == ':')
+            return error_set(error, STATUS_INVALID, NULL, "%s needs a value", argv[position]);
+        if (code == '?')
+            return error_set(error, STATUS_INVALID, NULL, "unknown option '%s'", argv[position]);
+        if (code < FIRST_FLAG_CODE)
+            options->action = code == 'h' ? ACTION_HELP : ACTION_VERSION;
+        else if (apply(options, &flags[code - FIRST_FLAG_CODE], optarg, error) != STATUS_OK)
+            return error->status;
+    }
+    if (optind < argc)
+        return error_set(error, STATUS_INVALID, NULL, "unexpected argument '%s'", argv[optind]);
+    if (options->no_auth && options->tenants.token_file)
+        return error_set(error, STATUS_INVALID, NULL, "--no-auth contradicts --token-file");
+    if (url_is_given(&options->advertise) && !url_is_given(&options->fleet))
+        return error_set(error, STATUS_INVALID, NULL, "--advertise needs --fleet");
+    options->listens_by_default = options->listen_count == 0;
+    if (options->listens_by_default)
+        url_private(&options->listen[options->listen_count++]);
+    return STATUS_OK;
+}
+
+bool options_may_expose(const struct options *options)
+{
+    return options->no_auth || options->tenants.token_file;
+}

@@ -1,0 +1,215 @@
+#include "daemon/net/conn.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "daemon/base/container.h"
+#include "daemon/base/descriptors.h"
+#include "daemon/net/conn_state.h"
+#include "daemon/net/peer.h"
+
+/* Connections that may wait to be told why they are not served. Further ones are just closed. */
+#define MAX_TURNED_AWAY 64
+
+static void on_turn(uv_idle_t *turn);
+
+void conn_wake(struct conn *conn)
+{
+    if (conn->woken)
+        return;
+    conn->woken = true;
+    TAILQ_INSERT_TAIL(&conn->conns->woken, conn, woken_link);
+    uv_idle_start(&conn->conns->turn, on_turn);
+}
+
+static void wake(void *conn)
+{
+    conn_wake(conn);
+}
+
+static void forget_wake(struct conn *conn)
+{
+    if (!conn->woken)
+        return;
+    conn->woken = false;
+    TAILQ_REMOVE(&conn->conns->woken, conn, woken_link);
+}
+
+bool conn_is_open(const struct conn *conn)
+{
+    return !uv_is_closing(&conn->socket.handle);
+}
+
+static void on_closed(uv_handle_t *handle)
+{
+    struct conn *conn = handle->data;
+    conn->closed = true;
+    conn_wake(conn);
+}
+
+void conn_close(struct conn *conn)
+{
+    if (!conn_is_open(conn))
+        return;
+    --*(conn->reader.turned_away ? &conn->conns->turned_away : &conn->conns->served);
+    uv_close(&conn->socket.handle, on_closed);
+    reader_end(&conn->reader);
+    session_abandon(&conn->session);
+}
+
+int conn_bytes_at_risk(const struct conn *conn)
+{
+    const bool at_risk = conn->reader.transport == TRANSPORT_TCP &&
+                         conn->reader.state == READER_ENDED && !conn->peer_done;
+    return at_risk ? stream_unacknowledged_bytes(&conn->socket) : 0;
+}
+
+void conn_close_if_finished(struct conn *conn)
+{
+    if (conn->reader.state == READER_ENDED && !conn->writing && session_is_idle(&conn->session) &&
+        conn_bytes_at_risk(conn) == 0)
+        conn_close(conn);
+}
+
+static void free_if_unused(struct conn *conn)
+{
+    session_abandon(&conn->session);
+    if (!conn->closed || !session_is_idle(&conn->session))
+        return;
+    session_fini(&conn->session);
+    forget_wake(conn);
+    TAILQ_REMOVE(&conn->conns->all, conn, link);
+    free(conn);
+}
+
+static void serve(struct conn *conn)
+{
+    if (!conn_is_open(conn)) {
+        free_if_unused(conn);
+        return;
+    }
+    session_advance(&conn->session);
+    conn_take_requests(conn);
+    conn_send_answers(conn);
+    conn_close_if_finished(conn);
+}
+
+static void serve_woken(struct conns *conns)
+{
+    /* Those woken meanwhile join behind LAST, and wait for the next turn. */
+    const struct conn *last = TAILQ_LAST(&conns->woken, conn_list);
+    for (struct conn *conn = TAILQ_FIRST(&conns->woken), *next; conn; conn = next) {
+        next = conn == last ? NULL : TAILQ_NEXT(conn, woken_link);
+        forget_wake(conn);
+        serve(conn);
+    }
+}
+
+static void on_turn(uv_idle_t *turn)
+{
+    struct conns *conns = CONTAINER_OF(turn, struct conns, turn);
+    serve_woken(conns);
+    conns_run_io(conns);
+    if (TAILQ_EMPTY(&conns->woken))
+        uv_idle_stop(turn);
+}
+
+/* This comes before libuv lets go of closed sockets, so no errand outlives its connection. */
+static void on_polled(uv_check_t *polled)
+{
+    conns_run_io(CONTAINER_OF(polled, struct conns, polled));
+}
+
+void conns_answer_finished(struct conns *conns)
+{
+    if (mpsc_list_is_empty(&conns->service->finished))
+        return;
+    session_collect(conns->service);
+    serve_woken(conns);
+}
+
+void conns_init(struct conns *conns, uv_loop_t *loop, struct service *service,
+                const struct worker *io_threads, int64_t stall_timeout_ms)
+{
+    /* The barrows take no memory until they are used. */
+    memset(conns, 0, offsetof(struct conns, io_buffers));
+    conns->service = service;
+    conns->io_threads = io_threads;
+    conns->stall_timeout_ms = stall_timeout_ms;
+    TAILQ_INIT(&conns->all);
+    TAILQ_INIT(&conns->woken);
+    uv_idle_init(loop, &conns->turn);
+    uv_check_init(loop, &conns->polled);
+    uv_check_start(&conns->polled, on_polled);
+}
+
+bool conns_are_full(const struct conns *conns)
+{
+    return conns->served >= conns->service->limits.max_connections;
+}
+
+static enum status check_seats(const struct conn *conn, struct error *error)
+{
+    if (conns_are_full(conn->conns))
+        return error_set(error, STATUS_BUSY, NULL,
+                         "the daemon already serves max_connections; see --max-connections");
+    if (descriptor_is_among_last(stream_fd(&conn->socket)))
+        return error_set(error, STATUS_BUSY, NULL, DESCRIPTORS_USED_UP);
+    return STATUS_OK;
+}
+
+/* Count CONN, which has just been accepted, as served or as turned away. */
+static void seat(struct conn *conn, bool is_private)
+{
+    struct conns *conns = conn->conns;
+    if (check_seats(conn, &conn->refusal) != STATUS_OK) {
+        conns->service->totals.refused++;
+        conns->has_refused = true;
+    } else if (is_private) {
+        peer_check_user(stream_fd(&conn->socket), &conn->refusal);
+    }
+    if (conn->refusal.status != STATUS_OK)
+        conn->reader.turned_away = &conn->refusal;
+    ++*(conn->reader.turned_away ? &conns->turned_away : &conns->served);
+    conn->accepted_ms = uv_now(conn->socket.handle.loop);
+}
+
+bool conns_accept(struct conns *conns, uv_stream_t *listener, enum transport transport,
+                  bool is_private)
+{
+    struct conn *conn = malloc(sizeof *conn);
+    if (!conn)
+        return false;
+    memset(conn, 0, offsetof(struct conn, reader));
+    conn->conns = conns;
+    TAILQ_INSERT_TAIL(&conns->all, conn, link);
+    STAILQ_INIT(&conn->sending);
+    session_init(&conn->session, conns->service, wake, conn);
+    reader_init(&conn->reader, &conn->session, transport);
+    stream_init(&conn->socket, listener->loop, transport);
+    conn->socket.handle.data = conn;
+    const bool accepted = uv_accept(listener, &conn->socket.stream) == 0;
+    seat(conn, is_private);
+    if (!accepted || conns->turned_away > MAX_TURNED_AWAY) {
+        conn_close(conn);
+        return true;
+    }
+    stream_tune(&conn->socket, transport);
+    conn_greet(conn);
+    conn_wake(conn);
+    return true;
+}
+
+void conns_drain(struct conns *conns)
+{
+    for (struct conn *conn = TAILQ_FIRST(&conns->all); conn; conn = TAILQ_NEXT(conn, link)) {
+        reader_end(&conn->reader);
+        conn_wake(conn);
+    }
+}
+
+void conns_close(struct conns *conns)
+{
+    for (struct conn *conn = TAILQ_FIRST(&conns->all); conn; conn = TAILQ_NEXT(conn, link))
+        conn_close(conn);
+}

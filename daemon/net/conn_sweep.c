@@ -1,0 +1,110 @@
+/* Which connections are closed for keeping the daemon, or other clients, waiting. */
+#include "daemon/net/conn_state.h"
+#include "daemon/request/access.h"
+#include "engine/base/arith.h"
+
+#define SILENCE_CHECK_MS 5000
+
+/* The longer of the times that CONN's two directions have gone without progress. */
+static int64_t stalled_ms(struct conn *conn)
+{
+    const struct reader *reader = &conn->reader;
+    const uint64_t now_ms = uv_now(conn->socket.handle.loop);
+    const int64_t unwritten = (int64_t)uv_stream_get_write_queue_size(&conn->socket.stream);
+    /* A full socket takes more only when megabytes have left it, which would hide a steady pace. */
+    const int64_t unsent = unwritten > 0 ? unwritten + stream_unacknowledged_bytes(&conn->socket)
+                                         : conn_bytes_at_risk(conn);
+    const struct stall_timer input = {conn->reading && reader_is_midway(reader),
+                                      reader->total_bytes, reader->total_frames, now_ms};
+    const struct stall_timer output = {unsent > 0, conn->queued_bytes - unsent, conn->total_writes,
+                                       now_ms};
+    return max_i64(stall_timer_ms(&conn->input_timer, input),
+                   stall_timer_ms(&conn->output_timer, output));
+}
+
+/* A budget, and the part of it that connections hold which are past the crowded timeout. */
+struct hoard {
+    const struct budget *budget;
+    int64_t bytes;
+};
+
+static bool is_to_blame(const struct account *account, struct hoard hoard)
+{
+    return account_is_in_the_way(account) && budget_is_choked(hoard.budget, hoard.bytes);
+}
+
+/* Whether CONN has had the crowded timeout to become a tenant's, or to be turned away. */
+static bool is_loitering(const struct conn *conn)
+{
+    const uint64_t age_ms = uv_now(conn->socket.handle.loop) - conn->accepted_ms;
+    const bool is_stranger = conn->reader.state == READER_HANDSHAKE ||
+                             (access_is_stranger(&conn->session) && !conn->session.lessor &&
+                              conn->session.job_count == 0);
+    return (is_stranger || conn->reader.turned_away) &&
+           (int64_t)age_ms >= conn->conns->service->crowded_timeout_ms;
+}
+
+/* Each stalled client that gets a turn wastes a timeout, so after one has, the likely ones go last.
+ * A sender that is really held back has filled its socket. */
+static void reorder_lines(struct conns *conns)
+{
+    budget_reverse_line(&conns->service->input);
+    budget_reverse_line(&conns->service->output);
+    for (struct conn *conn = TAILQ_FIRST(&conns->all); conn; conn = TAILQ_NEXT(conn, link))
+        if (conn->session.input.in_line &&
+            stream_unread_bytes(&conn->socket) < reader_due_bytes(&conn->reader))
+            account_defer(&conn->session.input);
+}
+
+static void close_stalled(struct conn *conn)
+{
+    conn->conns->service->totals.stalled += conn_is_open(conn);
+    conn_close(conn);
+}
+
+static void close_hoarders(struct conns *conns)
+{
+    const struct service *service = conns->service;
+    struct hoard input = {.budget = &service->input};
+    struct hoard output = {.budget = &service->output};
+    for (struct conn *conn = TAILQ_FIRST(&conns->all); conn; conn = TAILQ_NEXT(conn, link)) {
+        if (conn->lagging) {
+            input.bytes += account_shared_bytes(&conn->session.input);
+            output.bytes += account_shared_bytes(&conn->session.output);
+        }
+    }
+    bool cleared_way = false;
+    for (struct conn *conn = TAILQ_FIRST(&conns->all); conn; conn = TAILQ_NEXT(conn, link)) {
+        if (conn->lagging && (is_to_blame(&conn->session.input, input) ||
+                              is_to_blame(&conn->session.output, output))) {
+            close_stalled(conn);
+            cleared_way = true;
+        }
+    }
+    if (cleared_way)
+        reorder_lines(conns);
+}
+
+void conns_sweep(struct conns *conns)
+{
+    const struct service *service = conns->service;
+    const bool lacks_seats = conns_are_full(conns) || conns->has_refused;
+    conns->has_refused = false;
+    const uint64_t now_ms = uv_now(conns->turn.loop);
+    const bool checks_silence = now_ms >= conns->silence_check_ms;
+    if (checks_silence)
+        conns->silence_check_ms = now_ms + SILENCE_CHECK_MS;
+    for (struct conn *conn = TAILQ_FIRST(&conns->all); conn; conn = TAILQ_NEXT(conn, link)) {
+        conn_close_if_finished(conn);
+        /* libuv reports nothing of a socket that is not being read. */
+        if ((conn->reader.turned_away && is_loitering(conn)) ||
+            (!conn->reading && stream_has_hung_up(&conn->socket)) ||
+            (checks_silence && stream_is_silent(&conn->socket)))
+            conn_close(conn);
+        const int64_t for_ms = conn_is_open(conn) ? stalled_ms(conn) : 0;
+        if (for_ms >= conns->stall_timeout_ms || (lacks_seats && is_loitering(conn)))
+            close_stalled(conn);
+        conn->lagging = conn_is_open(conn) && for_ms >= service->crowded_timeout_ms;
+    }
+    close_hoarders(conns);
+}

@@ -1,0 +1,39 @@
+/* Reads and writes on many sockets at once. Copying bytes to and from the kernel is most of what a
+ * busy loop does, so it collects these calls and shares them with a few helper threads. */
+#ifndef DAEMON_NET_IO_BATCH_H
+#define DAEMON_NET_IO_BATCH_H
+
+#include <stdbool.h>
+#include <uv.h>
+
+#include "engine/base/thread_pool.h"
+
+/* Enough to tell one from several. */
+#define SOCKET_IO_DESCRIPTORS 2
+
+/* One call on a socket, which never blocks. */
+struct socket_io {
+    _Alignas(64) const uv_buf_t *bufs; /* threads share no cache line */
+    unsigned buf_count;
+    int fd; /* with -1 the call just fails */
+    bool sends;
+    bool is_guess; /* BUFS is room for whatever has come, which is usually little */
+
+    atomic_bool is_done;
+    /* Out. The first descriptors that came, the caller's to close; -1 if the kernel dropped one. */
+    int descriptors[SOCKET_IO_DESCRIPTORS], descriptor_count;
+    ssize_t result; /* as libuv reports a read: bytes, 0 for "try later", UV_EOF or an error */
+};
+
+/* Start WORKER's team, of THREADS with the caller's. Returns 0 or an errno value. */
+int io_threads_start(struct worker *worker, int threads);
+void io_threads_stop(struct worker *worker);
+
+/* Begin COUNT of IOS as LOOP, which worker_complete ends. Too little work is not shared. */
+void io_batch_begin(const struct worker *worker, struct loop *loop, struct socket_io *ios,
+                    int count);
+/* Return once SOCKET_IO, which is one of them, is done. Others may still be under way. */
+void io_batch_await(const struct worker *worker, struct loop *loop,
+                    const struct socket_io *socket_io);
+
+#endif

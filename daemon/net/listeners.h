@@ -1,0 +1,36 @@
+/* The sockets on which requests arrive, which hand their connections to conn.h. Loop thread only.
+ */
+#ifndef DAEMON_NET_LISTENERS_H
+#define DAEMON_NET_LISTENERS_H
+
+#include "daemon/base/options.h"
+#include "daemon/net/conn.h"
+#include "daemon/net/endpoint.h"
+
+struct listener {
+    union stream socket;
+    struct url url;
+    struct socket_file file; /* none if it is the service manager's */
+    bool backlogged;         /* libuv holds a connection that there was no memory for */
+};
+
+struct listeners {
+    struct listener all[MAX_LISTENERS];
+    int count;
+    uv_loop_t *loop;
+    struct conns *conns;
+    bool may_expose;
+};
+
+/* Listen on the INHERITED sockets of a service manager and on those of OPTIONS. CONNS must be ready
+ * by the time that LOOP runs. Logs why it fails, and needs listeners_close even then. */
+bool listeners_open(struct listeners *listeners, uv_loop_t *loop, struct conns *conns,
+                    const struct options *options, int inherited);
+
+/* Try again to accept the connections that there was no memory for. */
+void listeners_retry(struct listeners *listeners);
+
+/* Calling it again does nothing. LISTENERS must last until the loop has had another turn. */
+void listeners_close(struct listeners *listeners);
+
+#endif

@@ -1,0 +1,105 @@
+/* The parts of a request, and how tensors pass between them by name. A batch has a part for each
+ * step; a product, `put`, `get`, `free` or `describe` is one part; other ops have none. Loop thread
+ * only. */
+#ifndef DAEMON_REQUEST_DATAFLOW_H
+#define DAEMON_REQUEST_DATAFLOW_H
+
+#include "daemon/request/footprint.h"
+#include "daemon/state/store.h"
+
+/* Where a name's tensor comes from, if not from the part of that index. */
+enum {
+    FROM_STORE = -1,
+    FROM_NOWHERE = -2
+};
+
+struct name {
+    const char *text; /* the script's own copy */
+    bool reads;       /* the tensor that the store has */
+    bool writes;      /* binds, overwrites or frees the store's name; a temporary does neither */
+    bool writes_rows; /* of the tensor that the store has */
+    int latest;       /* where its tensor comes from, while the parts are gone through */
+
+    /* Held from job_start on. */
+    struct resident *stored;
+    bool overwrites;         /* rows of STORED, in place */
+    struct resident *shared; /* what STORED is a copy of, as other names must not see the rows */
+    struct store_entry *claim;
+};
+
+/* Device memory that named results use one after another. */
+struct slot {
+    int64_t bytes;
+    int busy_until; /* the last part that needs what it holds */
+    bool exact;     /* it may end in the store, so its size is that of a tensor */
+    struct slot *next;
+    struct resident *resident; /* held from job_start on */
+};
+
+struct node {
+    struct request *request;
+    struct name *names[ROLE_COUNT]; /* NULL where a role has none */
+    int sources[ROLE_COUNT];        /* of each of those names, before this part */
+    bool first_rows;                /* the first to put rows into the tensor that the store has */
+    int last_use;                   /* of the tensor that it binds */
+    struct extent *extents[ROLE_COUNT]; /* NULL where a role lies in no region */
+
+    /* Set by job_plan. */
+    bool aliases;      /* it copies nothing, but gives a resident tensor a second name */
+    struct slot *slot; /* of the tensor that it binds: FRESH, or an earlier part's */
+    struct slot fresh;
+
+    /* Held from job_start on. */
+    struct buffer *buffers[ROLE_COUNT]; /* inputs that came as numbers, and a result to send */
+    struct buffer *indices;
+    int steps_end; /* it is finished once the engine has done so many steps */
+};
+
+/* Starts zeroed. */
+struct dataflow {
+    struct node *nodes;
+    int node_count;
+    struct name *names; /* each once, in the order of strcmp */
+    int name_count;
+    bool writes; /* one of its names does */
+
+    /* Room for the job to fill; not zeroed. */
+    struct step *steps;
+    struct outcome *outcomes;
+    struct extent *extents;
+    int64_t bytes; /* of all these arrays */
+};
+
+/* Lay out the decoded REQUEST, which must outlive DATAFLOW. False when memory has run out. */
+bool dataflow_init(struct dataflow *dataflow, struct request *request);
+/* Frees the arrays, but nothing that they hold. */
+void dataflow_fini(struct dataflow *dataflow);
+
+/* Whether LATER must wait for EARLIER. A reader that HAS_STARTED holds its tensors, so their names
+ * may move on without it. */
+bool dataflow_must_follow(const struct dataflow *later, const struct dataflow *earlier,
+                          bool has_started);
+
+static inline bool node_delivers(const struct node *node, enum delivery delivery)
+{
+    return op_has_result(node->request->op) && node->request->delivery == delivery;
+}
+
+/* Whether NODE gives its name another tensor, or none. */
+static inline bool node_rebinds(const struct node *node)
+{
+    return node->names[ROLE_D] && !node_delivers(node, DELIVER_ROWS);
+}
+
+/* Source and destination of such a copy may overlap, so it goes by way of a scratch tensor. */
+static inline bool node_copies_within(const struct node *node)
+{
+    return node_delivers(node, DELIVER_ROWS) && node->names[ROLE_A] == node->names[ROLE_D];
+}
+
+static inline int64_t node_result_bytes(const struct node *node)
+{
+    return view_span_bytes(&node->request->gemm.tensors[ROLE_D].view);
+}
+
+#endif

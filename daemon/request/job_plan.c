@@ -1,0 +1,259 @@
+/* A job's parts, checked in order against the store and each other, before anything is allocated.
+ */
+#include "daemon/request/job.h"
+
+#include "daemon/base/defaults.h"
+#include "engine/base/arith.h"
+#include "engine/model/conv.h"
+
+/* A bound on each entry of `list`. */
+#define LISTING_BYTES (MAX_NAME_BYTES + 128)
+/* Bounds on the CPU's search for top_k. */
+#define PANEL_SCORES (1 << 20)
+#define SCORE_BYTES 8
+#define CANDIDATE_BYTES 16
+
+/* What the parts so far come to. */
+struct planner {
+    const struct job *job;
+    struct job_plan *plan;
+    struct tally tally;
+    struct growth growth; /* all cells, less the stored tensors that have lost their names */
+};
+
+/* The tensor that ROLE's name has before NODE; NULL if it has none. */
+static const struct view *find_view(const struct job *job, const struct node *node, enum role role)
+{
+    const int source = node->sources[role];
+    if (source >= 0)
+        return &job->dataflow.nodes[source].request->gemm.tensors[ROLE_D].view;
+    const struct resident *resident =
+        source == FROM_STORE ? store_find(&job->tenant->store, node->names[role]->text) : NULL;
+    return resident ? &resident->view : NULL;
+}
+
+static enum status check_node(struct planner *planner, const struct node *node, struct error *error)
+{
+    const struct limits *limits = &planner->job->service->limits;
+    struct request *request = node->request;
+    for (enum role role = 0; role < ROLE_COUNT; role++)
+        if (request_reads(request, role) &&
+            request_bind(request, role, find_view(planner->job, node, role), error) != STATUS_OK)
+            return error->status;
+    if (request_validate(request, limits, error) != STATUS_OK ||
+        request_tally(request, limits, &planner->tally, error) != STATUS_OK)
+        return error->status;
+    if (request->lease != 0 && !lease_find(&planner->job->tenant->store, request->lease))
+        return request_refuse_lease(request, error);
+    return footprint_place(node->extents, request, error);
+}
+
+/* Whether A suits BYTES better than B: the smallest that is large enough, else the largest. */
+static bool suits_better(const struct slot *a, const struct slot *b, int64_t bytes)
+{
+    return b->bytes < bytes ? a->bytes > b->bytes : a->bytes >= bytes && a->bytes < b->bytes;
+}
+
+/* A cell that the part INDEX can fill with BYTES, perhaps once it has grown; or NULL. */
+static struct slot *find_idle(struct slot *slots, int index, int64_t bytes, bool exact)
+{
+    struct slot *best = NULL;
+    for (struct slot *slot = slots; slot; slot = slot->next) {
+        const bool too_small = slot->bytes < bytes && slot->exact;
+        const bool too_large = slot->bytes > bytes && exact;
+        if (slot->busy_until < index && !too_small && !too_large &&
+            (!best || suits_better(slot, best, bytes)))
+            best = slot;
+    }
+    return best;
+}
+
+/* Whether NODE finds under ROLE's name, which has one, a stored tensor that other names share. */
+static bool is_shared(const struct job *job, const struct node *node, enum role role)
+{
+    return node->sources[role] == FROM_STORE &&
+           store_find(&job->tenant->store, node->names[role]->text)->names > 1;
+}
+
+/* Count what the name of NODE's result gives up. */
+static void release_name(struct planner *planner, const struct node *node)
+{
+    const struct view *old = find_view(planner->job, node, ROLE_D);
+    if (!old || !node->names[ROLE_D]->writes)
+        return;
+    planner->growth.tensors--;
+    if (node->sources[ROLE_D] == FROM_STORE && !is_shared(planner->job, node, ROLE_D))
+        planner->growth.bytes -= view_span_bytes(old);
+}
+
+/* Add MORE for the sake of BYTES under NAME, within the quota. */
+static enum status grow(struct planner *planner, const struct name *name, int64_t bytes,
+                        struct growth more, struct error *error)
+{
+    struct job_plan *plan = planner->plan;
+    const struct store *store = &planner->job->tenant->store;
+    struct growth *growth = &planner->growth;
+    growth->bytes =
+        growth->bytes < 0 ? growth->bytes + more.bytes : saturating_add(growth->bytes, more.bytes);
+    growth->tensors += more.tensors;
+    if (store_check(store, name->text, bytes, *growth, error) != STATUS_OK) {
+        plan->over_quota = true;
+        plan->crowded_out =
+            error->status == STATUS_NO_MEMORY && store_could_fit(store, growth->bytes);
+        return error->status;
+    }
+    plan->takes_memory = true;
+    plan->tensor_bytes = saturating_add(plan->tensor_bytes, more.bytes);
+    plan->growth.bytes = max_i64(plan->growth.bytes, growth->bytes);
+    plan->growth.tensors = max_i64(plan->growth.tensors, growth->tensors);
+    return STATUS_OK;
+}
+
+static enum status find_slot(struct planner *planner, struct node *node, struct error *error)
+{
+    struct job_plan *plan = planner->plan;
+    const struct name *name = node->names[ROLE_D];
+    const int64_t bytes = node_result_bytes(node);
+    struct slot *slot = find_idle(plan->slots, plan->node_count, bytes, name->writes);
+    const struct growth more = {max_i64(bytes - (slot ? slot->bytes : 0), 0), name->writes};
+    if (grow(planner, name, bytes, more, error) != STATUS_OK)
+        return error->status;
+    if (!slot) {
+        node->fresh = (struct slot){.next = plan->slots};
+        slot = plan->slots = &node->fresh;
+    }
+    slot->bytes = max_i64(slot->bytes, bytes);
+    slot->busy_until = node->last_use;
+    slot->exact |= name->writes;
+    node->slot = slot;
+    return STATUS_OK;
+}
+
+/* Count the resident memory that NODE's result takes. */
+static enum status house_result(struct planner *planner, struct node *node, struct error *error)
+{
+    const struct name *name = node->names[ROLE_D];
+    if (node->aliases)
+        return grow(planner, name, 0, (struct growth){.tensors = 1}, error);
+    if (node_delivers(node, DELIVER_RESIDENT))
+        return find_slot(planner, node, error);
+    if (!node->first_rows || !is_shared(planner->job, node, ROLE_D))
+        return STATUS_OK;
+    const int64_t bytes = view_span_bytes(find_view(planner->job, node, ROLE_D));
+    return grow(planner, name, bytes, (struct growth){.bytes = bytes}, error);
+}
+
+/* What the CPU works in for REQUEST beyond its threads' workspaces, at most: a packed copy of
+ * filters that are not flat, and a panel of top_k's scores with the candidates of its rows. */
+static int64_t working_bytes(const struct request *request)
+{
+    const struct view *w = &request->gemm.tensors[ROLE_B].view;
+    const int64_t top_k = request->gemm.options.top_k;
+    int64_t bytes = 0;
+    if (request->gemm.convolves && !conv_filters_are_flat(w))
+        bytes += view_elements(w) * dtype_bytes(w->dtype);
+    if (top_k > 0) {
+        const int64_t kept = view_elements(&request->gemm.tensors[ROLE_D].view);
+        const int64_t scores =
+            min_i64(saturating_mul(kept / top_k, request->shape.n), PANEL_SCORES);
+        bytes +=
+            scores * SCORE_BYTES + min_i64(kept, max_i64(top_k, PANEL_SCORES)) * CANDIDATE_BYTES;
+    }
+    return bytes;
+}
+
+/* What NODE adds to the answer, and to the host memory that making it takes. */
+static int64_t answer_share(const struct job *job, const struct node *node)
+{
+    const struct request *request = node->request;
+    const bool is_last = node == &job->dataflow.nodes[job->dataflow.node_count - 1];
+    int64_t bytes = reply_result_bytes(request) + request_reply_bytes(request);
+    if (is_last && node_delivers(node, DELIVER_BYTES))
+        bytes -= node_result_bytes(node); /* it is sent from where the engine wrote it */
+    if (computes_on_host(engine_info(job->service->engine)))
+        bytes += request_random_bytes(request) + working_bytes(request);
+    return bytes;
+}
+
+/* Whether the validated REQUEST only gives a whole resident tensor, as it is, another name. */
+static bool is_alias(const struct request *request)
+{
+    const struct operand *source = &request->operands[ROLE_A];
+    const struct tensor *tensors = request->gemm.tensors;
+    return (request->op == OP_PUT || request->op == OP_GET) &&
+           request->delivery == DELIVER_RESIDENT && source->name.bytes > 0 && !source->sliced &&
+           !source->transpose && request->layout == LAYOUT_ROW &&
+           tensors[ROLE_D].view.dtype == tensors[ROLE_A].view.dtype;
+}
+
+/* False if the job ends before NODE. */
+static bool plan_node(struct planner *planner, struct node *node)
+{
+    struct job_plan *plan = planner->plan;
+    if (check_node(planner, node, &plan->halt) != STATUS_OK)
+        return false;
+    node->aliases = is_alias(&planner->job->request);
+    if (node_rebinds(node))
+        release_name(planner, node);
+    if (house_result(planner, node, &plan->halt) != STATUS_OK)
+        return false;
+    if (node_copies_within(node))
+        plan->scratch_bytes = max_i64(plan->scratch_bytes, max_i64(node_result_bytes(node), 1));
+    plan->takes_memory |= plan->scratch_bytes > 0;
+    plan->answer_bytes += answer_share(planner->job, node);
+    return true;
+}
+
+static void plan_nodes(struct job *job, struct job_plan *plan)
+{
+    struct planner planner = {.job = job, .plan = plan};
+    for (; plan->node_count < job->node_count; plan->node_count++)
+        if (!plan_node(&planner, &job->dataflow.nodes[plan->node_count]))
+            return;
+    plan->halt = job->halt;
+}
+
+/* Compare every `if_version` with the store. A tensor that must exist and does not fails later. */
+static enum status check_versions(const struct job *job, struct error *error)
+{
+    for (int i = 0; i < job->node_count; i++) {
+        const struct node *node = &job->dataflow.nodes[i];
+        for (enum role role = 0; role < ROLE_COUNT; role++) {
+            if (!node->request->operands[role].conditional)
+                continue;
+            const struct resident *stored =
+                store_find(&job->tenant->store, node->names[role]->text);
+            const bool is_missing =
+                !stored && node->sources[role] == FROM_STORE && request_reads(node->request, role);
+            if (!is_missing &&
+                request_check_version(node->request, role, stored ? stored->version : 0, error))
+                return error->status;
+        }
+    }
+    return STATUS_OK;
+}
+
+void plan_refuse(struct job_plan *plan)
+{
+    *plan = (struct job_plan){.error = plan->error, .answer_bytes = PLAIN_ANSWER_BYTES};
+}
+
+void job_plan(struct job *job, struct job_plan *plan)
+{
+    *plan = (struct job_plan){.error = job->error, .answer_bytes = PLAIN_ANSWER_BYTES};
+    if (plan->error.status != STATUS_OK || once_is_answered(&job->ticket) ||
+        check_versions(job, &plan->error) != STATUS_OK)
+        return;
+    plan_nodes(job, plan);
+    plan->tensor_bytes = saturating_add(plan->tensor_bytes, plan->scratch_bytes);
+    const bool is_faulty = plan->halt.status != STATUS_OK && !plan->over_quota;
+    if (is_faulty && plan->halt.status == STATUS_TOO_LARGE && job->request.op == OP_BATCH)
+        error_set(&plan->error, STATUS_TOO_LARGE, "requests", "no step has run, as at step %d %s",
+                  plan->node_count, plan->halt.message);
+    else if (plan->node_count > 0 || !is_faulty)
+        task_check_deadline(&job->task, &plan->error);
+    if (plan->error.status != STATUS_OK)
+        plan_refuse(plan);
+    else if (job->request.op == OP_LIST)
+        plan->answer_bytes += job->tenant->store.bound_tensors * LISTING_BYTES;
+}

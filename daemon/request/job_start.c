@@ -1,0 +1,224 @@
+/* What a started job holds, and the engine's steps that it makes of that. */
+#include "daemon/request/job.h"
+
+#include <string.h>
+
+static struct tensor whole_tensor(const struct resident *resident)
+{
+    return (struct tensor){
+        .view = resident->view, .source = SOURCE_BUFFER, .buffer = resident->buffer};
+}
+
+/* Get NAME's stored tensor ready for new rows: in place, or in a copy if other names share it. */
+static bool begin_rows(struct job *job, struct name *name)
+{
+    if (name->stored->names == 1) {
+        name->overwrites = name->stored->overwriting = true;
+        resident_touch(name->stored); /* the job may fail half way */
+        return true;
+    }
+    name->shared = name->stored;
+    name->stored = resident_new(&job->tenant->store, &name->shared->view);
+    if (!name->stored)
+        return false;
+    job->task.steps[job->task.step_count++] = (struct step){
+        .kind = STEP_COPY,
+        .gemm.tensors = {
+            [ROLE_A] = whole_tensor(name->shared), [ROLE_D] = whole_tensor(name->stored)}};
+    return true;
+}
+
+static bool hold_names(struct job *job, const struct node *node)
+{
+    struct store *store = &job->tenant->store;
+    for (enum role role = 0; role < ROLE_COUNT; role++) {
+        struct name *name = node->names[role];
+        if (name && node->sources[role] == FROM_STORE && !name->stored &&
+            (role != ROLE_D || !node_rebinds(node)))
+            name->stored = resident_ref(store_find(store, name->text));
+    }
+    struct name *name = node->names[ROLE_D];
+    if (!name || !name->writes)
+        return true;
+    if (node->first_rows && !begin_rows(job, name))
+        return false;
+    if (!name->claim)
+        name->claim = store_claim(store, name->text);
+    return name->claim != NULL;
+}
+
+/* The tensor that ROLE's name has before NODE. */
+static struct buffer *named_buffer(const struct job *job, const struct node *node, enum role role)
+{
+    const int source = node->sources[role];
+    return source >= 0 ? job->dataflow.nodes[source].slot->resident->buffer
+                       : node->names[role]->stored->buffer;
+}
+
+/* Point TENSOR, which is ROLE's, at its elements if it is named, shared or inline. */
+static bool hold_input(struct job *job, struct node *node, enum role role, struct tensor *tensor)
+{
+    const struct operand *operand = &node->request->operands[role];
+    if (node->names[role]) {
+        tensor->buffer = named_buffer(job, node, role);
+    } else if (operand->shared) {
+        tensor->buffer = node->extents[role]->region->buffer;
+    } else if (operand->converted) {
+        const int64_t bytes = view_span_bytes(&tensor->view);
+        tensor->buffer = node->buffers[role] = buffer_new_host(job->service->engine, bytes);
+        if (!tensor->buffer)
+            return false;
+        memcpy(buffer_data(tensor->buffer), operand->converted, (size_t)bytes);
+    } else if (tensor->source == SOURCE_BUFFER) {
+        tensor->buffer = job->body;
+        tensor->offset = operand->data ? operand->data - buffer_data(job->body) : 0;
+    }
+    return true;
+}
+
+/* Results in replies are packed, so the engine writes every byte of a recycled buffer that is ever
+ * sent. NULL when memory has run out. */
+static struct buffer *hold_result(struct job *job, struct node *node)
+{
+    switch (node->request->delivery) {
+    case DELIVER_REGION:
+        return node->extents[ROLE_D]->region->buffer;
+    case DELIVER_ROWS:
+        return named_buffer(job, node, ROLE_D);
+    case DELIVER_RESIDENT:
+        return node->slot->resident->buffer;
+    default:
+        node->buffers[ROLE_D] = buffer_new_host(job->service->engine, node_result_bytes(node));
+        return node->buffers[ROLE_D];
+    }
+}
+
+static bool hold_indices(struct job *job, struct node *node, struct tensor *indices)
+{
+    *indices = (struct tensor){.view = request_indices(node->request), .source = SOURCE_BUFFER};
+    node->indices = buffer_new_host(job->service->engine, view_span_bytes(&indices->view));
+    indices->buffer = node->indices;
+    return node->indices != NULL;
+}
+
+/* Turn the one copy in STEPS into two. */
+static void copy_through(struct buffer *scratch, struct step steps[2])
+{
+    struct tensor between = {
+        .view = steps[0].gemm.tensors[ROLE_D].view, .source = SOURCE_BUFFER, .buffer = scratch};
+    view_pack(&between.view, LAYOUT_ROW);
+    steps[1] = steps[0];
+    steps[0].gemm.tensors[ROLE_D] = between;
+    steps[1].gemm.tensors[ROLE_A] = between;
+}
+
+static bool add_steps(struct job *job, struct node *node)
+{
+    const struct request *request = node->request;
+    struct step *step = &job->task.steps[job->task.step_count++];
+    struct tensor *tensors = step->gemm.tensors;
+    *step = (struct step){.kind = op_multiplies(request->op) ? STEP_GEMM : STEP_COPY,
+                          .gemm = request->gemm,
+                          .shape = request->shape};
+    for (enum role role = 0; role < ROLE_D; role++)
+        if (!hold_input(job, node, role, &tensors[role]))
+            return false;
+    tensors[ROLE_D].buffer = hold_result(job, node);
+    if (!tensors[ROLE_D].buffer)
+        return false;
+    if (node_copies_within(node)) {
+        copy_through(job->scratch->buffer, step);
+        job->task.step_count++;
+    }
+    return !request->gemm.options.top_k || hold_indices(job, node, &step->indices);
+}
+
+/* Memory that takes a tensor's view only if it enters the store. */
+static struct resident *new_memory(struct job *job, int64_t bytes)
+{
+    return resident_new(&job->tenant->store, &(struct view){DTYPE_U8, 1, {bytes}, {1}});
+}
+
+static bool borrows(const struct job *job)
+{
+    return job->request.op == OP_BATCH && job->promised.bytes > 0;
+}
+
+static bool hold_all(struct job *job, const struct job_plan *plan)
+{
+    job->slots = plan->slots;
+    for (struct slot *slot = job->slots; slot; slot = slot->next) {
+        slot->resident = new_memory(job, slot->bytes);
+        if (!slot->resident)
+            return false;
+    }
+    if (plan->scratch_bytes > 0) {
+        job->scratch = new_memory(job, plan->scratch_bytes);
+        if (!job->scratch)
+            return false;
+    }
+    job->task.steps = job->dataflow.steps;
+    for (int i = 0; i < job->node_count; i++) {
+        struct node *node = &job->dataflow.nodes[i];
+        const bool computes = op_has_result(node->request->op) && !node->aliases;
+        if (!hold_names(job, node) || (computes && !add_steps(job, node)))
+            return false;
+        node->steps_end = job->task.step_count;
+        request_drop_lists(node->request);
+    }
+    return true;
+}
+
+void job_start(struct job *job, const struct job_plan *plan)
+{
+    job->error = plan->error;
+    job->halt = plan->halt;
+    job->node_count = plan->node_count;
+    job->footprint.settled = true;
+    if (job->node_count == 0)
+        return;
+    job->promised = plan->growth;
+    store_promise(&job->tenant->store, job->promised);
+    job->tenant->borrowers += borrows(job);
+    if (!hold_all(job, plan)) {
+        job->task.step_count = 0;
+        job_fail_for_memory(job);
+    }
+}
+
+bool job_awaits_readers(const struct job *job)
+{
+    const int name_and_own_use = 2;
+    for (int i = 0; i < job->dataflow.name_count; i++) {
+        const struct name *name = &job->dataflow.names[i];
+        if (name->overwrites && name->stored->refs > name_and_own_use)
+            return true;
+    }
+    return false;
+}
+
+void job_release(struct job *job)
+{
+    for (int i = 0; i < job->dataflow.name_count; i++) {
+        const struct name *name = &job->dataflow.names[i];
+        if (name->overwrites)
+            name->stored->overwriting = false;
+        if (name->claim)
+            store_unclaim(&job->tenant->store, name->claim);
+        resident_unref(name->stored);
+        resident_unref(name->shared);
+    }
+    for (int i = 0; i < job->node_count; i++) {
+        for (enum role role = 0; role < ROLE_COUNT; role++)
+            buffer_unref(job->dataflow.nodes[i].buffers[role]);
+        buffer_unref(job->dataflow.nodes[i].indices);
+    }
+    for (const struct slot *slot = job->slots; slot; slot = slot->next)
+        resident_unref(slot->resident);
+    resident_unref(job->scratch);
+    if (!job->tenant)
+        return;
+    job->tenant->borrowers -= borrows(job);
+    store_promise(&job->tenant->store,
+                  (struct growth){-job->promised.bytes, -job->promised.tensors});
+}

@@ -1,0 +1,91 @@
+/* One connection's requests, without its socket: bodies go in and answers come out.
+ *
+ * Jobs see names and regions as if they ran in the order received, and otherwise start as early as
+ * they can. A job waits only for earlier jobs of its session or its `once` key, for jobs that have
+ * started, for uploads that have begun, or for answers to be sent, and it starts by taking all that
+ * it needs at once. So no wait is circular. Loop thread only. */
+#ifndef DAEMON_REQUEST_SESSION_H
+#define DAEMON_REQUEST_SESSION_H
+
+#include "daemon/request/resend.h"
+#include "daemon/request/routes.h"
+
+/* Requests that a session may have unanswered. */
+#define SESSION_WINDOW 256
+
+struct session {
+    struct service *service;
+    uint64_t number;
+    LIST_ENTRY(session) link;
+
+    /* Kept by access.c. */
+    struct tenant *tenant; /* a reference; NULL while the session is unbound */
+    struct secret secret;  /* the token that binds it */
+    uint64_t grant;        /* that token's serial */
+    uint64_t seat;         /* its number among the tenant's sessions */
+    struct routes routes;
+
+    struct lease lease;
+    struct tenant *lessor; /* a reference to its tenant, while it is open */
+
+    struct jobs jobs; /* in the order received */
+    int job_count;
+    struct answers answers; /* for the owner to take, send and pass to session_release */
+    struct account input, output;
+    struct waiter upload, start;  /* for memory, to read a request and to start a job */
+    struct passed_fds passed_fds; /* for the owner to fill */
+    struct regions regions;       /* the owner says whether they are supported */
+    struct decode_cache decode_cache;
+    struct resends resends; /* the owner says which request is incoming */
+    bool abandoned;
+    bool contending;
+    TAILQ_ENTRY(session) contender_link;
+
+    /* Asks the owner to call session_advance soon, then look for answers and for room for more
+     * requests. Must not call back into any session. */
+    void (*wake)(void *context);
+    void *context;
+};
+
+void session_init(struct session *session, struct service *service, void (*wake)(void *context),
+                  void *context);
+
+/* The client has gone: end the lease, and drop the regions, the answers, and the jobs that have not
+ * begun to run. */
+void session_abandon(struct session *session);
+/* Whether no job and no answer is left. Only then may session_fini be called. */
+bool session_is_idle(const struct session *session);
+void session_fini(struct session *session);
+
+/* Make room for a request of BYTES, or return false and wake the owner later. An admission ends
+ * in one of the next three calls. */
+bool session_admit(struct session *session, int64_t bytes);
+/* Take over BODY and its request. False, like the next, if there is no memory even to answer. */
+bool session_receive(struct session *session, const struct frame_id *id, struct buffer *body,
+                     int64_t bytes);
+/* Answer with ERROR a request whose body is not kept. */
+bool session_refuse(struct session *session, const struct frame_id *id, int64_t bytes,
+                    const struct error *error);
+void session_cancel(struct session *session, int64_t bytes);
+
+/* Whether waiting could ever make room for a request of BYTES. If not, it is to be refused. */
+bool session_could_admit(const struct session *session, int64_t bytes);
+/* Give up the wait that a refused session_admit has begun. */
+void session_withdraw(struct session *session);
+
+/* Answer with ERROR every job whose token is gone, and that has not begun to run. */
+void session_fail_waiting(struct session *session, const struct error *error);
+
+/* Free the names that are tied to SESSION's lease, if it has one. */
+void session_end_lease(struct session *session);
+
+/* Start the jobs that no longer have to wait. */
+void session_advance(struct session *session);
+
+/* Give back an answer that was taken from the session and sent. */
+void session_release(struct session *session, struct answer *answer);
+
+/* Answer the jobs of all sessions that the engine has finished. */
+void session_collect(struct service *service);
+
+#endif

@@ -1,0 +1,287 @@
+#include "daemon/state/store.h"
+
+#include <inttypes.h>
+#include <search.h>
+#include <stdlib.h>
+#include <string.h>
+
+struct store_entry {
+    const char *name;          /* the key: TEXT, except in a probe */
+    struct resident *resident; /* NULL while a new name's first claim is open */
+    bool claimed;
+    bool leased, expired; /* it is on a lease's list; that lease ended during the claim */
+    LIST_ENTRY(store_entry) link;
+    char text[];
+};
+
+static void add_live_bytes(struct store *store, int64_t bytes)
+{
+    for (; store; store = store->whole)
+        store->live_bytes += bytes;
+}
+
+struct resident *resident_new(struct store *store, const struct view *view)
+{
+    struct resident *resident = malloc(sizeof *resident);
+    if (!resident)
+        return NULL;
+    const int64_t bytes = view_span_bytes(view);
+    *resident = (struct resident){.store = store,
+                                  .view = *view,
+                                  .buffer = buffer_new_device(store->engine, bytes),
+                                  .refs = 1};
+    if (!resident->buffer) {
+        free(resident);
+        return NULL;
+    }
+    add_live_bytes(store, bytes);
+    return resident;
+}
+
+static int64_t next_number(struct store *store)
+{
+    return ++(store->whole ? store->whole : store)->last_number;
+}
+
+int64_t resident_touch(struct resident *resident)
+{
+    resident->version = next_number(resident->store);
+    return resident->version;
+}
+
+struct resident *resident_ref(struct resident *resident)
+{
+    resident->refs++;
+    return resident;
+}
+
+static int64_t resident_bytes(const struct resident *resident)
+{
+    return resident ? view_span_bytes(&resident->view) : 0;
+}
+
+void resident_unref(struct resident *resident)
+{
+    if (!resident || --resident->refs > 0)
+        return;
+    buffer_unref(resident->buffer);
+    add_live_bytes(resident->store, -resident_bytes(resident));
+    free(resident);
+}
+
+static int compare_entries(const void *a, const void *b)
+{
+    return strcmp(((const struct store_entry *)a)->name, ((const struct store_entry *)b)->name);
+}
+
+static struct store_entry *find_entry(const struct store *store, const char *name)
+{
+    const struct store_entry probe = {.name = name};
+    struct store_entry *const *node =
+        (struct store_entry *const *)tfind(&probe, &store->entries, compare_entries);
+    return node ? *node : NULL;
+}
+
+static struct store_entry *add_entry(struct store *store, const char *name)
+{
+    const size_t name_bytes = strlen(name) + 1;
+    struct store_entry *entry = calloc(1, sizeof *entry + name_bytes);
+    if (!entry)
+        return NULL;
+    entry->name = memcpy(entry->text, name, name_bytes);
+    if (tsearch(entry, &store->entries, compare_entries))
+        return entry;
+    free(entry);
+    return NULL;
+}
+
+static void free_entry(void *entry)
+{
+    resident_unref(((struct store_entry *)entry)->resident);
+    free(entry);
+}
+
+void store_init(struct store *store, struct engine *engine, int64_t max_bytes, int64_t max_tensors)
+{
+    *store = (struct store){.engine = engine, .max_bytes = max_bytes, .max_tensors = max_tensors};
+}
+
+void store_fini(struct store *store)
+{
+    if (store->whole) {
+        store->whole->bound_bytes -= store->bound_bytes;
+        store->whole->bound_tensors -= store->bound_tensors;
+    }
+    tdestroy(store->entries, free_entry);
+    store->entries = NULL;
+}
+
+struct resident *store_find(const struct store *store, const char *name)
+{
+    const struct store_entry *entry = find_entry(store, name);
+    return entry ? entry->resident : NULL;
+}
+
+bool store_is_claimed(const struct store *store, const char *name)
+{
+    const struct store_entry *entry = find_entry(store, name);
+    return entry && entry->claimed;
+}
+
+/* A quota may have shrunk below what is held, which stays usable: only growth is refused. */
+static enum status check_quota(const struct store *store, const char *name, int64_t bytes,
+                               struct growth growth, struct error *error)
+{
+    /* A part that may take all of the whole is bound by the whole's flags. */
+    const struct store *whole = store->whole ? store->whole : store;
+    const char *scope = store->max_bytes < whole->max_bytes ? "tenant" : "max";
+    const int64_t others = store->bound_bytes + store->promised_bytes + (growth.bytes - bytes);
+    if (growth.bytes > 0 && bytes > store->max_bytes)
+        return error_set(error, STATUS_TOO_LARGE, NULL,
+                         "'%s' would take %" PRId64 " bytes, but %s_resident is %" PRId64
+                         "; see --%s-resident",
+                         name, bytes, scope, store->max_bytes, scope);
+    if (growth.bytes > 0 && bytes > store->max_bytes - others)
+        return error_set(error, STATUS_NO_MEMORY, NULL,
+                         "other tensors take %" PRId64 " of %s_resident's %" PRId64
+                         " bytes, which leaves less than %" PRId64 " for '%s'; see --%s-resident",
+                         others, scope, store->max_bytes, bytes, name, scope);
+    scope = store->max_tensors < whole->max_tensors ? "tenant" : "max";
+    if (growth.tensors > 0 &&
+        store->bound_tensors + store->promised_tensors + growth.tensors > store->max_tensors)
+        return error_set(error, STATUS_TOO_LARGE, NULL,
+                         "%s_tensors is %" PRId64 ", and as many are resident; see --%s-tensors",
+                         scope, store->max_tensors, scope);
+    return STATUS_OK;
+}
+
+enum status store_check(const struct store *store, const char *name, int64_t bytes,
+                        struct growth growth, struct error *error)
+{
+    const enum status status = check_quota(store, name, bytes, growth, error);
+    return status || !store->whole ? status : check_quota(store->whole, name, bytes, growth, error);
+}
+
+bool store_could_fit(const struct store *store, int64_t bytes)
+{
+    for (; store; store = store->whole)
+        if (bytes > store->max_bytes - store->bound_bytes)
+            return false;
+    return true;
+}
+
+void store_promise(struct store *store, struct growth growth)
+{
+    for (struct store *each = store; each; each = each->whole) {
+        each->promised_bytes += growth.bytes;
+        each->promised_tensors += growth.tensors;
+    }
+}
+
+bool store_is_overdrawn(const struct store *store)
+{
+    const struct store *whole = store->whole ? store->whole : store;
+    return store->live_bytes > store->bound_bytes &&
+           (store->live_bytes > store->max_bytes || whole->live_bytes > whole->max_bytes);
+}
+
+struct store_entry *store_claim(struct store *store, const char *name)
+{
+    struct store_entry *entry = find_entry(store, name);
+    if (!entry)
+        entry = add_entry(store, name);
+    if (!entry)
+        return NULL;
+    entry->claimed = true;
+    return entry;
+}
+
+/* Count CHANGE more names for RESIDENT, which may be NULL. */
+static void count_names(struct store *store, struct resident *resident, int change)
+{
+    if (!resident)
+        return;
+    const bool was_bound = resident->names > 0;
+    resident->names += change;
+    for (struct store *each = store; each; each = each->whole) {
+        each->bound_bytes += resident_bytes(resident) * ((resident->names > 0) - was_bound);
+        each->bound_tensors += change;
+    }
+}
+
+static void untie(struct store_entry *entry)
+{
+    if (entry->leased)
+        LIST_REMOVE(entry, link);
+    entry->leased = entry->expired = false;
+}
+
+void store_bind(struct store *store, struct store_entry *entry, struct resident *resident)
+{
+    struct resident *old = entry->resident;
+    count_names(store, resident, 1);
+    count_names(store, old, -1);
+    entry->resident = resident ? resident_ref(resident) : NULL;
+    resident_unref(old);
+    if (!resident)
+        untie(entry);
+}
+
+void store_tie(struct store_entry *entry, struct lease *lease)
+{
+    untie(entry);
+    entry->leased = lease != NULL;
+    entry->expired = !lease;
+    if (lease)
+        LIST_INSERT_HEAD(&lease->entries, entry, link);
+}
+
+void store_unclaim(struct store *store, struct store_entry *entry)
+{
+    if (entry->expired)
+        store_bind(store, entry, NULL);
+    entry->claimed = false;
+    if (!entry->resident) {
+        tdelete(entry, &store->entries, compare_entries);
+        free(entry);
+    }
+}
+
+void lease_open(struct lease *lease, struct store *store)
+{
+    *lease = (struct lease){.id = next_number(store), .store = store};
+    LIST_INSERT_HEAD(&store->leases, lease, link);
+}
+
+void lease_end(struct lease *lease)
+{
+    for (struct store_entry *entry = LIST_FIRST(&lease->entries), *next; entry; entry = next) {
+        next = LIST_NEXT(entry, link);
+        store_tie(entry, NULL);
+        if (!entry->claimed)
+            store_unclaim(lease->store, entry);
+    }
+    LIST_REMOVE(lease, link);
+    *lease = (struct lease){0};
+}
+
+struct lease *lease_find(const struct store *store, int64_t id)
+{
+    struct lease *lease = LIST_FIRST(&store->leases);
+    while (lease && lease->id != id)
+        lease = LIST_NEXT(lease, link);
+    return lease;
+}
+
+static void list_entry(const void *node, VISIT visit, void *context)
+{
+    const struct store_entry *entry = *(struct store_entry *const *)node;
+    struct listing **next = (struct listing **)context;
+    if ((visit == postorder || visit == leaf) && entry->resident)
+        *(*next)++ = (struct listing){.name = entry->name, .view = entry->resident->view};
+}
+
+void store_list(const struct store *store, struct listing *tensors)
+{
+    twalk_r(store->entries, list_entry, (void *)&tensors);
+}

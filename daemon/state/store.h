@@ -1,0 +1,108 @@
+/* Resident tensors by name, within a quota. Loop thread only.
+ *
+ * A name changes in two moves: a writer claims it, and settles the claim when its work has ended.
+ * Until then everyone finds the old tensor. A tensor outlives its name while a job refers to it.
+ *
+ * Several names may share a tensor, whose bytes then count once. It is never written in place.
+ *
+ * A tenant's store is part of a whole, which has no names of its own but counts those of all its
+ * parts. A tensor must fit both quotas. */
+#ifndef DAEMON_STATE_STORE_H
+#define DAEMON_STATE_STORE_H
+
+#include <sys/queue.h>
+
+#include "engine/engine.h"
+#include "proto/reply.h"
+
+struct store {
+    struct engine *engine;
+    struct store *whole; /* NULL unless this is a part; set it while the store is empty */
+    int64_t max_bytes, max_tensors;
+    void *entries; /* a tsearch tree */
+    int64_t bound_bytes, bound_tensors;
+    int64_t promised_bytes, promised_tensors; /* what started jobs may add to those */
+    int64_t live_bytes;                       /* in all tensors, named or not */
+    int64_t last_number;                      /* of the whole: its latest version or lease */
+    LIST_HEAD(, lease) leases;
+};
+
+struct resident {
+    struct store *store;
+    struct view view;
+    struct buffer *buffer;
+    int64_t version; /* of its contents */
+    int names;
+    int refs;         /* one for each name, and one for each use by a job */
+    bool overwriting; /* a put by rows has begun, so new readers must wait */
+};
+
+/* What a job adds to a store. Either may be negative. */
+struct growth {
+    int64_t bytes, tensors;
+};
+
+/* A name that is bound, claimed or both. */
+struct store_entry;
+
+/* Names that are freed together, when their holder has gone. Zeroed, it is not open. */
+struct lease {
+    int64_t id;
+    struct store *store;
+    LIST_HEAD(, store_entry) entries;
+    LIST_ENTRY(lease) link;
+};
+
+void store_init(struct store *store, struct engine *engine, int64_t max_bytes, int64_t max_tensors);
+/* No claim or lease may be open. */
+void store_fini(struct store *store);
+
+/* The tensor called NAME, without a new reference; NULL if there is none. */
+struct resident *store_find(const struct store *store, const char *name);
+bool store_is_claimed(const struct store *store, const char *name);
+
+/* Whether the quota allows GROWTH, which includes BYTES for NAME. If not, the answer is
+ * STATUS_TOO_LARGE for what can never fit or for one name too many, else STATUS_NO_MEMORY. */
+enum status store_check(const struct store *store, const char *name, int64_t bytes,
+                        struct growth growth, struct error *error);
+
+/* Whether BYTES more would fit if nothing were promised. */
+bool store_could_fit(const struct store *store, int64_t bytes);
+
+/* Set aside GROWTH, which has passed store_check. Its negative takes the promise back. */
+void store_promise(struct store *store, struct growth growth);
+
+/* Whether tensors of this store that have no name, but that jobs use, take it or its whole past
+ * the quota. Its new tensors wait while they do, which bounds the excess to one job's. */
+bool store_is_overdrawn(const struct store *store);
+
+/* Claim NAME, which is unclaimed. NULL when memory has run out. */
+struct store_entry *store_claim(struct store *store, const char *name);
+
+/* Bind a claimed name to RESIDENT, with a new reference. NULL frees it, and unties it. */
+void store_bind(struct store *store, struct store_entry *entry, struct resident *resident);
+/* Make a claimed name end with LEASE. NULL stands for one that has ended since it was found. */
+void store_tie(struct store_entry *entry, struct lease *lease);
+void store_unclaim(struct store *store, struct store_entry *entry);
+
+/* LEASE must not move until it ends. */
+void lease_open(struct lease *lease, struct store *store);
+/* Free the names of an open LEASE. One that is claimed goes when its claim ends. */
+void lease_end(struct lease *lease);
+/* NULL if STORE has no open lease with that ID. */
+struct lease *lease_find(const struct store *store, int64_t id);
+
+/* Fill TENSORS, which has room for bound_tensors, in the order of their names. The names last
+ * until the store next changes. */
+void store_list(const struct store *store, struct listing *tensors);
+
+/* A tensor with no name, arbitrary contents and one reference. NULL when memory has run out. */
+struct resident *resident_new(struct store *store, const struct view *view);
+/* Give RESIDENT, whose contents change, a version that nothing has had, and return that. */
+int64_t resident_touch(struct resident *resident);
+/* Returns RESIDENT. */
+struct resident *resident_ref(struct resident *resident);
+/* NULL does nothing. */
+void resident_unref(struct resident *resident);
+
+#endif

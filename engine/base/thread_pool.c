@@ -1,0 +1,226 @@
+#include "engine/base/thread_pool.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <sched.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "engine/base/arith.h"
+#include "engine/base/clock.h"
+
+struct helper {
+    struct worker worker;
+    pthread_t thread;
+};
+
+struct thread_pool {
+    pthread_mutex_t lock;
+    pthread_cond_t help_wanted, help_done;
+    TAILQ_HEAD(, loop) loops;
+    atomic_bool has_loops; /* to be seen without the lock */
+    bool stopping;
+    int64_t workspace_bytes, busy_poll_ns;
+    int helper_count;
+    struct helper helpers[];
+};
+
+int usable_processors(void)
+{
+    cpu_set_t allowed;
+    if (sched_getaffinity(0, sizeof allowed, &allowed) == 0)
+        return CPU_COUNT(&allowed);
+    return (int)max_i64(1, sysconf(_SC_NPROCESSORS_ONLN));
+}
+
+int worker_init(struct worker *worker, struct thread_pool *thread_pool)
+{
+    *worker = (struct worker){thread_pool, NULL};
+    const size_t bytes = (size_t)thread_pool->workspace_bytes;
+    if (bytes == 0)
+        return 0;
+    void *memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (memory == MAP_FAILED)
+        return errno;
+    worker->workspace = memory;
+    /* Only advice: on huge pages, packed blocks cover the cache's sets evenly. */
+    madvise(memory, bytes, MADV_HUGEPAGE);
+    return 0;
+}
+
+void worker_fini(struct worker *worker)
+{
+    if (worker->workspace)
+        munmap(worker->workspace, (size_t)worker->thread_pool->workspace_bytes);
+}
+
+bool worker_take_piece(const struct worker *worker, struct loop *loop)
+{
+    const int64_t begin = atomic_fetch_add(&loop->next_item, loop->grain);
+    if (begin < loop->count)
+        loop->body(loop->context, begin, min_i64(begin + loop->grain, loop->count),
+                   worker->workspace);
+    return begin < loop->count;
+}
+
+static void drain(const struct worker *worker, struct loop *loop)
+{
+    while (worker_take_piece(worker, loop))
+        continue;
+}
+
+static bool may_poll(const struct thread_pool *thread_pool, int64_t since_ns)
+{
+    return clock_ns() - since_ns < thread_pool->busy_poll_ns && sched_yield() == 0;
+}
+
+/* Under the lock, which it gives up meanwhile. May return early. */
+static void await_loop(struct thread_pool *thread_pool)
+{
+    const int64_t since_ns = clock_ns();
+    bool is_woken = false;
+    if (thread_pool->busy_poll_ns > 0) {
+        pthread_mutex_unlock(&thread_pool->lock);
+        while (!(is_woken = thread_pool->has_loops) && may_poll(thread_pool, since_ns))
+            continue;
+        pthread_mutex_lock(&thread_pool->lock);
+    }
+    if (!is_woken && !thread_pool->has_loops && !thread_pool->stopping)
+        pthread_cond_wait(&thread_pool->help_wanted, &thread_pool->lock);
+}
+
+static void unlist(struct thread_pool *thread_pool, struct loop *loop)
+{
+    TAILQ_REMOVE(&thread_pool->loops, loop, link);
+    thread_pool->has_loops = !TAILQ_EMPTY(&thread_pool->loops);
+}
+
+static void *help(void *argument)
+{
+    const struct worker *worker = argument;
+    struct thread_pool *thread_pool = worker->thread_pool;
+    pthread_mutex_lock(&thread_pool->lock);
+    while (!thread_pool->stopping) {
+        struct loop *loop = TAILQ_FIRST(&thread_pool->loops);
+        if (!loop) {
+            await_loop(thread_pool);
+            continue;
+        }
+        if (--loop->vacancies == 0)
+            unlist(thread_pool, loop);
+        loop->helpers++;
+        pthread_mutex_unlock(&thread_pool->lock);
+        drain(worker, loop);
+        pthread_mutex_lock(&thread_pool->lock);
+        if (--loop->helpers == 0)
+            pthread_cond_broadcast(&thread_pool->help_done);
+    }
+    pthread_mutex_unlock(&thread_pool->lock);
+    return NULL;
+}
+
+void worker_post(const struct worker *worker, struct loop *loop)
+{
+    struct thread_pool *thread_pool = worker->thread_pool;
+    const int64_t wanted =
+        min_i64(thread_pool->helper_count, ceil_div(loop->count, loop->grain) - 1);
+    if (wanted <= 0)
+        return;
+    loop->vacancies = wanted;
+    loop->is_posted = true;
+    pthread_mutex_lock(&thread_pool->lock);
+    TAILQ_INSERT_TAIL(&thread_pool->loops, loop, link);
+    thread_pool->has_loops = true;
+    pthread_mutex_unlock(&thread_pool->lock);
+    if (wanted == thread_pool->helper_count) {
+        pthread_cond_broadcast(&thread_pool->help_wanted);
+        return;
+    }
+    for (int64_t i = 0; i < wanted; i++)
+        pthread_cond_signal(&thread_pool->help_wanted);
+}
+
+void worker_complete(const struct worker *worker, struct loop *loop)
+{
+    struct thread_pool *thread_pool = worker->thread_pool;
+    drain(worker, loop);
+    if (!loop->is_posted)
+        return;
+    for (const int64_t since_ns = clock_ns(); loop->helpers > 0 && may_poll(thread_pool, since_ns);)
+        continue;
+    pthread_mutex_lock(&thread_pool->lock);
+    if (loop->vacancies > 0)
+        unlist(thread_pool, loop);
+    while (loop->helpers > 0)
+        pthread_cond_wait(&thread_pool->help_done, &thread_pool->lock);
+    pthread_mutex_unlock(&thread_pool->lock);
+}
+
+void worker_share(const struct worker *worker, int64_t count, int64_t grain, loop_body body,
+                  const void *context)
+{
+    struct loop loop = {.body = body, .context = context, .count = count, .grain = grain};
+    worker_post(worker, &loop);
+    worker_complete(worker, &loop);
+}
+
+static int add_helper(struct thread_pool *thread_pool)
+{
+    struct helper *helper = &thread_pool->helpers[thread_pool->helper_count];
+    int failure = worker_init(&helper->worker, thread_pool);
+    if (!failure)
+        failure = pthread_create(&helper->thread, NULL, help, &helper->worker);
+    if (failure)
+        worker_fini(&helper->worker);
+    else
+        thread_pool->helper_count++;
+    return failure;
+}
+
+struct thread_pool *thread_pool_new(int threads, int64_t workspace_bytes, int64_t busy_poll_ns)
+{
+    struct thread_pool *thread_pool =
+        calloc(1, sizeof *thread_pool + (size_t)(threads - 1) * sizeof(struct helper));
+    if (!thread_pool)
+        return NULL;
+    /* It is held for moments, and by threads that all arrive at once. */
+    thread_pool->lock = (pthread_mutex_t)PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP;
+    pthread_cond_init(&thread_pool->help_wanted, NULL);
+    pthread_cond_init(&thread_pool->help_done, NULL);
+    TAILQ_INIT(&thread_pool->loops);
+    thread_pool->workspace_bytes = workspace_bytes;
+    thread_pool->busy_poll_ns = busy_poll_ns;
+    while (thread_pool_threads(thread_pool) < threads) {
+        const int failure = add_helper(thread_pool);
+        if (failure) {
+            thread_pool_free(thread_pool);
+            errno = failure;
+            return NULL;
+        }
+    }
+    return thread_pool;
+}
+
+void thread_pool_free(struct thread_pool *thread_pool)
+{
+    if (!thread_pool)
+        return;
+    pthread_mutex_lock(&thread_pool->lock);
+    thread_pool->stopping = true;
+    pthread_cond_broadcast(&thread_pool->help_wanted);
+    pthread_mutex_unlock(&thread_pool->lock);
+    for (int i = 0; i < thread_pool->helper_count; i++) {
+        pthread_join(thread_pool->helpers[i].thread, NULL);
+        worker_fini(&thread_pool->helpers[i].worker);
+    }
+    pthread_cond_destroy(&thread_pool->help_done);
+    pthread_cond_destroy(&thread_pool->help_wanted);
+    pthread_mutex_destroy(&thread_pool->lock);
+    free(thread_pool);
+}
+
+int thread_pool_threads(const struct thread_pool *thread_pool)
+{
+    return thread_pool->helper_count + 1;
+}

@@ -1,0 +1,141 @@
+#include "engine/compute/product.h"
+
+#include "engine/base/arith.h"
+
+struct matrix matrix_of_view(const struct view *view, char *data, int64_t extent[MAX_RANK])
+{
+    int64_t strides[MAX_RANK];
+    for (int place = 0; place < MAX_RANK; place++) {
+        const int axis = place - (MAX_RANK - view->rank);
+        extent[place] = axis < 0 ? 1 : view->shape[axis];
+        strides[place] = extent[place] > 1 ? view->strides[axis] : 0;
+    }
+    return (struct matrix){.data = data,
+                           .batch_strides = {strides[0], strides[1]},
+                           .row_stride = strides[2],
+                           .col_stride = strides[3],
+                           .dtype = view->dtype};
+}
+
+/* Whether, in every matrix, a step along the batch's AXIS leads to what would be the next row. */
+static bool batch_continues_rows(const struct product *product, int axis)
+{
+    for (int role = 0; role < ROLE_COUNT; role++) {
+        const struct matrix *matrix = &product->matrices[role];
+        if (!matrix->data || (role != ROLE_B && product->m == 1))
+            continue;
+        const int64_t next = role == ROLE_B ? 0 : saturating_mul(matrix->row_stride, product->m);
+        if (matrix->batch_strides[axis] != next)
+            return false;
+    }
+    return true;
+}
+
+static void fold_batch_into_rows(struct product *product, int axis)
+{
+    for (int role = 0; role < ROLE_COUNT; role++) {
+        struct matrix *matrix = &product->matrices[role];
+        if (role != ROLE_B && product->m == 1)
+            matrix->row_stride = matrix->batch_strides[axis];
+        matrix->batch_strides[axis] = 0;
+    }
+    product->m = saturating_mul(product->m, product->batch[axis]);
+    product->batch[axis] = 1;
+}
+
+static struct window window_of(const struct gemm *gemm, const struct gemm_shape *shape)
+{
+    const struct view *x = &gemm->tensors[ROLE_A].view;
+    const struct view *w = &gemm->tensors[ROLE_B].view;
+    struct window window = {.conv = gemm->conv,
+                            .taps = {w->shape[1], w->shape[2]},
+                            .pixels = {shape->batch[1], shape->m}};
+    for (int axis = 0; axis < MAX_RANK; axis++) {
+        window.shape[axis] = x->shape[axis];
+        window.strides[axis] = x->shape[axis] > 1 ? x->strides[axis] : 0;
+    }
+    return window;
+}
+
+/* Scores are never narrower than the default D, and a wide epilogue's are not rounded at all. */
+static enum dtype score_dtype(const struct product *product, const struct gemm_shape *shape)
+{
+    if (product_is_plain(product))
+        return product->accumulator;
+    return product_is_wide(product) ? DTYPE_F64 : shape->result.dtype;
+}
+
+void product_init(struct product *product, const struct gemm *gemm, const struct gemm_shape *shape,
+                  char *const addresses[ROLE_COUNT])
+{
+    *product = (struct product){.batch = {shape->batch[0], shape->batch[1]},
+                                .m = shape->m,
+                                .n = shape->n,
+                                .k = gemm_needs(gemm, shape, ROLE_A) ? shape->k : 0,
+                                .accumulator = shape->accumulator,
+                                .options = gemm->options};
+    for (enum role role = ROLE_A; role < ROLE_COUNT; role++) {
+        if (gemm->tensors[role].source == SOURCE_NONE)
+            continue;
+        const struct view view = gemm_matrix_view(gemm, shape, role);
+        int64_t extent[MAX_RANK];
+        product->matrices[role] = matrix_of_view(&view, addresses[role], extent);
+    }
+    if (gemm->options.top_k)
+        product->score_dtype = score_dtype(product, shape);
+    if (gemm->convolves && product->k > 0 &&
+        !conv_is_pointwise(&gemm->conv, &gemm->tensors[ROLE_B].view))
+        product->window = window_of(gemm, shape);
+    for (int axis = 1; axis >= 0; axis--) {
+        if (product->batch[axis] > 1 && batch_continues_rows(product, axis))
+            fold_batch_into_rows(product, axis);
+    }
+}
+
+void product_transpose(struct product *product)
+{
+    const struct product old = *product;
+    product->m = old.n;
+    product->n = old.m;
+    product->matrices[ROLE_A] = old.matrices[ROLE_B];
+    product->matrices[ROLE_B] = old.matrices[ROLE_A];
+    for (int role = 0; role < ROLE_COUNT; role++)
+        product->matrices[role] = matrix_transposed(product->matrices[role]);
+}
+
+/* Make ROLE start OFFSET later. */
+static void advance(struct product *product, enum role role, int64_t offset)
+{
+    struct matrix *matrix = &product->matrices[role];
+    if (role == ROLE_A && product_has_window(product))
+        product->window.first_pixel += offset;
+    else if (matrix->data)
+        matrix->data += offset * dtype_bytes(matrix->dtype);
+}
+
+void product_select(struct product *product, int64_t outer, int64_t outers, int64_t inner,
+                    int64_t inners)
+{
+    product->batch[0] = outers;
+    product->batch[1] = inners;
+    for (enum role role = ROLE_A; role < ROLE_COUNT; role++)
+        advance(product, role, matrix_offset(&product->matrices[role], outer, inner, 0, 0));
+}
+
+void product_narrow(struct product *product, int64_t row, int64_t rows, int64_t col, int64_t cols)
+{
+    product->m = rows;
+    product->n = cols;
+    for (int role = 0; role < ROLE_COUNT; role++) {
+        struct matrix *matrix = &product->matrices[role];
+        if (!matrix->data)
+            continue;
+        const bool has_m = role != ROLE_B;
+        const bool has_n = role != ROLE_A;
+        advance(product, role, matrix_offset(matrix, 0, 0, has_m ? row : 0, has_n ? col : 0));
+        if (has_m && rows == 1)
+            matrix->row_stride = 0;
+        if (has_n && cols == 1)
+            matrix->col_stride = 0;
+    }
+}

@@ -1,0 +1,93 @@
+/* A product as kernels see it: a two-level batch of matrices at plain addresses, with vectors and
+ * broadcasting turned into strides. */
+#ifndef ENGINE_COMPUTE_PRODUCT_H
+#define ENGINE_COMPUTE_PRODUCT_H
+
+#include "engine/compute/window.h"
+#include "engine/model/gemm.h"
+
+BEGIN_C_DECLS
+
+/* Strides count elements. Along an axis that is broadcast or of size 1 the stride is 0. */
+struct matrix {
+    char *data; /* NULL when the role is absent or not needed */
+    int64_t batch_strides[2];
+    int64_t row_stride, col_stride;
+    enum dtype dtype;
+};
+
+/* A is m x k, B is k x n, alpha and beta are one element, and the rest are m x n. */
+struct product {
+    int64_t batch[2];
+    int64_t m, n, k; /* k is 0 whenever A and B are not needed */
+    enum dtype accumulator;
+    enum dtype score_dtype; /* what top_k ranks in: f64, f32 or i32. Only the best become D's */
+    struct gemm_options options;
+    struct matrix matrices[ROLE_COUNT];
+    /* With a window, A's data is X, and its offsets count pixels from the window's first. */
+    struct window window;
+};
+
+PORTABLE bool product_has_window(const struct product *product)
+{
+    return product->window.taps[0] != 0;
+}
+
+/* Describe GEMM, whose tensor of each role starts at ADDRESSES[role] (NULL where gemm_needs says
+ * no). Batch axes become rows of A wherever B is shared and every stride allows it, so an NHWC
+ * tensor times a matrix is one product. */
+void product_init(struct product *product, const struct gemm *gemm, const struct gemm_shape *shape,
+                  char *const addresses[ROLE_COUNT]);
+
+/* Restate PRODUCT as D' = B' * A', which writes the same values to the same places. The terms
+ * keep their roles, and so their order. Not for a product with a window or top_k. */
+void product_transpose(struct product *product);
+
+/* Narrow PRODUCT to the ROWS x COLS block of D that starts at (ROW, COL). */
+void product_narrow(struct product *product, int64_t row, int64_t rows, int64_t col, int64_t cols);
+
+/* Narrow PRODUCT to OUTERS x INNERS matrices of its batch, from the one at (OUTER, INNER). */
+void product_select(struct product *product, int64_t outer, int64_t outers, int64_t inner,
+                    int64_t inners);
+
+/* VIEW, at DATA, with its axes aligned to the right of [outer, inner, rows, cols]. EXTENT gets
+ * those four sizes. */
+struct matrix matrix_of_view(const struct view *view, char *data, int64_t extent[MAX_RANK]);
+
+PORTABLE struct matrix matrix_transposed(struct matrix matrix)
+{
+    const int64_t row_stride = matrix.row_stride;
+    matrix.row_stride = matrix.col_stride;
+    matrix.col_stride = row_stride;
+    return matrix;
+}
+
+/* The offset, in elements, of (ROW, COL) in the matrix at (OUTER, INNER) of the batch. */
+PORTABLE int64_t matrix_offset(const struct matrix *matrix, int64_t outer, int64_t inner,
+                               int64_t row, int64_t col)
+{
+    return outer * matrix->batch_strides[0] + inner * matrix->batch_strides[1] +
+           row * matrix->row_stride + col * matrix->col_stride;
+}
+
+/* Whether the epilogue computes in f64. */
+PORTABLE bool product_is_wide(const struct product *product)
+{
+    const enum dtype result = product->matrices[ROLE_D].dtype;
+    return product->accumulator == DTYPE_F64 || result == DTYPE_F64 || result == DTYPE_I32;
+}
+
+/* Whether the epilogue leaves the sums as they are, apart from converting them. */
+PORTABLE bool product_is_plain(const struct product *product)
+{
+    for (int role = ROLE_SCALE_A; role <= ROLE_BETA; role++) {
+        if (product->matrices[role].data)
+            return false;
+    }
+    const struct gemm_options *options = &product->options;
+    return options->alpha == 1 && options->uniform == 0 && options->activation == ACTIVATION_NONE;
+}
+
+END_C_DECLS
+
+#endif

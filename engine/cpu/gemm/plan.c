@@ -1,0 +1,136 @@
+#include "engine/cpu/gemm/plan.h"
+
+/* Costs count multiply-adds in the micro-kernel. */
+#define TILE_COST 2000      /* starting a tile */
+#define THREAD_COST 1500000 /* the least work that is worth waking a thread for */
+
+/* Below these, the calls of a few-rows method cost more than packing does. */
+#define MIN_ROW_LENGTH 32
+#define MIN_DOT_LENGTH 64
+
+static const struct method *few_rows_method(const struct product *product)
+{
+    const struct matrix *b = &product->matrices[ROLE_B];
+    if (product->m > FEW_ROWS)
+        return NULL;
+    if (is_column_major(b->row_stride, b->col_stride))
+        return product->k >= MIN_DOT_LENGTH ? &method_dots : NULL;
+    return product->n >= MIN_ROW_LENGTH ? &method_rows : NULL;
+}
+
+static bool is_better_transposed(const struct product *product)
+{
+    const struct matrix *d = &product->matrices[ROLE_D];
+    const bool thin = min_i64(product->m, product->n) <= FEW_ROWS &&
+                      max_i64(product->m, product->n) >= MIN_ROW_LENGTH;
+    if (product_has_window(product))
+        return false;
+    if (thin)
+        return product->n < product->m;
+    return !product->options.top_k && is_column_major(d->row_stride, d->col_stride);
+}
+
+static const struct method *choose_method(const struct product *product)
+{
+    const struct method *method = few_rows_method(product);
+    if (method)
+        return method;
+    /* With no sums, method_rows leaves just the epilogue. */
+    return product->k == 0 ? &method_rows : &method_packed;
+}
+
+static double tile_cost(const struct cpu_plan *plan, const struct grid *grid)
+{
+    const double rows = (double)grid->tile_rows;
+    const double cols = (double)grid->tile_cols;
+    const double k = (double)plan->product.k;
+    return rows * cols * k + ELEMENT_COST * ((rows + cols) * k + rows * cols) + TILE_COST;
+}
+
+/* The grid of at most DOWN x ACROSS tiles in a matrix, each of whole register tiles. */
+static struct grid cut(const struct cpu_plan *plan, int64_t down, int64_t across)
+{
+    const struct product *product = &plan->product;
+    const int64_t rows = round_up(ceil_div(product->m, down), plan->kernels->mr);
+    const int64_t cols = round_up(ceil_div(product->n, across), plan->kernels->nr);
+    return (struct grid){{product->batch[0], product->batch[1]},
+                         product->m,
+                         product->n,
+                         min_i64(min_i64(rows, product->m), plan->method->max_rows),
+                         min_i64(cols, product->n)};
+}
+
+/* Large tiles pack least, but every thread needs one: take the grid that should finish first. */
+static struct grid choose_grid(const struct cpu_plan *plan, int64_t threads)
+{
+    const int64_t least_down = ceil_div(plan->product.m, plan->method->max_rows);
+    const int64_t least_across = ceil_div(plan->product.n, plan->method->max_cols);
+    struct grid best = cut(plan, least_down, least_across);
+    const double work = (double)grid_tiles(&best) * tile_cost(plan, &best);
+    threads = (int64_t)fmin((double)threads, work / THREAD_COST);
+    if (threads <= 1)
+        return best;
+
+    const int64_t most = least_down * least_across + 2 * threads;
+    double best_time = INFINITY;
+    for (int64_t down = least_down; down * least_across <= most; down++) {
+        for (int64_t across = least_across; down * across <= most; across++) {
+            const struct grid grid = cut(plan, down, across);
+            const double time =
+                (double)ceil_div(grid_tiles(&grid), threads) * tile_cost(plan, &grid);
+            if (time < best_time) {
+                best_time = time;
+                best = grid;
+            }
+        }
+    }
+    return best;
+}
+
+static void share_out(struct cpu_plan *plan, int threads)
+{
+    plan->grid = choose_grid(plan, threads);
+    plan->grain = (int64_t)ceil(THREAD_COST / tile_cost(plan, &plan->grid));
+}
+
+static void take_product(struct cpu_plan *plan, const struct product *product)
+{
+    plan->product = *product;
+    plan->prepacked = NULL;
+    if (plan->transposed)
+        product_transpose(&plan->product);
+}
+
+void plan_init(struct cpu_plan *plan, const struct product *product, const struct isa *isa,
+               int64_t l2_bytes, int threads)
+{
+    plan->transposed = is_better_transposed(product);
+    take_product(plan, product);
+    plan->method = choose_method(&plan->product);
+    plan->isa = isa;
+    plan->kernels = isa->kernels[product->accumulator];
+    plan->value_bytes = dtype_bytes(product->accumulator);
+
+    /* Even blocks of K, so that the last is no sliver. Packed B takes half of the cache. */
+    const int64_t k = max_i64(product->k, 1);
+    plan->kc = ceil_div(k, ceil_div(k, KC_BYTES / plan->value_bytes));
+    const int64_t nb = min_i64(l2_bytes / 2 / plan->kc, NB_MAX_BYTES) / plan->value_bytes;
+    plan->nb = max_i64(1, nb / plan->kernels->nr) * plan->kernels->nr;
+    share_out(plan, threads);
+}
+
+void plan_aim(struct cpu_plan *plan, const struct product *part, int threads)
+{
+    take_product(plan, part);
+    share_out(plan, threads);
+}
+
+void plan_compute(const void *context, int64_t begin, int64_t end, char *workspace)
+{
+    const struct cpu_plan *plan = context;
+    struct place tile = grid_place(&plan->grid, begin);
+    for (int64_t i = begin; i < end; i++) {
+        plan->method->compute(plan, &tile, workspace);
+        grid_advance(&plan->grid, &tile);
+    }
+}

@@ -1,0 +1,72 @@
+/* How a product is computed: a method, and the tiles of D that threads take. One thread computes a
+ * tile over the whole of K, and no method's order of summation depends on the tiles, so the bits
+ * depend on neither the number of threads nor their timing. */
+#ifndef ENGINE_CPU_GEMM_PLAN_H
+#define ENGINE_CPU_GEMM_PLAN_H
+
+#include "engine/cpu/grid.h"
+
+/* Each thread's workspace. Every method limits its tiles to fit. */
+#define WORKSPACE_BYTES (12 << 20)
+
+/* The most rows for which B is read where it lies instead of being packed. */
+#define FEW_ROWS 4
+
+/* Packing an element of A or B, or writing one of D, takes as long as this many multiply-adds. */
+#define ELEMENT_COST 24
+
+struct cpu_plan;
+
+struct method {
+    const char *name;
+    int64_t max_rows, max_cols; /* of a tile */
+    /* Compute and write D at TILE. */
+    void (*compute)(const struct cpu_plan *plan, const struct place *tile, char *workspace);
+};
+
+extern const struct method method_packed;
+/* For at most FEW_ROWS rows: add up B's rows, or take dot products with its columns. */
+extern const struct method method_rows, method_dots;
+
+struct cpu_plan {
+    struct product product;
+    bool transposed; /* PRODUCT's B is the A that was given */
+    const struct method *method;
+    const struct isa *isa;
+    const struct kernels *kernels;
+    int64_t value_bytes; /* of the accumulator */
+    int64_t kc, nb;      /* the block of packed B that stays in the L2 cache */
+    struct grid grid;
+    int64_t grain;   /* tiles that a thread takes at once */
+    char *prepacked; /* all of B, if prepack_b has it */
+};
+
+/* Plan PRODUCT, which is not empty. */
+void plan_init(struct cpu_plan *plan, const struct product *product, const struct isa *isa,
+               int64_t l2_bytes, int threads);
+
+/* Turn PLAN to PART of the product that it was made for. The order of summation stays. */
+void plan_aim(struct cpu_plan *plan, const struct product *part, int threads);
+
+/* A loop_body over the tiles of the plan at CONTEXT. */
+void plan_compute(const void *context, int64_t begin, int64_t end, char *workspace);
+
+/* The rows of A and the columns of B that TILE needs, over DEPTH elements of K from FIRST. With a
+ * window, A's come from unfold.h instead. */
+PORTABLE struct block plan_a(const struct cpu_plan *plan, struct place tile, int64_t first,
+                             int64_t depth)
+{
+    tile.col = first;
+    tile.cols = depth;
+    return matrix_block(&plan->product.matrices[ROLE_A], &tile);
+}
+
+PORTABLE struct block plan_b(const struct cpu_plan *plan, struct place tile, int64_t first,
+                             int64_t depth)
+{
+    tile.row = first;
+    tile.rows = depth;
+    return matrix_block(&plan->product.matrices[ROLE_B], &tile);
+}
+
+#endif

@@ -1,0 +1,135 @@
+/* The inner loops of the CPU back end, compiled once for each instruction set. They keep no state,
+ * so any thread may call them, and a tensor's elements may have any alignment. */
+#ifndef ENGINE_CPU_LOOPS_ISA_H
+#define ENGINE_CPU_LOOPS_ISA_H
+
+#include "engine/compute/product.h"
+
+#define CACHE_LINE_BYTES 64
+
+/* A row of packed A holds up to kc values, then one spare line to spread rows over cache sets. */
+#define KC_BYTES 2048
+#define PACKED_ROW_BYTES (KC_BYTES + CACHE_LINE_BYTES)
+
+/* The most bytes in a row of packed B, over all its panels. */
+#define NB_MAX_BYTES 2048
+
+/* The few-rows kernels take this many rows or columns of B at once. */
+#define RUN_GROUP 4
+
+/* COUNT elements, STRIDE elements apart. */
+struct run {
+    char *data;
+    int64_t stride, count;
+    enum dtype dtype;
+};
+
+/* One matrix of a batch, or a rectangle of it. */
+struct block {
+    char *data;
+    int64_t rows, cols;
+    int64_t row_stride, col_stride;
+    enum dtype dtype;
+};
+
+/* A rectangle of the matrix at (OUTER, INNER) of a batch. */
+struct place {
+    int64_t outer, inner;
+    int64_t row, rows;
+    int64_t col, cols;
+};
+
+/* OUT = A * B + PARTIAL, for up to mr rows of packed A and the panels of packed B. The kernel reads
+ * and writes whole register tiles: ROWS rounded up to at most mr, and COLS to at most nr. */
+struct strip {
+    int64_t rows, cols, k;
+    const char *a, *b;
+    const char *partial; /* NULL for zeros; may be OUT */
+    char *out;
+    int64_t partial_row_bytes, out_row_bytes;
+};
+
+/* The loops for one type of accumulator. "Values" are packed elements of that type. */
+struct kernels {
+    int mr, nr; /* the register tile */
+
+    /* RUN as values: in place if it is that already, otherwise converted into SCRATCH. */
+    const char *(*fetch)(const struct run *run, char *scratch);
+
+    /* Convert A to rows that are PACKED_ROW_BYTES apart, padded with zeros to a multiple of mr. */
+    void (*pack_a)(const struct block *a, char *packed);
+    /* Convert B to row-major panels of nr columns, the last padded with zeros. */
+    void (*pack_b)(const struct block *b, char *packed);
+    void (*multiply)(const struct strip *strip);
+
+    /* SUMS[j] += A[i] * ROWS[i][j], for each i < RUN_GROUP in order and each j < COUNT. */
+    void (*add_rows)(const char *a, const char *const rows[RUN_GROUP], int64_t count, char *sums);
+    /* SUMS[j] += the dot product of COUNT values of A and of COLS[j], for each j < RUN_GROUP. */
+    void (*add_dots)(const char *a, const char *const cols[RUN_GROUP], int64_t count, char *sums);
+};
+
+struct isa {
+    const char *name;
+    const struct kernels *kernels[DTYPE_COUNT]; /* by accumulator */
+
+    /* Apply the epilogue to the whole SUMS at PLACE, whose rows are ROW_BYTES apart, and write D.
+     */
+    void (*finish)(const struct product *product, const struct place *place, char *sums,
+                   int64_t row_bytes);
+    /* Copy elements: bit for bit when the dtypes agree, else converted with ROUNDING. */
+    void (*copy)(const struct run *from, const struct run *to, enum rounding rounding);
+};
+
+extern const struct isa isa_portable;
+extern const struct isa isa_avx2, isa_avx512; /* only on x86-64 */
+
+/* The distance between panels of packed B. It has a spare line for the same reason as A's rows. */
+PORTABLE int64_t panel_bytes(int64_t k, int64_t panel_row_bytes)
+{
+    return k * panel_row_bytes + CACHE_LINE_BYTES;
+}
+
+PORTABLE struct block matrix_block(const struct matrix *matrix, const struct place *place)
+{
+    const int64_t offset =
+        matrix_offset(matrix, place->outer, place->inner, place->row, place->col);
+    return (struct block){.data = matrix->data + offset * dtype_bytes(matrix->dtype),
+                          .rows = place->rows,
+                          .cols = place->cols,
+                          .row_stride = matrix->row_stride,
+                          .col_stride = matrix->col_stride,
+                          .dtype = matrix->dtype};
+}
+
+PORTABLE char *block_at(const struct block *block, int64_t row, int64_t col)
+{
+    const int64_t offset = row * block->row_stride + col * block->col_stride;
+    return block->data + offset * dtype_bytes(block->dtype);
+}
+
+PORTABLE struct block block_part(struct block block, int64_t row, int64_t rows, int64_t col,
+                                 int64_t cols)
+{
+    block.data = block_at(&block, row, col);
+    block.rows = rows;
+    block.cols = cols;
+    return block;
+}
+
+PORTABLE struct run block_row(const struct block *block, int64_t row)
+{
+    return (struct run){block_at(block, row, 0), block->col_stride, block->cols, block->dtype};
+}
+
+PORTABLE struct run block_col(const struct block *block, int64_t col)
+{
+    return (struct run){block_at(block, 0, col), block->row_stride, block->rows, block->dtype};
+}
+
+/* Whether a matrix with these strides is better walked down its columns than along its rows. */
+PORTABLE bool is_column_major(int64_t row_stride, int64_t col_stride)
+{
+    return row_stride != 0 && (row_stride < col_stride || col_stride == 0);
+}
+
+#endif

@@ -1,0 +1,90 @@
+#include "engine/cuda/memory/lane.h"
+
+#include <assert.h>
+
+#include "engine/base/arith.h"
+
+#define ALIGNMENT 256
+
+cudaError_t device_open(int ordinal, struct device *device, struct cudaDeviceProp *properties)
+{
+    CUDA_TRY(cudaSetDevice(ordinal));
+    CUDA_TRY(cudaGetDeviceProperties(properties, ordinal));
+    *device = (struct device){.capability = 10 * properties->major + properties->minor,
+                              .multiprocessors = properties->multiProcessorCount,
+                              .shared_bytes = (int)properties->sharedMemPerBlockOptin};
+
+    /* The pool keeps this much for later requests, where by default it would keep nothing. */
+    uint64_t kept_bytes = properties->totalGlobalMem / 4;
+    cudaMemPool_t pool = NULL;
+    CUDA_TRY(cudaDeviceGetDefaultMemPool(&pool, ordinal));
+    return cudaMemPoolSetAttribute(pool, cudaMemPoolAttrReleaseThreshold, &kept_bytes);
+}
+
+cudaError_t lane_init(struct lane *lane, const struct device *device, int64_t scratch_bytes)
+{
+    lane->target.device = device;
+    lane->scratch_bytes = scratch_bytes;
+
+    int ordinal = 0;
+    int same_addresses = 0;
+    CUDA_TRY(cudaGetDevice(&ordinal));
+    CUDA_TRY(cudaDeviceGetAttribute(&same_addresses, cudaDevAttrCanUseHostPointerForRegisteredMem,
+                                    ordinal));
+    lane->reaches_host = same_addresses;
+
+    int lowest = 0;
+    int highest = 0;
+    CUDA_TRY(cudaDeviceGetStreamPriorityRange(&lowest, &highest));
+    CUDA_TRY(cudaStreamCreateWithPriority(&lane->target.stream, cudaStreamNonBlocking,
+                                          lane->urgent ? highest : lowest));
+    return cudaMalloc((void **)&lane->scratch, (size_t)scratch_bytes);
+}
+
+void lane_fini(struct lane *lane)
+{
+    if (!lane->target.stream)
+        return;
+    cudaFree(lane->scratch);
+    cudaStreamDestroy(lane->target.stream);
+}
+
+cudaError_t lane_allocate(struct lane *lane, int64_t bytes, void **data)
+{
+    if (lane->is_capturing)
+        return cudaErrorStreamCaptureUnsupported;
+    if (bytes > INT64_MAX - ALIGNMENT)
+        return cudaErrorMemoryAllocation;
+    return cudaMallocAsync(data, (size_t)round_up(max_i64(bytes, 1), ALIGNMENT),
+                           lane->target.stream);
+}
+
+cudaError_t lane_borrow(struct lane *lane, int64_t bytes, char **data)
+{
+    if (bytes <= lane->scratch_bytes - lane->scratch_used) {
+        *data = lane->scratch + lane->scratch_used;
+        lane->scratch_used += round_up(bytes, ALIGNMENT);
+        return cudaSuccess;
+    }
+    assert(lane->loan_count < LANE_MOST_LOANS);
+    CUDA_TRY(lane_allocate(lane, bytes, &lane->loans[lane->loan_count]));
+    *data = lane->loans[lane->loan_count++];
+    return cudaSuccess;
+}
+
+void lane_recycle(struct lane *lane)
+{
+    lane_rewind(lane, (struct lane_mark){0});
+}
+
+struct lane_mark lane_mark(const struct lane *lane)
+{
+    return (struct lane_mark){lane->scratch_used, lane->loan_count};
+}
+
+void lane_rewind(struct lane *lane, struct lane_mark mark)
+{
+    while (lane->loan_count > mark.loan_count)
+        cudaFreeAsync(lane->loans[--lane->loan_count], lane->target.stream);
+    lane->scratch_used = mark.scratch_used;
+}

@@ -1,0 +1,44 @@
+/* The tile kernels: what each multiplies, where it runs and how fast. */
+#ifndef ENGINE_CUDA_PLAN_CATALOG_H
+#define ENGINE_CUDA_PLAN_CATALOG_H
+
+#include "engine/cuda/kernels/kernels.h"
+
+/* Ways to multiply, in order of preference. */
+enum arithmetic {
+    ARITHMETIC_FP8,    /* e4m3 or e5m2 on tensor cores */
+    ARITHMETIC_INT8,   /* i8 and u8 on tensor cores */
+    ARITHMETIC_HALF,   /* f16 or bf16 on tensor cores */
+    ARITHMETIC_TF32,   /* tf32 on tensor cores */
+    ARITHMETIC_PIECES, /* f32 as bf16 pieces on tensor cores */
+    ARITHMETIC_F32,    /* chains of fused multiply-adds */
+    ARITHMETIC_F64,
+    ARITHMETIC_I32,
+    ARITHMETIC_COUNT
+};
+
+enum family {
+    FAMILY_SIMT,
+    FAMILY_MMA,
+    FAMILY_HOPPER
+};
+
+/* Kernels go through K in steps of this many bytes of A, or a fraction of it. */
+#define STEP_BYTES 128
+
+struct tile_kernel {
+    const char *name;
+    tile_launcher *launch;
+    enum family family;
+    unsigned arithmetics; /* a bit for each */
+    int m, n;
+    int step_clocks; /* for one tile and one step, when memory keeps up */
+    int tile_clocks; /* to start and finish one tile */
+};
+
+#define TILE_KERNEL_COUNT 17
+extern const struct tile_kernel tile_kernels[TILE_KERNEL_COUNT];
+
+bool kernel_runs_on(const struct tile_kernel *kernel, const struct device *device);
+
+#endif

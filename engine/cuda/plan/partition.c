@@ -1,0 +1,157 @@
+#include "engine/cuda/plan/partition.h"
+
+#include "engine/base/arith.h"
+
+/* A packed form of more than this might not fit beside the operand. */
+#define MOST_WHOLE_ELEMENTS (INT64_C(1) << 29)
+
+bool partition_streams(const struct partition *partition, enum role role)
+{
+    return partition->streamed >> role & 1;
+}
+
+bool partition_prepares_whole(const struct partition *partition, const struct product *product,
+                              enum role role)
+{
+    int64_t elements = saturating_mul(product_rows(product, role), product_cols(product, role));
+    for (int axis = 0; axis < 2; axis++) {
+        if (product->matrices[role].batch_strides[axis])
+            elements = saturating_mul(elements, product->batch[axis]);
+    }
+    return !partition_streams(partition, role) && elements <= MOST_WHOLE_ELEMENTS;
+}
+
+/* Whether ROLE's matrices have no gaps and follow each other, so that a group is one run. */
+static bool is_one_run(const struct product *product, enum role role)
+{
+    const struct matrix *matrix = &product->matrices[role];
+    const int64_t rows = product_rows(product, role);
+    const int64_t cols = product_cols(product, role);
+    return copy2d_of_block(matrix, 0, rows, 0, cols).height == 1 &&
+           (product->batch[1] == 1 || matrix->batch_strides[1] == rows * cols) &&
+           (product->batch[0] == 1 || matrix->batch_strides[0] == product->batch[1] * rows * cols);
+}
+
+bool partition_can_stream(const struct product *product, enum role role)
+{
+    const bool is_large = role == ROLE_A || role == ROLE_B || role == ROLE_C || role == ROLE_D;
+    const bool is_stored =
+        role == ROLE_A ? !product_has_window(product) : role != ROLE_D || !product->options.top_k;
+    return is_large && is_stored &&
+           matrix_is_2d_copyable(&product->matrices[role], product_rows(product, role),
+                                 product_cols(product, role)) &&
+           (product->batch[0] * product->batch[1] == 1 || is_one_run(product, role));
+}
+
+static int64_t blocks_in_group(const struct partition *partition)
+{
+    return ceil_div(partition->m, partition->rows) * ceil_div(partition->n, partition->cols);
+}
+
+int64_t partition_blocks(const struct partition *partition)
+{
+    return ceil_div(partition->batch[0], partition->group[0]) *
+           ceil_div(partition->batch[1], partition->group[1]) * blocks_in_group(partition);
+}
+
+/* Whether the next strip should be a row of blocks, which needs a new panel of A. */
+static bool grows_down(const struct block_iter *block_iter, const struct partition *partition)
+{
+    const int64_t rows = block_iter->last_row + partition->rows;
+    const int64_t cols = block_iter->last_col + partition->cols;
+    if (rows >= partition->m || cols >= partition->n)
+        return rows < partition->m;
+    if (partition_streams(partition, ROLE_A) != partition_streams(partition, ROLE_B))
+        return partition_streams(partition, ROLE_B); /* use up the operand that is already there */
+    return rows <= cols;
+}
+
+void block_iter_next(struct block_iter *block_iter, const struct partition *partition)
+{
+    if (++block_iter->index % blocks_in_group(partition) == 0) {
+        const bool wraps = block_iter->inner + partition->group[1] >= partition->batch[1];
+        *block_iter =
+            (struct block_iter){.index = block_iter->index,
+                                .outer = block_iter->outer + (wraps ? partition->group[0] : 0),
+                                .inner = wraps ? 0 : block_iter->inner + partition->group[1]};
+    } else if (block_iter->row < block_iter->last_row) {
+        block_iter->row += partition->rows;
+    } else if (block_iter->col < block_iter->last_col) {
+        block_iter->col += partition->cols;
+    } else if (grows_down(block_iter, partition)) {
+        block_iter->row = block_iter->last_row += partition->rows;
+        block_iter->col = 0;
+    } else {
+        block_iter->col = block_iter->last_col += partition->cols;
+        block_iter->row = 0;
+    }
+}
+
+struct block_extent {
+    int64_t outers, inners, rows, cols;
+};
+
+static struct block_extent extent_at(const struct block_iter *block_iter,
+                                     const struct partition *partition)
+{
+    return (struct block_extent){
+        min_i64(partition->group[0], partition->batch[0] - block_iter->outer),
+        min_i64(partition->group[1], partition->batch[1] - block_iter->inner),
+        min_i64(partition->rows, partition->m - block_iter->row),
+        min_i64(partition->cols, partition->n - block_iter->col)};
+}
+
+struct product block_product(const struct block_iter *block_iter, const struct partition *partition,
+                             struct product product)
+{
+    const struct block_extent block = extent_at(block_iter, partition);
+    product_select(&product, block_iter->outer, block.outers, block_iter->inner, block.inners);
+    product_narrow(&product, block_iter->row, block.rows, block_iter->col, block.cols);
+    return product;
+}
+
+struct copy2d block_copy2d(const struct block_iter *block_iter, const struct partition *partition,
+                           const struct product *product, enum role role)
+{
+    if (!partition_streams(partition, role) || (role == ROLE_A && block_iter->col > 0) ||
+        (role == ROLE_B && block_iter->row > 0))
+        return (struct copy2d){0};
+    const struct matrix *matrix = &product->matrices[role];
+    const struct block_extent block = extent_at(block_iter, partition);
+    struct copy2d copy2d =
+        copy2d_of_block(matrix, block_iter->row, role == ROLE_B ? product->k : block.rows,
+                        block_iter->col, role == ROLE_A ? product->k : block.cols);
+    copy2d.offset += matrix_offset(matrix, block_iter->outer, block_iter->inner, 0, 0) *
+                     dtype_bytes(matrix->dtype);
+    copy2d.width *= block.outers * block.inners;
+    return copy2d;
+}
+
+struct partition partition_whole(const struct product *product)
+{
+    const int64_t *batch = product->batch;
+    return (struct partition){product->m,           product->n,           product->m,   product->n,
+                              {batch[0], batch[1]}, {batch[0], batch[1]}, .streamed = 0};
+}
+
+void partition_set_group(struct partition *partition, int64_t matrices)
+{
+    partition->group[0] = max_i64(matrices / partition->batch[1], 1);
+    partition->group[1] = min_i64(max_i64(matrices, 1), partition->batch[1]);
+}
+
+/* SIDE, or else the most whole units that MOST holds. */
+static int64_t bounded_side(int64_t side, int64_t most)
+{
+    return side <= most ? side : min_i64(side, max_i64(most / BLOCK_UNIT, 1) * BLOCK_UNIT);
+}
+
+void partition_bound(struct partition *partition, int64_t most_rows, int64_t most_elements)
+{
+    /* Rather than grow very flat, a block gets narrower. */
+    most_rows = min_i64(most_rows, max_i64(most_elements / partition->cols, 4L * BLOCK_UNIT));
+    partition->rows = bounded_side(partition->rows, most_rows);
+    partition->cols = bounded_side(partition->cols, most_elements / partition->rows);
+    const int64_t matrices = min_i64(most_rows, most_elements / partition->n) / partition->m;
+    partition_set_group(partition, min_i64(matrices, partition->group[0] * partition->group[1]));
+}

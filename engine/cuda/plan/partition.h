@@ -1,0 +1,76 @@
+/* Cutting a long product into blocks of D: short enough for other lanes to get a turn between
+ * them, and ordered so that work starts before all of A and B has arrived. Pure arithmetic. */
+#ifndef ENGINE_CUDA_PLAN_PARTITION_H
+#define ENGINE_CUDA_PLAN_PARTITION_H
+
+#include "engine/cuda/plan/copy2d.h"
+#include "engine/cuda/plan/plan.h"
+
+/* Every block starts on a multiple of this, which keeps the alignment of every operand. */
+#define BLOCK_UNIT 256
+
+/* A block is a group of whole matrices of the batch, or a rectangle of one. */
+struct partition {
+    int64_t m, n;       /* of the whole */
+    int64_t rows, cols; /* of each block but those at the far edges */
+    int64_t batch[2], group[2];
+    unsigned streamed; /* a bit for each role that crosses the bus block by block */
+};
+
+/* The size of each matrix of PRODUCT's ROLE. */
+static inline int64_t product_rows(const struct product *product, enum role role)
+{
+    return role == ROLE_B ? product->k : product->m;
+}
+
+static inline int64_t product_cols(const struct product *product, enum role role)
+{
+    return role == ROLE_A ? product->k : product->n;
+}
+
+/* Whether PRODUCT's ROLE is laid out so that it could be streamed. */
+bool partition_can_stream(const struct product *product, enum role role);
+
+/* PRODUCT as one block. */
+struct partition partition_whole(const struct product *product);
+
+/* Make each of PARTITION's blocks a group of at most so many MATRICES, and at least one. */
+void partition_set_group(struct partition *partition, int64_t matrices);
+
+/* Shrink PARTITION's blocks to MOST_ROWS rows in all and MOST_ELEMENTS of D, as far as BLOCK_UNIT
+ * lets.
+ */
+void partition_bound(struct partition *partition, int64_t most_rows, int64_t most_elements);
+
+/* The blocks in which PLAN should compute PRODUCT. */
+struct partition partition_product(const struct device *device, const struct product *product,
+                                   const struct plan *plan, unsigned streamed);
+
+bool partition_streams(const struct partition *partition, enum role role);
+
+/* Whether PRODUCT's A or B should be prepared whole, ahead of the blocks, and not by each. */
+bool partition_prepares_whole(const struct partition *partition, const struct product *product,
+                              enum role role);
+
+int64_t partition_blocks(const struct partition *partition);
+
+/* A place in the order of blocks, which starts zeroed. The finished part of D is a rectangle that
+ * grows by one strip at a time, so that each new panel of A or B meets all that came before. */
+struct block_iter {
+    int64_t index;
+    int64_t outer, inner, row, col; /* where this block starts */
+    int64_t last_row, last_col;     /* where the last block of this strip does */
+};
+
+void block_iter_next(struct block_iter *block_iter, const struct partition *partition);
+
+/* PRODUCT, narrowed to the block at BLOCK_ITER. */
+struct product block_product(const struct block_iter *block_iter, const struct partition *partition,
+                             struct product product);
+
+/* What the block at BLOCK_ITER is the first to touch of PRODUCT's ROLE. Empty unless that is
+ * streamed. */
+struct copy2d block_copy2d(const struct block_iter *block_iter, const struct partition *partition,
+                           const struct product *product, enum role role);
+
+#endif

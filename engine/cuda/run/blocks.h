@@ -1,0 +1,28 @@
+/* A product computed one block of D at a time, with what the blocks share. A convolution's blocks
+ * unfold their own rows of A if the kernel cannot, and with top_k each block's scores live only
+ * until they have been sifted. Everything is queued on the lane, and lasts until lane_recycle. */
+#ifndef ENGINE_CUDA_RUN_BLOCKS_H
+#define ENGINE_CUDA_RUN_BLOCKS_H
+
+#include "engine/cuda/plan/partition.h"
+#include "engine/cuda/run/multiply.h"
+
+struct blocks {
+    struct product product;
+    struct plan plan; /* zeros if k is 0 */
+    struct partition partition;
+    struct factor factors[2]; /* A and B, where they are prepared whole */
+    struct ranking ranking;   /* with top_k */
+};
+
+/* Given the product, its plan and a cut, make the blocks as small as their scratch requires, and
+ * queue what comes before the first. */
+cudaError_t blocks_begin(struct lane *lane, struct blocks *blocks);
+
+cudaError_t blocks_queue(struct lane *lane, const struct blocks *blocks,
+                         const struct block_iter *at);
+
+/* Queue what comes after the last. */
+cudaError_t blocks_end(struct lane *lane, const struct blocks *blocks);
+
+#endif

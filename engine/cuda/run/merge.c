@@ -1,0 +1,173 @@
+#include "engine/cuda/run/merge.h"
+
+#include <stdio.h>
+
+#include "engine/cuda/kernels/gather.h"
+#include "engine/cuda/memory/place.h"
+#include "engine/cuda/plan/estimate.h"
+#include "engine/cuda/run/multiply.h"
+#include "engine/cuda/run/runner.h"
+#include "engine/cuda/run/step.h"
+#include "engine/runtime/backend.h"
+
+struct merger {
+    const struct lane *lane;
+    const struct step *first;
+    int64_t rows;
+};
+
+static bool is_resident(const struct tensor *tensor)
+{
+    return tensor->source == SOURCE_BUFFER && !tensor_is_on_host(tensor);
+}
+
+/* Whether TENSOR is one run of whole chunks, LENGTH elements to a row, that a kernel can reach. */
+static bool is_stackable(const struct lane *lane, const struct tensor *tensor, int64_t length)
+{
+    return tensor->source == SOURCE_BUFFER && view_is_packed(&tensor->view, LAYOUT_ROW) &&
+           length * dtype_bytes(tensor->view.dtype) % LINE_ALIGNMENT == 0 &&
+           (is_resident(tensor) || lane_reaches(lane, tensor));
+}
+
+/* Whether TENSOR, a term or a scalar, is the same for every row. */
+static bool serves_any_row(const struct tensor *tensor)
+{
+    const struct view *view = &tensor->view;
+    return tensor->source == SOURCE_NONE ||
+           (is_resident(tensor) && (view->rank < 2 || view->shape[view->rank - 2] == 1));
+}
+
+static bool can_merge(const struct lane *lane, const struct task *task)
+{
+    const struct step *step = task->steps;
+    const struct gemm_shape *shape = &step->shape;
+    if (task->step_count != 1 || step->kind != STEP_GEMM || step->force ||
+        step->gemm.options.top_k || !task_is_short(task) || !task_is_ready(task))
+        return false;
+    const struct tensor *tensors = step->gemm.tensors;
+    for (enum role role = ROLE_SCALE_A; role < ROLE_D; role++) {
+        if (!serves_any_row(&tensors[role]))
+            return false;
+    }
+    return shape->batch[0] == 1 && shape->batch[1] == 1 && shape->m < SKINNY_ROWS &&
+           gemm_needs(&step->gemm, shape, ROLE_A) && is_resident(&tensors[ROLE_B]) &&
+           tensors[ROLE_B].view.rank == 2 && tensors[ROLE_D].offset % LINE_ALIGNMENT == 0 &&
+           is_stackable(lane, &tensors[ROLE_A], shape->k) &&
+           is_stackable(lane, &tensors[ROLE_D], shape->n);
+}
+
+static bool same_tensor(const struct tensor *a, const struct tensor *b)
+{
+    if (a->source == SOURCE_NONE || b->source == SOURCE_NONE)
+        return a->source == b->source;
+    const size_t bytes = (size_t)a->view.rank * sizeof(int64_t);
+    return a->buffer == b->buffer && a->offset == b->offset && a->view.dtype == b->view.dtype &&
+           a->view.rank == b->view.rank && memcmp(a->view.shape, b->view.shape, bytes) == 0 &&
+           memcmp(a->view.strides, b->view.strides, bytes) == 0;
+}
+
+static bool same_options(const struct gemm_options *a, const struct gemm_options *b)
+{
+    return f64_bits(a->alpha) == f64_bits(b->alpha) && f64_bits(a->beta) == f64_bits(b->beta) &&
+           f64_bits(a->uniform) == f64_bits(b->uniform) &&
+           f64_bits(a->threshold) == f64_bits(b->threshold) && a->activation == b->activation &&
+           a->rounding == b->rounding && a->precision == b->precision && a->split_k == b->split_k;
+}
+
+static bool joins(const struct task *task, void *context)
+{
+    const struct merger *merger = context;
+    if (task->steps->shape.m > SKINNY_ROWS - merger->rows || !can_merge(merger->lane, task))
+        return false;
+    const struct gemm *own = &task->steps->gemm;
+    const struct gemm *first = &merger->first->gemm;
+    for (enum role role = ROLE_A; role < ROLE_COUNT; role++) {
+        const bool stacked = role == ROLE_A || role == ROLE_D;
+        if (stacked ? own->tensors[role].view.dtype != first->tensors[role].view.dtype
+                    : !same_tensor(&own->tensors[role], &first->tensors[role]))
+            return false;
+    }
+    return same_options(&own->options, &first->options);
+}
+
+/* Copy each task's A into its rows of STACK, or its rows of STACK into its D. */
+static cudaError_t move_rows(struct lane *lane, const struct task *tasks, enum role role,
+                             char *stack)
+{
+    struct gather gather;
+    gather.count = 0;
+    for (const struct task *task = tasks; task; task = task->next) {
+        const struct tensor *tensor = &task->steps->gemm.tensors[role];
+        const int64_t bytes = view_span_bytes(&tensor->view);
+        char *own = NULL;
+        if (tensor_is_on_host(tensor))
+            own = tensor_host_data(tensor);
+        else
+            CUDA_TRY(place_room(lane, tensor, &own));
+        gather.segments[gather.count++] = role == ROLE_A ? (struct segment){own, stack, bytes}
+                                                         : (struct segment){stack, own, bytes};
+        stack += bytes;
+    }
+    return launch_gather(&gather, &lane->target);
+}
+
+static cudaError_t borrow_stack(struct lane *lane, struct matrix *stack, int64_t rows,
+                                int64_t length)
+{
+    *stack = (struct matrix){.row_stride = length, .col_stride = 1, .dtype = stack->dtype};
+    return lane_borrow(lane, rows * length * dtype_bytes(stack->dtype), &stack->data);
+}
+
+static cudaError_t queue_merged(struct lane *lane, const struct task *tasks, int64_t rows)
+{
+    struct step *step = tasks->steps;
+    char *addresses[ROLE_COUNT] = {0};
+    for (enum role role = ROLE_B; role < ROLE_D; role++) {
+        if (gemm_needs(&step->gemm, &step->shape, role))
+            CUDA_TRY(place_input(lane, &step->gemm.tensors[role], &addresses[role]));
+    }
+    struct product product;
+    product_init(&product, &step->gemm, &step->shape, addresses);
+    product.m = rows;
+    struct matrix *a = &product.matrices[ROLE_A];
+    struct matrix *d = &product.matrices[ROLE_D];
+    CUDA_TRY(borrow_stack(lane, a, rows, product.k));
+    CUDA_TRY(borrow_stack(lane, d, rows, product.n));
+
+    const struct plan plan = plan_product(lane->target.device, &product, NULL);
+    step_name_kernel(step, &plan);
+    packed_begin(&lane->packed, step);
+    CUDA_TRY(move_rows(lane, tasks, ROLE_A, a->data));
+    CUDA_TRY(multiply(lane, product, &plan));
+    return move_rows(lane, tasks, ROLE_D, d->data);
+}
+
+void merge_waiting(struct lane *lane, struct queue *queue, struct task *first)
+{
+    if (queue_is_empty(queue) || !can_merge(lane, first))
+        return;
+    struct merger merger = {lane, first->steps, first->steps->shape.m};
+    int count = 1;
+    for (struct task *last = first; count < GATHER_MOST_SEGMENTS && merger.rows < SKINNY_ROWS;
+         last = last->next, count++) {
+        last->next = queue_take(queue, joins, &merger);
+        if (!last->next)
+            break;
+        merger.rows += last->next->steps->shape.m;
+    }
+    if (count == 1)
+        return;
+
+    const cudaError_t failure = queue_merged(lane, first, merger.rows);
+    lane_recycle(lane);
+    char kernel[KERNEL_NAME_BYTES];
+    snprintf(kernel, sizeof kernel, "%.32s_merged%d", first->steps->kernel, (uint8_t)count);
+    for (struct task *task = first; task; task = task->next) {
+        memcpy(task->steps->kernel, kernel, sizeof kernel);
+        task->merged = count;
+        if (failure == cudaSuccess)
+            task->steps_done = 1;
+        else
+            task_fail(task, failure);
+    }
+}
