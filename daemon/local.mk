@@ -43,7 +43,8 @@ libdaemon_a_SOURCES = \
 	daemon/state/service.c daemon/state/service.h \
 	daemon/state/store.c daemon/state/store.h \
 	daemon/state/tenant.c daemon/state/tenant.h \
-	daemon/state/tokens.c daemon/state/tokens.h
+	daemon/state/tokens.c daemon/state/tokens.h \
+	daemon/state/totals.c daemon/state/totals.h
 
 if HAVE_MICROHTTPD
 libdaemon_a_SOURCES += daemon/monitor/monitor.c

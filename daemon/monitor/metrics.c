@@ -3,40 +3,8 @@
 #include <inttypes.h>
 #include <uv.h>
 
-#include "daemon/request/job.h"
-#include "engine/base/arith.h"
-
-#define NS_PER_US 1e3
 #define SECONDS_PER_US 1e-6
 #define MERGE_BOUNDS 7 /* 1 to 64 */
-
-static void observe(struct doubling_histogram *histogram, double units)
-{
-    int bucket = 0;
-    while (bucket < METRICS_BUCKETS - 1 && units > (double)(1 << bucket))
-        bucket++;
-    histogram->buckets[bucket]++;
-    histogram->sum += units;
-}
-
-/* A request that was refused before its op was read looks like a hello, whose value is zero. */
-static int op_row(const struct job *job)
-{
-    const enum status status = job->error.status;
-    const bool unread =
-        job->request.op == OP_HELLO && status != STATUS_OK && status != STATUS_UNAUTHENTICATED;
-    return unread ? OP_COUNT : (int)job->request.op;
-}
-
-void metrics_record(struct metrics *metrics, const struct job *job)
-{
-    metrics->requests[op_row(job)][job->error.status]++;
-    if (!job->multiplied)
-        return;
-    observe(&metrics->queue_us, (double)job->task.queue_ns / NS_PER_US);
-    observe(&metrics->compute_us, (double)job->task.compute_ns / NS_PER_US);
-    observe(&metrics->merged, (double)max_i64(job->task.merged, 1));
-}
 
 static void write_heading(FILE *out, const char *name, const char *type, const char *help)
 {
@@ -61,7 +29,7 @@ static void write_histogram(FILE *out, const char *name, const struct doubling_h
 {
     write_heading(out, name, "histogram", help);
     int64_t count = 0;
-    for (int i = 0; i < METRICS_BUCKETS; i++) {
+    for (int i = 0; i < DOUBLING_BUCKETS; i++) {
         count += histogram->buckets[i];
         if (i < bounds)
             (void)fprintf(out, "gemmd_%s_bucket{le=\"%.9g\"} %" PRId64 "\n", name,
@@ -73,37 +41,36 @@ static void write_histogram(FILE *out, const char *name, const struct doubling_h
 }
 
 /* Zeros are written too, since a rate misses the first event of a series that appears with it. */
-static void write_requests(FILE *out, const struct metrics *metrics)
+static void write_requests(FILE *out, const struct totals *totals)
 {
     write_heading(out, "requests_total", "counter", "Requests answered.");
     for (int op = 0; op <= OP_COUNT; op++)
         for (enum status status = 0; status < STATUS_COUNT; status++)
             (void)fprintf(out, "gemmd_requests_total{op=\"%s\",outcome=\"%s\"} %" PRId64 "\n",
                           op == OP_COUNT ? "unknown" : op_names[op], status_name(status),
-                          metrics->requests[op][status]);
+                          totals->answers[op][status]);
 }
 
 static void write_work(FILE *out, const struct service *service)
 {
-    const struct metrics *metrics = &service->metrics;
-    write_requests(out, metrics);
+    const struct totals *totals = &service->totals;
+    write_requests(out, totals);
     write_gauge(out, "pending_requests", service->job_count, "Requests waiting or running.");
-    write_histogram(out, "queue_seconds", &metrics->queue_us, METRICS_BUCKETS - 1, SECONDS_PER_US,
+    write_histogram(out, "queue_seconds", &totals->queue_us, DOUBLING_BUCKETS - 1, SECONDS_PER_US,
                     "Time that products waited in the engine.");
-    write_histogram(out, "compute_seconds", &metrics->compute_us, METRICS_BUCKETS - 1,
+    write_histogram(out, "compute_seconds", &totals->compute_us, DOUBLING_BUCKETS - 1,
                     SECONDS_PER_US, "Time that products ran.");
-    write_histogram(out, "merge_size", &metrics->merged, MERGE_BOUNDS, 1,
+    write_histogram(out, "merge_size", &totals->merged, MERGE_BOUNDS, 1,
                     "For each product, how many shared its launch.");
-    write_counter(out, "flops_total", service->totals.flops, "The sum of 2*batch*m*n*k.");
+    write_counter(out, "flops_total", totals->flops, "The sum of 2*batch*m*n*k.");
 }
 
 static void write_traffic(FILE *out, const struct service *service)
 {
     const struct totals *totals = &service->totals;
-    write_counter(out, "received_bytes_total", service->metrics.received_bytes,
+    write_counter(out, "received_bytes_total", totals->received_bytes,
                   "Bytes read from clients' sockets.");
-    write_counter(out, "sent_bytes_total", service->metrics.sent_bytes,
-                  "Bytes handed to clients' sockets.");
+    write_counter(out, "sent_bytes_total", totals->sent_bytes, "Bytes handed to clients' sockets.");
     write_gauge(out, "open_connections", service->session_count, "Connections now.");
     write_counter(out, "connections_total", totals->sessions, "Connections accepted.");
     write_counter(out, "broken_connections_total", totals->broken,

@@ -5,6 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "daemon/monitor/metrics.h"
 #include "daemon/net/endpoint.h"
 
 #define MAX_VISITS 16

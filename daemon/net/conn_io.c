@@ -45,7 +45,7 @@ static void on_written(uv_write_t *write, int status)
 static void count_queued(struct conn *conn, size_t bytes)
 {
     conn->queued_bytes += (int64_t)bytes;
-    conn->conns->service->metrics.sent_bytes += (int64_t)bytes;
+    conn->conns->service->totals.sent_bytes += (int64_t)bytes;
 }
 
 /* Leave to libuv, which copies BUFS, what the socket did not take at once. A failure recurs there.
@@ -112,7 +112,7 @@ void conn_send_answers(struct conn *conn)
 static void end_read(struct conn *conn, ssize_t result)
 {
     if (result > 0) {
-        conn->conns->service->metrics.received_bytes += result;
+        conn->conns->service->totals.received_bytes += result;
         conn_take_requests(conn);
     } else if (result == UV_EOF) {
         conn->peer_done = true;

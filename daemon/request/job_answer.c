@@ -177,8 +177,8 @@ struct answer *job_conclude(struct job *job)
     } else {
         make_reply(job);
     }
-    job->service->totals.errors += job->error.status != STATUS_OK;
-    metrics_record(&job->service->metrics, job);
+    totals_count_answer(&job->service->totals, job->request.op, job->error.status,
+                        job->multiplied ? &job->task : NULL);
     /* The message stays out, as it may quote a tenant's names and values. */
     if (job->error.status != STATUS_OK)
         log_repeatable(LEVEL_DEBUG, "a request failed with %s%s%s", status_name(job->error.status),

@@ -4,21 +4,15 @@
 #define DAEMON_STATE_SERVICE_H
 
 #include "daemon/base/options.h"
-#include "daemon/monitor/metrics.h"
 #include "daemon/state/budget.h"
 #include "daemon/state/memory.h"
 #include "daemon/state/region.h"
 #include "daemon/state/store.h"
 #include "daemon/state/tenant.h"
+#include "daemon/state/totals.h"
 #include "engine/runtime/mpsc_list.h"
 
 struct session;
-
-struct totals {
-    int64_t requests, errors, repeats, gemms, flops;
-    int64_t refused;                   /* connections that there was no room for */
-    int64_t sessions, broken, stalled; /* connections: all, and those closed for either cause */
-};
 
 struct service {
     struct engine *engine;
@@ -36,7 +30,6 @@ struct service {
     char instance[17];
     int64_t started_ns;
     struct totals totals;
-    struct metrics metrics;
     int64_t session_count, job_count;
     int64_t running_count;     /* of those jobs, the ones that the engine has */
     struct error device_error; /* STATUS_DEVICE_LOST once a job has met that */
