@@ -1,4 +1,4 @@
-# The manual pages take their tables from docs/, so that each is written once.
+# The manual pages take their tables and examples from the docs, so that each is written once.
 nodist_man_MANS = libgemmd.3
 if BUILD_DAEMON
 nodist_man_MANS += gemmd.8
@@ -18,7 +18,7 @@ gemmd.8: man/gemmd.8.in man/expand.awk docs/daemon.md Makefile
 gemmctl.1: man/gemmctl.1.in man/expand.awk docs/gemmctl.md Makefile
 	$(AM_V_GEN)$(expand_page)
 
-libgemmd.3: man/libgemmd.3.in man/expand.awk docs/client.md Makefile
+libgemmd.3: man/libgemmd.3.in man/expand.awk README.md Makefile
 	$(AM_V_GEN)$(expand_page)
 
 # The pages refer to these.
