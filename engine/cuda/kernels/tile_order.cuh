@@ -87,7 +87,7 @@ struct TileOrder {
 
 /* The element of OPERAND at the start of TILE's slice and at POSITION along M (for B, N). */
 template <typename T>
-static DEVICE const T *operand_at(const operand &operand, const Tile &tile, int64_t position)
+static DEVICE const T *operand_at(const tile_operand &operand, const Tile &tile, int64_t position)
 {
     const int64_t within = operand.k_major ? position * operand.line_stride + tile.first_k
                                            : tile.first_k * operand.line_stride + position;

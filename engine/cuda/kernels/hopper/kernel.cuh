@@ -39,7 +39,7 @@ struct Boxes {
     int first_line, position, size, inner, outer;
 
     /* The tile spans SIDE from POSITION along an axis of SIZE, and SHARERS blocks load it. */
-    DEVICE Boxes(const operand &operand, const Tile &tile, int64_t position, int64_t size,
+    DEVICE Boxes(const tile_operand &operand, const Tile &tile, int64_t position, int64_t size,
                  int sharers)
         : k_major(operand.k_major),
           first_line(sharers == 1 ? 0 : blockIdx.x % 2 * (k_major ? SIDE : 64) / 2),

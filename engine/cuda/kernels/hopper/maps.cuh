@@ -25,8 +25,9 @@ static CUtensorMapDataType map_type(int bytes, bool round_to_tf32)
 
 /* Map EXTENT (outer, inner, lines, length) in boxes of BOX_LINES swizzled lines. An axis with no
  * stride is broadcast: it gets size 1, and its coordinate must be 0. */
-static bool map_lines(CUtensorMap *map, const operand &lines, const int64_t (&extent)[MAX_RANK],
-                      int box_lines, bool round_to_tf32, int64_t pieces = F32_PIECES)
+static bool map_lines(CUtensorMap *map, const tile_operand &lines,
+                      const int64_t (&extent)[MAX_RANK], int box_lines, bool round_to_tf32,
+                      int64_t pieces = F32_PIECES)
 {
     static const auto encode =
         (PFN_cuTensorMapEncodeTiled_v12000)driver_function("cuTensorMapEncodeTiled");
@@ -49,8 +50,8 @@ static bool map_lines(CUtensorMap *map, const operand &lines, const int64_t (&ex
 }
 
 /* Map A or B, of SIZE along M or N, for tiles of SIDE whose lines SHARERS blocks load in shares. */
-static bool map_operand(CUtensorMap *map, const tile_job &job, const operand &operand, int64_t size,
-                        int side, int sharers)
+static bool map_operand(CUtensorMap *map, const tile_job &job, const tile_operand &operand,
+                        int64_t size, int side, int sharers)
 {
     const product &product = job.product;
     const int64_t lines = operand.k_major ? size : product.k;
@@ -70,7 +71,7 @@ static Route map_result(CUtensorMap *map, const tile_job &job)
         return ROUTE_FRAGMENTS;
     /* A store clips to whole 16-byte chunks, so a row must also end on one. */
     const int64_t steps = d.row_stride | d.batch_strides[0] | d.batch_strides[1] | product.n;
-    const operand lines = {
+    const tile_operand lines = {
         d.data, {d.batch_strides[0], d.batch_strides[1]}, d.row_stride, 0, d.dtype};
     if (((uintptr_t)d.data | steps * bytes) % LINE_ALIGNMENT == 0 &&
         map_lines(map, lines,

@@ -21,7 +21,7 @@ struct Panel {
     int64_t stride;
     int side; /* how much of SIDE is inside the matrix */
 
-    DEVICE Panel(const operand &operand, const Tile &tile, int64_t position, int64_t size)
+    DEVICE Panel(const tile_operand &operand, const Tile &tile, int64_t position, int64_t size)
         : next(operand_at<T>(operand, tile, position) + line * operand.line_stride + along),
           stride(operand.line_stride), side((int)min_i64(size - position, SIDE))
     {

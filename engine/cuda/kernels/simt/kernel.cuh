@@ -30,7 +30,8 @@ struct PanelLoader {
     int side; /* how much of SIDE is inside the matrix */
     Vector<T, QUAD> held[PASSES];
 
-    DEVICE PanelLoader(const operand &operand, const Tile &tile, int64_t position, int64_t size)
+    DEVICE PanelLoader(const tile_operand &operand, const Tile &tile, int64_t position,
+                       int64_t size)
         : next(operand_at<T>(operand, tile, position) + line * operand.line_stride + along),
           stride(operand.line_stride), side((int)min_i64(size - position, SIDE))
     {
