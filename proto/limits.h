@@ -44,7 +44,4 @@ static inline int64_t limits_max_steps(const struct limits *limits)
         .max_connections = 4096, .max_batch = 1024, .max_top_k = INT64_C(1) << 22,                 \
     }
 
-/* What either end asks for as the send buffer of an ipc socket. */
-#define IPC_SEND_BUFFER_BYTES (4 << 20)
-
 #endif

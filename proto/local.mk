@@ -16,6 +16,7 @@ libproto_la_SOURCES += \
 	proto/wire/frame.c proto/wire/frame.h \
 	proto/wire/header.h \
 	proto/wire/scan.c proto/wire/scan.h \
+	proto/wire/socket.c proto/wire/socket.h \
 	proto/wire/text.c proto/wire/text.h \
 	proto/wire/tokenfile.c proto/wire/tokenfile.h \
 	proto/wire/url.c proto/wire/url.h \

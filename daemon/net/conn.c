@@ -7,6 +7,7 @@
 #include "daemon/base/descriptors.h"
 #include "daemon/net/conn_state.h"
 #include "daemon/net/peer.h"
+#include "proto/wire/socket.h"
 
 /* Connections that may wait to be told why they are not served. Further ones are just closed. */
 #define MAX_TURNED_AWAY 64
@@ -194,7 +195,7 @@ bool conns_accept(struct conns *conns, uv_stream_t *listener, enum transport tra
         conn_close(conn);
         return true;
     }
-    stream_tune(&conn->socket, transport);
+    socket_tune(stream_fd(&conn->socket), transport);
     conn_greet(conn);
     conn_wake(conn);
     return true;

@@ -2,8 +2,7 @@
 #include "daemon/net/conn_state.h"
 #include "daemon/request/access.h"
 #include "engine/base/arith.h"
-
-#define SILENCE_CHECK_MS 5000
+#include "proto/wire/socket.h"
 
 /* The longer of the times that CONN's two directions have gone without progress. */
 static int64_t stalled_ms(struct conn *conn)
@@ -99,7 +98,8 @@ void conns_sweep(struct conns *conns)
         /* libuv reports nothing of a socket that is not being read. */
         if ((conn->reader.turned_away && is_loitering(conn)) ||
             (!conn->reading && stream_has_hung_up(&conn->socket)) ||
-            (checks_silence && stream_is_silent(&conn->socket)))
+            (checks_silence && conn->reader.transport == TRANSPORT_TCP &&
+             socket_is_silent(stream_fd(&conn->socket), SILENCE_MS)))
             conn_close(conn);
         const int64_t for_ms = conn_is_open(conn) ? stalled_ms(conn) : 0;
         if (for_ms >= conns->stall_timeout_ms || (lacks_seats && is_loitering(conn)))

@@ -16,9 +16,6 @@ union stream {
 
 void stream_init(union stream *stream, uv_loop_t *loop, enum transport transport);
 
-/* Set the options of a socket that was just accepted. */
-void stream_tune(union stream *stream, enum transport transport);
-
 /* The descriptor, or -1 once STREAM is closing. The rest then answer 0 or false. */
 int stream_fd(const union stream *stream);
 
@@ -28,7 +25,5 @@ int stream_unread_bytes(const union stream *stream);
 int stream_unacknowledged_bytes(const union stream *stream);
 /* Whether the peer has gone altogether, as opposed to shutting its sending side. */
 bool stream_has_hung_up(const union stream *stream);
-/* Whether a TCP peer has vanished: it has acknowledged nothing for a minute, though asked to. */
-bool stream_is_silent(const union stream *stream);
 
 #endif

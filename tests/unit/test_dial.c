@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "engine/base/clock.h"
+#include "proto/wire/socket.h"
 #include "tests/lib/unit.h"
 
 #define PATIENCE_NS INT64_C(30000000000)
@@ -54,7 +55,7 @@ static void a_peer_that_only_does_not_read_is_not_silent(void **state)
         while (write(near_end, bytes, sizeof bytes) > 0)
             continue;
     } while (dial_poll(near_end, POLLOUT, clock_ns() + 1000000000) > 0);
-    assert_false(dial_peer_is_silent(near_end, 0));
+    assert_false(socket_is_silent(near_end, 0));
 }
 
 static void a_peer_that_acknowledges_nothing_is_silent(void **state)
@@ -68,11 +69,11 @@ static void a_peer_that_acknowledges_nothing_is_silent(void **state)
     if (dial_poll(far_end, POLLIN, clock_ns() + 100000000) != 0)
         skip(); /* the kernel ignores filters */
     const int64_t deadline_ns = clock_ns() + PATIENCE_NS;
-    while (!dial_peer_is_silent(near_end, 100)) {
+    while (!socket_is_silent(near_end, 100)) {
         assert_true(clock_ns() < deadline_ns);
         poll(NULL, 0, 10);
     }
-    assert_false(dial_peer_is_silent(near_end, 60000));
+    assert_false(socket_is_silent(near_end, 60000));
 }
 
 #define WITH_ENDS(test) cmocka_unit_test_setup_teardown(test, connect_ends, close_ends)

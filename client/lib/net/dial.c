@@ -2,8 +2,6 @@
 
 #include <errno.h>
 #include <netdb.h>
-#include <netinet/in.h>
-#include <netinet/tcp.h>
 #include <poll.h>
 #include <stdio.h>
 #include <string.h>
@@ -15,22 +13,8 @@
 #include "engine/base/arith.h"
 #include "engine/base/clock.h"
 #include "proto/limits.h"
+#include "proto/wire/socket.h"
 #include "proto/wire/text.h"
-
-/* A TCP peer that has acknowledged nothing for this long, though asked to, has vanished. */
-#define SILENCE_MS 60000
-#define SILENCE_CHECK_MS 5000
-
-/* Keepalive covers only a connection with nothing to send. TCP_USER_TIMEOUT would cover the rest,
- * but also cuts off a daemon that is alive and merely not reading yet. */
-bool dial_peer_is_silent(int fd, uint32_t for_ms)
-{
-    struct tcp_info info = {0};
-    socklen_t size = sizeof info;
-    return getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &size) == 0 &&
-           info.tcpi_state != TCP_SYN_SENT && info.tcpi_last_ack_recv >= for_ms &&
-           (info.tcpi_retransmits > 1 || info.tcpi_probes > 1);
-}
 
 int dial_poll(int fd, short events, int64_t deadline_ns)
 {
@@ -45,7 +29,7 @@ int dial_poll(int fd, short events, int64_t deadline_ns)
             return watch.revents;
         if (ready < 0 && errno != EINTR)
             return -1;
-        if (dial_peer_is_silent(fd, SILENCE_MS)) {
+        if (socket_is_silent(fd, SILENCE_MS)) {
             errno = ETIMEDOUT;
             return -1;
         }
@@ -72,28 +56,13 @@ static int finish_connect(int fd, const struct sockaddr *address, socklen_t byte
     return events < 0 || getsockopt(fd, SOL_SOCKET, SO_ERROR, &number, &size) ? errno : number;
 }
 
-/* None of these options is needed for a right result, so a refusal is ignored. */
-static void set_option(int fd, int level, int name, int value)
-{
-    (void)setsockopt(fd, level, name, &value, sizeof value);
-}
-
 static int open_socket(const struct sockaddr *address, socklen_t bytes, int64_t deadline_ns,
                        int *fd)
 {
     const int opened = socket(address->sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     if (opened < 0)
         return errno;
-    if (address->sa_family == AF_UNIX) {
-        set_option(opened, SOL_SOCKET, SO_SNDBUF, IPC_SEND_BUFFER_BYTES);
-    } else {
-        set_option(opened, IPPROTO_TCP, TCP_NODELAY, 1);
-        /* Notice a host that has vanished within about a minute, even with no timeout. */
-        set_option(opened, SOL_SOCKET, SO_KEEPALIVE, 1);
-        set_option(opened, IPPROTO_TCP, TCP_KEEPIDLE, 30);
-        set_option(opened, IPPROTO_TCP, TCP_KEEPINTVL, 5);
-        set_option(opened, IPPROTO_TCP, TCP_KEEPCNT, 6);
-    }
+    socket_tune(opened, address->sa_family == AF_UNIX ? TRANSPORT_IPC : TRANSPORT_TCP);
     const int number = finish_connect(opened, address, bytes, deadline_ns);
     if (number)
         close(opened);

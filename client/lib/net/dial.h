@@ -2,8 +2,6 @@
 #ifndef CLIENT_LIB_NET_DIAL_H
 #define CLIENT_LIB_NET_DIAL_H
 
-#include <stdbool.h>
-
 #include "client/lib/base/fail.h"
 #include "proto/wire/url.h"
 
@@ -16,7 +14,7 @@ int dial(const struct url *url, int64_t deadline_ns, int *fd, struct url *reache
          struct error *error);
 
 /* Wait for poll's EVENTS on FD, through signals. Returns the events that came, 0 once the deadline
- * has passed, or -1 with errno. */
+ * has passed, or -1 with errno, which is ETIMEDOUT if a TCP peer has vanished. */
 int dial_poll(int fd, short events, int64_t deadline_ns);
 
 /* Spell URL for a message, with any odd bytes of its path escaped, and return TEXT. */
@@ -24,9 +22,5 @@ const char *dial_url_text(const struct url *url, char text[URL_TEXT_BYTES]);
 
 /* strerror without a shared buffer. The text lasts to the end of the enclosing block. */
 #define ERRNO_TEXT(number) strerror_r(number, (char[64]){0}, 64)
-
-/* Whether FD's TCP peer has acknowledged nothing in FOR_MS, despite repeated tries. dial_poll fails
- * with ETIMEDOUT after a minute of that. */
-bool dial_peer_is_silent(int fd, uint32_t for_ms);
 
 #endif
