@@ -115,7 +115,7 @@ static void on_turn(uv_idle_t *turn)
         uv_idle_stop(turn);
 }
 
-/* This comes before libuv lets go of closed sockets, so no errand outlives its connection. */
+/* This comes before libuv lets go of closed sockets, so no planned I/O outlives its connection. */
 static void on_polled(uv_check_t *polled)
 {
     conns_run_io(CONTAINER_OF(polled, struct conns, polled));
@@ -132,7 +132,7 @@ void conns_answer_finished(struct conns *conns)
 void conns_init(struct conns *conns, uv_loop_t *loop, struct service *service,
                 const struct worker *io_threads, int64_t stall_timeout_ms)
 {
-    /* The barrows take no memory until they are used. */
+    /* The I/O buffers take no memory until they are used. */
     memset(conns, 0, offsetof(struct conns, io_buffers));
     conns->service = service;
     conns->io_threads = io_threads;

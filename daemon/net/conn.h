@@ -17,13 +17,13 @@ TAILQ_HEAD(conn_list, conn);
 #define WRITE_ANSWERS 64
 #define WRITE_BYTES (1 << 20)
 
-/* What an errand has the use of while it is hauled. */
+/* What a read or a write has the use of while its batch runs. */
 struct io_buffers {
     uv_buf_t bufs[3 * WRITE_ANSWERS];
     char staging[READER_STAGING_BYTES];
 };
 
-/* A read or a write that is about to be hauled. */
+/* A read or a write that waits for the next batch. */
 struct io_request {
     struct conn *conn;
     bool sends;

@@ -1,5 +1,5 @@
 /* A connection's bytes, in and out. Reads and writes wait until a few have gathered or the loop has
- * nothing else to do, and are then hauled together. */
+ * nothing else to do, and then run as one batch. */
 #include "daemon/base/container.h"
 #include "daemon/net/conn_state.h"
 #include "engine/base/arith.h"
@@ -165,7 +165,7 @@ void conn_take_requests(struct conn *conn)
     set_reading(conn, result == READER_HUNGRY && !conn->peer_done);
 }
 
-/* The connection may have stopped reading, or closed, since the errand was planned. */
+/* The connection may have stopped reading, or closed, since IO_REQUEST was planned. */
 static struct socket_io prepare(struct io_request io_request, struct io_buffers *io_buffers)
 {
     struct conn *conn = io_request.conn;
@@ -200,7 +200,7 @@ static void finish_read(struct conn *conn, const struct socket_io *socket_io)
         add_io_request(conn, false);
 }
 
-/* Each errand is finished while the helpers go on with later ones. That may close its connection,
+/* Each request is finished while the helpers go on with later ones. That may close its connection,
  * and touches no other. */
 static void run_io_batch(struct conns *conns)
 {

@@ -50,7 +50,7 @@ void conn_take_requests(struct conn *conn);
 void conn_greet(struct conn *conn);
 /* Start to write the answers that wait, unless a write is under way. */
 void conn_send_answers(struct conn *conn);
-/* Do all the errands. */
+/* Do all the planned reads and writes. */
 void conns_run_io(struct conns *conns);
 
 #endif

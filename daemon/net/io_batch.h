@@ -1,5 +1,7 @@
 /* Reads and writes on many sockets at once. Copying bytes to and from the kernel is most of what a
- * busy loop does, so it collects these calls and shares them with a few helper threads. */
+ * busy loop does, so it collects these calls and shares them with a few helper threads. The more
+ * connections are busy, the more of the copying runs in parallel. Batches are small, and replies go
+ * out between reads, so the memory that requests pass through stays in the cache. */
 #ifndef DAEMON_NET_IO_BATCH_H
 #define DAEMON_NET_IO_BATCH_H
 

@@ -55,7 +55,7 @@ void reader_end(struct reader *reader);
  * in LENT, which has READER_STAGING_BYTES. */
 char *reader_space(struct reader *reader, char *lent, size_t *bytes);
 /* Record that BYTES have been put there. Descriptors that came with them then go to the
- * session's inbox. LENT is free again after reader_run or reader_end. */
+ * session's passed_fds. LENT is free again after reader_run or reader_end. */
 void reader_fill(struct reader *reader, size_t bytes);
 
 /* Pass complete requests to the session. */

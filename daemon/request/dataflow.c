@@ -7,16 +7,16 @@
 /* One role's use of a name. */
 struct mention {
     const char *text;
-    struct name **entry; /* the part's */
+    struct name **entry; /* the node's */
 };
 
-/* What collect_names fills, besides the script's names. */
+/* What collect_names fills, besides the dataflow's names. */
 struct name_room {
     struct mention *mentions;
     char *text;
 };
 
-/* Make room for the COUNT parts of REQUESTS, in one block. */
+/* Make room for the COUNT nodes of REQUESTS, in one block. */
 static bool allocate(struct dataflow *dataflow, const struct request *requests, size_t count,
                      struct name_room *room)
 {
@@ -54,7 +54,7 @@ static int compare_mentions(const void *a, const void *b)
     return strcmp(((const struct mention *)a)->text, ((const struct mention *)b)->text);
 }
 
-/* Fill the script's names, and point each part at its own. */
+/* Fill the dataflow's names, and point each node at its own. */
 static void collect_names(struct dataflow *dataflow, struct name_room room)
 {
     struct mention *mentions = room.mentions;
@@ -91,7 +91,7 @@ static void link_role(struct dataflow *dataflow, int index, enum role role)
         dataflow->nodes[name->latest].last_use = index;
 }
 
-/* A tensor for the store is needed until its name moves on, as any part could be the last to run.
+/* A tensor for the store is needed until its name moves on, as any node could be the last to run.
  */
 static void link_result(struct dataflow *dataflow, int index)
 {

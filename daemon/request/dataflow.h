@@ -1,5 +1,5 @@
-/* The parts of a request, and how tensors pass between them by name. A batch has a part for each
- * step; a product, `put`, `get`, `free` or `describe` is one part; other ops have none. Loop thread
+/* The nodes of a request, and how tensors pass between them by name. A batch has a node for each
+ * step; a product, `put`, `get`, `free` or `describe` is one node; other ops have none. Loop thread
  * only. */
 #ifndef DAEMON_REQUEST_DATAFLOW_H
 #define DAEMON_REQUEST_DATAFLOW_H
@@ -7,18 +7,18 @@
 #include "daemon/request/footprint.h"
 #include "daemon/state/store.h"
 
-/* Where a name's tensor comes from, if not from the part of that index. */
+/* Where a name's tensor comes from, if not from the node of that index. */
 enum {
     FROM_STORE = -1,
     FROM_NOWHERE = -2
 };
 
 struct name {
-    const char *text; /* the script's own copy */
+    const char *text; /* the dataflow's own copy */
     bool reads;       /* the tensor that the store has */
     bool writes;      /* binds, overwrites or frees the store's name; a temporary does neither */
     bool writes_rows; /* of the tensor that the store has */
-    int latest;       /* where its tensor comes from, while the parts are gone through */
+    int latest;       /* where its tensor comes from, while the nodes are gone through */
 
     /* Held from job_start on. */
     struct resident *stored;
@@ -30,7 +30,7 @@ struct name {
 /* Device memory that named results use one after another. */
 struct slot {
     int64_t bytes;
-    int busy_until; /* the last part that needs what it holds */
+    int busy_until; /* the last node that needs what it holds */
     bool exact;     /* it may end in the store, so its size is that of a tensor */
     struct slot *next;
     struct resident *resident; /* held from job_start on */
@@ -39,14 +39,14 @@ struct slot {
 struct node {
     struct request *request;
     struct name *names[ROLE_COUNT]; /* NULL where a role has none */
-    int sources[ROLE_COUNT];        /* of each of those names, before this part */
+    int sources[ROLE_COUNT];        /* of each of those names, before this node */
     bool first_rows;                /* the first to put rows into the tensor that the store has */
     int last_use;                   /* of the tensor that it binds */
     struct extent *extents[ROLE_COUNT]; /* NULL where a role lies in no region */
 
     /* Set by job_plan. */
     bool aliases;      /* it copies nothing, but gives a resident tensor a second name */
-    struct slot *slot; /* of the tensor that it binds: FRESH, or an earlier part's */
+    struct slot *slot; /* of the tensor that it binds: FRESH, or an earlier node's */
     struct slot fresh;
 
     /* Held from job_start on. */

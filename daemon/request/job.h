@@ -42,7 +42,7 @@ struct job {
     bool orphaned;             /* its client has gone */
 
     struct dataflow dataflow;
-    int node_count;    /* how many of the script's parts can run */
+    int node_count;    /* how many of the dataflow's nodes can run */
     struct error halt; /* why the next cannot; STATUS_OK if there is no next */
     bool surveys;      /* its answer depends on every name */
     bool multiplied;   /* it has ended, and finished a product */
@@ -100,11 +100,11 @@ struct job_plan {
     int node_count;
     bool over_quota;       /* HALT is one that freeing tensors could cure */
     bool crowded_out;      /* and that only the promises to started jobs cause */
-    struct slot *slots;    /* they lie in the job's parts */
+    struct slot *slots;    /* they lie in the job's nodes */
     bool takes_memory;     /* for tensors, or keeps it from being given back */
     int64_t tensor_bytes;  /* of the new tensors, beside any that they replace, and the scratch */
-    int64_t scratch_bytes; /* 0 if no part copies within a tensor */
-    struct growth growth;  /* the most, after any part */
+    int64_t scratch_bytes; /* 0 if no node copies within a tensor */
+    struct growth growth;  /* the most, after any node */
     int64_t answer_bytes;  /* at most, with the host memory that computing it takes */
 };
 

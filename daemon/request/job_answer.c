@@ -21,7 +21,7 @@ void answer_free(struct answer *answer)
     free(answer);
 }
 
-/* How many parts have finished. A failure of the engine's becomes the halt, or the job's error if
+/* How many nodes have finished. A failure of the engine's becomes the halt, or the job's error if
  * the task never started or its work is lost. */
 static int count_finished(struct job *job)
 {
@@ -73,7 +73,7 @@ static const char *data_of(const struct buffer *buffer)
     return buffer ? buffer_data(buffer) : NULL;
 }
 
-/* Commit the COUNT finished parts, count their products, and fill the script's outcomes. */
+/* Commit the COUNT finished nodes, count their products, and fill the dataflow's outcomes. */
 static void gather_outcomes(struct job *job, int count)
 {
     struct totals *totals = &job->service->totals;
@@ -102,7 +102,7 @@ static void describe(const struct name *name, struct reply *reply)
                       name->stored->version);
 }
 
-/* Answer a job that was not refused as a whole, and of which COUNT parts have finished. */
+/* Answer a job that was not refused as a whole, and of which COUNT nodes have finished. */
 static void encode(struct job *job, int count)
 {
     struct service *service = job->service;

@@ -1,4 +1,4 @@
-/* A job's parts, checked in order against the store and each other, before anything is allocated.
+/* A job's nodes, checked in order against the store and each other, before anything is allocated.
  */
 #include "daemon/request/job.h"
 
@@ -13,12 +13,12 @@
 #define SCORE_BYTES 8
 #define CANDIDATE_BYTES 16
 
-/* What the parts so far come to. */
+/* What the nodes so far come to. */
 struct planner {
     const struct job *job;
     struct job_plan *plan;
     struct tally tally;
-    struct growth growth; /* all cells, less the stored tensors that have lost their names */
+    struct growth growth; /* all slots, less the stored tensors that have lost their names */
 };
 
 /* The tensor that ROLE's name has before NODE; NULL if it has none. */
@@ -54,7 +54,7 @@ static bool suits_better(const struct slot *a, const struct slot *b, int64_t byt
     return b->bytes < bytes ? a->bytes > b->bytes : a->bytes >= bytes && a->bytes < b->bytes;
 }
 
-/* A cell that the part INDEX can fill with BYTES, perhaps once it has grown; or NULL. */
+/* A slot that the node INDEX can fill with BYTES, perhaps once it has grown; or NULL. */
 static struct slot *find_idle(struct slot *slots, int index, int64_t bytes, bool exact)
 {
     struct slot *best = NULL;

@@ -8,7 +8,7 @@
 
 /* One connection's. Starts zeroed. */
 struct resends {
-    uint32_t highest_id;   /* most clients count upwards, which spares them the search */
+    uint32_t highest_id;   /* most clients count upwards, so they need no search */
     struct frame incoming; /* the request that is being read; without an id if there is none */
     /* A reply for INCOMING, if that turns out to repeat a request that ended meanwhile. */
     struct answer *overtaken;

@@ -101,7 +101,7 @@ static void a_default_directory_of_another_user_is_refused(void **state)
 {
     (void)state;
     if (chown(directory, geteuid() + 1, (gid_t)-1) != 0)
-        skip(); /* only root can give a directory away */
+        skip_because("only root can give a directory away");
     assert_connect_fails(NULL, GEMMD_ECONNECT, "this user's own");
 }
 

@@ -9,7 +9,7 @@ import wire
 @pytest.mark.parametrize(("outer", "inner", "side"), [(2, 13, 1024), (41, 2, 640), (1, 1500, 200)])
 def test_every_matrix_of_a_long_batch_is_right(daemon, client, outer, inner, side):
     if daemon.backend != "cuda":
-        pytest.skip("only the CUDA back end cuts batches")
+        pytest.skip("no GPU: only the CUDA back end cuts batches")
     rng = np.random.default_rng(side)
     a, b, bias = (
         rng.integers(-4, 5, shape).astype(np.float32)
@@ -23,7 +23,7 @@ def test_every_matrix_of_a_long_batch_is_right(daemon, client, outer, inner, sid
 @pytest.mark.parametrize(("batch", "side"), [((3, 70), 100), ((2, 1), 2049)])
 def test_a_batch_that_streams_is_right(daemon, client, batch, side):
     if daemon.backend != "cuda":
-        pytest.skip("only the CUDA back end cuts batches")
+        pytest.skip("no GPU: only the CUDA back end cuts batches")
     rng = np.random.default_rng(side)
     a, b, c = (rng.integers(-4, 5, (*batch, side, side)).astype(np.float32) for _ in range(3))
     reply = client.call(
@@ -35,7 +35,7 @@ def test_a_batch_that_streams_is_right(daemon, client, batch, side):
 def test_long_steps_follow_each_other(daemon, client):
     """Each is queued while the last still runs, and reuses its scratch and its temporary."""
     if daemon.backend != "cuda":
-        pytest.skip("only the CUDA back end overlaps steps")
+        pytest.skip("no GPU: only the CUDA back end overlaps steps")
     side = 2304
     rng = np.random.default_rng(side)
     expected = rng.integers(-99, 100, (side, side)).astype(np.float32)

@@ -117,7 +117,7 @@ def test_the_copy_changes_no_bit(client):
 
 def test_long_products_of_any_height_share_one_copy(daemon):
     if daemon.backend != "cuda":
-        pytest.skip("only the CUDA back end cuts products into blocks")
+        pytest.skip("no GPU: only the CUDA back end cuts products into blocks")
     with daemon.connect() as client:
         put(client, "long", filled(1, 4096, 8192))
         before = client.call(STATS)["repacks"]

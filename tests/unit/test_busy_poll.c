@@ -45,7 +45,7 @@ static void the_loop_polls_after_each_request_and_completion(void **state)
     (void)state;
     start(false);
     if (usable_processors() == 1)
-        skip();
+        skip_because("needs a second processor");
     assert_false(polls_later());
     service.totals.requests = service.job_count = 2;
     service.running_count = 1;

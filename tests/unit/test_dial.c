@@ -64,10 +64,10 @@ static void a_peer_that_acknowledges_nothing_is_silent(void **state)
     struct sock_filter drop = BPF_STMT(BPF_RET | BPF_K, 0);
     const struct sock_fprog program = {.len = 1, .filter = &drop};
     if (setsockopt(far_end, SOL_SOCKET, SO_ATTACH_FILTER, &program, sizeof program) != 0)
-        skip();
+        skip_because("the kernel refuses socket filters");
     assert_int_equal(write(near_end, "x", 1), 1);
     if (dial_poll(far_end, POLLIN, clock_ns() + 100000000) != 0)
-        skip(); /* the kernel ignores filters */
+        skip_because("the kernel ignores socket filters");
     const int64_t deadline_ns = clock_ns() + PATIENCE_NS;
     while (!socket_is_silent(near_end, 100)) {
         assert_true(clock_ns() < deadline_ns);

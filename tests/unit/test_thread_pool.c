@@ -111,5 +111,5 @@ int main(void)
         cmocka_unit_test(a_team_without_memory_is_refused),
     };
     return cmocka_run_group_tests_name("sleeping", tests, start, stop) +
-           cmocka_run_group_tests_name("lingering", tests, start_polling, stop);
+           cmocka_run_group_tests_name("polling", tests, start_polling, stop);
 }
