@@ -100,6 +100,7 @@ struct job_plan {
     int node_count;
     bool over_quota;       /* HALT is one that freeing tensors could cure */
     bool crowded_out;      /* and that only the promises to started jobs cause */
+    bool awaits_writer;    /* it would keep a tensor whose room a started job counts on */
     struct slot *slots;    /* they lie in the job's nodes */
     bool takes_memory;     /* for tensors, or keeps it from being given back */
     int64_t tensor_bytes;  /* of the new tensors, beside any that they replace, and the scratch */

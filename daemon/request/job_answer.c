@@ -60,11 +60,11 @@ static int64_t commit(struct job *job, const struct node *node)
     if (!name || !name->writes)
         return 0;
     struct resident *resident = result_of(&job->dataflow, node);
+    if (node->request->lease != 0)
+        store_tie(name->claim, lease_find(store, node->request->lease));
     store_bind(store, name->claim, resident);
     if (!resident)
         return 0;
-    if (node->request->lease != 0)
-        store_tie(name->claim, lease_find(store, node->request->lease));
     return node->aliases ? resident->version : resident_touch(resident);
 }
 

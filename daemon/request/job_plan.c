@@ -68,22 +68,22 @@ static struct slot *find_idle(struct slot *slots, int index, int64_t bytes, bool
     return best;
 }
 
-/* Whether NODE finds under ROLE's name, which has one, a stored tensor that other names share. */
-static bool is_shared(const struct job *job, const struct node *node, enum role role)
+/* The tensor that the store has under the name of NODE's ROLE. */
+static const struct resident *stored_as(const struct job *job, const struct node *node,
+                                        enum role role)
 {
-    return node->sources[role] == FROM_STORE &&
-           store_find(&job->tenant->store, node->names[role]->text)->names > 1;
+    return store_find(&job->tenant->store, node->names[role]->text);
 }
 
 /* Count what the name of NODE's result gives up. */
 static void release_name(struct planner *planner, const struct node *node)
 {
-    const struct view *old = find_view(planner->job, node, ROLE_D);
-    if (!old || !node->names[ROLE_D]->writes)
+    if (!find_view(planner->job, node, ROLE_D) || !node->names[ROLE_D]->writes)
         return;
     planner->growth.tensors--;
-    if (node->sources[ROLE_D] == FROM_STORE && !is_shared(planner->job, node, ROLE_D))
-        planner->growth.bytes -= view_span_bytes(old);
+    if (node->sources[ROLE_D] == FROM_STORE)
+        planner->growth.bytes -=
+            store_reclaimable_bytes(&planner->job->tenant->store, node->names[ROLE_D]->text);
 }
 
 /* Add MORE for the sake of BYTES under NAME, within the quota. */
@@ -133,13 +133,18 @@ static enum status find_slot(struct planner *planner, struct node *node, struct 
 static enum status house_result(struct planner *planner, struct node *node, struct error *error)
 {
     const struct name *name = node->names[ROLE_D];
-    if (node->aliases)
-        return grow(planner, name, 0, (struct growth){.tensors = 1}, error);
+    if (node->aliases) {
+        const struct resident *source = stored_as(planner->job, node, ROLE_A);
+        const int64_t bytes = node->request->lease ? 0 : resident_stale_bytes(source);
+        planner->plan->awaits_writer = source->claims > 0;
+        return grow(planner, name, bytes, (struct growth){bytes, 1}, error);
+    }
     if (node_delivers(node, DELIVER_RESIDENT))
         return find_slot(planner, node, error);
-    if (!node->first_rows || !is_shared(planner->job, node, ROLE_D))
+    if (!node->first_rows || stored_as(planner->job, node, ROLE_D)->names == 1)
         return STATUS_OK;
     const int64_t bytes = view_span_bytes(find_view(planner->job, node, ROLE_D));
+    planner->growth.bytes -= store_reclaimable_bytes(&planner->job->tenant->store, name->text);
     return grow(planner, name, bytes, (struct growth){.bytes = bytes}, error);
 }
 
@@ -221,8 +226,7 @@ static enum status check_versions(const struct job *job, struct error *error)
         for (enum role role = 0; role < ROLE_COUNT; role++) {
             if (!node->request->operands[role].conditional)
                 continue;
-            const struct resident *stored =
-                store_find(&job->tenant->store, node->names[role]->text);
+            const struct resident *stored = stored_as(job, node, role);
             const bool is_missing =
                 !stored && node->sources[role] == FROM_STORE && request_reads(node->request, role);
             if (!is_missing &&

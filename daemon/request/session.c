@@ -168,7 +168,7 @@ static bool wait_for_bytes(struct job *job, const struct job_plan *plan)
 /* Whether started jobs, of any session, hold quota that JOB needs and that they may give back. */
 static bool must_wait_for_quota(const struct job *job, const struct job_plan *plan)
 {
-    if (plan->crowded_out && job->tenant->borrowers > 0)
+    if (plan->awaits_writer || (plan->crowded_out && job->tenant->borrowers > 0))
         return true;
     return plan->takes_memory && store_is_overdrawn(&job->tenant->store);
 }

@@ -5,10 +5,13 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "engine/base/arith.h"
+
 struct store_entry {
     const char *name;          /* the key: TEXT, except in a probe */
     struct resident *resident; /* NULL while a new name's first claim is open */
     bool claimed;
+    bool owns;            /* it had no lease when it was bound */
     bool leased, expired; /* it is on a lease's list; that lease ended during the claim */
     LIST_ENTRY(store_entry) link;
     char text[];
@@ -58,6 +61,12 @@ struct resident *resident_ref(struct resident *resident)
 static int64_t resident_bytes(const struct resident *resident)
 {
     return resident ? view_span_bytes(&resident->view) : 0;
+}
+
+int64_t resident_stale_bytes(const struct resident *resident)
+{
+    const bool is_stale = resident->names > 0 && resident->was_owned && resident->owners == 0;
+    return is_stale ? resident_bytes(resident) : 0;
 }
 
 void resident_unref(struct resident *resident)
@@ -128,6 +137,23 @@ bool store_is_claimed(const struct store *store, const char *name)
     return entry && entry->claimed;
 }
 
+int64_t store_reclaimable_bytes(const struct store *store, const char *name)
+{
+    const struct store_entry *entry = find_entry(store, name);
+    const struct resident *resident = entry->resident;
+    int64_t bytes = resident_bytes(resident);
+    if (resident->names == 1)
+        return bytes - resident_stale_bytes(resident);
+    for (; store; store = store->whole)
+        bytes = min_i64(bytes, max_i64(store->max_bytes - store->stale_bytes, 0));
+    return entry->owns && resident->owners == 1 ? bytes : 0;
+}
+
+static int64_t charged_bytes(const struct store *store)
+{
+    return store->bound_bytes - min_i64(store->stale_bytes, store->max_bytes);
+}
+
 /* A quota may have shrunk below what is held, which stays usable: only growth is refused. */
 static enum status check_quota(const struct store *store, const char *name, int64_t bytes,
                                struct growth growth, struct error *error)
@@ -135,7 +161,7 @@ static enum status check_quota(const struct store *store, const char *name, int6
     /* A part that may take all of the whole is bound by the whole's flags. */
     const struct store *whole = store->whole ? store->whole : store;
     const char *scope = store->max_bytes < whole->max_bytes ? "tenant" : "max";
-    const int64_t others = store->bound_bytes + store->promised_bytes + (growth.bytes - bytes);
+    const int64_t others = charged_bytes(store) + store->promised_bytes + (growth.bytes - bytes);
     if (growth.bytes > 0 && bytes > store->max_bytes)
         return error_set(error, STATUS_TOO_LARGE, NULL,
                          "'%s' would take %" PRId64 " bytes, but %s_resident is %" PRId64
@@ -165,7 +191,7 @@ enum status store_check(const struct store *store, const char *name, int64_t byt
 bool store_could_fit(const struct store *store, int64_t bytes)
 {
     for (; store; store = store->whole)
-        if (bytes > store->max_bytes - store->bound_bytes)
+        if (bytes > store->max_bytes - charged_bytes(store))
             return false;
     return true;
 }
@@ -193,18 +219,26 @@ struct store_entry *store_claim(struct store *store, const char *name)
     if (!entry)
         return NULL;
     entry->claimed = true;
+    if (entry->resident)
+        entry->resident->claims++;
     return entry;
 }
 
-/* Count CHANGE more names for RESIDENT, which may be NULL. */
-static void count_names(struct store *store, struct resident *resident, int change)
+/* Add ENTRY to the counts of its tensor, if it has one, or with a CHANGE of -1 take it away. */
+static void count_name(struct store *store, const struct store_entry *entry, int change)
 {
+    struct resident *resident = entry->resident;
     if (!resident)
         return;
     const bool was_bound = resident->names > 0;
+    const int64_t stale_bytes = resident_stale_bytes(resident);
     resident->names += change;
+    resident->owners += change * entry->owns;
+    resident->claims += change * entry->claimed;
+    resident->was_owned |= entry->owns;
     for (struct store *each = store; each; each = each->whole) {
         each->bound_bytes += resident_bytes(resident) * ((resident->names > 0) - was_bound);
+        each->stale_bytes += resident_stale_bytes(resident) - stale_bytes;
         each->bound_tensors += change;
     }
 }
@@ -219,9 +253,10 @@ static void untie(struct store_entry *entry)
 void store_bind(struct store *store, struct store_entry *entry, struct resident *resident)
 {
     struct resident *old = entry->resident;
-    count_names(store, resident, 1);
-    count_names(store, old, -1);
+    count_name(store, entry, -1);
     entry->resident = resident ? resident_ref(resident) : NULL;
+    entry->owns = !entry->leased && !entry->expired;
+    count_name(store, entry, 1);
     resident_unref(old);
     if (!resident)
         untie(entry);
@@ -241,7 +276,9 @@ void store_unclaim(struct store *store, struct store_entry *entry)
     if (entry->expired)
         store_bind(store, entry, NULL);
     entry->claimed = false;
-    if (!entry->resident) {
+    if (entry->resident) {
+        entry->resident->claims--;
+    } else {
         tdelete(entry, &store->entries, compare_entries);
         free(entry);
     }

@@ -4,6 +4,8 @@
  * Until then everyone finds the old tensor. A tensor outlives its name while a job refers to it.
  *
  * Several names may share a tensor, whose bytes then count once. It is never written in place.
+ * Once its last unleased name has moved on, it is stale: only readers keep it. So that they make no
+ * writer fail, stale tensors have a quota of their own, as large again.
  *
  * A tenant's store is part of a whole, which has no names of its own but counts those of all its
  * parts. A tensor must fit both quotas. */
@@ -22,6 +24,7 @@ struct store {
     void *entries; /* a tsearch tree */
     int64_t bound_bytes, bound_tensors;
     int64_t promised_bytes, promised_tensors; /* what started jobs may add to those */
+    int64_t stale_bytes;                      /* of the bound ones */
     int64_t live_bytes;                       /* in all tensors, named or not */
     int64_t last_number;                      /* of the whole: its latest version or lease */
     LIST_HEAD(, lease) leases;
@@ -31,8 +34,9 @@ struct resident {
     struct store *store;
     struct view view;
     struct buffer *buffer;
-    int64_t version; /* of its contents */
-    int names;
+    int64_t version;           /* of its contents */
+    int names, owners, claims; /* all its names, the unleased ones, and the claimed ones */
+    bool was_owned;
     int refs;         /* one for each name, and one for each use by a job */
     bool overwriting; /* a put by rows has begun, so new readers must wait */
 };
@@ -61,6 +65,9 @@ void store_fini(struct store *store);
 struct resident *store_find(const struct store *store, const char *name);
 bool store_is_claimed(const struct store *store, const char *name);
 
+/* The bytes of quota that come free when NAME, which is bound, gives up its tensor. */
+int64_t store_reclaimable_bytes(const struct store *store, const char *name);
+
 /* Whether the quota allows GROWTH, which includes BYTES for NAME. If not, the answer is
  * STATUS_TOO_LARGE for what can never fit or for one name too many, else STATUS_NO_MEMORY. */
 enum status store_check(const struct store *store, const char *name, int64_t bytes,
@@ -81,7 +88,8 @@ struct store_entry *store_claim(struct store *store, const char *name);
 
 /* Bind a claimed name to RESIDENT, with a new reference. NULL frees it, and unties it. */
 void store_bind(struct store *store, struct store_entry *entry, struct resident *resident);
-/* Make a claimed name end with LEASE. NULL stands for one that has ended since it was found. */
+/* Make a claimed name end with LEASE, before binding it. NULL stands for a lease that has ended
+ * since it was found. */
 void store_tie(struct store_entry *entry, struct lease *lease);
 void store_unclaim(struct store *store, struct store_entry *entry);
 
@@ -100,6 +108,8 @@ void store_list(const struct store *store, struct listing *tensors);
 struct resident *resident_new(struct store *store, const struct view *view);
 /* Give RESIDENT, whose contents change, a version that nothing has had, and return that. */
 int64_t resident_touch(struct resident *resident);
+/* RESIDENT's size if it is stale, and otherwise 0. */
+int64_t resident_stale_bytes(const struct resident *resident);
 /* Returns RESIDENT. */
 struct resident *resident_ref(struct resident *resident);
 /* NULL does nothing. */

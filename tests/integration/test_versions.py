@@ -153,6 +153,36 @@ def test_the_quota_counts_shared_bytes_once(start_daemon):
         assert all(each["ok"] for each in pipeline(client, [free("y"), put("x", full)]))
 
 
+@pytest.mark.parametrize("row", [None, 0])
+def test_a_reader_s_snapshot_leaves_room_for_writers(start_daemon, row):
+    daemon = start_daemon("--max-resident", "1K")
+    with daemon.connect() as reader, daemon.connect() as writer:
+        lease = reader.call({"op": "lease"})["lease"]
+        assert writer.call(put("x", filled(1, 12, 16)))["ok"]
+        assert reader.call(put("seen", "x", lease=lease))["ok"]
+        for number in 2, 3:
+            assert writer.call(put("x", filled(number, 12, 16), row=row))["ok"]
+        assert reader.call(put("sum", filled(0, 4, 16), lease=lease))["ok"]
+        assert (value(reader, "seen"), value(reader, "x")) == ([[1] * 16] * 12, [[3] * 16] * 12)
+        assert fault(reader.call(put("kept", "seen")))[0] == "no_memory"
+        assert writer.call(put("x", "seen"))["ok"]
+        assert fault(writer.call(put("more", ONE)))[0] == "no_memory"
+
+
+@pytest.mark.parametrize("frees", [False, True])
+def test_snapshots_hold_one_further_quota_at_most(start_daemon, frees):
+    with start_daemon("--max-resident", "1K").connect() as client:
+        lease = client.call({"op": "lease"})["lease"]
+        outcomes = []
+        for name in "abc":
+            outcomes.append(client.call(put("x", filled(1, 16, 16)))["ok"])
+            client.call(put(name, "x", lease=lease))
+            if frees:
+                client.call(free("x"))
+        assert outcomes == [True, True, False]
+        await_stats(client, resident_bytes=2048)
+
+
 def test_leased_names_end_with_the_connection(daemon, client):
     with daemon.connect() as holder:
         lease = holder.call({"op": "lease"})["lease"]

@@ -112,6 +112,19 @@ static void a_full_store_is_overdrawn_by_one_tensor_at_most(void **state)
     expect_answer(other, STATUS_OK);
 }
 
+static void a_second_name_waits_for_a_writer_that_counts_on_the_room(void **state)
+{
+    (void)state;
+    run_request(PUT("x"));
+    send_request(one, PUT("x"));
+    send_request(other, "op put name z tensor { name x }");
+    send_request(other, PUT("y"));
+    while (engine.task_count > 0)
+        finish_task(0, STATUS_OK);
+    assert_int_equal(service.store.bound_bytes, 3 * SQUARE_BYTES);
+    assert_ptr_equal(named_buffer("z"), named_buffer("x"));
+}
+
 static void unread_replies_hold_up_large_ones_only(void **state)
 {
     (void)state;
@@ -274,6 +287,7 @@ int main(void)
         TEST(a_put_waits_for_the_room_that_an_earlier_free_makes),
         TEST(a_tenant_with_rivals_has_few_turns),
         TEST(a_full_store_is_overdrawn_by_one_tensor_at_most),
+        TEST(a_second_name_waits_for_a_writer_that_counts_on_the_room),
         TEST(unread_replies_hold_up_large_ones_only),
         TEST(random_tensors_in_host_memory_draw_on_the_budget),
         TEST(the_window_bounds_unanswered_requests),
