@@ -28,6 +28,12 @@ static void wake(void *conn)
     conn_wake(conn);
 }
 
+static bool has_input(void *context)
+{
+    const struct conn *conn = context;
+    return reader_is_midway(&conn->reader) || stream_unread_bytes(&conn->socket) > 0;
+}
+
 static void forget_wake(struct conn *conn)
 {
     if (!conn->woken)
@@ -186,6 +192,7 @@ bool conns_accept(struct conns *conns, uv_stream_t *listener, enum transport tra
     TAILQ_INSERT_TAIL(&conns->all, conn, link);
     STAILQ_INIT(&conn->sending);
     session_init(&conn->session, conns->service, wake, conn);
+    conn->session.has_input = has_input;
     reader_init(&conn->reader, &conn->session, transport);
     stream_init(&conn->socket, listener->loop, transport);
     conn->socket.handle.data = conn;

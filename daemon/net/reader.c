@@ -136,7 +136,7 @@ static enum reader_result read_prefix(struct reader *reader)
     if (result != FRAME_READY)
         return result == FRAME_SHORT ? READER_HUNGRY : READER_BROKEN;
 
-    reader->session->resends.incoming = reader->frame;
+    reader->session->resends.latest = reader->frame;
     const size_t prefix_bytes = frame_prefix_bytes(reader->transport, &reader->frame);
     const int64_t bytes = reader->frame.body_bytes;
     const bool allowed = !reader->turned_away && bytes <= service->limits.max_message &&

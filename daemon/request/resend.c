@@ -15,25 +15,43 @@ static bool same_id(const struct frame_id *a, const struct frame_id *b)
 
 void resends_forget(struct resends *resends)
 {
-    answer_free(resends->overtaken);
-    resends->overtaken = NULL;
-    resends->incoming.id.bytes = 0;
+    if (!resends->is_queued)
+        answer_free(resends->kept);
+    resends->kept = NULL;
+    resends->is_queued = false;
 }
 
-/* A long resend may wait for the very budget that its original holds, so the original cannot be
- * kept for it. Only a request that writes does harm by running again. */
-void resends_note_end(struct resends *resends, const struct job *job, const struct answer *answer)
+void resends_release(struct resends *resends, struct answer *answer)
 {
-    if (!job->dataflow.writes || job->body_bytes != resends->incoming.body_bytes ||
-        !same_id(&answer->id, &resends->incoming.id))
+    if (answer == resends->kept)
+        resends->is_queued = false;
+    else
+        answer_free(answer);
+}
+
+bool resends_may_repeat(const struct resends *resends, const struct job *job,
+                        const struct answer *answer)
+{
+    if (!job->dataflow.writes || job->body_bytes != resends->latest.body_bytes ||
+        !same_id(&answer->id, &resends->latest.id))
+        return false;
+    const struct job *later = TAILQ_NEXT(job, link);
+    while (later && !same_id(&later->answer->id, &answer->id))
+        later = TAILQ_NEXT(later, link);
+    return !later;
+}
+
+/* A long resend may wait for the very budget that its original holds, so only a hash is kept. */
+void resends_keep(struct resends *resends, const struct job *job, const struct answer *answer)
+{
+    resends_forget(resends);
+    resends->kept = calloc(1, sizeof *resends->kept);
+    if (!resends->kept)
         return;
-    answer_free(resends->overtaken);
-    resends->overtaken = calloc(1, sizeof *resends->overtaken);
-    if (!resends->overtaken)
-        return;
-    resends->overtaken->id = answer->id;
-    resends->overtaken_hash = memo_hash(buffer_data(job->body), (size_t)job->body_bytes);
-    struct reply *reply = &resends->overtaken->reply;
+    resends->kept->id = answer->id;
+    resends->kept_body_bytes = job->body_bytes;
+    resends->kept_hash = memo_hash(buffer_data(job->body), (size_t)job->body_bytes);
+    struct reply *reply = &resends->kept->reply;
     if (answer->reply.payload_bytes == 0 && answer_bytes(answer) <= MOST_KEPT_BYTES &&
         reply_copy(reply, answer->reply.head, answer->reply.head_bytes))
         return;
@@ -64,15 +82,18 @@ static struct job *find_original(struct resends *resends, struct jobs *jobs,
 bool resends_absorb(struct resends *resends, struct jobs *jobs, struct answers *answers,
                     const struct frame *frame, const char *body)
 {
-    const bool was_overtaken =
-        resends->overtaken && resends->overtaken_hash == memo_hash(body, (size_t)frame->body_bytes);
-    if (was_overtaken) {
-        STAILQ_INSERT_TAIL(answers, resends->overtaken, link);
-        resends->overtaken = NULL;
+    struct answer *kept = resends->kept;
+    if (kept && same_id(&kept->id, &frame->id) && resends->kept_body_bytes == frame->body_bytes &&
+        resends->kept_hash == memo_hash(body, (size_t)frame->body_bytes)) {
+        kept->resends = resends->is_queued ? kept->resends + 1 : 0;
+        if (!resends->is_queued)
+            STAILQ_INSERT_TAIL(answers, kept, link);
+        resends->is_queued = true;
+        return true;
     }
     resends_forget(resends);
-    struct job *original = was_overtaken ? NULL : find_original(resends, jobs, frame, body);
+    struct job *original = find_original(resends, jobs, frame, body);
     if (original)
         original->answer->resends++;
-    return was_overtaken || original;
+    return original != NULL;
 }

@@ -123,7 +123,9 @@ static void finish(struct job *job)
 {
     struct session *session = job->session;
     struct answer *answer = job_conclude(job);
-    resends_note_end(&session->resends, job, answer);
+    if (resends_may_repeat(&session->resends, job, answer) &&
+        (answer->resends > 0 || (session->has_input && session->has_input(session->context))))
+        resends_keep(&session->resends, job, answer);
     account_charge(&session->output, answer_bytes(answer));
     set_charge(session, answer, answer_bytes(answer));
     STAILQ_INSERT_TAIL(&session->answers, answer, link);
@@ -439,7 +441,7 @@ void session_release(struct session *session, struct answer *answer)
         return;
     }
     set_charge(session, answer, 0);
-    answer_free(answer);
+    resends_release(&session->resends, answer);
     memory_update(&session->service->memory);
 }
 

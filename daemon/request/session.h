@@ -36,7 +36,7 @@ struct session {
     struct passed_fds passed_fds; /* for the owner to fill */
     struct regions regions;       /* the owner says whether they are supported */
     struct decode_cache decode_cache;
-    struct resends resends; /* the owner says which request is incoming */
+    struct resends resends; /* the owner says which request is the latest */
     bool abandoned;
     bool contending;
     TAILQ_ENTRY(session) contender_link;
@@ -44,6 +44,8 @@ struct session {
     /* Asks the owner to call session_advance soon, then look for answers and for room for more
      * requests. Must not call back into any session. */
     void (*wake)(void *context);
+    /* If the owner sets it: whether bytes of a further request have arrived, read or not. */
+    bool (*has_input)(void *context);
     void *context;
 };
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from residents import get, put
+from residents import free, get, put
 from traffic import MIB, await_stats, filled, framed
 from wire import LAST_WORD, array, tensor
 
@@ -73,6 +73,43 @@ def test_a_resend_that_is_still_arriving_when_the_reply_goes(start_daemon):
             client.sock.sendall(frames[1][100:])
             assert (client.receive() == first) == (second == 1)
             assert total(client) == sum_so_far
+
+
+def test_every_copy_behind_a_resend_gets_the_reply(start_daemon):
+    """The daemon cannot see those that still wait in the client's socket, or on a slow link."""
+    with start_daemon().connect() as client:
+        start_total(client)
+        frame = framed(client, add(tensor(np.ones((SIDE, SIDE), np.float32))), 70)
+        client.sock.sendall(frame[:-10])
+        client.sock.sendall(frame[-10:] + frame[:5])
+        first = client.receive()
+        client.sock.sendall(frame[5:] + frame * 2)
+        assert [client.receive() for _ in range(3)] == [first] * 3
+        client.sock.sendall(frame)
+        assert client.receive() == first
+        assert total(client) == SIDE
+        await_stats(client, repeats=4, input_bytes=0, reply_bytes=0)
+
+
+def test_a_resend_that_lies_unread_in_the_socket(start_daemon):
+    """The daemon reads 64 KiB at once, and `free` ends before it reads again."""
+    daemon = start_daemon()
+    with daemon.connect(daemon.ipc_url) as client:
+        start_total(client)
+        frame = framed(client, free("total"), 70)
+        padding = bytes((64 << 10) - len(frame) - len(framed(client, b"")))
+        with daemon.frozen():
+            client.sock.sendall(framed(client, padding, 69) + frame * 2)
+        assert [client.receive()[1]["ok"] for _ in range(3)] == [False, True, True]
+
+
+def test_a_client_that_awaits_each_reply_may_keep_one_id(start_daemon):
+    with start_daemon().connect() as client:
+        start_total(client)
+        for _ in range(3):
+            client.sock.sendall(framed(client, ADD, 70))
+            client.receive()
+        assert total(client) == 3 * SIDE
 
 
 def test_a_client_may_leave_with_resends_unanswered(start_daemon):
