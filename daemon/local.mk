@@ -3,6 +3,7 @@ noinst_LIBRARIES += libdaemon.a
 libdaemon_a_SOURCES = \
 	daemon/busy_poll.c daemon/busy_poll.h \
 	daemon/server.c daemon/server.h \
+	daemon/tenancy.c daemon/tenancy.h \
 	daemon/base/container.h \
 	daemon/base/defaults.c daemon/base/defaults.h \
 	daemon/base/descriptors.c daemon/base/descriptors.h \
@@ -15,7 +16,6 @@ libdaemon_a_SOURCES = \
 	daemon/monitor/monitor.h \
 	daemon/net/conn.c daemon/net/conn.h \
 	daemon/net/conn_io.c \
-	daemon/net/conn_state.h \
 	daemon/net/conn_sweep.c \
 	daemon/net/endpoint.c daemon/net/endpoint.h \
 	daemon/net/io_batch.c daemon/net/io_batch.h \

@@ -15,8 +15,8 @@
 #include "daemon/monitor/monitor.h"
 #include "daemon/net/conn.h"
 #include "daemon/net/listeners.h"
-#include "daemon/request/access.h"
 #include "daemon/request/session.h"
+#include "daemon/tenancy.h"
 #include "engine/base/arith.h"
 
 #define LONGEST_TICK_MS 1000
@@ -123,7 +123,7 @@ static void on_signal(uv_signal_t *handle, int number)
 static void on_hangup(uv_signal_t *handle, int number)
 {
     (void)number;
-    access_reload(&server_of(handle->loop)->service);
+    tenancy_reload(&server_of(handle->loop)->service);
 }
 
 /* On one of the engine's threads. */
@@ -216,7 +216,7 @@ static enum exit_code serve(struct server *server)
     if (!engine)
         return EXIT_CANNOT_START;
     service_init(service, engine, options, notify);
-    if (!access_load(service) || !start_io_threads(server) || !join_fleet(server)) {
+    if (!tenancy_load(service) || !start_io_threads(server) || !join_fleet(server)) {
         io_threads_stop(&server->io_threads);
         service_fini(service);
         engine_close(engine);

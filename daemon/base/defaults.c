@@ -3,7 +3,6 @@
 #include <string.h>
 #include <uv.h>
 
-#include "daemon/net/reader.h"
 #include "engine/base/arith.h"
 
 #define MOST_BUFFERED_BYTES (INT64_C(8) << 30)

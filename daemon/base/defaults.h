@@ -6,6 +6,9 @@
 #include "daemon/base/options.h"
 #include "engine/engine.h"
 
+/* What each connection has for the bytes that it has read and not yet used. */
+#define READER_STAGING_BYTES 65536
+
 /* What each thread of the CPU back end packs into. */
 #define THREAD_WORKSPACE_BYTES (INT64_C(12) << 20)
 

@@ -5,7 +5,6 @@
 
 #include "daemon/base/container.h"
 #include "daemon/base/descriptors.h"
-#include "daemon/net/conn_state.h"
 #include "daemon/net/peer.h"
 #include "proto/wire/socket.h"
 

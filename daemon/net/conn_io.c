@@ -1,7 +1,7 @@
 /* A connection's bytes, in and out. Reads and writes wait until a few have gathered or the loop has
  * nothing else to do, and then run as one batch. */
 #include "daemon/base/container.h"
-#include "daemon/net/conn_state.h"
+#include "daemon/net/conn.h"
 #include "engine/base/arith.h"
 
 /* Unlike uv_buf_init, keeps lengths above 4 GiB. */

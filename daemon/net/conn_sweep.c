@@ -1,6 +1,5 @@
 /* Which connections are closed for keeping the daemon, or other clients, waiting. */
-#include "daemon/net/conn_state.h"
-#include "daemon/request/access.h"
+#include "daemon/net/conn.h"
 #include "engine/base/arith.h"
 #include "proto/wire/socket.h"
 
@@ -37,7 +36,7 @@ static bool is_loitering(const struct conn *conn)
 {
     const uint64_t age_ms = uv_now(conn->socket.handle.loop) - conn->accepted_ms;
     const bool is_stranger = conn->reader.state == READER_HANDSHAKE ||
-                             (access_is_stranger(&conn->session) && !conn->session.lessor &&
+                             (access_is_stranger(&conn->session.access) && !conn->session.lessor &&
                               conn->session.job_count == 0);
     return (is_stranger || conn->reader.turned_away) &&
            (int64_t)age_ms >= conn->conns->service->crowded_timeout_ms;

@@ -3,7 +3,6 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "daemon/request/access.h"
 #include "engine/base/arith.h"
 
 /* What one connection may do before the others have had a turn. */
@@ -109,7 +108,7 @@ static enum reader_result refuse(struct reader *reader, int64_t admitted_bytes)
     struct error error;
     if (reader->turned_away)
         error = *reader->turned_away;
-    else if (!access_allows_frame(reader->session, &reader->frame))
+    else if (!access_allows_frame(&reader->session->access, &reader->frame))
         access_refuse_frame(&error);
     else if (bytes > most)
         error_set(&error, STATUS_TOO_LARGE, NULL,
@@ -140,7 +139,7 @@ static enum reader_result read_prefix(struct reader *reader)
     const size_t prefix_bytes = frame_prefix_bytes(reader->transport, &reader->frame);
     const int64_t bytes = reader->frame.body_bytes;
     const bool allowed = !reader->turned_away && bytes <= service->limits.max_message &&
-                         access_allows_frame(reader->session, &reader->frame) &&
+                         access_allows_frame(&reader->session->access, &reader->frame) &&
                          session_could_admit(reader->session, bytes);
     const bool is_earnest = (int64_t)(staged - prefix_bytes) >= bytes ||
                             staged >= (expects(reader, bytes) ? HEAD_BYTES : READER_STAGING_BYTES);

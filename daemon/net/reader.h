@@ -11,9 +11,8 @@
 #ifndef DAEMON_NET_READER_H
 #define DAEMON_NET_READER_H
 
+#include "daemon/base/defaults.h"
 #include "daemon/request/session.h"
-
-#define READER_STAGING_BYTES 65536
 
 enum reader_state {
     READER_HANDSHAKE,

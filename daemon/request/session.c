@@ -3,13 +3,11 @@
 #include <assert.h>
 
 #include "daemon/base/container.h"
-#include "daemon/request/access.h"
 
 void session_init(struct session *session, struct service *service, void (*wake)(void *context),
                   void *context)
 {
     *session = (struct session){.service = service,
-                                .number = (uint64_t)++service->totals.sessions,
                                 .decode_cache.total_bytes = &service->decode_cache_bytes,
                                 .upload = {wake, context},
                                 .start = {wake, context},
@@ -21,7 +19,7 @@ void session_init(struct session *session, struct service *service, void (*wake)
     account_init(&session->output, &service->output, wake, context);
     service->session_count++;
     LIST_INSERT_HEAD(&service->sessions, session, link);
-    access_begin(session);
+    access_begin(&session->access, service, &session->regions);
 }
 
 static bool must_follow(const struct job *job, const struct job *earlier)
@@ -275,10 +273,17 @@ void session_withdraw(struct session *session)
     memory_withdraw(&session->service->memory, &session->upload);
 }
 
+/* A stranger must read its answers before they draw on the budget that tenants share. */
+static bool has_room(const struct session *session)
+{
+    return !access_is_stranger(&session->access) ||
+           session->output.held <= session->output.budget->reserve / 2;
+}
+
 bool session_admit(struct session *session, int64_t bytes)
 {
     struct memory *memory = &session->service->memory;
-    if (!access_has_room(session) || session->job_count >= SESSION_WINDOW) {
+    if (!has_room(session) || session->job_count >= SESSION_WINDOW) {
         session_withdraw(session);
         return false;
     }
@@ -383,7 +388,7 @@ bool session_receive(struct session *session, const struct frame_id *id, struct 
     }
     job_decode(job, &session->decode_cache, body, bytes);
     refuse_if_crowded(session, job);
-    access_check(session, job);
+    access_check(&session->access, job);
     struct fd_list fd_list = passed_fds_take(&session->passed_fds, job->request.op == OP_ATTACH);
     job_use_regions(job, &fd_list);
     fd_list_close(&fd_list);
@@ -479,7 +484,7 @@ void session_fini(struct session *session)
 {
     assert(session_is_idle(session) && session->input.held == 0 && session->output.held == 0);
     session_abandon(session);
-    access_end(session);
+    access_end(&session->access);
     decode_cache_fini(&session->decode_cache);
     LIST_REMOVE(session, link);
     session->service->session_count--;

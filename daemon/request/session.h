@@ -7,24 +7,17 @@
 #ifndef DAEMON_REQUEST_SESSION_H
 #define DAEMON_REQUEST_SESSION_H
 
+#include "daemon/request/access.h"
 #include "daemon/request/resend.h"
-#include "daemon/request/routes.h"
 
 /* Requests that a session may have unanswered. */
 #define SESSION_WINDOW 256
 
 struct session {
     struct service *service;
-    uint64_t number;
     LIST_ENTRY(session) link;
 
-    /* Kept by access.c. */
-    struct tenant *tenant; /* a reference; NULL while the session is unbound */
-    struct secret secret;  /* the token that binds it */
-    uint64_t grant;        /* that token's serial */
-    uint64_t seat;         /* its number among the tenant's sessions */
-    struct routes routes;
-
+    struct access access;
     struct lease lease;
     struct tenant *lessor; /* a reference to its tenant, while it is open */
 

@@ -19,7 +19,7 @@ static void a_batch_keeps_the_steps_that_the_engine_finished(void **state)
     engine.tasks[0]->steps_done = 1;
     finish_task(0, STATUS_NO_MEMORY);
     assert_ptr_equal(named_buffer("x"), first);
-    assert_int_equal(one->tenant->store.bound_tensors, 1);
+    assert_int_equal(one->access.tenant->store.bound_tensors, 1);
     assert_int_equal(service.store.promised_bytes, 0);
     assert_int_equal(service.totals.gemms, 0);
     expect_answer(one, STATUS_NO_MEMORY);
@@ -30,7 +30,7 @@ static void a_batch_that_is_late_at_the_engine_frees_nothing(void **state)
     (void)state;
     send_request(one, BATCH(STEP(FREE("w")) STEP(PUT("x"))));
     finish_task(0, STATUS_DEADLINE);
-    assert_non_null(store_find(&one->tenant->store, "w"));
+    assert_non_null(store_find(&one->access.tenant->store, "w"));
     expect_answer(one, STATUS_DEADLINE);
 }
 

@@ -54,7 +54,7 @@ static void a_refused_first_attempt_gives_way(void **state)
     send_request(one, ADD_ONCE);
     send_request(other, ADD_ONCE);
     session_fail_waiting(one, &(struct error){.status = STATUS_UNAUTHENTICATED});
-    access_end(one);
+    access_end(&one->access);
     settle();
     while (engine.task_count > 0)
         finish_task(0, STATUS_OK);
@@ -87,17 +87,17 @@ static void revoking_refuses_all_that_is_not_running(void **state)
     send_request(other, PUT("x") " once key");
     engine.queued_count = 1;
     session_fail_waiting(one, &(struct error){.status = STATUS_UNAUTHENTICATED});
-    access_end(one);
+    access_end(&one->access);
     expect_answer(one, STATUS_UNAUTHENTICATED);
     expect_answer(one, STATUS_UNAUTHENTICATED);
-    assert_null(store_find(&other->tenant->store, "x"));
+    assert_null(store_find(&other->access.tenant->store, "x"));
     finish_task(0, STATUS_OK);
     expect_answer(one, STATUS_OK);
     finish_task(0, STATUS_OK);
     expect_answer(other, STATUS_OK);
     assert_int_equal(engine.task_count, 0);
-    assert_false(store_is_claimed(&other->tenant->store, "w"));
-    assert_non_null(store_find(&other->tenant->store, "x"));
+    assert_false(store_is_claimed(&other->access.tenant->store, "w"));
+    assert_non_null(store_find(&other->access.tenant->store, "x"));
 }
 
 int main(void)

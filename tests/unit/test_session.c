@@ -30,9 +30,9 @@ static void a_writer_waits_for_an_earlier_reader_to_start_but_not_to_end(void **
     send_request(one, PUT("x"));
     send_request(one, "op gemm a { name x } b { name w }");
     send_request(one, FREE("w"));
-    assert_non_null(store_find(&one->tenant->store, "w"));
+    assert_non_null(store_find(&one->access.tenant->store, "w"));
     finish_task(0, STATUS_OK);
-    assert_null(store_find(&one->tenant->store, "w"));
+    assert_null(store_find(&one->access.tenant->store, "w"));
     assert_ptr_equal(task_buffer(0, ROLE_B), old);
 }
 
@@ -83,7 +83,7 @@ static void a_client_that_leaves_frees_the_readers_behind_its_rows(void **state)
     session_abandon(one);
     settle();
     assert_int_equal(engine.task_count, 2);
-    assert_false(store_is_claimed(&one->tenant->store, "w"));
+    assert_false(store_is_claimed(&one->access.tenant->store, "w"));
 }
 
 static void a_put_waits_for_the_room_that_an_earlier_free_makes(void **state)
@@ -95,7 +95,7 @@ static void a_put_waits_for_the_room_that_an_earlier_free_makes(void **state)
     send_request(one, PUT("z"));
     finish_task(0, STATUS_OK);
     finish_task(0, STATUS_OK);
-    assert_non_null(store_find(&one->tenant->store, "z"));
+    assert_non_null(store_find(&one->access.tenant->store, "z"));
     assert_int_equal(service.totals.errors, 0);
 }
 
@@ -260,7 +260,7 @@ static void a_deadline_counts_from_arrival(void **state)
     send_request(one, FREE("w") " deadline_ms 1");
     usleep(2000);
     finish_task(0, STATUS_OK);
-    assert_non_null(store_find(&one->tenant->store, "w"));
+    assert_non_null(store_find(&one->access.tenant->store, "w"));
     expect_answer(one, STATUS_OK);
     expect_answer(one, STATUS_DEADLINE);
 }
@@ -268,11 +268,11 @@ static void a_deadline_counts_from_arrival(void **state)
 static void a_tenant_with_rivals_has_few_turns(void **state)
 {
     (void)state;
-    assert_int_not_equal(access_owner(one), access_owner(other));
+    assert_int_not_equal(access_owner(&one->access), access_owner(&other->access));
     service.tenants.count = 2;
-    assert_int_not_equal(access_owner(one), access_owner(other));
-    other->seat = one->seat + 4;
-    assert_int_equal(access_owner(one), access_owner(other));
+    assert_int_not_equal(access_owner(&one->access), access_owner(&other->access));
+    other->access.seat = one->access.seat + 4;
+    assert_int_equal(access_owner(&one->access), access_owner(&other->access));
 }
 
 int main(void)
