@@ -13,6 +13,7 @@ libclient_la_SOURCES = \
 	client/lib/base/fail.h \
 	client/lib/base/layout.c client/lib/base/layout.h \
 	client/lib/base/slab.c client/lib/base/slab.h \
+	client/lib/base/split.c client/lib/base/split.h \
 	client/lib/base/strided_iter.c client/lib/base/strided_iter.h \
 	client/lib/net/channel.c client/lib/net/channel.h \
 	client/lib/net/channel_send.c \

@@ -59,7 +59,7 @@ gemmd_LDADD = libdaemon.a libproto.la $(ENGINE_LIBS) $(UV_LIBS) $(MSGPACK_LIBS) 
 
 # The tests below link a fake engine, whose tasks end when and how they say.
 check_LIBRARIES += libfake.a
-libfake_a_SOURCES = tests/lib/fake_engine.c tests/lib/fake_engine.h engine/base/thread_pool.c
+libfake_a_SOURCES = tests/lib/fake_engine.c tests/lib/fake_engine.h
 daemon_test_libs = libdaemon.a libfake.a libproto.la libmodel.la $(UV_LIBS) $(MSGPACK_LIBS) \
 	$(NANOMSG_LIBS) -lm
 

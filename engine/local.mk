@@ -5,7 +5,6 @@ libengine_a_SOURCES += \
 	engine/internal.h \
 	engine/runtime/mpsc_list.h \
 	engine/runtime/queue.c engine/runtime/queue.h \
-	engine/base/thread_pool.c engine/base/thread_pool.h \
 	engine/compute/epilogue.h \
 	engine/compute/epilogue_steps.h \
 	engine/compute/product.c engine/compute/product.h \

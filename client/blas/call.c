@@ -54,7 +54,7 @@ static int read_gemm(const struct call *call, bool row_major, struct blas_produc
         return 2;
     const struct blas_factor a = {call->a, call->lda, (transpose_a == YES) != row_major};
     const struct blas_factor b = {call->b, call->ldb, (transpose_b == YES) == row_major};
-    product->part = PART_ALL;
+    product->triangle = TRIANGLE_BOTH;
     product->m = row_major ? call->n : call->m;
     product->n = row_major ? call->m : call->n;
     product->a = row_major ? b : a;
@@ -80,7 +80,7 @@ static int read_syrk(const struct call *call, bool row_major, struct blas_produc
         return 1;
     if (transpose == ILLEGAL)
         return 2;
-    product->part = (upper == YES) != row_major ? PART_UPPER : PART_LOWER;
+    product->triangle = (upper == YES) != row_major ? TRIANGLE_UPPER : TRIANGLE_LOWER;
     product->m = product->n = call->n;
     product->a = product->b =
         (struct blas_factor){call->a, call->lda, (transpose == YES) != row_major};
@@ -128,7 +128,7 @@ struct call call_from_product(const struct call *original, const struct blas_pro
 {
     struct routine *routine = original->routine;
     void *local = original->local;
-    if (routine->gemm && product->part == PART_ALL) {
+    if (routine->gemm && product->triangle == TRIANGLE_BOTH) {
         routine = routine->gemm;
         local = local ? lookup_beside(local, routine->symbol) : NULL;
     }
@@ -136,7 +136,7 @@ struct call call_from_product(const struct call *original, const struct blas_pro
         .routine = routine,
         .local = local,
         .layout = CBLAS_COLUMN_MAJOR,
-        .triangle = triangle_option(routine->cblas, product->part == PART_UPPER),
+        .triangle = triangle_option(routine->cblas, product->triangle == TRIANGLE_UPPER),
         .transpose_a = transpose_option(routine->cblas, product->a.row_major),
         .transpose_b = transpose_option(routine->cblas, !product->b.row_major),
         .m = product->m,

@@ -4,7 +4,7 @@
 
 #include <stdatomic.h>
 
-#include "client/blas/product.h"
+#include "client/blas/offload/product.h"
 
 enum {
     CBLAS_ROW_MAJOR = 101,

@@ -5,9 +5,9 @@
 #include <pthread.h>
 
 #include "client/blas/local.h"
-#include "client/blas/policy.h"
-#include "client/blas/report.h"
-#include "client/blas/session.h"
+#include "client/blas/offload/policy.h"
+#include "client/blas/offload/report.h"
+#include "client/blas/offload/session.h"
 
 _Atomic int64_t dispatch_least_size;
 

@@ -5,19 +5,19 @@ libgemmd_blas_la_SOURCES = \
 	client/blas/binding.c client/blas/binding.h \
 	client/blas/call.c client/blas/call.h \
 	client/blas/dispatch.c client/blas/dispatch.h \
-	client/blas/exceptions.c client/blas/exceptions.h \
 	client/blas/exports.c \
 	client/blas/local.c client/blas/local.h \
 	client/blas/lookup.c client/blas/lookup.h \
 	client/blas/objects.c client/blas/objects.h \
-	client/blas/pipeline.c client/blas/pipeline.h \
-	client/blas/plan.c client/blas/plan.h \
-	client/blas/policy.c client/blas/policy.h \
-	client/blas/product.h \
-	client/blas/report.c client/blas/report.h \
-	client/blas/session.c client/blas/session.h \
-	client/blas/team.c client/blas/team.h \
-	client/blas/transfer.c client/blas/transfer.h
+	client/blas/offload/exceptions.c client/blas/offload/exceptions.h \
+	client/blas/offload/parallel.c client/blas/offload/parallel.h \
+	client/blas/offload/pipeline.c client/blas/offload/pipeline.h \
+	client/blas/offload/plan.c client/blas/offload/plan.h \
+	client/blas/offload/policy.c client/blas/offload/policy.h \
+	client/blas/offload/product.h \
+	client/blas/offload/report.c client/blas/offload/report.h \
+	client/blas/offload/session.c client/blas/offload/session.h \
+	client/blas/offload/transfer.c client/blas/offload/transfer.h
 # At -O2 GCC leaves the loops over a result scalar.
 libgemmd_blas_la_CFLAGS = $(AM_CFLAGS) -ftree-vectorize
 libgemmd_blas_la_LIBADD = $(client_parts) $(MSGPACK_LIBS) -ldl -lm

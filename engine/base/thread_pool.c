@@ -34,10 +34,10 @@ int usable_processors(void)
     return (int)max_i64(1, sysconf(_SC_NPROCESSORS_ONLN));
 }
 
-int worker_init(struct worker *worker, struct thread_pool *thread_pool)
+int worker_init(struct worker *worker, struct thread_pool *pool)
 {
-    *worker = (struct worker){thread_pool, NULL};
-    const size_t bytes = (size_t)thread_pool->workspace_bytes;
+    *worker = (struct worker){pool, NULL};
+    const size_t bytes = (size_t)pool->workspace_bytes;
     if (bytes == 0)
         return 0;
     void *memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -70,91 +70,90 @@ static void drain(const struct worker *worker, struct loop *loop)
         continue;
 }
 
-static bool may_poll(const struct thread_pool *thread_pool, int64_t since_ns)
+static bool may_poll(const struct thread_pool *pool, int64_t since_ns)
 {
-    return clock_ns() - since_ns < thread_pool->busy_poll_ns && sched_yield() == 0;
+    return clock_ns() - since_ns < pool->busy_poll_ns && sched_yield() == 0;
 }
 
 /* Under the lock, which it gives up meanwhile. May return early. */
-static void await_loop(struct thread_pool *thread_pool)
+static void await_loop(struct thread_pool *pool)
 {
     const int64_t since_ns = clock_ns();
     bool is_woken = false;
-    if (thread_pool->busy_poll_ns > 0) {
-        pthread_mutex_unlock(&thread_pool->lock);
-        while (!(is_woken = thread_pool->has_loops) && may_poll(thread_pool, since_ns))
+    if (pool->busy_poll_ns > 0) {
+        pthread_mutex_unlock(&pool->lock);
+        while (!(is_woken = pool->has_loops) && may_poll(pool, since_ns))
             continue;
-        pthread_mutex_lock(&thread_pool->lock);
+        pthread_mutex_lock(&pool->lock);
     }
-    if (!is_woken && !thread_pool->has_loops && !thread_pool->stopping)
-        pthread_cond_wait(&thread_pool->help_wanted, &thread_pool->lock);
+    if (!is_woken && !pool->has_loops && !pool->stopping)
+        pthread_cond_wait(&pool->help_wanted, &pool->lock);
 }
 
-static void unlist(struct thread_pool *thread_pool, struct loop *loop)
+static void unlist(struct thread_pool *pool, struct loop *loop)
 {
-    TAILQ_REMOVE(&thread_pool->loops, loop, link);
-    thread_pool->has_loops = !TAILQ_EMPTY(&thread_pool->loops);
+    TAILQ_REMOVE(&pool->loops, loop, link);
+    pool->has_loops = !TAILQ_EMPTY(&pool->loops);
 }
 
 static void *help(void *argument)
 {
     const struct worker *worker = argument;
-    struct thread_pool *thread_pool = worker->thread_pool;
-    pthread_mutex_lock(&thread_pool->lock);
-    while (!thread_pool->stopping) {
-        struct loop *loop = TAILQ_FIRST(&thread_pool->loops);
+    struct thread_pool *pool = worker->thread_pool;
+    pthread_mutex_lock(&pool->lock);
+    while (!pool->stopping) {
+        struct loop *loop = TAILQ_FIRST(&pool->loops);
         if (!loop) {
-            await_loop(thread_pool);
+            await_loop(pool);
             continue;
         }
         if (--loop->vacancies == 0)
-            unlist(thread_pool, loop);
+            unlist(pool, loop);
         loop->helpers++;
-        pthread_mutex_unlock(&thread_pool->lock);
+        pthread_mutex_unlock(&pool->lock);
         drain(worker, loop);
-        pthread_mutex_lock(&thread_pool->lock);
+        pthread_mutex_lock(&pool->lock);
         if (--loop->helpers == 0)
-            pthread_cond_broadcast(&thread_pool->help_done);
+            pthread_cond_broadcast(&pool->help_done);
     }
-    pthread_mutex_unlock(&thread_pool->lock);
+    pthread_mutex_unlock(&pool->lock);
     return NULL;
 }
 
 void worker_post(const struct worker *worker, struct loop *loop)
 {
-    struct thread_pool *thread_pool = worker->thread_pool;
-    const int64_t wanted =
-        min_i64(thread_pool->helper_count, ceil_div(loop->count, loop->grain) - 1);
+    struct thread_pool *pool = worker->thread_pool;
+    const int64_t wanted = min_i64(pool->helper_count, ceil_div(loop->count, loop->grain) - 1);
     if (wanted <= 0)
         return;
     loop->vacancies = wanted;
     loop->is_posted = true;
-    pthread_mutex_lock(&thread_pool->lock);
-    TAILQ_INSERT_TAIL(&thread_pool->loops, loop, link);
-    thread_pool->has_loops = true;
-    pthread_mutex_unlock(&thread_pool->lock);
-    if (wanted == thread_pool->helper_count) {
-        pthread_cond_broadcast(&thread_pool->help_wanted);
+    pthread_mutex_lock(&pool->lock);
+    TAILQ_INSERT_TAIL(&pool->loops, loop, link);
+    pool->has_loops = true;
+    pthread_mutex_unlock(&pool->lock);
+    if (wanted == pool->helper_count) {
+        pthread_cond_broadcast(&pool->help_wanted);
         return;
     }
     for (int64_t i = 0; i < wanted; i++)
-        pthread_cond_signal(&thread_pool->help_wanted);
+        pthread_cond_signal(&pool->help_wanted);
 }
 
 void worker_complete(const struct worker *worker, struct loop *loop)
 {
-    struct thread_pool *thread_pool = worker->thread_pool;
+    struct thread_pool *pool = worker->thread_pool;
     drain(worker, loop);
     if (!loop->is_posted)
         return;
-    for (const int64_t since_ns = clock_ns(); loop->helpers > 0 && may_poll(thread_pool, since_ns);)
+    for (const int64_t since_ns = clock_ns(); loop->helpers > 0 && may_poll(pool, since_ns);)
         continue;
-    pthread_mutex_lock(&thread_pool->lock);
+    pthread_mutex_lock(&pool->lock);
     if (loop->vacancies > 0)
-        unlist(thread_pool, loop);
+        unlist(pool, loop);
     while (loop->helpers > 0)
-        pthread_cond_wait(&thread_pool->help_done, &thread_pool->lock);
-    pthread_mutex_unlock(&thread_pool->lock);
+        pthread_cond_wait(&pool->help_done, &pool->lock);
+    pthread_mutex_unlock(&pool->lock);
 }
 
 void worker_share(const struct worker *worker, int64_t count, int64_t grain, loop_body body,
@@ -165,62 +164,62 @@ void worker_share(const struct worker *worker, int64_t count, int64_t grain, loo
     worker_complete(worker, &loop);
 }
 
-static int add_helper(struct thread_pool *thread_pool)
+static int add_helper(struct thread_pool *pool)
 {
-    struct helper *helper = &thread_pool->helpers[thread_pool->helper_count];
-    int failure = worker_init(&helper->worker, thread_pool);
+    struct helper *helper = &pool->helpers[pool->helper_count];
+    int failure = worker_init(&helper->worker, pool);
     if (!failure)
         failure = pthread_create(&helper->thread, NULL, help, &helper->worker);
     if (failure)
         worker_fini(&helper->worker);
     else
-        thread_pool->helper_count++;
+        pool->helper_count++;
     return failure;
 }
 
 struct thread_pool *thread_pool_new(int threads, int64_t workspace_bytes, int64_t busy_poll_ns)
 {
-    struct thread_pool *thread_pool =
-        calloc(1, sizeof *thread_pool + (size_t)(threads - 1) * sizeof(struct helper));
-    if (!thread_pool)
+    struct thread_pool *pool =
+        calloc(1, sizeof *pool + (size_t)(threads - 1) * sizeof(struct helper));
+    if (!pool)
         return NULL;
     /* It is held for moments, and by threads that all arrive at once. */
-    thread_pool->lock = (pthread_mutex_t)PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP;
-    pthread_cond_init(&thread_pool->help_wanted, NULL);
-    pthread_cond_init(&thread_pool->help_done, NULL);
-    TAILQ_INIT(&thread_pool->loops);
-    thread_pool->workspace_bytes = workspace_bytes;
-    thread_pool->busy_poll_ns = busy_poll_ns;
-    while (thread_pool_threads(thread_pool) < threads) {
-        const int failure = add_helper(thread_pool);
+    pool->lock = (pthread_mutex_t)PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP;
+    pthread_cond_init(&pool->help_wanted, NULL);
+    pthread_cond_init(&pool->help_done, NULL);
+    TAILQ_INIT(&pool->loops);
+    pool->workspace_bytes = workspace_bytes;
+    pool->busy_poll_ns = busy_poll_ns;
+    while (thread_pool_threads(pool) < threads) {
+        const int failure = add_helper(pool);
         if (failure) {
-            thread_pool_free(thread_pool);
+            thread_pool_free(pool);
             errno = failure;
             return NULL;
         }
     }
-    return thread_pool;
+    return pool;
 }
 
-void thread_pool_free(struct thread_pool *thread_pool)
+void thread_pool_free(struct thread_pool *pool)
 {
-    if (!thread_pool)
+    if (!pool)
         return;
-    pthread_mutex_lock(&thread_pool->lock);
-    thread_pool->stopping = true;
-    pthread_cond_broadcast(&thread_pool->help_wanted);
-    pthread_mutex_unlock(&thread_pool->lock);
-    for (int i = 0; i < thread_pool->helper_count; i++) {
-        pthread_join(thread_pool->helpers[i].thread, NULL);
-        worker_fini(&thread_pool->helpers[i].worker);
+    pthread_mutex_lock(&pool->lock);
+    pool->stopping = true;
+    pthread_cond_broadcast(&pool->help_wanted);
+    pthread_mutex_unlock(&pool->lock);
+    for (int i = 0; i < pool->helper_count; i++) {
+        pthread_join(pool->helpers[i].thread, NULL);
+        worker_fini(&pool->helpers[i].worker);
     }
-    pthread_cond_destroy(&thread_pool->help_done);
-    pthread_cond_destroy(&thread_pool->help_wanted);
-    pthread_mutex_destroy(&thread_pool->lock);
-    free(thread_pool);
+    pthread_cond_destroy(&pool->help_done);
+    pthread_cond_destroy(&pool->help_wanted);
+    pthread_mutex_destroy(&pool->lock);
+    free(pool);
 }
 
-int thread_pool_threads(const struct thread_pool *thread_pool)
+int thread_pool_threads(const struct thread_pool *pool)
 {
-    return thread_pool->helper_count + 1;
+    return pool->helper_count + 1;
 }

@@ -12,7 +12,7 @@ struct thread_pool;
 /* One thread's means to work. */
 struct worker {
     struct thread_pool *thread_pool;
-    char *workspace; /* its own, page-aligned; NULL if the team has none */
+    char *workspace; /* its own, page-aligned; NULL if the pool has none */
 };
 
 /* Does the items from BEGIN up to END of a loop. */
@@ -26,12 +26,12 @@ int usable_processors(void);
  * BUSY_POLL_NS before it sleeps. NULL, with errno set, on failure. */
 struct thread_pool *thread_pool_new(int threads, int64_t workspace_bytes, int64_t busy_poll_ns);
 /* No loop may be running. NULL does nothing. */
-void thread_pool_free(struct thread_pool *thread_pool);
+void thread_pool_free(struct thread_pool *pool);
 
-int thread_pool_threads(const struct thread_pool *thread_pool);
+int thread_pool_threads(const struct thread_pool *pool);
 
 /* Returns 0 or an errno value. A worker that failed, or is all zeros, may still be finished. */
-int worker_init(struct worker *worker, struct thread_pool *thread_pool);
+int worker_init(struct worker *worker, struct thread_pool *pool);
 void worker_fini(struct worker *worker);
 
 /* Run BODY over COUNT items, in pieces of GRAIN, on this thread and any idle helpers, and return
@@ -47,8 +47,8 @@ struct loop {
 
     _Atomic int64_t next_item;
     bool is_posted;
-    /* Changed under the team's lock. */
-    int64_t vacancies; /* the loop is in the team's list while there are any */
+    /* Changed under the pool's lock. */
+    int64_t vacancies; /* the loop is in the pool's list while there are any */
     atomic_int helpers;
     TAILQ_ENTRY(loop) link;
 };

@@ -5,6 +5,7 @@ libmodel_la_SOURCES += \
 	engine/base/memo.h \
 	engine/base/portable.h \
 	engine/base/spelling.h \
+	engine/base/thread_pool.c engine/base/thread_pool.h \
 	engine/model/conv.c engine/model/conv.h \
 	engine/model/convert.h \
 	engine/model/dtype.c engine/model/dtype.h \

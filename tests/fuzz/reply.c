@@ -20,8 +20,8 @@ static const struct view outputs[] = {
     {DTYPE_U8, 2, {0, 3}, {3, 1}},
 };
 
-static const char *const keys[SLOT_COUNT] = {"d", "indices"};
-static char memory[STEPS][SLOT_COUNT][AREA_BYTES];
+static const char *const keys[OUTPUT_KINDS] = {"d", "indices"};
+static char memory[STEPS][OUTPUT_KINDS][AREA_BYTES];
 
 /* Offer the body as a channel does: what was not taken, and one more read. */
 static int parse(const char *bytes, int64_t size, int64_t read_bytes,
@@ -95,9 +95,9 @@ static void check_answer(const struct call_result *answer, const char *bytes, si
     const struct gemmd_value *whole = (const struct gemmd_value *)&original.data;
     const bool batch = destinations->is_batch;
     for (int64_t step = 0; step < finished; step++) {
-        for (enum output_kind slot = 0; slot < SLOT_COUNT; slot++)
+        for (enum output_kind kind = 0; kind < OUTPUT_KINDS; kind++)
             check_tensor(batch ? gemmd_value_at(whole, "replies", (size_t)step) : whole,
-                         destinations_at(destinations, batch ? step : -1, slot));
+                         destinations_at(destinations, batch ? step : -1, kind));
     }
     msgpack_unpacked_destroy(&original);
 }
@@ -107,13 +107,13 @@ static struct destinations destinations_for(uint8_t flags, const struct view *vi
     struct destinations all = {
         .is_batch = flags & FLAG_BATCH, .drops_reply = flags & FLAG_DROPPED, .steps = STEPS};
     for (int step = 0; step < (all.is_batch ? STEPS : 1) && view->dtype != DTYPE_NONE; step++) {
-        for (enum output_kind slot = 0; slot < (flags & FLAG_INDICES ? SLOT_COUNT : 1); slot++) {
-            char *area = memory[step][slot];
-            const struct destination own = {.key = keys[slot],
+        for (enum output_kind kind = 0; kind < (flags & FLAG_INDICES ? OUTPUT_KINDS : 1); kind++) {
+            char *area = memory[step][kind];
+            const struct destination own = {.key = keys[kind],
                                             .data = area,
                                             .view = *view,
-                                            .strided_iter = strided_iter_view(area, view)};
-            assert(destinations_set(&all, step, slot, &own));
+                                            .iter = strided_iter_view(area, view)};
+            assert(destinations_set(&all, step, kind, &own));
         }
     }
     return all;
@@ -124,8 +124,8 @@ static void check_padding(const struct destinations *destinations)
     static char untouched[sizeof memory];
     memset(untouched, UNTOUCHED, sizeof untouched);
     for (int step = destinations->is_batch ? 0 : -1; step < STEPS; step++) {
-        for (enum output_kind slot = 0; slot < SLOT_COUNT; slot++) {
-            const struct destination *own = destinations_at(destinations, step, slot);
+        for (enum output_kind kind = 0; kind < OUTPUT_KINDS; kind++) {
+            const struct destination *own = destinations_at(destinations, step, kind);
             for (int64_t row = 0; own && row < own->view.shape[0]; row++)
                 memset((char *)own->data + row * own->view.strides[0], UNTOUCHED,
                        (size_t)own->view.shape[1]);

@@ -5,13 +5,12 @@
 
 #include "client/cli/job/job.h"
 #include "client/cli/progress.h"
-#include "engine/base/arith.h"
+#include "client/lib/base/split.h"
 
-/* From this size on, shared memory repays attaching it, and a transfer deserves a line of progress.
- */
+/* From this size on, shared memory repays attaching it, and a transfer shows its progress. */
 #define LARGE_BYTES (INT64_C(32) << 20)
-/* More than the keys, names and shapes of a request take. */
-#define TEXT_BYTES 4096
+/* That a request has room for. */
+#define MAX_NAMES 8
 
 struct job_attempt {
     struct cli_job *job;
@@ -91,7 +90,7 @@ static int64_t inline_bytes(const struct job_attempt *attempt, int *largest)
 static int place_operands(struct job_attempt *attempt)
 {
     const int64_t most = min_i64(limit(attempt, "limits.max_message"), INT32_MAX);
-    const int64_t room = max_i64(most / 2, most - TEXT_BYTES);
+    const int64_t room = split_room(most, MAX_NAMES);
     int code = GEMMD_OK;
     for (int index = 0; !code;) {
         const int64_t total = inline_bytes(attempt, &index);

@@ -8,7 +8,7 @@
 #define MIN_SLAB_BYTES (INT64_C(2) << 20)
 #define MAX_DOUBLINGS 11
 /* One empty slab up to this size is kept, so that a loop of alloc and free attaches only once. */
-#define MAX_SPARE_BYTES (INT64_C(64) << 20)
+#define MAX_IDLE_BYTES (INT64_C(64) << 20)
 
 void arena_fini(struct arena *arena)
 {
@@ -31,7 +31,7 @@ static struct slab *new_slab(int64_t slab_count, int64_t bytes)
         return slab;
     slab = slab_new(least_bytes);
     if (slab)
-        slab->exclusive = least_bytes > MAX_SPARE_BYTES;
+        slab->exclusive = least_bytes > MAX_IDLE_BYTES;
     return slab;
 }
 
@@ -63,15 +63,15 @@ struct slab *arena_find(const struct arena *arena, const void *data, struct slab
 
 struct slab *arena_shed(struct arena *arena)
 {
-    bool has_spare = false;
+    bool has_idle = false;
     for (struct slab *slab = LIST_FIRST(arena); slab; slab = LIST_NEXT(slab, entry)) {
         if (slab->block_count > 0)
             continue;
-        if (has_spare || slab->bytes > MAX_SPARE_BYTES || !slab_is_open(slab)) {
+        if (has_idle || slab->bytes > MAX_IDLE_BYTES || !slab_is_open(slab)) {
             LIST_REMOVE(slab, entry);
             return slab;
         }
-        has_spare = true;
+        has_idle = true;
     }
     return NULL;
 }

@@ -16,24 +16,24 @@ void destinations_fini(struct destinations *destinations)
     destinations->slots = NULL;
 }
 
-bool destinations_set(struct destinations *destinations, int64_t step, enum output_kind slot,
+bool destinations_set(struct destinations *destinations, int64_t step, enum output_kind kind,
                       const struct destination *destination)
 {
     if (!destinations->slots)
         destinations->slots = calloc((size_t)rows_of(destinations), sizeof *destinations->slots);
     if (destinations->slots)
-        destinations->slots[max_i64(step, 0)][slot] = *destination;
+        destinations->slots[max_i64(step, 0)][kind] = *destination;
     destinations->awaits_bytes |= destination->key != NULL;
     return destinations->slots != NULL;
 }
 
 struct destination *destinations_at(const struct destinations *destinations, int64_t step,
-                                    enum output_kind slot)
+                                    enum output_kind kind)
 {
     if (!destinations->slots || destinations->is_batch != (step >= 0) ||
         step >= rows_of(destinations))
         return NULL;
-    struct destination *destination = &destinations->slots[max_i64(step, 0)][slot];
+    struct destination *destination = &destinations->slots[max_i64(step, 0)][kind];
     return destination->key ? destination : NULL;
 }
 
@@ -41,8 +41,8 @@ int64_t destinations_bytes(const struct destinations *destinations)
 {
     int64_t bytes = 0;
     for (int64_t row = 0; destinations->slots && row < rows_of(destinations); row++) {
-        for (enum output_kind slot = 0; slot < SLOT_COUNT; slot++)
-            bytes = saturating_add(bytes, destinations->slots[row][slot].strided_iter.left_bytes);
+        for (enum output_kind kind = 0; kind < OUTPUT_KINDS; kind++)
+            bytes = saturating_add(bytes, destinations->slots[row][kind].iter.left_bytes);
     }
     return bytes;
 }
@@ -69,8 +69,8 @@ int64_t destinations_writer(const struct destinations *destinations, int64_t ste
                             const struct view *view)
 {
     for (int64_t earlier = 0; destinations->slots && earlier < step; earlier++) {
-        for (enum output_kind slot = 0; slot < SLOT_COUNT; slot++) {
-            if (writes(&destinations->slots[earlier][slot], data, view))
+        for (enum output_kind kind = 0; kind < OUTPUT_KINDS; kind++) {
+            if (writes(&destinations->slots[earlier][kind], data, view))
                 return earlier;
         }
     }

@@ -6,16 +6,16 @@
 #include "client/lib/base/strided_iter.h"
 
 enum output_kind {
-    SLOT_RESULT,
-    SLOT_INDICES,
-    SLOT_COUNT
+    OUTPUT_RESULT,
+    OUTPUT_INDICES,
+    OUTPUT_KINDS
 };
 
 struct destination {
     const char *key; /* the reply's, such as "d"; NULL if no bytes come for it */
     void *data;
     struct view view;
-    struct strided_iter strided_iter; /* in the order of the reply's bytes */
+    struct strided_iter iter; /* in the order of the reply's bytes */
     enum {
         BYTES_AWAITED,
         BYTES_PLACED,
@@ -29,18 +29,18 @@ struct destinations {
     bool drops_reply;  /* the caller will not look at one that reports success */
     bool awaits_bytes; /* one of the slots has a key */
     int64_t steps;     /* of a batch */
-    struct destination (*slots)[SLOT_COUNT]; /* for each step; NULL until one is set */
+    struct destination (*slots)[OUTPUT_KINDS]; /* for each step; NULL until one is set */
 };
 
 void destinations_fini(struct destinations *destinations);
 
 /* False if memory runs out. */
-bool destinations_set(struct destinations *destinations, int64_t step, enum output_kind slot,
+bool destinations_set(struct destinations *destinations, int64_t step, enum output_kind kind,
                       const struct destination *destination);
 
-/* The destination that awaits bytes from the reply to STEP in SLOT, or NULL. */
+/* The destination that awaits bytes from the reply to STEP for KIND, or NULL. */
 struct destination *destinations_at(const struct destinations *destinations, int64_t step,
-                                    enum output_kind slot);
+                                    enum output_kind kind);
 
 /* All the bytes that are awaited, stopping at INT64_MAX. */
 int64_t destinations_bytes(const struct destinations *destinations);

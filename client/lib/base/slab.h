@@ -1,4 +1,4 @@
-/* One mapping that a daemon can attach as a region, and the buffers that are cut from it. Its
+/* One mapping that a daemon can attach as a region, and the buffers that are allocated from it. Its
  * records lie outside the mapping, where the daemon cannot reach them. */
 #ifndef CLIENT_LIB_BASE_SLAB_H
 #define CLIENT_LIB_BASE_SLAB_H
@@ -29,7 +29,7 @@ struct slab {
     int fd; /* a sealed memfd; -1 if the system gave none */
     dev_t device;
     ino_t inode;
-    pid_t owner;    /* the process that made it, which alone may cut buffers from it */
+    pid_t owner;    /* the process that made it, which alone may allocate buffers from it */
     bool retired;   /* the daemon may still use it for a call that was given up */
     bool exclusive; /* made for one huge buffer, whose memory no small one may keep alive */
 
@@ -51,7 +51,7 @@ bool slab_has_file(const struct slab *slab);
 /* Whether new buffers may come from SLAB. */
 bool slab_is_open(const struct slab *slab);
 
-/* Cut a buffer; NULL if there is no room, or no memory for its record. */
+/* Allocate a buffer; NULL if there is no room, or no memory for its record. */
 void *slab_take(struct slab *slab, int64_t bytes);
 
 /* The buffer that holds the byte at DATA, or NULL. It lasts until SLAB next changes. */

@@ -29,10 +29,10 @@ static inline struct strided_iter strided_iter_flat(const void *data, int64_t by
 /* The elements of VIEW at DATA, in row-major order of their coordinates. */
 struct strided_iter strided_iter_view(const void *data, const struct view *view);
 
-/* Step over the next piece, of at most MAX_BYTES. STRIDED_ITER must have bytes left. */
-struct iovec strided_iter_take(struct strided_iter *strided_iter, int64_t max_bytes);
+/* Step over the next piece, of at most MAX_BYTES. ITER must have bytes left. */
+struct iovec strided_iter_take(struct strided_iter *iter, int64_t max_bytes);
 
 /* Step over the next BYTES, and write them from SOURCE unless that is NULL. */
-void strided_iter_scatter(struct strided_iter *strided_iter, const char *source, int64_t bytes);
+void strided_iter_scatter(struct strided_iter *iter, const char *source, int64_t bytes);
 
 #endif

@@ -201,15 +201,15 @@ static int take_input(struct channel *channel, struct error *error)
     return code;
 }
 
-static ssize_t read_into_strided_iter(int fd, struct strided_iter *strided_iter)
+static ssize_t read_in_place(int fd, struct strided_iter *iter)
 {
     struct iovec pieces[STRIDED_ITER_MAX_PIECES];
-    struct strided_iter ahead = *strided_iter;
+    struct strided_iter ahead = *iter;
     int count = 0;
     while (count < STRIDED_ITER_MAX_PIECES && ahead.left_bytes > 0)
         pieces[count++] = strided_iter_take(&ahead, ahead.left_bytes);
     const ssize_t bytes = readv(fd, pieces, count);
-    strided_iter_scatter(strided_iter, NULL, bytes);
+    strided_iter_scatter(iter, NULL, bytes);
     return bytes;
 }
 
@@ -219,7 +219,7 @@ static int receive(struct channel *channel, struct error *error)
     struct strided_iter *part = channel->receiving ? body_result(&channel->body) : NULL;
     ssize_t bytes;
     if (part && part->run_bytes >= STRIDED_ITER_SHORT_RUN_BYTES) {
-        bytes = read_into_strided_iter(channel->fd, part);
+        bytes = read_in_place(channel->fd, part);
     } else {
         bytes = read(channel->fd, channel->input + channel->input_end,
                      sizeof channel->input - channel->input_end);

@@ -84,10 +84,10 @@ static void add_piece(struct sender *sender, struct iovec piece)
         sender->pieces[sender->count++] = piece;
 }
 
-static void add_strided_iter(struct sender *sender, struct strided_iter strided_iter)
+static void add_strided_iter(struct sender *sender, struct strided_iter iter)
 {
-    while (strided_iter.left_bytes > 0 && !sender->code)
-        add_piece(sender, strided_iter_take(&strided_iter, strided_iter.left_bytes));
+    while (iter.left_bytes > 0 && !sender->code)
+        add_piece(sender, strided_iter_take(&iter, iter.left_bytes));
 }
 
 static void send_frame(struct sender *sender, const struct frame *frame,
@@ -100,7 +100,7 @@ static void send_frame(struct sender *sender, const struct frame *frame,
     const struct payload *payload;
     for (size_t i = 0; (payload = message_payload_at(message, i)); i++) {
         add_piece(sender, (struct iovec){message->text.data + done, payload->at - done});
-        add_strided_iter(sender, payload->strided_iter);
+        add_strided_iter(sender, payload->iter);
         done = payload->at;
     }
     add_piece(sender, (struct iovec){message->text.data + done, message->text.size - done});

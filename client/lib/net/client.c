@@ -6,6 +6,7 @@
 
 #include "client/lib/base/abi.h"
 #include "client/lib/net/dial.h"
+#include "client/lib/reply/value.h"
 #include "engine/base/arith.h"
 #include "engine/base/clock.h"
 #include "proto/limits.h"
@@ -28,15 +29,6 @@ void client_forget_failure(struct gemmd *client)
     client->failure = NO_ANSWER;
 }
 
-static bool has_feature(const struct gemmd_value *hello, const char *feature)
-{
-    for (size_t i = 0; i < gemmd_value_count(hello, "features"); i++) {
-        if (strcmp(gemmd_value_text(gemmd_value_at(hello, "features", i), NULL, ""), feature) == 0)
-            return true;
-    }
-    return false;
-}
-
 static int accept_hello(struct gemmd *client, const struct gemmd_value *hello)
 {
     const int64_t protocol = gemmd_value_int(hello, "protocol", 0);
@@ -49,7 +41,7 @@ static int accept_hello(struct gemmd *client, const struct gemmd_value *hello)
     /* No tensor in a message of this size is too long for MessagePack. */
     client->max_message = min_i64(max_message, MAX_BIN_BYTES);
     client->max_reply = gemmd_value_int(hello, "limits.max_reply", 0);
-    client->relayed = !has_feature(hello, op_names[OP_LEASE]);
+    client->relayed = !value_lists(hello, "features", op_names[OP_LEASE]);
     client->max_batch = gemmd_value_int(hello, "limits.max_batch", 0);
     return GEMMD_OK;
 }

@@ -14,8 +14,8 @@ struct gemmd {
     struct error error;
     struct call_result failure;                /* of the latest request, submit or wait */
     int64_t max_message, max_reply, max_batch; /* of the daemon last greeted */
-    bool relayed; /* through a nanomsg device, so each request shows the token, and none has a lease
-                   */
+    /* Through a nanomsg device, so each request shows the token, and none has a lease. */
+    bool relayed;
     struct arena arena;
     struct channel channel;
 };

@@ -23,9 +23,9 @@ static struct writer *add_key(struct message *message, const char *key)
     return &message->text;
 }
 
-static void add_payload(struct message *message, struct strided_iter strided_iter)
+static void add_payload(struct message *message, struct strided_iter iter)
 {
-    const struct payload payload = {message->text.size, strided_iter};
+    const struct payload payload = {message->text.size, iter};
     write_raw(&message->payloads, &payload, sizeof payload);
 }
 
@@ -74,7 +74,7 @@ int64_t message_bytes(const struct message *message)
     int64_t bytes = (int64_t)message->text.size;
     const struct payload *payload;
     for (size_t i = 0; (payload = message_payload_at(message, i)); i++)
-        bytes = saturating_add(bytes, payload->strided_iter.left_bytes);
+        bytes = saturating_add(bytes, payload->iter.left_bytes);
     return bytes;
 }
 
@@ -130,8 +130,8 @@ void message_ints(struct message *message, const char *key, const int64_t *value
     write_ints(add_key(message, key), values, count);
 }
 
-void message_payload(struct message *message, const char *key, struct strided_iter strided_iter)
+void message_payload(struct message *message, const char *key, struct strided_iter iter)
 {
-    write_bin(add_key(message, key), (size_t)strided_iter.left_bytes);
-    add_payload(message, strided_iter);
+    write_bin(add_key(message, key), (size_t)iter.left_bytes);
+    add_payload(message, iter);
 }

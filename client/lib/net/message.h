@@ -10,7 +10,7 @@
 
 struct payload {
     size_t at; /* the bytes of text that come before it */
-    struct strided_iter strided_iter;
+    struct strided_iter iter;
 };
 
 struct message {
@@ -52,7 +52,7 @@ void message_unsigned(struct message *message, const char *key, uint64_t value);
 void message_real(struct message *message, const char *key, double value);
 void message_text(struct message *message, const char *key, const char *text);
 void message_ints(struct message *message, const char *key, const int64_t *values, int count);
-void message_payload(struct message *message, const char *key, struct strided_iter strided_iter);
+void message_payload(struct message *message, const char *key, struct strided_iter iter);
 
 /* Add KEY with a list of COUNT requests. Each then starts with message_open_request. */
 void message_list(struct message *message, const char *key, size_t count);

@@ -32,7 +32,7 @@ int body_init(struct body *body, struct destinations *destinations, int64_t byte
 
 static int keep(struct body *body, const char *input, int64_t bytes, struct error *error)
 {
-    const int64_t needed = body->text_bytes + bytes + 1; /* value_parse takes a spare byte */
+    const int64_t needed = body->text_bytes + bytes + 1; /* value_parse takes one more */
     if (needed > body->text_capacity) {
         const int64_t most = needed + body->keep_bytes + body->left_bytes;
         const int64_t capacity = min_i64(most, max_i64(2 * needed, FIRST_TEXT_BYTES));
@@ -50,18 +50,16 @@ static int keep(struct body *body, const char *input, int64_t bytes, struct erro
 /* The destination of the current value, if that is KEY.data or replies.STEP.KEY.data. */
 static struct destination *find_destination(const struct body *body)
 {
-    const struct reply_path *reply_path = &body->reply_path;
-    const bool in_step = reply_path->depth == 4 &&
-                         reply_path_has_key(reply_path, 0, body->text, "replies") &&
-                         reply_path_index(reply_path, 1) >= 0;
-    if ((!in_step && reply_path->depth != 2) ||
-        !reply_path_has_key(reply_path, reply_path->depth - 1, body->text, "data"))
+    const struct reply_path *path = &body->path;
+    const bool in_step = path->depth == 4 && reply_path_has_key(path, 0, body->text, "replies") &&
+                         reply_path_index(path, 1) >= 0;
+    if ((!in_step && path->depth != 2) ||
+        !reply_path_has_key(path, path->depth - 1, body->text, "data"))
         return NULL;
-    for (enum output_kind slot = 0; slot < SLOT_COUNT; slot++) {
-        struct destination *destination = destinations_at(
-            body->destinations, in_step ? reply_path_index(reply_path, 1) : -1, slot);
-        if (destination &&
-            reply_path_has_key(reply_path, reply_path->depth - 2, body->text, destination->key))
+    for (enum output_kind kind = 0; kind < OUTPUT_KINDS; kind++) {
+        struct destination *destination =
+            destinations_at(body->destinations, in_step ? reply_path_index(path, 1) : -1, kind);
+        if (destination && reply_path_has_key(path, path->depth - 2, body->text, destination->key))
             return destination;
     }
     return NULL;
@@ -70,11 +68,11 @@ static struct destination *find_destination(const struct body *body)
 static void route_bytes(struct body *body, struct destination *destination, int64_t bytes)
 {
     const bool awaited = destination->state == BYTES_AWAITED;
-    const bool fits = awaited && bytes == destination->strided_iter.left_bytes;
+    const bool fits = awaited && bytes == destination->iter.left_bytes;
     if (awaited)
         destination->state = fits ? BYTES_PLACED : BYTES_MISFIT;
     if (fits)
-        body->result = destination->strided_iter;
+        body->result = destination->iter;
     else
         body->drop_bytes = bytes;
 }
@@ -88,13 +86,13 @@ static int malformed(struct error *error, const char *cause)
 static int follow(struct body *body, const struct header *header, int64_t text_at,
                   struct error *error)
 {
-    if (reply_path_has_ended(&body->reply_path) || (text_at == 0 && header->kind != HEADER_MAP))
+    if (reply_path_has_ended(&body->path) || (text_at == 0 && header->kind != HEADER_MAP))
         return malformed(error, "is not exactly one map");
     if (header->kind == HEADER_FORBIDDEN)
         return malformed(error, "holds a MessagePack extension or reserved type");
     if (header->size > body->left_bytes - header->bytes)
         return malformed(error, "ends within a value");
-    if (!reply_path_advance(&body->reply_path, header, text_at + header->bytes))
+    if (!reply_path_advance(&body->path, header, text_at + header->bytes))
         return malformed(error, "nests lists and maps too deeply");
     return GEMMD_OK;
 }
@@ -208,7 +206,7 @@ int body_finish(struct body *body, struct call_result *answer, struct error *err
     }
     const int code = value_parse(body->text, (size_t)body->text_bytes, &answer->reply, error);
     body->text = NULL;
-    return code ? code : answer_judge(answer, body->destinations, error);
+    return code ? code : call_result_judge(answer, body->destinations, error);
 }
 
 void body_fini(struct body *body)

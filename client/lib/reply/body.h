@@ -12,7 +12,7 @@ struct body {
     int64_t left_bytes; /* after the current value */
     char *text;
     int64_t text_bytes, text_capacity;
-    struct reply_path reply_path;
+    struct reply_path path;
     /* What is left of the current value. At most one of the three has bytes. */
     int64_t keep_bytes, drop_bytes;
     struct strided_iter result;
@@ -33,7 +33,7 @@ struct strided_iter *body_result(struct body *body);
 
 bool body_is_whole(const struct body *body);
 
-/* End a whole BODY and return the outcome of its call. ANSWER is as for answer_judge. */
+/* End a whole BODY and return the outcome of its call. ANSWER is as for call_result_judge. */
 int body_finish(struct body *body, struct call_result *answer, struct error *error);
 
 /* Abandon BODY. Harmless after body_finish, or on a zeroed one. */

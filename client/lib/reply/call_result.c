@@ -36,7 +36,7 @@ static bool read_view(const struct gemmd_value *tensor, struct view *view)
 }
 
 static int check_tensor(const struct gemmd_value *reply, const struct destination *destination,
-                        enum output_kind slot, struct error *error)
+                        enum output_kind kind, struct error *error)
 {
     const struct view *wanted = &destination->view;
     const struct gemmd_value *tensor = value_find(reply, destination->key);
@@ -47,7 +47,7 @@ static int check_tensor(const struct gemmd_value *reply, const struct destinatio
     if (view.rank != wanted->rank || memcmp(view.shape, wanted->shape, sizeof view.shape) != 0) {
         char have[SHAPE_TEXT_BYTES];
         char want[SHAPE_TEXT_BYTES];
-        const bool indices = slot == SLOT_INDICES;
+        const bool indices = kind == OUTPUT_INDICES;
         return FAIL(error, GEMMD_EINVALID, indices ? "indices.shape" : "out.shape",
                     "the result is %s but %s is %s", view_shape_text(&view, have),
                     indices ? "indices" : "the output", view_shape_text(wanted, want));
@@ -62,10 +62,10 @@ static int check_tensors(const struct gemmd_value *reply, const struct destinati
                          int64_t step, struct error *error)
 {
     int code = GEMMD_OK;
-    for (enum output_kind slot = 0; slot < SLOT_COUNT && !code; slot++) {
-        const struct destination *destination = destinations_at(destinations, step, slot);
+    for (enum output_kind kind = 0; kind < OUTPUT_KINDS && !code; kind++) {
+        const struct destination *destination = destinations_at(destinations, step, kind);
         if (destination)
-            code = check_tensor(reply, destination, slot, error);
+            code = check_tensor(reply, destination, kind, error);
     }
     return code;
 }
@@ -107,8 +107,8 @@ static int judge(struct call_result *answer, const struct destinations *destinat
     return read_refusal(reply, error);
 }
 
-int answer_judge(struct call_result *answer, const struct destinations *destinations,
-                 struct error *error)
+int call_result_judge(struct call_result *answer, const struct destinations *destinations,
+                      struct error *error)
 {
     const int code = judge(answer, destinations, error);
     if (code == GEMMD_EPROTOCOL) {

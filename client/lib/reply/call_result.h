@@ -14,7 +14,7 @@ struct call_result {
 
 /* Return the outcome of the call that got ANSWER's reply, and set its failed step. Every step that
  * the reply calls finished must have filled its DESTINATIONS. GEMMD_EPROTOCOL frees the reply. */
-int answer_judge(struct call_result *answer, const struct destinations *destinations,
-                 struct error *error);
+int call_result_judge(struct call_result *answer, const struct destinations *destinations,
+                      struct error *error);
 
 #endif

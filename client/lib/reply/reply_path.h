@@ -21,15 +21,15 @@ struct reply_path {
 };
 
 /* Step onto the value that HEADER starts. If that is text, the caller keeps its bytes at TEXT_AT.
- * REPLY_PATH must not have ended. False if the value nests too deeply. */
-static inline bool reply_path_advance(struct reply_path *reply_path, const struct header *header,
+ * PATH must not have ended. False if the value nests too deeply. */
+static inline bool reply_path_advance(struct reply_path *path, const struct header *header,
                                       int64_t text_at)
 {
-    if (reply_path->depth > 0) {
-        struct reply_path_level *level = &reply_path->levels[reply_path->depth - 1];
+    if (path->depth > 0) {
+        struct reply_path_level *level = &path->levels[path->depth - 1];
         for (; level->begun == level->count; level--)
-            reply_path->depth--;
-        reply_path->awaited--;
+            path->depth--;
+        path->awaited--;
         if (level->begun++ % 2 == 0 && level->is_map) {
             level->key_at = text_at;
             level->key_bytes = header->kind == HEADER_TEXT ? header->size : 0;
@@ -38,26 +38,25 @@ static inline bool reply_path_advance(struct reply_path *reply_path, const struc
     const bool is_map = header->kind == HEADER_MAP;
     if (!is_map && header->kind != HEADER_ARRAY)
         return true;
-    if (reply_path->depth == SCAN_MAX_DEPTH)
+    if (path->depth == SCAN_MAX_DEPTH)
         return false;
     const int64_t count = is_map ? 2 * header->size : header->size;
-    reply_path->levels[reply_path->depth++] =
-        (struct reply_path_level){.is_map = is_map, .count = count};
-    reply_path->awaited += count;
+    path->levels[path->depth++] = (struct reply_path_level){.is_map = is_map, .count = count};
+    path->awaited += count;
     return true;
 }
 
 /* Whether the outermost array or map has all its values. */
-static inline bool reply_path_has_ended(const struct reply_path *reply_path)
+static inline bool reply_path_has_ended(const struct reply_path *path)
 {
-    return reply_path->awaited == 0 && reply_path->depth > 0;
+    return path->awaited == 0 && path->depth > 0;
 }
 
 /* Whether the way leads through the value of KEY at LEVEL. TEXT is where keys were kept. */
-bool reply_path_has_key(const struct reply_path *reply_path, int level, const char *text,
+bool reply_path_has_key(const struct reply_path *path, int level, const char *text,
                         const char *key);
 
 /* The index that the way takes at LEVEL, or -1 if that is no array. */
-int64_t reply_path_index(const struct reply_path *reply_path, int level);
+int64_t reply_path_index(const struct reply_path *path, int level);
 
 #endif

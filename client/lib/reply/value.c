@@ -22,7 +22,7 @@ static const msgpack_object nothing = {.type = MSGPACK_OBJECT_NIL};
 
 static void terminate_within(const msgpack_object *object);
 
-/* A string lies in the reply's own text, before a header that has been read or the spare byte. An
+/* A string lies in the reply's own text, before a header that has been read or the extra byte. An
  * empty one may point anywhere. */
 static inline void terminate(msgpack_object *object) /* NOLINT(misc-no-recursion) */
 {
@@ -119,6 +119,15 @@ const msgpack_object *value_object(const struct gemmd_value *value, const char *
 const struct gemmd_value *value_find(const struct gemmd_value *value, const char *path)
 {
     return (const struct gemmd_value *)value_object(value, path);
+}
+
+bool value_lists(const struct gemmd_value *value, const char *path, const char *text)
+{
+    for (size_t i = 0; i < gemmd_value_count(value, path); i++) {
+        if (strcmp(gemmd_value_text(gemmd_value_at(value, path, i), NULL, ""), text) == 0)
+            return true;
+    }
+    return false;
 }
 
 uint32_t gemmd_value_kind(const struct gemmd_value *value, const char *path)

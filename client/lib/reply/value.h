@@ -16,4 +16,7 @@ const msgpack_object *value_object(const struct gemmd_value *value, const char *
 /* The same as a value, for further look-ups. */
 const struct gemmd_value *value_find(const struct gemmd_value *value, const char *path);
 
+/* Whether the array at PATH has TEXT. */
+bool value_lists(const struct gemmd_value *value, const char *path, const char *text);
+
 #endif

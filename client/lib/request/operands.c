@@ -50,13 +50,13 @@ static struct strided_iter gather(const void *data, struct view *view)
     if (view_span(view) <= view_elements(&distinct))
         return strided_iter_flat(data, view_span_bytes(view));
 
-    const struct strided_iter strided_iter = strided_iter_view(data, &distinct);
+    const struct strided_iter iter = strided_iter_view(data, &distinct);
     view_pack(&distinct, LAYOUT_ROW);
     for (int i = 0; i < view->rank; i++) {
         if (view->strides[order[i]] != 0)
             view->strides[order[i]] = distinct.strides[i];
     }
-    return strided_iter;
+    return iter;
 }
 
 static int check_source(const struct gemmd_tensor *tensor, const struct view *view, const char *key,
@@ -180,11 +180,11 @@ static int check_in_memory(const struct encoder *encoder, const char *key,
 }
 
 /* Note that the current step writes VIEW at DATA. */
-static int add_destination(struct encoder *encoder, enum output_kind slot,
+static int add_destination(struct encoder *encoder, enum output_kind kind,
                            struct destination destination)
 {
     struct message *message = encoder->message;
-    if (!destinations_set(&message->destinations, message->step, slot, &destination))
+    if (!destinations_set(&message->destinations, message->step, kind, &destination))
         return FAIL_NO_MEMORY(&encoder->client->error);
     return GEMMD_OK;
 }
@@ -245,9 +245,9 @@ static int encode_in_memory(struct encoder *encoder, const struct gemmd_output *
         message_ints(message, "strides", view.strides, view.rank);
     } else {
         destination.key = reply_key;
-        destination.strided_iter = plan_scatter(message, output->data, view);
+        destination.iter = plan_scatter(message, output->data, view);
     }
-    return add_destination(encoder, SLOT_RESULT, destination);
+    return add_destination(encoder, OUTPUT_RESULT, destination);
 }
 
 static int encode_resident(struct message *message, const struct gemmd_output *output,
@@ -309,10 +309,9 @@ int encode_indices(struct encoder *encoder, const struct gemmd_output *given)
         code = share_check(encoder->client, key, output.data, &view);
     if (code)
         return code;
-    return add_destination(
-        encoder, SLOT_INDICES,
-        (struct destination){.key = key,
-                             .data = output.data,
-                             .view = view,
-                             .strided_iter = strided_iter_view(output.data, &view)});
+    return add_destination(encoder, OUTPUT_INDICES,
+                           (struct destination){.key = key,
+                                                .data = output.data,
+                                                .view = view,
+                                                .iter = strided_iter_view(output.data, &view)});
 }

@@ -7,15 +7,10 @@
 
 #include "client/lib/base/abi.h"
 #include "client/lib/base/layout.h"
+#include "client/lib/base/split.h"
 #include "client/lib/net/client.h"
 #include "client/lib/request/encode.h"
-#include "engine/base/arith.h"
 #include "engine/base/clock.h"
-
-/* More than a slice's keys, name and shape can take. */
-#define SLICE_TEXT_BYTES 512
-/* Larger slices are no faster, and hold more of the daemon's memory. */
-#define SLICE_BYTES (INT64_C(64) << 20)
 
 /* The NAME and ROW of a put, or the OUTPUT of a get. */
 struct copy_target {
@@ -79,8 +74,8 @@ static int count_rows(struct gemmd *client, const struct view *view, int64_t roo
 {
     const int64_t row_bytes =
         saturating_mul(view_elements(view), dtype_bytes(view->dtype)) / view->shape[0];
-    *rows = max_i64(1, min_i64(room_bytes, SLICE_BYTES) / row_bytes);
-    if (row_bytes <= room_bytes)
+    *rows = split_rows(row_bytes, room_bytes);
+    if (*rows > 0)
         return GEMMD_OK;
     return FAIL(&client->error, GEMMD_ETOO_LARGE, "tensor.shape",
                 "one row of %" PRId64 " bytes does not fit in %s", row_bytes, limit);
@@ -89,20 +84,6 @@ static int count_rows(struct gemmd *client, const struct view *view, int64_t roo
 static int64_t row_offset(const struct view *view, int64_t row)
 {
     return row * view->strides[0] * dtype_bytes(view->dtype);
-}
-
-/* Fill the resident NAME with VIEW at DATA, so many ROWS at a time. */
-static int put_slices(struct gemmd *client, const char *name, const struct view *view,
-                      const char *data, int64_t rows, struct gemmd_tensor slice)
-{
-    slice.strides = view->strides;
-    int code = GEMMD_OK;
-    for (int64_t row = 0; row < view->shape[0] && !code; row += rows) {
-        slice.shape[0] = min_i64(rows, view->shape[0] - row);
-        slice.data = data + row_offset(view, row);
-        code = copy_once(client, &slice, &(struct copy_target){true, name, &row, NULL}, NULL);
-    }
-    return code;
 }
 
 /* Make STAGED a copy of GIVEN. Only success needs temporary_fini. */
@@ -120,19 +101,25 @@ static int upload(struct gemmd *client, const struct gemmd_tensor *given, struct
         return GEMMD_ETOO_LARGE; /* not by its rows: the first refusal stands */
     if (tensor.flags & GEMMD_TRANSPOSE)
         view_transpose(&view);
-    struct gemmd_tensor shaped = GEMMD_INIT(gemmd_tensor);
-    shaped.dtype = view.dtype;
-    shaped.rank = (uint32_t)view.rank;
-    memcpy(shaped.shape, view.shape, sizeof shaped.shape);
-    struct gemmd_tensor zeros = shaped;
+    struct gemmd_tensor slice = GEMMD_INIT(gemmd_tensor);
+    slice.dtype = view.dtype;
+    slice.rank = (uint32_t)view.rank;
+    memcpy(slice.shape, view.shape, sizeof slice.shape);
+    struct gemmd_tensor zeros = slice;
     zeros.fill = &(double){0};
     int64_t rows;
-    code = count_rows(client, &view, client->max_message - SLICE_TEXT_BYTES, "max_message", &rows);
+    code = count_rows(client, &view, split_room(client->max_message, 1), "max_message", &rows);
     if (!code)
         code = temporary_init(staged, client, &zeros, tensor.layout);
     if (code)
         return code;
-    code = put_slices(client, staged->name, &view, tensor.data, rows, shaped);
+    slice.strides = view.strides;
+    for (int64_t row = 0; row < view.shape[0] && !code; row += rows) {
+        slice.shape[0] = min_i64(rows, view.shape[0] - row);
+        slice.data = (const char *)tensor.data + row_offset(&view, row);
+        code =
+            copy_once(client, &slice, &(struct copy_target){true, staged->name, &row, NULL}, NULL);
+    }
     return code ? temporary_fini(staged, client, code) : GEMMD_OK;
 }
 

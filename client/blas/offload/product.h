@@ -3,16 +3,16 @@
  *     C(i, j) = alpha * sum over l of A(i, l) * B(j, l) + beta * C(i, j)
  *
  * with C column-major. A rank-k update has B equal to A, and covers one triangle of C. */
-#ifndef CLIENT_BLAS_PRODUCT_H
-#define CLIENT_BLAS_PRODUCT_H
+#ifndef CLIENT_BLAS_OFFLOAD_PRODUCT_H
+#define CLIENT_BLAS_OFFLOAD_PRODUCT_H
 
 #include <stdbool.h>
 #include <stdint.h>
 
 enum triangle {
-    PART_ALL,
-    PART_UPPER,
-    PART_LOWER
+    TRIANGLE_BOTH,
+    TRIANGLE_UPPER,
+    TRIANGLE_LOWER
 };
 
 /* A matrix of k columns. */
@@ -24,7 +24,7 @@ struct blas_factor {
 
 struct blas_product {
     int64_t element_bytes; /* 4 or 8 */
-    enum triangle part;
+    enum triangle triangle;
     int64_t m, n, k;
     double alpha, beta;
     struct blas_factor a, b;
@@ -56,7 +56,7 @@ static inline struct blas_product product_block(const struct blas_product *whole
                                                 struct range columns)
 {
     struct blas_product block = *whole;
-    block.part = rows.begin == columns.begin ? whole->part : PART_ALL;
+    block.triangle = rows.begin == columns.begin ? whole->triangle : TRIANGLE_BOTH;
     block.m = rows.count;
     block.n = columns.count;
     block.a = factor_from(whole->a, rows.begin, 0, whole->element_bytes);
@@ -68,9 +68,9 @@ static inline struct blas_product product_block(const struct blas_product *whole
 /* The rows of C that PRODUCT writes in COLUMN. */
 static inline struct range product_rows(const struct blas_product *product, int64_t column)
 {
-    if (product->part == PART_LOWER)
+    if (product->triangle == TRIANGLE_LOWER)
         return (struct range){column, product->m - column};
-    return (struct range){0, product->part == PART_UPPER ? column + 1 : product->m};
+    return (struct range){0, product->triangle == TRIANGLE_UPPER ? column + 1 : product->m};
 }
 
 /* At most INT64_MAX. It takes no division and sets no floating-point flag. */
@@ -79,7 +79,7 @@ static inline int64_t product_flops(const struct blas_product *product)
     int64_t flops;
     if (__builtin_mul_overflow(product->m, product->n, &flops) ||
         __builtin_mul_overflow(flops, product->k, &flops) ||
-        __builtin_mul_overflow(flops, product->part == PART_ALL ? 2 : 1, &flops))
+        __builtin_mul_overflow(flops, product->triangle == TRIANGLE_BOTH ? 2 : 1, &flops))
         return INT64_MAX;
     return flops;
 }

@@ -1,4 +1,4 @@
-#include "client/blas/policy.h"
+#include "client/blas/offload/policy.h"
 
 #include <errno.h>
 #include <fenv.h>

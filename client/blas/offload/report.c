@@ -1,4 +1,4 @@
-#include "client/blas/report.h"
+#include "client/blas/offload/report.h"
 
 #include <inttypes.h>
 #include <pthread.h>

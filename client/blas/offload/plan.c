@@ -1,6 +1,6 @@
-#include "client/blas/plan.h"
+#include "client/blas/offload/plan.h"
 
-#include "engine/base/arith.h"
+#include "client/lib/base/split.h"
 
 /* Staged tiles: about four to a side, so that copying overlaps the work and a triangle wastes
  * little, yet large enough to fill a GPU. */
@@ -10,38 +10,22 @@
 #define SIDE_MULTIPLE 128
 /* The least that lets a sweep keep its panel of B: that, and two of A in turn. */
 #define MIN_PANELS 3
-/* Where k is cut, no panel is kept, and steps are short so that they overlap. */
+/* Where k is split, no panel is kept, and steps are short so that they overlap. */
 #define STREAMED_PANELS (INT64_C(2) * PLAN_MAX_IN_FLIGHT)
 #define MAX_STREAMED_DEPTH 4096
 
-/* In messages a panel travels again for each tile, so tiles are as large as memory permits. */
-#define MAX_MESSAGE_RESULT_BYTES (INT64_C(512) << 20)
-/* More than a request's keys, shapes and numbers can take. */
-#define MESSAGE_TEXT_BYTES 512
-
 #define ALIGNMENT 256
 
-static int64_t tile_elements(const struct blas_product *product, int64_t side)
+static struct blas_plan plan_tiles(const struct blas_product *product, int64_t side,
+                                   int64_t max_depth)
 {
-    return saturating_mul(min_i64(product->m, side), min_i64(product->n, side));
-}
-
-/* The first of SIDE and its halves whose tile has at most so many ELEMENTS. */
-static int64_t fit_side(const struct blas_product *product, int64_t side, int64_t elements)
-{
-    while (side > 1 && tile_elements(product, side) > elements)
-        side = ceil_div(side, 2);
-    return side;
-}
-
-static struct blas_plan cut(const struct blas_product *product, int64_t side, int64_t max_depth)
-{
-    struct blas_plan plan = {.part = product->part, .side = side, .group = 1, .results = 1};
+    struct blas_plan plan = {.triangle = product->triangle, .side = side, .group = 1, .results = 1};
     plan.rows = ceil_div(product->m, side);
     plan.columns = ceil_div(product->n, side);
     plan.depth = ceil_div(product->k, ceil_div(product->k, max_i64(1, max_depth)));
     plan.steps = ceil_div(product->k, plan.depth);
-    plan.result_bytes = round_up(tile_elements(product, side) * product->element_bytes, ALIGNMENT);
+    const int64_t tile_elements = min_i64(product->m, side) * min_i64(product->n, side);
+    plan.result_bytes = round_up(tile_elements * product->element_bytes, ALIGNMENT);
     return plan;
 }
 
@@ -53,7 +37,7 @@ static int64_t count_moves(const struct blas_product *product, int64_t a_times, 
         saturating_add(saturating_mul(product->m, a_times), saturating_mul(product->n, b_times));
     const int64_t elements = saturating_add(saturating_mul(rows, product->k),
                                             saturating_mul(product->m * product->n, c_times));
-    return product->part == PART_ALL ? elements : elements / 2;
+    return product->triangle == TRIANGLE_BOTH ? elements : elements / 2;
 }
 
 int64_t plan_least_elements(const struct blas_product *product)
@@ -61,18 +45,19 @@ int64_t plan_least_elements(const struct blas_product *product)
     return count_moves(product, 1, 1, 1);
 }
 
-/* Cut with tiles of about SIDE, and as much of k as leaves room for PANELS. */
-static struct blas_plan cut_staged(const struct blas_product *product, int64_t bytes, int64_t side,
-                                   int64_t panels, int64_t max_depth)
+/* With tiles of about SIDE, and as much of k as leaves room for PANELS. */
+static struct blas_plan fit_workspace(const struct blas_product *product, int64_t bytes,
+                                      int64_t side, int64_t panels, int64_t max_depth)
 {
     const int64_t element_bytes = product->element_bytes;
-    side = fit_side(product, side, bytes / 2 / PLAN_MAX_IN_FLIGHT / element_bytes);
-    struct blas_plan plan = cut(product, side, product->k);
+    side = split_side(product->m, product->n, side, bytes / 2 / PLAN_MAX_IN_FLIGHT / element_bytes);
+    struct blas_plan plan = plan_tiles(product, side, product->k);
     const int64_t results = min_i64(PLAN_MAX_IN_FLIGHT, plan.rows * plan.columns);
     const int64_t room_bytes = bytes - results * plan.result_bytes;
     const int64_t column_bytes =
         max_i64(1, min_i64(max_i64(product->m, product->n), side) * element_bytes);
-    plan = cut(product, side, min_i64(max_depth, (room_bytes / panels - ALIGNMENT) / column_bytes));
+    plan = plan_tiles(product, side,
+                      min_i64(max_depth, (room_bytes / panels - ALIGNMENT) / column_bytes));
     plan.results = results;
     plan.panel_bytes = round_up(column_bytes * plan.depth, ALIGNMENT);
     plan.panels = min_i64(room_bytes / plan.panel_bytes, PLAN_MAX_PANELS);
@@ -82,7 +67,7 @@ static struct blas_plan cut_staged(const struct blas_product *product, int64_t b
 static struct blas_plan plan_streamed(const struct blas_product *product, int64_t bytes)
 {
     struct blas_plan plan =
-        cut_staged(product, bytes, MAX_STAGED_SIDE, STREAMED_PANELS, MAX_STREAMED_DEPTH);
+        fit_workspace(product, bytes, MAX_STAGED_SIDE, STREAMED_PANELS, MAX_STREAMED_DEPTH);
     plan.panels = min_i64(STREAMED_PANELS, 2 * plan.steps * plan.rows * plan.columns);
     plan.moved_elements = count_moves(product, plan.columns, plan.rows, 1);
     return plan;
@@ -94,10 +79,10 @@ struct blas_plan plan_staged(const struct blas_product *product, int64_t bytes)
     const int64_t share = ceil_div(max_i64(product->m, product->n), TILES_PER_SIDE);
     const int64_t side =
         min_i64(max_i64(round_up(share, SIDE_MULTIPLE), MIN_STAGED_SIDE), MAX_STAGED_SIDE);
-    struct blas_plan plan = cut_staged(product, bytes, side, MIN_PANELS, product->k);
+    struct blas_plan plan = fit_workspace(product, bytes, side, MIN_PANELS, product->k);
     if (plan.steps > 1 || plan.rows * plan.columns == 1)
         return plan_streamed(product, bytes);
-    if (plan.part != PART_ALL && plan.panels >= plan.columns) {
+    if (plan.triangle != TRIANGLE_BOTH && plan.panels >= plan.columns) {
         plan.panels = plan.group = plan.columns;
     } else if (plan.rows == 1) {
         plan.panels = min_i64(plan.panels, 1 + min_i64(plan.columns, PLAN_MAX_IN_FLIGHT));
@@ -114,17 +99,10 @@ struct blas_plan plan_staged(const struct blas_product *product, int64_t bytes)
 struct blas_plan plan_messages(const struct blas_product *product, int64_t max_message,
                                int64_t max_reply)
 {
-    const int64_t room = max_i64(0, max_message - MESSAGE_TEXT_BYTES) / product->element_bytes;
-    const int64_t result_room =
-        min_i64(max_reply, MAX_MESSAGE_RESULT_BYTES) / product->element_bytes;
-    const int64_t longest = max_i64(product->m, product->n);
-    const int64_t side =
-        fit_side(product, min_i64(longest, max_i64(1, room / 4)), min_i64(result_room, room / 3));
-    const int64_t breadth = min_i64(product->m, side) + min_i64(product->n, side);
-    const bool whole = product->k <= room / breadth;
-    struct blas_plan plan =
-        cut(product, side, whole ? product->k : (room - tile_elements(product, side)) / breadth);
-    const int64_t diagonal = plan.part == PART_ALL ? 0 : 1;
+    const struct tiling tiling = split_product(product->m, product->n, product->k,
+                                               product->element_bytes, max_message, max_reply);
+    struct blas_plan plan = plan_tiles(product, tiling.side, tiling.max_depth);
+    const int64_t diagonal = plan.triangle == TRIANGLE_BOTH ? 0 : 1;
     plan.moved_elements = count_moves(product, plan.columns + diagonal, plan.rows + diagonal,
                                       2 * plan.steps - 1 + diagonal);
     return plan;
@@ -137,8 +115,8 @@ int64_t plan_workspace_bytes(const struct blas_plan *plan)
 
 static bool has_work(const struct blas_plan *plan, struct tile tile)
 {
-    return plan->part == PART_ALL ||
-           (plan->part == PART_UPPER ? tile.row <= tile.column : tile.row >= tile.column);
+    return plan->triangle == TRIANGLE_BOTH ||
+           (plan->triangle == TRIANGLE_UPPER ? tile.row <= tile.column : tile.row >= tile.column);
 }
 
 bool plan_advance(const struct blas_plan *plan, struct tile *tile)

@@ -1,4 +1,4 @@
-#include "client/blas/exceptions.h"
+#include "client/blas/offload/exceptions.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -21,10 +21,9 @@ enum {
 #define F64_EXPONENT UINT64_C(0x7ff0000000000000)
 #define F64_EXPONENT_ONE (UINT64_C(1) << 52)
 
-bool exceptions_init(struct exceptions *exceptions, const struct blas_product *product,
-                     struct team *team)
+bool exceptions_init(struct exceptions *exceptions, const struct blas_product *product)
 {
-    *exceptions = (struct exceptions){.product = product, .team = team};
+    *exceptions = (struct exceptions){.product = product};
     exceptions->classes = calloc((size_t)(product->m + product->n), 1);
     return exceptions->classes != NULL;
 }
@@ -77,20 +76,21 @@ struct classifying {
     uint8_t *classes;
 };
 
-static void classify_rows(const void *context, struct range rows)
+static void classify_rows(const void *context, int64_t begin, int64_t end, char *workspace)
 {
+    (void)workspace;
     const struct classifying *job = context;
     const int64_t bytes = job->product->element_bytes;
     const bool row_major = job->factor.row_major;
-    const int64_t lines = row_major ? rows.count : job->product->k;
-    const int64_t length = row_major ? job->product->k : rows.count;
-    const char *line = factor_from(job->factor, rows.begin, 0, bytes).data;
+    const int64_t lines = row_major ? end - begin : job->product->k;
+    const int64_t length = row_major ? job->product->k : end - begin;
+    const char *line = factor_from(job->factor, begin, 0, bytes).data;
     for (int64_t i = 0; i < lines; i++) {
         const char *elements = line + i * job->factor.ld * bytes;
         if (!(exceptions_scan(elements, length, bytes) & HOLDS_NON_FINITE))
             continue;
         for (int64_t j = 0; j < length; j++)
-            job->classes[rows.begin + (row_major ? i : j)] |= class_of(elements + j * bytes, bytes);
+            job->classes[begin + (row_major ? i : j)] |= class_of(elements + j * bytes, bytes);
     }
 }
 
@@ -100,8 +100,8 @@ static void classify(struct exceptions *exceptions)
     const int64_t row_bytes = product->k * product->element_bytes;
     const struct classifying a = {product, product->a, exceptions->classes};
     const struct classifying b = {product, product->b, exceptions->classes + product->m};
-    team_run(exceptions->team, classify_rows, &a, product->m, row_bytes);
-    team_run(exceptions->team, classify_rows, &b, product->n, row_bytes);
+    parallel_for(exceptions->pool, classify_rows, &a, product->m, row_bytes);
+    parallel_for(exceptions->pool, classify_rows, &b, product->n, row_bytes);
     exceptions->classified = true;
 }
 
@@ -122,14 +122,15 @@ struct explaining {
     const char *result;
 };
 
-static void explain_columns(const void *context, struct range columns)
+static void explain_columns(const void *context, int64_t begin, int64_t end, char *workspace)
 {
+    (void)workspace;
     const struct explaining *job = context;
     const struct blas_product *block = job->block;
     const int64_t bytes = block->element_bytes;
     const int alpha = class_of(&block->alpha, sizeof block->alpha);
     int raised = 0;
-    for (int64_t j = columns.begin; j < columns.begin + columns.count; j++) {
+    for (int64_t j = begin; j < end; j++) {
         const struct range rows = product_rows(block, j);
         for (int64_t i = rows.begin; i < rows.begin + rows.count; i++)
             raised |= explain(class_of(job->result + (j * block->m + i) * bytes, bytes),
@@ -149,7 +150,8 @@ void exceptions_note(struct exceptions *exceptions, const struct blas_product *b
         classify(exceptions);
     const struct explaining job = {exceptions, block, exceptions->classes + row,
                                    exceptions->classes + exceptions->product->m + column, result};
-    team_run(exceptions->team, explain_columns, &job, block->n, block->m * block->element_bytes);
+    parallel_for(exceptions->pool, explain_columns, &job, block->n,
+                 block->m * block->element_bytes);
 }
 
 static double least_with(double least, const char *element, int64_t element_bytes)
@@ -177,13 +179,14 @@ static void find_least(struct blas_factor factor, int64_t rows, struct range col
 }
 
 /* Form the least term that each column gives to any sum, and see whether it underflows. */
-static void try_least_terms(const void *context, struct range columns)
+static void try_least_terms(const void *context, int64_t begin, int64_t end, char *workspace)
 {
+    (void)workspace;
     struct exceptions *exceptions = *(struct exceptions *const *)context;
     const struct blas_product *product = exceptions->product;
-    const int64_t bytes = product->element_bytes, end = columns.begin + columns.count;
+    const int64_t bytes = product->element_bytes;
     (void)feclearexcept(FE_UNDERFLOW);
-    for (int64_t begin = columns.begin; begin < end; begin += RUN_COLUMNS) {
+    for (; begin < end; begin += RUN_COLUMNS) {
         const struct range run = {begin, min_i64(RUN_COLUMNS, end - begin)};
         double a[RUN_COLUMNS], b[RUN_COLUMNS];
         find_least(product->a, product->m, run, bytes, a);
@@ -202,8 +205,8 @@ int exceptions_fini(struct exceptions *exceptions)
 {
     const struct blas_product *product = exceptions->product;
     if (exceptions->has_tiny)
-        team_run(exceptions->team, try_least_terms, (const void *)&exceptions, product->k,
-                 (product->m + product->n) * product->element_bytes);
+        parallel_for(exceptions->pool, try_least_terms, (const void *)&exceptions, product->k,
+                     (product->m + product->n) * product->element_bytes);
     free(exceptions->classes);
     return exceptions->raised;
 }

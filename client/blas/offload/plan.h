@@ -1,15 +1,15 @@
-/* How a product is cut into requests. C is cut into square tiles and k into steps. A request is
+/* How a product becomes requests. C is split into square tiles and k into steps. A request is
  * one step of one tile, and multiplies a panel of A by a panel of B. Pure arithmetic. */
-#ifndef CLIENT_BLAS_PLAN_H
-#define CLIENT_BLAS_PLAN_H
+#ifndef CLIENT_BLAS_OFFLOAD_PLAN_H
+#define CLIENT_BLAS_OFFLOAD_PLAN_H
 
-#include "client/blas/product.h"
+#include "client/blas/offload/product.h"
 
 #define PLAN_MAX_IN_FLIGHT 3
 #define PLAN_MAX_PANELS 34
 
 struct blas_plan {
-    enum triangle part;
+    enum triangle triangle;
     int64_t side, depth;          /* of a tile and of a step, except at the edges */
     int64_t rows, columns, steps; /* how many of each */
     int64_t group;                /* the columns of tiles that are swept together, row by row */

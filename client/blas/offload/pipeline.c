@@ -1,6 +1,6 @@
-#include "client/blas/pipeline.h"
+#include "client/blas/offload/pipeline.h"
 
-#include "client/blas/transfer.h"
+#include "client/blas/offload/transfer.h"
 #include "engine/base/arith.h"
 
 /* What a panel of the workspace holds. */
@@ -12,7 +12,7 @@ struct panel {
 
 struct pipeline {
     struct gemmd *client;
-    struct team *team;
+    struct thread_pool *pool;
     char *workspace;
     const struct blas_product *product;
     const struct blas_plan *plan;
@@ -33,7 +33,7 @@ static void merge(struct pipeline *pipeline, const char *result)
 {
     struct progress *progress = pipeline->progress;
     const struct blas_product block = plan_block(pipeline->plan, pipeline->product, progress->next);
-    const struct merged merged = transfer_result(pipeline->team, &block, result);
+    const struct merged merged = transfer_result(pipeline->pool, &block, result);
     const int64_t side = pipeline->plan->side;
     progress->exceptions |= merged.raised;
     exceptions_note(pipeline->exceptions, &block, progress->next.row * side,
@@ -90,7 +90,7 @@ static int stage(struct pipeline *pipeline, struct blas_factor *factor, int64_t 
         const int code = finish(pipeline, panel->needed_until);
         if (code)
             return code;
-        transfer_panel(pipeline->team, data, *factor, rows, depth,
+        transfer_panel(pipeline->pool, data, *factor, rows, depth,
                        pipeline->product->element_bytes);
     }
     *panel = (struct panel){*factor, rows, depth, pipeline->submitted + 1};
@@ -139,13 +139,13 @@ static int start_step(struct pipeline *pipeline, const struct blas_product *bloc
     return code ? code : submit(pipeline, &step, begin > 0);
 }
 
-int pipeline_run(struct gemmd *client, struct team *team, void *workspace,
+int pipeline_run(struct gemmd *client, struct thread_pool *pool, void *workspace,
                  const struct blas_product *product, struct progress *progress,
                  struct exceptions *exceptions)
 {
     const struct blas_plan *plan = &progress->plan;
     struct pipeline pipeline = {.client = client,
-                                .team = team,
+                                .pool = pool,
                                 .workspace = workspace,
                                 .product = product,
                                 .plan = plan,

@@ -1,8 +1,8 @@
-#include "client/blas/transfer.h"
+#include "client/blas/offload/transfer.h"
 
 #include <string.h>
 
-#include "client/blas/exceptions.h"
+#include "client/blas/offload/exceptions.h"
 
 #define LEAST_PAGE_BYTES 4096
 
@@ -12,21 +12,22 @@ struct packing {
     int64_t line_bytes, stride_bytes;
 };
 
-static void pack_lines(const void *context, struct range lines)
+static void pack_lines(const void *context, int64_t begin, int64_t end, char *workspace)
 {
+    (void)workspace;
     const struct packing *packing = context;
-    for (int64_t line = lines.begin; line < lines.begin + lines.count; line++)
+    for (int64_t line = begin; line < end; line++)
         memcpy(packing->to + line * packing->line_bytes,
                packing->from + line * packing->stride_bytes, (size_t)packing->line_bytes);
 }
 
-void transfer_panel(struct team *team, void *panel, struct blas_factor factor, int64_t rows,
+void transfer_panel(struct thread_pool *pool, void *panel, struct blas_factor factor, int64_t rows,
                     int64_t depth, int64_t element_bytes)
 {
     const struct packing packing = {panel, factor.data,
                                     (factor.row_major ? depth : rows) * element_bytes,
                                     factor.ld * element_bytes};
-    team_run(team, pack_lines, &packing, factor.row_major ? rows : depth, packing.line_bytes);
+    parallel_for(pool, pack_lines, &packing, factor.row_major ? rows : depth, packing.line_bytes);
 }
 
 struct merging {
@@ -48,14 +49,15 @@ static void add_f64(double *restrict c, const double *restrict result, int64_t c
 }
 
 /* A column is scanned as it is copied, so it comes from memory once. */
-static void merge_columns(const void *context, struct range columns)
+static void merge_columns(const void *context, int64_t begin, int64_t end, char *workspace)
 {
+    (void)workspace;
     const struct merging *merging = context;
     const struct blas_product *block = merging->block;
     const int64_t bytes = block->element_bytes;
     int holds = 0;
     (void)feclearexcept(EXCEPTIONS_KEPT);
-    for (int64_t j = columns.begin; j < columns.begin + columns.count; j++) {
+    for (int64_t j = begin; j < end; j++) {
         const struct range rows = product_rows(block, j);
         void *c = block->c + (j * block->ldc + rows.begin) * bytes;
         const void *result = merging->result + (j * block->m + rows.begin) * bytes;
@@ -71,23 +73,25 @@ static void merge_columns(const void *context, struct range columns)
     *merging->raised |= fetestexcept(EXCEPTIONS_KEPT);
 }
 
-struct merged transfer_result(struct team *team, const struct blas_product *block,
+struct merged transfer_result(struct thread_pool *pool, const struct blas_product *block,
                               const void *result)
 {
     atomic_int holds = 0, raised = 0;
-    team_run(team, merge_columns, &(struct merging){block, result, &holds, &raised}, block->n,
-             block->m * block->element_bytes);
+    parallel_for(pool, merge_columns, &(struct merging){block, result, &holds, &raised}, block->n,
+                 block->m * block->element_bytes);
     return (struct merged){holds, raised};
 }
 
-static void touch_pages(const void *context, struct range pages)
+static void touch_pages(const void *context, int64_t begin, int64_t end, char *workspace)
 {
+    (void)workspace;
     char *data = *(void *const *)context;
-    for (int64_t page = pages.begin; page < pages.begin + pages.count; page++)
+    for (int64_t page = begin; page < end; page++)
         data[page * LEAST_PAGE_BYTES] = 0;
 }
 
-void transfer_touch(struct team *team, void *data, int64_t bytes)
+void transfer_touch(struct thread_pool *pool, void *data, int64_t bytes)
 {
-    team_run(team, touch_pages, (const void *)&data, bytes / LEAST_PAGE_BYTES, LEAST_PAGE_BYTES);
+    parallel_for(pool, touch_pages, (const void *)&data, bytes / LEAST_PAGE_BYTES,
+                 LEAST_PAGE_BYTES);
 }

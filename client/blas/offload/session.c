@@ -1,11 +1,13 @@
-#include "client/blas/session.h"
+#include "client/blas/offload/session.h"
 
+#include <pthread.h>
 #include <string.h>
 #include <sys/mman.h>
 
-#include "client/blas/policy.h"
-#include "client/blas/transfer.h"
+#include "client/blas/offload/policy.h"
+#include "client/blas/offload/transfer.h"
 #include "client/lib/net/client.h"
+#include "client/lib/reply/value.h"
 #include "engine/base/arith.h"
 #include "engine/base/clock.h"
 
@@ -29,7 +31,6 @@
 struct connection {
     struct gemmd *client; /* NULL while there is none */
     bool has_gpu;
-    int64_t max_message, max_reply;
     void *region;
     int64_t region_bytes;
     int64_t region_limit_bytes; /* 0 where memory cannot be shared */
@@ -89,15 +90,6 @@ static enum blas_outcome give_up(enum blas_outcome reason)
     return reason;
 }
 
-static bool has_feature(const struct gemmd_value *hello, const char *name)
-{
-    for (size_t i = 0; i < gemmd_value_count(hello, "features"); i++) {
-        if (strcmp(gemmd_value_text(gemmd_value_at(hello, "features", i), NULL, ""), name) == 0)
-            return true;
-    }
-    return false;
-}
-
 static int connect_to_daemon(void)
 {
     struct gemmd_options options = GEMMD_INIT(gemmd_options);
@@ -108,9 +100,7 @@ static int connect_to_daemon(void)
     if (!code)
         code = gemmd_hello(connection.client, &hello);
     connection.has_gpu = strcmp(gemmd_value_text(hello, "backend", "cpu"), "cpu") != 0;
-    connection.max_message = gemmd_value_int(hello, "limits.max_message", 0);
-    connection.max_reply = gemmd_value_int(hello, "limits.max_reply", 0);
-    connection.region_limit_bytes = has_feature(hello, "attach") ? MAX_REGION_BYTES : 0;
+    connection.region_limit_bytes = value_lists(hello, "features", "attach") ? MAX_REGION_BYTES : 0;
     gemmd_value_free(hello);
     return code;
 }
@@ -124,10 +114,9 @@ static int grow_region(int64_t bytes)
     int code = gemmd_buffer_alloc(client, (size_t)bytes, &connection.region);
     if (!code) {
         /* Otherwise one thread of the daemon would make every page as it pins them. */
-        struct team team;
-        team_init(&team, bytes);
-        transfer_touch(&team, connection.region, bytes);
-        team_fini(&team);
+        struct thread_pool *pool = parallel_pool_new(bytes);
+        transfer_touch(pool, connection.region, bytes);
+        thread_pool_free(pool);
         code = gemmd_buffer_share(client, connection.region);
     }
     if (!code)
@@ -190,15 +179,15 @@ static enum blas_outcome lack_memory(void)
 static enum blas_outcome run(const struct blas_product *product, void *workspace,
                              struct progress *progress)
 {
-    struct team team;
     struct exceptions exceptions;
-    if (!exceptions_init(&exceptions, product, &team))
+    if (!exceptions_init(&exceptions, product))
         return lack_memory();
-    team_init(&team, saturating_mul(progress->plan.moved_elements, product->element_bytes));
+    struct thread_pool *pool = exceptions.pool =
+        parallel_pool_new(saturating_mul(progress->plan.moved_elements, product->element_bytes));
     const int code =
-        pipeline_run(connection.client, &team, workspace, product, progress, &exceptions);
+        pipeline_run(connection.client, pool, workspace, product, progress, &exceptions);
     progress->exceptions |= exceptions_fini(&exceptions);
-    team_fini(&team);
+    thread_pool_free(pool);
     if (code)
         return give_up(OUTCOME_FAILED);
     pause_state.length_ns = 0;
@@ -219,7 +208,8 @@ static enum blas_outcome run_staged(const struct blas_product *product, bool cho
 static enum blas_outcome run_in_messages(const struct blas_product *product, bool choosy,
                                          struct progress *progress)
 {
-    progress->plan = plan_messages(product, connection.max_message, connection.max_reply);
+    progress->plan =
+        plan_messages(product, connection.client->max_message, connection.client->max_reply);
     if (choosy && !policy_repays(product, progress->plan.moved_elements, false))
         return OUTCOME_NOT_WORTH_MOVING;
     const size_t bytes = (size_t)plan_workspace_bytes(&progress->plan);

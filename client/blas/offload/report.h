@@ -1,6 +1,6 @@
 /* What the library tells the user, on standard error. Any thread. */
-#ifndef CLIENT_BLAS_REPORT_H
-#define CLIENT_BLAS_REPORT_H
+#ifndef CLIENT_BLAS_OFFLOAD_REPORT_H
+#define CLIENT_BLAS_OFFLOAD_REPORT_H
 
 #include <stdbool.h>
 #include <stdint.h>

@@ -1,13 +1,14 @@
 /* The floating-point exceptions of a product that was computed elsewhere. They are inferred from
  * its result, and the operands are read only if that holds an infinity, a NaN, a zero or a
  * subnormal. Call these with traps off. */
-#ifndef CLIENT_BLAS_EXCEPTIONS_H
-#define CLIENT_BLAS_EXCEPTIONS_H
+#ifndef CLIENT_BLAS_OFFLOAD_EXCEPTIONS_H
+#define CLIENT_BLAS_OFFLOAD_EXCEPTIONS_H
 
 #include <fenv.h>
 #include <stdatomic.h>
 
-#include "client/blas/team.h"
+#include "client/blas/offload/parallel.h"
+#include "client/blas/offload/product.h"
 
 #define EXCEPTIONS_KEPT (FE_INVALID | FE_OVERFLOW | FE_UNDERFLOW)
 
@@ -19,16 +20,15 @@ enum {
 
 struct exceptions {
     const struct blas_product *product;
-    struct team *team;
-    atomic_int raised; /* FE_ flags */
+    struct thread_pool *pool; /* the caller's to set */
+    atomic_int raised;        /* FE_ flags */
     bool has_tiny;
     bool classified;
     uint8_t *classes; /* of each row of A, then of B */
 };
 
 /* False without memory. */
-bool exceptions_init(struct exceptions *exceptions, const struct blas_product *product,
-                     struct team *team);
+bool exceptions_init(struct exceptions *exceptions, const struct blas_product *product);
 
 /* Return the FE_ flags of all that was noted. */
 int exceptions_fini(struct exceptions *exceptions);

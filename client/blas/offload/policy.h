@@ -1,8 +1,8 @@
 /* Which products are worth sending. The environment is read at the first call. Any thread. */
-#ifndef CLIENT_BLAS_POLICY_H
-#define CLIENT_BLAS_POLICY_H
+#ifndef CLIENT_BLAS_OFFLOAD_POLICY_H
+#define CLIENT_BLAS_OFFLOAD_POLICY_H
 
-#include "client/blas/product.h"
+#include "client/blas/offload/product.h"
 
 /* A product of fewer flops stays local whatever its shape and the daemon. HAS_BLAS says that the
  * program has a BLAS of its own. */
