@@ -23,10 +23,9 @@ libclient_la_SOURCES = \
 	client/lib/net/token.c client/lib/net/token.h \
 	client/lib/reply/body.c client/lib/reply/body.h \
 	client/lib/reply/call_result.c client/lib/reply/call_result.h \
-	client/lib/reply/reply_path.c client/lib/reply/reply_path.h \
+	client/lib/reply/reply_path.h \
 	client/lib/reply/value.c client/lib/reply/value.h \
 	client/lib/request/encode.c client/lib/request/encode.h \
-	client/lib/request/encode_batch.c \
 	client/lib/request/operands.c client/lib/request/operands.h \
 	client/lib/request/requests.c \
 	client/lib/request/share.c client/lib/request/share.h \

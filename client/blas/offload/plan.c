@@ -140,6 +140,12 @@ struct blas_product plan_block(const struct blas_plan *plan, const struct blas_p
                                struct tile tile)
 {
     const int64_t row = tile.row * plan->side, column = tile.column * plan->side;
-    return product_block(product, (struct range){row, min_i64(plan->side, product->m - row)},
-                         (struct range){column, min_i64(plan->side, product->n - column)});
+    struct blas_product block = *product;
+    block.triangle = row == column ? product->triangle : TRIANGLE_BOTH;
+    block.m = min_i64(plan->side, product->m - row);
+    block.n = min_i64(plan->side, product->n - column);
+    block.a = factor_from(product->a, row, 0, product->element_bytes);
+    block.b = factor_from(product->b, column, 0, product->element_bytes);
+    block.c += (column * product->ldc + row) * product->element_bytes;
+    return block;
 }

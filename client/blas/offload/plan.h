@@ -40,7 +40,7 @@ int64_t plan_least_elements(const struct blas_product *product);
 /* Go from *TILE to the next one that has work; false after the last. The first is {0, 0}. */
 bool plan_advance(const struct blas_plan *plan, struct tile *tile);
 
-/* The part of PRODUCT that gives TILE. */
+/* The part of PRODUCT that gives TILE. In a triangle, it is on the diagonal or clear of it. */
 struct blas_product plan_block(const struct blas_plan *plan, const struct blas_product *product,
                                struct tile tile);
 

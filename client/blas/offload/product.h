@@ -50,21 +50,6 @@ static inline struct blas_factor factor_from(struct blas_factor factor, int64_t 
     return factor;
 }
 
-/* The product that gives a block of C. In a triangle, the block is square on the diagonal or
- * clear of it. */
-static inline struct blas_product product_block(const struct blas_product *whole, struct range rows,
-                                                struct range columns)
-{
-    struct blas_product block = *whole;
-    block.triangle = rows.begin == columns.begin ? whole->triangle : TRIANGLE_BOTH;
-    block.m = rows.count;
-    block.n = columns.count;
-    block.a = factor_from(whole->a, rows.begin, 0, whole->element_bytes);
-    block.b = factor_from(whole->b, columns.begin, 0, whole->element_bytes);
-    block.c += (columns.begin * whole->ldc + rows.begin) * whole->element_bytes;
-    return block;
-}
-
 /* The rows of C that PRODUCT writes in COLUMN. */
 static inline struct range product_rows(const struct blas_product *product, int64_t column)
 {

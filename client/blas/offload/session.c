@@ -227,7 +227,7 @@ static enum blas_outcome multiply(const struct blas_product *product, bool choos
                                   struct progress *progress)
 {
     /* The program does not know of the socket, so it may have closed it with all the rest. */
-    if (connection.client && !channel_has_socket(&connection.client->channel))
+    if (connection.client && !descriptor_is_open(&connection.client->channel.socket))
         disconnect();
     if (!connection.client && clock_ns() < pause_state.until_ns)
         return pause_state.reason;

@@ -9,7 +9,7 @@
 
 /* From this size on, shared memory repays attaching it, and a transfer shows its progress. */
 #define LARGE_BYTES (INT64_C(32) << 20)
-/* That a request has room for. */
+/* Of residents, that a request leaves room for. */
 #define MAX_NAMES 8
 
 struct job_attempt {
@@ -90,12 +90,13 @@ static int64_t inline_bytes(const struct job_attempt *attempt, int *largest)
 static int place_operands(struct job_attempt *attempt)
 {
     const int64_t most = min_i64(limit(attempt, "limits.max_message"), INT32_MAX);
-    const int64_t room = split_room(most, MAX_NAMES);
+    const int64_t room = max_i64(most / 2, split_room(most, MAX_NAMES));
     int code = GEMMD_OK;
     for (int index = 0; !code;) {
         const int64_t total = inline_bytes(attempt, &index);
         const struct cli_operand *operand = &attempt->job->operands[index];
-        if (total <= min_i64(room, LARGE_BYTES) || operand->view.rank == 0)
+        if (total <= min_i64(room, LARGE_BYTES) || !attempt->tensors[index].data ||
+            operand->view.rank == 0)
             break;
         const int64_t bytes = view_span_bytes(&operand->view);
         progress_expect(SENDING, operand->label, bytes);

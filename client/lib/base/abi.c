@@ -8,21 +8,20 @@
  * caller may leave unset and a later field would take for its value. */
 #if UINTPTR_MAX == UINT64_MAX
 #define PIN(tag, field, offset) _Static_assert(offsetof(struct tag, field) == (offset), #field)
-#define PIN_END(tag, last)                                                                         \
+#define PIN_LAST(tag, last, offset)                                                                \
+    PIN(tag, last, offset);                                                                        \
     PIN(tag, last, sizeof(struct tag) - sizeof(__typeof__((struct tag){0}.last)))
 
 PIN(gemmd_options, timeout_ms, 4);
 PIN(gemmd_options, connect_timeout_ms, 8);
 PIN(gemmd_options, token, 16);
 PIN(gemmd_options, progress, 24);
-PIN(gemmd_options, progress_context, 32);
-PIN_END(gemmd_options, progress_context);
+PIN_LAST(gemmd_options, progress_context, 32);
 
 PIN(gemmd_random, distribution, 4);
 PIN(gemmd_random, seed, 8);
 PIN(gemmd_random, parameters, 16);
-PIN(gemmd_random, int_scale, 24);
-PIN_END(gemmd_random, int_scale);
+PIN_LAST(gemmd_random, int_scale, 24);
 
 PIN(gemmd_tensor, dtype, 4);
 PIN(gemmd_tensor, rank, 8);
@@ -35,8 +34,7 @@ PIN(gemmd_tensor, name, 72);
 PIN(gemmd_tensor, rows, 80);
 PIN(gemmd_tensor, fill, 88);
 PIN(gemmd_tensor, random, 96);
-PIN(gemmd_tensor, if_version, 104);
-PIN_END(gemmd_tensor, if_version);
+PIN_LAST(gemmd_tensor, if_version, 104);
 
 PIN(gemmd_output, dtype, 4);
 PIN(gemmd_output, rank, 8);
@@ -46,8 +44,7 @@ PIN(gemmd_output, strides, 48);
 PIN(gemmd_output, data, 56);
 PIN(gemmd_output, name, 64);
 PIN(gemmd_output, if_version, 72);
-PIN(gemmd_output, lease, 80);
-PIN_END(gemmd_output, lease);
+PIN_LAST(gemmd_output, lease, 80);
 
 PIN(gemmd_gemm_options, activation, 4);
 PIN(gemmd_gemm_options, rounding, 8);
@@ -66,13 +63,11 @@ PIN(gemmd_gemm_options, beta_tensor, 96);
 PIN(gemmd_gemm_options, deadline_ms, 104);
 PIN(gemmd_gemm_options, once, 112);
 PIN(gemmd_gemm_options, top_k, 120);
-PIN(gemmd_gemm_options, indices, 128);
-PIN_END(gemmd_gemm_options, indices);
+PIN_LAST(gemmd_gemm_options, indices, 128);
 
 PIN(gemmd_window, stride, 8);
 PIN(gemmd_window, padding, 24);
-PIN(gemmd_window, dilation, 40);
-PIN_END(gemmd_window, dilation);
+PIN_LAST(gemmd_window, dilation, 40);
 
 PIN(gemmd_step, op, 4);
 PIN(gemmd_step, a, 8);
@@ -82,12 +77,10 @@ PIN(gemmd_step, options, 32);
 PIN(gemmd_step, window, 40);
 PIN(gemmd_step, name, 48);
 PIN(gemmd_step, row, 56);
-PIN(gemmd_step, if_version, 64);
-PIN_END(gemmd_step, if_version);
+PIN_LAST(gemmd_step, if_version, 64);
 
 PIN(gemmd_batch_options, deadline_ms, 8);
-PIN(gemmd_batch_options, once, 16);
-PIN_END(gemmd_batch_options, once);
+PIN_LAST(gemmd_batch_options, once, 16);
 #endif
 
 /* The public constants are passed to the model unchanged. */

@@ -4,12 +4,33 @@
 
 #include <stdbool.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
-/* Whether FD still leads to the file with this DEVICE and INODE. */
-static inline bool descriptor_is(int fd, dev_t device, ino_t inode)
+struct descriptor {
+    int fd; /* -1 for none */
+    dev_t device;
+    ino_t inode;
+};
+
+/* Note which file the new FD leads to. On failure close it, and return false with errno. */
+static inline bool descriptor_identify(struct descriptor *descriptor)
 {
     struct stat status;
-    return fd >= 0 && fstat(fd, &status) == 0 && status.st_dev == device && status.st_ino == inode;
+    if (fstat(descriptor->fd, &status) == 0) {
+        *descriptor = (struct descriptor){descriptor->fd, status.st_dev, status.st_ino};
+        return true;
+    }
+    close(descriptor->fd);
+    descriptor->fd = -1;
+    return false;
+}
+
+/* Whether FD still leads to that file. A child, too, may have closed what it inherited. */
+static inline bool descriptor_is_open(const struct descriptor *descriptor)
+{
+    struct stat status;
+    return descriptor->fd >= 0 && fstat(descriptor->fd, &status) == 0 &&
+           status.st_dev == descriptor->device && status.st_ino == descriptor->inode;
 }
 
 #endif

@@ -5,31 +5,24 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
-#include "client/lib/base/descriptor.h"
 #include "engine/base/arith.h"
 
-static void open_file(struct slab *slab)
+static struct descriptor open_file(int64_t bytes)
 {
-    slab->fd = -1;
     /* Growing a file past this limit raises SIGXFSZ. */
     struct rlimit limit;
-    if (getrlimit(RLIMIT_FSIZE, &limit) != 0 || (rlim_t)slab->bytes > limit.rlim_cur)
-        return;
-    const int fd = memfd_create("gemmd", MFD_CLOEXEC | MFD_ALLOW_SEALING);
-    if (fd < 0)
-        return;
-    struct stat status;
-    if (ftruncate(fd, slab->bytes) != 0 || fstat(fd, &status) != 0 ||
-        fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) != 0) {
-        close(fd);
-        return;
+    if (getrlimit(RLIMIT_FSIZE, &limit) != 0 || (rlim_t)bytes > limit.rlim_cur)
+        return (struct descriptor){.fd = -1};
+    struct descriptor file = {.fd = memfd_create("gemmd", MFD_CLOEXEC | MFD_ALLOW_SEALING)};
+    if (file.fd >= 0 && descriptor_identify(&file) &&
+        (ftruncate(file.fd, bytes) != 0 ||
+         fcntl(file.fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) != 0)) {
+        close(file.fd);
+        file.fd = -1;
     }
-    slab->fd = fd;
-    slab->device = status.st_dev;
-    slab->inode = status.st_ino;
+    return file;
 }
 
 struct slab *slab_new(int64_t bytes)
@@ -47,9 +40,9 @@ struct slab *slab_new(int64_t bytes)
         free(slab);
         return NULL;
     }
-    open_file(slab);
-    if (slab->fd >= 0 && mmap(slab->base, (size_t)bytes, access, MAP_SHARED | MAP_FIXED, slab->fd,
-                              0) == MAP_FAILED) {
+    slab->file = open_file(bytes);
+    if (slab->file.fd >= 0 && mmap(slab->base, (size_t)bytes, access, MAP_SHARED | MAP_FIXED,
+                                   slab->file.fd, 0) == MAP_FAILED) {
         slab_free(slab);
         return NULL;
     }
@@ -59,15 +52,10 @@ struct slab *slab_new(int64_t bytes)
 void slab_free(struct slab *slab)
 {
     munmap(slab->base, (size_t)slab->bytes);
-    if (slab_has_file(slab))
-        close(slab->fd);
+    if (descriptor_is_open(&slab->file))
+        close(slab->file.fd);
     free(slab->blocks);
     free(slab);
-}
-
-bool slab_has_file(const struct slab *slab)
-{
-    return descriptor_is(slab->fd, slab->device, slab->inode);
 }
 
 bool slab_is_open(const struct slab *slab)

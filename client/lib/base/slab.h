@@ -6,7 +6,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 #include <sys/queue.h>
-#include <sys/types.h>
+
+#include "client/lib/base/descriptor.h"
 
 #define SLAB_ALIGNMENT 256
 
@@ -26,12 +27,10 @@ struct slab {
     LIST_ENTRY(slab) entry;
     char *base;
     int64_t bytes;
-    int fd; /* a sealed memfd; -1 if the system gave none */
-    dev_t device;
-    ino_t inode;
-    pid_t owner;    /* the process that made it, which alone may allocate buffers from it */
-    bool retired;   /* the daemon may still use it for a call that was given up */
-    bool exclusive; /* made for one huge buffer, whose memory no small one may keep alive */
+    struct descriptor file; /* a sealed memfd, if the system gave one */
+    pid_t owner;            /* the process that made it, which alone may allocate buffers from it */
+    bool retired;           /* the daemon may still use it for a call that was given up */
+    bool exclusive;         /* made for one huge buffer, whose memory no small one may keep alive */
 
     enum slab_state state;
     int64_t region; /* the daemon's id, while attached */
@@ -44,9 +43,6 @@ struct slab {
 /* NULL if there is no memory. BYTES is a whole number of pages. */
 struct slab *slab_new(int64_t bytes);
 void slab_free(struct slab *slab);
-
-/* Whether FD is the slab's memfd. A child may have closed what it inherited. */
-bool slab_has_file(const struct slab *slab);
 
 /* Whether new buffers may come from SLAB. */
 bool slab_is_open(const struct slab *slab);

@@ -8,10 +8,10 @@
 /* More than a request's keys, shapes and numbers can take, with one resident's name. */
 #define SPLIT_TEXT_BYTES 512
 
-/* The bytes of elements that fit a request with up to so many NAMES, at least one. */
+/* The bytes of elements that fit a request with up to so many NAMES. */
 static inline int64_t split_room(int64_t max_message, int64_t names)
 {
-    return max_i64(max_message / 2, max_message - names * SPLIT_TEXT_BYTES);
+    return max_i64(0, max_message - names * SPLIT_TEXT_BYTES);
 }
 
 /* How many rows of ROW_BYTES go in a slice of at most ROOM_BYTES; 0 if one does not fit. */

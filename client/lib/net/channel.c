@@ -5,7 +5,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "client/lib/net/dial.h"
@@ -15,7 +14,7 @@ void channel_init(struct channel *channel, struct arena *arena, const struct gem
 {
     channel->arena = arena;
     channel->options = options;
-    channel->fd = -1;
+    channel->socket.fd = -1;
     channel->next_id = 0;
     channel->body.text = NULL;
     TAILQ_INIT(&channel->in_flight);
@@ -36,19 +35,14 @@ static void free_call(struct gemmd_call *call)
     free(call);
 }
 
-static void release_socket(const struct channel *channel)
-{
-    if (!channel_has_socket(channel))
-        return;
-    if (channel->owner == getpid())
-        shutdown(channel->fd, SHUT_RDWR); /* a child may hold a copy */
-    close(channel->fd);
-}
-
 int channel_close(struct channel *channel, const struct error *cause)
 {
-    release_socket(channel);
-    channel->fd = -1;
+    if (descriptor_is_open(&channel->socket)) {
+        if (channel->owner == getpid())
+            shutdown(channel->socket.fd, SHUT_RDWR); /* a child may hold a copy */
+        close(channel->socket.fd);
+    }
+    channel->socket.fd = -1;
     body_fini(&channel->body);
     bool abandoned = false;
     for (struct gemmd_call *call; (call = TAILQ_FIRST(&channel->in_flight));) {
@@ -82,30 +76,25 @@ void channel_fini(struct channel *channel)
 int channel_open(struct channel *channel, const struct url *url, int64_t deadline_ns,
                  struct error *error)
 {
-    const int code = dial(url, deadline_ns, &channel->fd, &channel->url, error);
+    const int code = dial(url, deadline_ns, &channel->socket.fd, &channel->url, error);
     if (code)
         return code;
     channel->owner = getpid();
     channel->greeted = false;
     channel->receiving = NULL;
     channel->input_start = channel->input_end = 0;
-    struct stat status;
-    if (fstat(channel->fd, &status) != 0) {
-        const int number = errno;
-        close(channel->fd);
-        return channel_lose(channel, number, error);
-    }
-    channel->device = status.st_dev;
-    channel->inode = status.st_ino;
+    if (!descriptor_identify(&channel->socket))
+        return channel_lose(channel, errno, error);
     /* A new socket always has room for the handshake. */
-    if (send(channel->fd, frame_handshake(FRAME_CLIENT), FRAME_HANDSHAKE_BYTES, MSG_NOSIGNAL) < 0)
+    if (send(channel->socket.fd, frame_handshake(FRAME_CLIENT), FRAME_HANDSHAKE_BYTES,
+             MSG_NOSIGNAL) < 0)
         return channel_lose(channel, errno, error);
     return GEMMD_OK;
 }
 
 static void close_if_inherited(struct channel *channel)
 {
-    if (channel->fd < 0 || channel->owner == getpid())
+    if (channel->socket.fd < 0 || channel->owner == getpid())
         return;
     struct error cause;
     (void)FAIL(&cause, GEMMD_EDISCONNECTED, NULL, "the call belongs to the parent of this process");
@@ -116,10 +105,10 @@ bool channel_is_usable(struct channel *channel)
 {
     close_if_inherited(channel);
     /* With nothing in flight, the only thing to read is the end of the stream. */
-    struct pollfd watch = {.fd = channel->fd, .events = POLLIN};
-    if (channel->fd >= 0 && TAILQ_EMPTY(&channel->in_flight) && poll(&watch, 1, 0) > 0)
+    struct pollfd watch = {.fd = channel->socket.fd, .events = POLLIN};
+    if (channel->socket.fd >= 0 && TAILQ_EMPTY(&channel->in_flight) && poll(&watch, 1, 0) > 0)
         channel_close(channel, &(struct error){0});
-    return channel->fd >= 0;
+    return channel->socket.fd >= 0;
 }
 
 /* ---- Reading. Each take_ function uses what it can of the input, and may need more. ---- */
@@ -219,9 +208,9 @@ static int receive(struct channel *channel, struct error *error)
     struct strided_iter *part = channel->receiving ? body_result(&channel->body) : NULL;
     ssize_t bytes;
     if (part && part->run_bytes >= STRIDED_ITER_SHORT_RUN_BYTES) {
-        bytes = read_in_place(channel->fd, part);
+        bytes = read_in_place(channel->socket.fd, part);
     } else {
-        bytes = read(channel->fd, channel->input + channel->input_end,
+        bytes = read(channel->socket.fd, channel->input + channel->input_end,
                      sizeof channel->input - channel->input_end);
         channel->input_end += (size_t)max_i64(bytes, 0);
     }
@@ -235,7 +224,8 @@ static int receive(struct channel *channel, struct error *error)
 
 int channel_pump(struct channel *channel, bool to_write, int64_t deadline_ns, struct error *error)
 {
-    const int events = dial_poll(channel->fd, to_write ? POLLIN | POLLOUT : POLLIN, deadline_ns);
+    const int events =
+        dial_poll(channel->socket.fd, to_write ? POLLIN | POLLOUT : POLLIN, deadline_ns);
     if (events < 0)
         return channel_lose(channel, errno, error);
     if (events == 0) {
@@ -248,14 +238,19 @@ int channel_pump(struct channel *channel, bool to_write, int64_t deadline_ns, st
 }
 
 int channel_wait(struct channel *channel, struct gemmd_call *call, int64_t deadline_ns,
-                 struct call_result *answer, struct error *error)
+                 struct gemmd_value **reply, struct call_result *failure, struct error *error)
 {
     close_if_inherited(channel);
     while (!call->finished)
         channel_pump(channel, false, deadline_ns, error); /* a failure finishes every call */
     *error = call->error;
-    *answer = call->answer;
-    call->answer = NO_ANSWER;
+    if (error->status == STATUS_OK && reply) {
+        *reply = call->answer.reply;
+        call->answer = NO_ANSWER;
+    } else if (error->status != STATUS_OK && failure) {
+        *failure = call->answer;
+        call->answer = NO_ANSWER;
+    }
     TAILQ_REMOVE(&channel->finished, call, entry);
     free_call(call);
     return (int)error->status;

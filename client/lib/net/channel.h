@@ -28,11 +28,9 @@ struct gemmd_call {
 TAILQ_HEAD(call_list, gemmd_call);
 
 struct channel {
-    int fd; /* -1 while closed */
+    struct descriptor socket;
     struct url url;
-    pid_t owner; /* the process that opened FD */
-    dev_t device;
-    ino_t inode;
+    pid_t owner;                         /* the process that opened SOCKET */
     struct arena *arena;                 /* told when the connection ends */
     const struct gemmd_options *options; /* for their progress function */
     uint32_t next_id;
@@ -54,12 +52,6 @@ void channel_fini(struct channel *channel);
 /* Connect a closed CHANNEL, as dial does, and send the handshake. */
 int channel_open(struct channel *channel, const struct url *url, int64_t deadline_ns,
                  struct error *error);
-
-/* Whether CHANNEL is open, and the program has not closed its descriptor. */
-static inline bool channel_has_socket(const struct channel *channel)
-{
-    return descriptor_is(channel->fd, channel->device, channel->inode);
-}
 
 static inline void channel_report(const struct channel *channel, ssize_t sent, ssize_t received)
 {
@@ -86,9 +78,10 @@ int channel_send(struct channel *channel, struct message *message, int64_t deadl
  */
 int channel_pump(struct channel *channel, bool to_write, int64_t deadline_ns, struct error *error);
 
-/* Wait for CALL, free it and return its outcome. ANSWER's reply is the caller's to free. */
+/* Wait for CALL, free it and return its outcome. Success sets *REPLY and failure *FAILURE, for
+ * the caller to free. Either may be NULL. */
 int channel_wait(struct channel *channel, struct gemmd_call *call, int64_t deadline_ns,
-                 struct call_result *answer, struct error *error);
+                 struct gemmd_value **reply, struct call_result *failure, struct error *error);
 
 /* Send MESSAGE, end it, and wait for its outcome. Only success sets *REPLY, which may be NULL. */
 int channel_request(struct channel *channel, struct message *message, int64_t deadline_ns,

@@ -50,7 +50,7 @@ static void flush(struct sender *sender)
     struct channel *channel = sender->channel;
     struct msghdr header = {.msg_iov = sender->pieces, .msg_iovlen = sender->count};
     while (header.msg_iovlen > 0 && !sender->code) {
-        const ssize_t bytes = send_with(channel->fd, header, sender->descriptor);
+        const ssize_t bytes = send_with(channel->socket.fd, header, sender->descriptor);
         if (bytes >= 0) {
             sender->descriptor = -1;
             skip_sent(&header, (size_t)bytes);
@@ -107,18 +107,6 @@ static void send_frame(struct sender *sender, const struct frame *frame,
     flush(sender);
 }
 
-static int wait_for_reply(struct channel *channel, struct gemmd_call *call, int64_t deadline_ns,
-                          struct gemmd_value **reply, struct error *error)
-{
-    struct call_result answer;
-    const int code = channel_wait(channel, call, deadline_ns, &answer, error);
-    if (reply && !code)
-        *reply = answer.reply;
-    else
-        gemmd_value_free(answer.reply);
-    return code;
-}
-
 int channel_send(struct channel *channel, struct message *message, int64_t deadline_ns,
                  struct gemmd_call **call, struct error *error)
 {
@@ -142,7 +130,7 @@ int channel_send(struct channel *channel, struct message *message, int64_t deadl
                             .pieces = pieces};
     send_frame(&sender, &frame, message);
     if (sender.code)
-        wait_for_reply(channel, sent, deadline_ns, NULL, &(struct error){0});
+        channel_wait(channel, sent, deadline_ns, NULL, NULL, &(struct error){0});
     else
         *call = sent;
     return sender.code;
@@ -154,5 +142,5 @@ int channel_request(struct channel *channel, struct message *message, int64_t de
     struct gemmd_call *call = NULL;
     const int code = channel_send(channel, message, deadline_ns, &call, error);
     message_fini(message);
-    return code ? code : wait_for_reply(channel, call, deadline_ns, reply, error);
+    return code ? code : channel_wait(channel, call, deadline_ns, reply, NULL, error);
 }

@@ -113,14 +113,8 @@ int client_submit(struct gemmd *client, int code, struct message *message, struc
 static int wait_for(struct gemmd *client, struct gemmd_call *call, int64_t deadline_ns,
                     struct gemmd_value **reply)
 {
-    struct call_result answer;
-    const int code = channel_wait(&client->channel, call, deadline_ns, &answer, &client->error);
-    if (code)
-        client->failure = answer;
-    else if (reply)
-        *reply = answer.reply;
-    else
-        gemmd_value_free(answer.reply);
+    const int code =
+        channel_wait(&client->channel, call, deadline_ns, reply, &client->failure, &client->error);
     /* The token was revoked. The next request connects again, with what the token file has then. */
     if (code == GEMMD_EUNAUTHENTICATED && TAILQ_EMPTY(&client->channel.in_flight))
         channel_close(&client->channel, &client->error);
@@ -135,9 +129,7 @@ int client_request(struct gemmd *client, int code, struct message *message,
     struct gemmd_call *call;
     message->destinations.drops_reply = !reply;
     code = client_submit(client, code, message, &call);
-    if (code)
-        return code;
-    return wait_for(client, call, message->deadline_ns, reply);
+    return code ? code : wait_for(client, call, message->deadline_ns, reply);
 }
 
 int gemmd_wait(struct gemmd *client, struct gemmd_call *call, struct gemmd_value **reply)

@@ -5,7 +5,7 @@
 #include "engine/base/arith.h"
 #include "proto/wire/header.h"
 
-/* A map starts as an empty map 16, whose last byte add_key counts up. */
+/* A map starts as an empty map 16, whose last byte message_key counts up. */
 static const char empty_map[] = {(char)FORMAT_MAP16, 0, 0};
 
 static void open_map(struct message *message)
@@ -15,7 +15,7 @@ static void open_map(struct message *message)
     write_raw(&message->text, empty_map, sizeof empty_map);
 }
 
-static struct writer *add_key(struct message *message, const char *key)
+struct writer *message_key(struct message *message, const char *key)
 {
     if (!message->text.failed)
         message->text.data[message->open_maps[message->depth - 1] + sizeof empty_map - 1]++;
@@ -78,11 +78,6 @@ int64_t message_bytes(const struct message *message)
     return bytes;
 }
 
-void message_list(struct message *message, const char *key, size_t count)
-{
-    write_array(add_key(message, key), count);
-}
-
 void message_open_request(struct message *message, enum op op)
 {
     open_map(message);
@@ -91,47 +86,32 @@ void message_open_request(struct message *message, enum op op)
 
 void message_open(struct message *message, const char *key)
 {
-    add_key(message, key);
+    message_key(message, key);
     open_map(message);
-}
-
-void message_close(struct message *message)
-{
-    message->depth--;
-}
-
-void message_true(struct message *message, const char *key)
-{
-    write_bool(add_key(message, key), true);
 }
 
 void message_int(struct message *message, const char *key, int64_t value)
 {
-    write_int(add_key(message, key), value);
-}
-
-void message_unsigned(struct message *message, const char *key, uint64_t value)
-{
-    write_unsigned(add_key(message, key), value);
+    write_int(message_key(message, key), value);
 }
 
 void message_real(struct message *message, const char *key, double value)
 {
-    write_real(add_key(message, key), value);
+    write_real(message_key(message, key), value);
 }
 
 void message_text(struct message *message, const char *key, const char *text)
 {
-    write_text(add_key(message, key), text);
+    write_text(message_key(message, key), text);
 }
 
 void message_ints(struct message *message, const char *key, const int64_t *values, int count)
 {
-    write_ints(add_key(message, key), values, count);
+    write_ints(message_key(message, key), values, count);
 }
 
 void message_payload(struct message *message, const char *key, struct strided_iter iter)
 {
-    write_bin(add_key(message, key), (size_t)iter.left_bytes);
+    write_bin(message_key(message, key), (size_t)iter.left_bytes);
     add_payload(message, iter);
 }

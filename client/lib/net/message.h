@@ -44,21 +44,24 @@ const struct payload *message_payload_at(const struct message *message, size_t i
 /* The length of the body, stopping at INT64_MAX. */
 int64_t message_bytes(const struct message *message);
 
-/* Each adds KEY to the innermost open map. */
+/* Add KEY to the innermost open map, and return where its value must be written. */
+struct writer *message_key(struct message *message, const char *key);
+
+/* Each adds KEY with its value. */
 void message_open(struct message *message, const char *key);
-void message_true(struct message *message, const char *key);
 void message_int(struct message *message, const char *key, int64_t value);
-void message_unsigned(struct message *message, const char *key, uint64_t value);
 void message_real(struct message *message, const char *key, double value);
 void message_text(struct message *message, const char *key, const char *text);
 void message_ints(struct message *message, const char *key, const int64_t *values, int count);
 void message_payload(struct message *message, const char *key, struct strided_iter iter);
 
-/* Add KEY with a list of COUNT requests. Each then starts with message_open_request. */
-void message_list(struct message *message, const char *key, size_t count);
+/* Open a map for a request, such as an item of a batch's list. */
 void message_open_request(struct message *message, enum op op);
 
 /* End the map that was opened last. */
-void message_close(struct message *message);
+static inline void message_close(struct message *message)
+{
+    message->depth--;
+}
 
 #endif

@@ -5,6 +5,7 @@
 
 #include <stdbool.h>
 #include <stdint.h>
+#include <string.h>
 
 #include "proto/wire/header.h"
 #include "proto/wire/scan.h"
@@ -53,10 +54,18 @@ static inline bool reply_path_has_ended(const struct reply_path *path)
 }
 
 /* Whether the way leads through the value of KEY at LEVEL. TEXT is where keys were kept. */
-bool reply_path_has_key(const struct reply_path *path, int level, const char *text,
-                        const char *key);
+static inline bool reply_path_has_key(const struct reply_path *path, int level, const char *text,
+                                      const char *key)
+{
+    const struct reply_path_level *own = &path->levels[level];
+    return own->is_map && own->begun % 2 == 0 && own->key_bytes == (int64_t)strlen(key) &&
+           memcmp(text + own->key_at, key, (size_t)own->key_bytes) == 0;
+}
 
 /* The index that the way takes at LEVEL, or -1 if that is no array. */
-int64_t reply_path_index(const struct reply_path *path, int level);
+static inline int64_t reply_path_index(const struct reply_path *path, int level)
+{
+    return path->levels[level].is_map ? -1 : path->levels[level].begun - 1;
+}
 
 #endif

@@ -23,7 +23,7 @@ static int encode_random(struct message *message, const char *key, const struct 
         return layout_refuse(error, GEMMD_EINVALID, key, "random.dist",
                              "is no enum gemmd_distribution");
     message_open(message, "random");
-    message_unsigned(message, "seed", random.seed);
+    write_unsigned(message_key(message, "seed"), random.seed);
     message_text(message, "dist", distribution_names[random.distribution]);
     if (random.parameters) {
         const bool uniform = random.distribution == DIST_UNIFORM;
@@ -90,7 +90,7 @@ static void encode_arrangement(struct message *message, const struct gemmd_tenso
     if (tensor->if_version)
         message_int(message, "if_version", *tensor->if_version);
     if (tensor->flags & GEMMD_TRANSPOSE)
-        message_true(message, "transpose");
+        write_bool(message_key(message, "transpose"), true);
 }
 
 /* Bytes that travel are sent before any step runs, and written after all have, while shared ones

@@ -19,14 +19,6 @@ struct encoder {
     struct shared_input shared[ROLE_COUNT];
 };
 
-static inline void encoder_init(struct encoder *encoder, struct gemmd *client,
-                                struct message *message)
-{
-    encoder->client = client;
-    encoder->message = message;
-    encoder->shared_count = 0;
-}
-
 /* The data of a CANCELLED tensor cannot affect the result, so only its type and shape are sent. */
 int encode_tensor(struct encoder *encoder, const char *key, const struct gemmd_tensor *given,
                   bool cancelled);

@@ -9,6 +9,18 @@ static int request_plain(struct gemmd *client, enum op op, struct gemmd_value **
     return client_request(client, GEMMD_OK, &message, reply);
 }
 
+static int request_step(struct gemmd *client, struct gemmd_step step, struct gemmd_value **reply)
+{
+    struct message message;
+    return client_request(client, encode_request(client, &message, &step), &message, reply);
+}
+
+static int submit_step(struct gemmd *client, struct gemmd_step step, struct gemmd_call **call)
+{
+    struct message message;
+    return client_submit(client, encode_request(client, &message, &step), &message, call);
+}
+
 int gemmd_hello(struct gemmd *client, struct gemmd_value **reply)
 {
     return request_plain(client, OP_HELLO, reply);
@@ -57,64 +69,43 @@ int gemmd_gemm(struct gemmd *client, const struct gemmd_tensor *a, const struct 
                const struct gemmd_output *d, const struct gemmd_gemm_options *options,
                struct gemmd_value **reply)
 {
-    struct message message;
-    message_init(&message, OP_GEMM);
-    const int code = encode_gemm(client, &message, a, b, d, options);
-    return client_request(client, code, &message, reply);
+    return request_step(client, gemmd_step_gemm(a, b, d, options), reply);
 }
 
 int gemmd_submit_gemm(struct gemmd *client, const struct gemmd_tensor *a,
                       const struct gemmd_tensor *b, const struct gemmd_output *d,
                       const struct gemmd_gemm_options *options, struct gemmd_call **call)
 {
-    struct message message;
-    message_init(&message, OP_GEMM);
-    const int code = encode_gemm(client, &message, a, b, d, options);
-    return client_submit(client, code, &message, call);
+    return submit_step(client, gemmd_step_gemm(a, b, d, options), call);
 }
 
 int gemmd_submit_put(struct gemmd *client, const char *name, const struct gemmd_tensor *tensor,
                      struct gemmd_call **call)
 {
-    struct message message;
-    message_init(&message, OP_PUT);
-    const int code = encode_put(client, &message, name, NULL, tensor);
-    return client_submit(client, code, &message, call);
+    return submit_step(client, gemmd_step_put(name, tensor), call);
 }
 
 int gemmd_submit_get(struct gemmd *client, const struct gemmd_tensor *tensor,
                      const struct gemmd_output *output, struct gemmd_call **call)
 {
-    struct message message;
-    message_init(&message, OP_GET);
-    const int code = encode_get(client, &message, tensor, output);
-    return client_submit(client, code, &message, call);
+    return submit_step(client, gemmd_step_get(tensor, output), call);
 }
 
 int gemmd_free(struct gemmd *client, const char *name)
 {
-    struct message message;
-    message_init(&message, OP_FREE);
-    const int code = encode_name(client, &message, name);
-    return client_request(client, code, &message, NULL);
+    return request_step(client, gemmd_step_free(name), NULL);
 }
 
 int gemmd_submit_free(struct gemmd *client, const char *name, struct gemmd_call **call)
 {
-    struct message message;
-    message_init(&message, OP_FREE);
-    const int code = encode_name(client, &message, name);
-    return client_submit(client, code, &message, call);
+    return submit_step(client, gemmd_step_free(name), call);
 }
 
 int gemmd_conv2d(struct gemmd *client, const struct gemmd_tensor *x, const struct gemmd_tensor *w,
                  const struct gemmd_window *window, const struct gemmd_output *d,
                  const struct gemmd_gemm_options *options, struct gemmd_value **reply)
 {
-    struct message message;
-    message_init(&message, OP_CONV2D);
-    const int code = encode_conv2d(client, &message, x, w, window, d, options);
-    return client_request(client, code, &message, reply);
+    return request_step(client, gemmd_step_conv2d(x, w, window, d, options), reply);
 }
 
 int gemmd_submit_conv2d(struct gemmd *client, const struct gemmd_tensor *x,
@@ -122,17 +113,13 @@ int gemmd_submit_conv2d(struct gemmd *client, const struct gemmd_tensor *x,
                         const struct gemmd_output *d, const struct gemmd_gemm_options *options,
                         struct gemmd_call **call)
 {
-    struct message message;
-    message_init(&message, OP_CONV2D);
-    const int code = encode_conv2d(client, &message, x, w, window, d, options);
-    return client_submit(client, code, &message, call);
+    return submit_step(client, gemmd_step_conv2d(x, w, window, d, options), call);
 }
 
 int gemmd_batch(struct gemmd *client, const struct gemmd_step *steps, size_t count,
                 const struct gemmd_batch_options *options, struct gemmd_value **reply)
 {
     struct message message;
-    message_init(&message, OP_BATCH);
     const int code = encode_batch(client, &message, steps, count, options);
     return client_request(client, code, &message, reply);
 }
@@ -141,7 +128,6 @@ int gemmd_submit_batch(struct gemmd *client, const struct gemmd_step *steps, siz
                        const struct gemmd_batch_options *options, struct gemmd_call **call)
 {
     struct message message;
-    message_init(&message, OP_BATCH);
     const int code = encode_batch(client, &message, steps, count, options);
     return client_submit(client, code, &message, call);
 }

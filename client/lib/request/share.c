@@ -12,16 +12,16 @@ static int request_region(struct channel *channel, struct slab *slab, int64_t de
 {
     if (channel->url.transport != TRANSPORT_IPC)
         return FAIL(error, GEMMD_EUNSUPPORTED, NULL, "only ipc:// can share memory");
-    if (!slab_has_file(slab))
+    if (!descriptor_is_open(&slab->file))
         return FAIL(error, GEMMD_EUNSUPPORTED, NULL, "the buffer has no memfd to share it by");
     struct message message;
     struct gemmd_value *reply = NULL;
     message_init(&message, OP_ATTACH);
-    message.descriptor = slab->fd;
+    message.descriptor = slab->file.fd;
     const int code = channel_request(channel, &message, deadline_ns, &reply, error);
     slab->region = gemmd_value_int(reply, "region", -1);
     gemmd_value_free(reply);
-    if (code || (slab->region >= 0 && channel->fd >= 0))
+    if (code || (slab->region >= 0 && channel->socket.fd >= 0))
         return code;
     (void)FAIL(error, GEMMD_EPROTOCOL, NULL, "the daemon's answer to attach makes no sense");
     return channel_close(channel, error);

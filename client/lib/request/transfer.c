@@ -12,29 +12,17 @@
 #include "client/lib/request/encode.h"
 #include "engine/base/clock.h"
 
-/* The NAME and ROW of a put, or the OUTPUT of a get. */
-struct copy_target {
-    bool puts;
-    const char *name;
-    const int64_t *row;
-    const struct gemmd_output *output;
-};
-
 struct temporary {
     char name[64];
     struct gemmd_tensor tensor;
 };
 
-/* *OVERSIZE says that the request was past max_message, and so was never sent. */
-static int copy_once(struct gemmd *client, const struct gemmd_tensor *tensor,
-                     const struct copy_target *target, bool *oversize)
+/* STEP is a put or a get. *OVERSIZE says that it was past max_message, and so was never sent. */
+static int copy_once(struct gemmd *client, struct gemmd_step step, bool *oversize)
 {
     struct message message;
-    message_init(&message, target->puts ? OP_PUT : OP_GET);
-    const int encoded = target->puts
-                            ? encode_put(client, &message, target->name, target->row, tensor)
-                            : encode_get(client, &message, tensor, target->output);
-    const int code = client_request(client, encoded, &message, NULL);
+    const int code =
+        client_request(client, encode_request(client, &message, &step), &message, NULL);
     if (oversize)
         *oversize = message.is_oversize;
     return code;
@@ -50,7 +38,7 @@ static int temporary_init(struct temporary *temporary, struct gemmd *client,
     (void)snprintf(temporary->name, sizeof temporary->name, "libgemmd-tmp-%d-%" PRIx64, getpid(),
                    clock_ns());
     temporary->tensor = gemmd_resident(temporary->name);
-    return code ? code : copy_once(client, source, &(struct copy_target){.output = &output}, NULL);
+    return code ? code : copy_once(client, gemmd_step_get(source, &output), NULL);
 }
 
 /* Returns CODE, the outcome of using TEMPORARY. A lost connection has taken it along. */
@@ -86,6 +74,14 @@ static int64_t row_offset(const struct view *view, int64_t row)
     return row * view->strides[0] * dtype_bytes(view->dtype);
 }
 
+static struct gemmd_step put_at(const char *name, const int64_t *row,
+                                const struct gemmd_tensor *tensor)
+{
+    struct gemmd_step step = gemmd_step_put(name, tensor);
+    step.row = row;
+    return step;
+}
+
 /* Make STAGED a copy of GIVEN. Only success needs temporary_fini. */
 static int upload(struct gemmd *client, const struct gemmd_tensor *given, struct temporary *staged)
 {
@@ -117,8 +113,7 @@ static int upload(struct gemmd *client, const struct gemmd_tensor *given, struct
     for (int64_t row = 0; row < view.shape[0] && !code; row += rows) {
         slice.shape[0] = min_i64(rows, view.shape[0] - row);
         slice.data = (const char *)tensor.data + row_offset(&view, row);
-        code =
-            copy_once(client, &slice, &(struct copy_target){true, staged->name, &row, NULL}, NULL);
+        code = copy_once(client, put_at(staged->name, &row, &slice), NULL);
     }
     return code ? temporary_fini(staged, client, code) : GEMMD_OK;
 }
@@ -134,7 +129,7 @@ static int get_slices(struct gemmd *client, struct gemmd_tensor source, int64_t 
         slice.shape[0] = min_i64(rows, view->shape[0] - row);
         slice.data = data + row_offset(view, row);
         source.rows = (const int64_t[]){first + row, first + row + slice.shape[0]};
-        code = copy_once(client, &source, &(struct copy_target){.output = &slice}, NULL);
+        code = copy_once(client, gemmd_step_get(&source, &slice), NULL);
     }
     return code;
 }
@@ -185,30 +180,28 @@ static int download(struct gemmd *client, const struct gemmd_tensor *given_tenso
     return temporary_fini(&snapshot, client, code);
 }
 
-static int copy(struct gemmd *client, const struct gemmd_tensor *tensor,
-                const struct copy_target *target, bool *oversize)
+static int copy(struct gemmd *client, struct gemmd_step step, bool *oversize)
 {
-    const int code = copy_once(client, tensor, target, oversize);
-    const bool reply_is_long = code == GEMMD_ETOO_LARGE && !target->puts && !*oversize;
-    return reply_is_long ? download(client, tensor, target->output) : code;
+    const int code = copy_once(client, step, oversize);
+    const bool reply_is_long = code == GEMMD_ETOO_LARGE && step.op == GEMMD_OP_GET && !*oversize;
+    return reply_is_long ? download(client, step.a, step.output) : code;
 }
 
-static int transfer(struct gemmd *client, const struct gemmd_tensor *tensor,
-                    struct copy_target target)
+static int transfer(struct gemmd *client, struct gemmd_step step)
 {
     bool oversize;
-    int code = copy(client, tensor, &target, &oversize);
+    int code = copy(client, step, &oversize);
     if (!oversize)
         return code;
     struct temporary staged;
-    code = upload(client, tensor, &staged);
-    return code ? code
-                : temporary_fini(&staged, client, copy(client, &staged.tensor, &target, &oversize));
+    code = upload(client, step.a, &staged);
+    step.a = &staged.tensor;
+    return code ? code : temporary_fini(&staged, client, copy(client, step, &oversize));
 }
 
 int gemmd_put(struct gemmd *client, const char *name, const struct gemmd_tensor *tensor)
 {
-    return transfer(client, tensor, (struct copy_target){.puts = true, .name = name});
+    return transfer(client, gemmd_step_put(name, tensor));
 }
 
 int gemmd_put_rows(struct gemmd *client, const char *name, int64_t row,
@@ -217,11 +210,11 @@ int gemmd_put_rows(struct gemmd *client, const char *name, int64_t row,
     client_forget_failure(client);
     if (row < 0)
         return FAIL(&client->error, GEMMD_EINVALID, "row", "row %" PRId64 " is negative", row);
-    return transfer(client, tensor, (struct copy_target){.puts = true, .name = name, .row = &row});
+    return transfer(client, put_at(name, &row, tensor));
 }
 
 int gemmd_get(struct gemmd *client, const struct gemmd_tensor *tensor,
               const struct gemmd_output *output)
 {
-    return transfer(client, tensor, (struct copy_target){.output = output});
+    return transfer(client, gemmd_step_get(tensor, output));
 }
