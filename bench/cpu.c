@@ -12,12 +12,13 @@
 #include "engine/cpu/philox.h"
 #include "engine/cpu/processor.h"
 #include "engine/engine.h"
+#include "engine/model/gemm.h"
 
 #define SAMPLES 9
 #define SAMPLE_NS 20000000 /* a sample repeats a short product for about this long */
 #define MAX_REPEATS 256
 
-static const struct shape {
+static const struct cpu_case {
     const char *group;
     int batch, m, n, k;
     bool transpose_a, transpose_b;
@@ -169,18 +170,18 @@ static void prepare(struct contest *contest)
     randomise(&contest->a, 1);
     randomise(&contest->b, 2);
 
-    struct step step = {.kind = STEP_GEMM, .gemm.options.alpha = 1};
-    step.gemm.tensors[ROLE_A] = contest->a;
-    step.gemm.tensors[ROLE_B] = contest->b;
-    step.gemm.tensors[ROLE_D] = contest->ours;
+    struct step step = {.operation.parameters.gemm.alpha = 1};
+    step.operation.tensors[ROLE_A] = contest->a;
+    step.operation.tensors[ROLE_B] = contest->b;
+    step.operation.tensors[ROLE_D] = contest->ours;
     struct error error;
-    if (gemm_infer(&step.gemm, &step.shape, &error) != STATUS_OK)
+    if (gemm_infer(&step.operation, &step.shape, &error) != STATUS_OK)
         die(error.message);
     for (int i = 0; i < MAX_REPEATS; i++)
         contest->steps[i] = step;
 }
 
-static void measure(const struct bench *bench, const struct shape *shape, enum dtype dtype,
+static void measure(const struct bench *bench, const struct cpu_case *shape, enum dtype dtype,
                     const char *name)
 {
     struct contest *contest = calloc(1, sizeof *contest);
@@ -215,7 +216,7 @@ static void measure(const struct bench *bench, const struct shape *shape, enum d
 
 static void measure_matching(const struct bench *bench, enum dtype dtype, const char *filter)
 {
-    for (const struct shape *shape = shapes; shape < shapes + COUNT_OF(shapes); shape++) {
+    for (const struct cpu_case *shape = shapes; shape < shapes + COUNT_OF(shapes); shape++) {
         char batch[16] = "";
         char name[64];
         if (shape->batch > 1)

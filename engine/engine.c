@@ -2,9 +2,17 @@
 
 #include <stdlib.h>
 
-#include "engine/internal.h"
+#include "engine/runtime/pack_cache.h"
+#include "engine/runtime/pool.h"
+#include "engine/runtime/queue.h"
 
 #define DEFAULT_POOL_BYTES ((int64_t)2 << 30)
+
+struct engine {
+    struct allocator allocator; /* its back end is NULL until that is open */
+    struct engine_info info;
+    struct queue *queue;
+};
 
 static const struct backend *const backends[] = {
 #ifdef HAVE_CUDA
@@ -26,20 +34,22 @@ static enum status start(struct engine *engine, const struct engine_options *opt
     if (!backend)
         return error_set(error, STATUS_UNSUPPORTED, NULL,
                          "this build has no CUDA back end: configure it --with-cuda");
+    struct allocator *allocator = &engine->allocator;
+    allocator->on_release = pack_cache_forget;
     engine->queue = queue_new();
-    engine->housekeeper = housekeeper_new();
-    engine->pack_cache = pack_cache_new();
-    if (!engine->queue || !engine->housekeeper || !engine->pack_cache)
+    allocator->housekeeper = housekeeper_new();
+    allocator->pack_cache = pack_cache_new();
+    if (!engine->queue || !allocator->housekeeper || !allocator->pack_cache)
         return lack_memory(error);
 
     const enum status status =
-        backend->open(options, engine->queue, &engine->info, &engine->state, error);
+        backend->open(options, engine->queue, &engine->info, &allocator->state, error);
     if (status != STATUS_OK)
         return status;
-    engine->backend = backend;
-    engine->pool = pool_new(engine->housekeeper, backend, engine->state,
-                            options->pool_bytes ? options->pool_bytes : DEFAULT_POOL_BYTES);
-    return engine->pool ? STATUS_OK : lack_memory(error);
+    allocator->backend = backend;
+    allocator->pool = pool_new(allocator->housekeeper, backend, allocator->state,
+                               options->pool_bytes ? options->pool_bytes : DEFAULT_POOL_BYTES);
+    return allocator->pool ? STATUS_OK : lack_memory(error);
 }
 
 enum status engine_open(const struct engine_options *options, struct engine **engine,
@@ -58,13 +68,14 @@ void engine_close(struct engine *engine)
 {
     if (!engine)
         return;
-    pool_free(engine->pool);
-    housekeeper_free(engine->housekeeper);
-    if (engine->backend) {
+    const struct allocator *allocator = &engine->allocator;
+    pool_free(allocator->pool);
+    housekeeper_free(allocator->housekeeper);
+    if (allocator->backend) {
         queue_close(engine->queue);
-        engine->backend->close(engine->state);
+        allocator->backend->close(allocator->state);
     }
-    pack_cache_free(engine->pack_cache);
+    pack_cache_free(allocator->pack_cache);
     queue_free(engine->queue);
     free(engine);
 }
@@ -93,5 +104,30 @@ bool engine_withdraw(struct engine *engine, struct task *task)
 
 struct region_backlog engine_region_backlog(struct engine *engine)
 {
-    return pool_backlog(engine->pool);
+    return pool_backlog(engine->allocator.pool);
+}
+
+void engine_set_pack_cache_room(struct engine *engine, int64_t bytes)
+{
+    pack_cache_set_room(engine->allocator.pack_cache, bytes);
+}
+
+struct pack_cache_stats engine_pack_cache_stats(struct engine *engine)
+{
+    return pack_cache_stats(engine->allocator.pack_cache);
+}
+
+struct buffer *buffer_new_host(struct engine *engine, int64_t bytes)
+{
+    return allocate_host(&engine->allocator, bytes);
+}
+
+struct buffer *buffer_new_region(struct engine *engine, void *base, int64_t bytes)
+{
+    return allocate_region(&engine->allocator, base, bytes);
+}
+
+struct buffer *buffer_new_device(struct engine *engine, int64_t bytes)
+{
+    return allocate_device(&engine->allocator, bytes);
 }

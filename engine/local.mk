@@ -2,7 +2,8 @@ noinst_LIBRARIES += libengine.a
 libengine_a_SOURCES += \
 	engine/runtime/backend.h \
 	engine/engine.c engine/engine.h \
-	engine/internal.h \
+	engine/runtime/info.h \
+	engine/runtime/task.h \
 	engine/runtime/mpsc_list.h \
 	engine/runtime/queue.c engine/runtime/queue.h \
 	engine/compute/epilogue.h \
@@ -11,7 +12,7 @@ libengine_a_SOURCES += \
 	engine/compute/random.h \
 	engine/compute/window.h \
 	engine/runtime/buddy.c engine/runtime/buddy.h \
-	engine/runtime/buffer.c \
+	engine/runtime/buffer.c engine/runtime/buffer.h \
 	engine/runtime/housekeeper.c engine/runtime/housekeeper.h \
 	engine/runtime/pack_cache.c engine/runtime/pack_cache.h \
 	engine/runtime/pool.c engine/runtime/pool.h

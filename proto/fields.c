@@ -222,6 +222,11 @@ enum status field_read(const struct value *value, const struct field *field, voi
         return read_number(value, field->type == FIELD_FINITE, member);
     case FIELD_SIZE:
         return read_size(value, member);
+    case FIELD_POSITIVE:
+        if (read_size(value, member) != STATUS_OK)
+            return value->error->status;
+        return *(int64_t *)member ? STATUS_OK
+                                  : value_fail(value, STATUS_INVALID, "must be at least 1");
     case FIELD_U64:
         return read_u64(value, member);
     case FIELD_SIZES:

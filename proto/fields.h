@@ -7,7 +7,7 @@
 #include <stdint.h>
 
 #include "engine/base/error.h"
-#include "proto/request.h"
+#include "engine/model/field.h"
 
 /* A value and where it stands. The root has no parent and no key. */
 struct value {
@@ -15,30 +15,6 @@ struct value {
     const struct value *parent;
     const char *key;
     struct error *error;
-};
-
-/* What a field holds, and the type of the member that it fills. */
-enum field_type {
-    FIELD_UNKNOWN, /* a gap in the table */
-    FIELD_ANY,     /* none: the caller reads the value */
-    FIELD_BOOL,    /* bool */
-    FIELD_NUMBER,  /* double */
-    FIELD_FINITE,  /* double */
-    FIELD_SIZE,    /* int64_t, not negative; larger numbers become INT64_MAX */
-    FIELD_U64,     /* uint64_t */
-    FIELD_SIZES,   /* struct sizes */
-    FIELD_PAIR,    /* int64_t[2], each like FIELD_SIZE; one number stands for both */
-    FIELD_CHOICE,  /* an enum, by the field's names */
-    FIELD_DTYPE,   /* enum dtype */
-    FIELD_NAME     /* struct word, which points into the message */
-};
-
-struct field {
-    char key[16];  /* terminated; in the table itself, which is searched for each key of a map */
-    size_t offset; /* of the member */
-    const char *const *names;
-    enum field_type type;
-    bool required;
 };
 
 /* Read the map PARENT by the COUNT FIELDS (at most 64) into TARGET, whose other members keep their

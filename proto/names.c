@@ -21,24 +21,6 @@ const char *const distribution_names[DIST_COUNT + 1] = {
     [DIST_GAUSSIAN] = "gaussian",
 };
 
-const char *const activation_names[ACTIVATION_COUNT + 1] = {
-    [ACTIVATION_NONE] = "none",           [ACTIVATION_RELU] = "relu", [ACTIVATION_GELU] = "gelu",
-    [ACTIVATION_GELU_TANH] = "gelu_tanh", [ACTIVATION_SILU] = "silu",
-};
-
-const char *const rounding_names[ROUND_COUNT + 1] = {
-    [ROUND_NEAREST] = "nearest",
-    [ROUND_ZERO] = "zero",
-    [ROUND_UP] = "up",
-    [ROUND_DOWN] = "down",
-};
-
-const char *const precision_names[PRECISION_COUNT + 1] = {
-    [PRECISION_FULL] = "full",
-    [PRECISION_IEEE] = "ieee",
-    [PRECISION_TF32] = "tf32",
-};
-
 int names_find(const char *const *names, const char *text, size_t length)
 {
     for (int i = 0; names[i]; i++)

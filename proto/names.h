@@ -5,7 +5,7 @@
 
 #include <stddef.h>
 
-#include "engine/model/gemm.h"
+#include "engine/model/operation.h"
 
 #define PROTOCOL_VERSION 1
 
@@ -26,6 +26,7 @@ enum op {
     OP_COUNT
 };
 
+/* Whether OP names rows of the table of operations, and its reply a kernel and times. */
 static inline bool op_multiplies(enum op op)
 {
     return op == OP_GEMM || op == OP_CONV2D;
@@ -53,9 +54,6 @@ static inline bool name_is_temporary(const char *name)
 extern const char *const op_names[OP_COUNT + 1];
 extern const char *const layout_names[LAYOUT_COUNT + 1];
 extern const char *const distribution_names[DIST_COUNT + 1];
-extern const char *const activation_names[ACTIVATION_COUNT + 1];
-extern const char *const rounding_names[ROUND_COUNT + 1];
-extern const char *const precision_names[PRECISION_COUNT + 1];
 
 /* The index in NAMES of the LENGTH bytes at TEXT, in any letter case; -1 if they are not there. */
 int names_find(const char *const *names, const char *text, size_t length);

@@ -5,6 +5,8 @@
 #include <stdlib.h>
 
 #include "engine/base/arith.h"
+#include "proto/fields.h"
+#include "proto/names.h"
 
 /* No tensor, not even an empty one, has other axes that multiply to more. */
 #define MAX_EXTENT (INT64_MAX / (int64_t)sizeof(double))

@@ -1,9 +1,41 @@
-/* Decodes one tensor of a request. Private to proto/. */
+/* One tensor of a request, and its decoding. */
 #ifndef PROTO_OPERAND_H
 #define PROTO_OPERAND_H
 
-#include "proto/fields.h"
-#include "proto/request.h"
+#include "engine/base/error.h"
+#include "engine/model/field.h"
+#include "proto/limits.h"
+#include "proto/wire/text.h"
+
+/* What the wire says of a tensor beyond struct tensor. One given by `name`, `data` or `region` has
+ * the source SOURCE_BUFFER, and the caller finds it that buffer. */
+struct operand {
+    /* Of a resident tensor: UTF-8 without control characters, in the body. Otherwise empty. */
+    struct word name;
+
+    /* Inline elements: view_span_bytes() of them, at any alignment. They lie in the body, unless
+     * they came as a list of numbers: then DATA is CONVERTED, which the request owns. */
+    const char *data;
+    char *converted;
+
+    bool conditional; /* the name must have VERSION, or with 0 no tensor, when the request begins */
+    int64_t version;
+
+    bool shared; /* it lies in REGION, at its tensor's offset */
+    int64_t region;
+
+    enum layout layout; /* as stated; `put` stores the tensor so */
+
+    /* For request_bind. */
+    struct view claimed; /* the whole resident; DTYPE_NONE and rank -1 where that is not known */
+    bool transpose;
+    bool sliced;                /* by `rows` */
+    int64_t row_begin, row_end; /* ROLE_D's begin is put's `row` */
+};
+
+/* The rest is private to proto/. */
+
+struct value;
 
 /* Fill the zeroed TENSOR and OPERAND from the given VALUE. A named tensor's view is left to
  * request_bind. OPERAND->converted may be set on failure too. */

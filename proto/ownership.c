@@ -29,7 +29,7 @@ static int64_t list_bytes(const struct request *request)
     int64_t bytes = 0;
     for (enum role role = ROLE_A; role < ROLE_COUNT; role++)
         if (request->operands[role].converted)
-            bytes += view_span_bytes(&request->gemm.tensors[role].view);
+            bytes += view_span_bytes(&request->operation.tensors[role].view);
     return bytes;
 }
 

@@ -2,15 +2,15 @@
 #include <inttypes.h>
 
 #include "engine/base/arith.h"
-#include "proto/operand.h"
+#include "proto/fields.h"
 #include "proto/overlap.h"
 #include "proto/request.h"
 
 static enum status check_bounds(const struct request *request, enum role role,
                                 const struct region_info *region, struct error *error)
 {
-    const struct tensor *tensor = &request->gemm.tensors[role];
-    const struct value place = {.key = operand_key(request, role), .error = error};
+    const struct tensor *tensor = &request->operation.tensors[role];
+    const struct value place = {.key = operation_key(&request->operation, role), .error = error};
     const struct value offset = {.parent = &place, .key = "offset", .error = error};
     if (tensor->offset % dtype_bytes(tensor->view.dtype) != 0 && tensor->offset <= region->bytes)
         return value_fail(&offset, STATUS_INVALID,
@@ -28,7 +28,7 @@ static enum status check_bounds(const struct request *request, enum role role,
 /* Through two mappings of one file, a back end could not tell that C is D. */
 static bool updates_in_place(const struct request *request)
 {
-    const struct tensor *tensors = request->gemm.tensors;
+    const struct tensor *tensors = request->operation.tensors;
     return request->operands[ROLE_C].region == request->operands[ROLE_D].region &&
            overlap_is_exact(&tensors[ROLE_C], &tensors[ROLE_D]);
 }
@@ -37,7 +37,7 @@ static enum status check_overlap(const struct request *request,
                                  const struct region_info *const regions[ROLE_COUNT],
                                  struct error *error)
 {
-    const struct tensor *tensors = request->gemm.tensors;
+    const struct tensor *tensors = request->operation.tensors;
     const struct value out = {.key = "out", .error = error};
     if (overlap_within(&tensors[ROLE_D].view))
         return value_fail(&(struct value){.parent = &out, .key = "strides", .error = error},
@@ -47,7 +47,8 @@ static enum status check_overlap(const struct request *request,
             (role == ROLE_C && updates_in_place(request)))
             continue;
         if (overlap_between(&tensors[role], &tensors[ROLE_D]))
-            return value_fail(&out, STATUS_INVALID, "overlaps %s%s", operand_key(request, role),
+            return value_fail(&out, STATUS_INVALID, "overlaps %s%s",
+                              operation_key(&request->operation, role),
                               role == ROLE_C ? " without being exactly its view" : "");
     }
     return STATUS_OK;

@@ -206,7 +206,7 @@ static void pack_numbers(struct writer *writer, const struct view *view, const c
 
 static void pack_shared(struct writer *writer, const struct request *request)
 {
-    const struct tensor *result = &request->gemm.tensors[ROLE_D];
+    const struct tensor *result = &request->operation.tensors[ROLE_D];
     const struct sizes *strides = &request->out_strides;
     pack_description(writer, &result->view, request->layout, strides->count >= 0 ? 3 : 2);
     pack_integer_pair(writer, "region", request->operands[ROLE_D].region);
@@ -218,7 +218,7 @@ static void pack_shared(struct writer *writer, const struct request *request)
 /* With DELIVER_BYTES this ends in the bin's header, for the payload to follow. */
 static void pack_result(struct writer *writer, const struct request *request, const char *data)
 {
-    const struct view *view = &request->gemm.tensors[ROLE_D].view;
+    const struct view *view = &request->operation.tensors[ROLE_D].view;
     const struct operand *operand = &request->operands[ROLE_D];
     if (operand->name.bytes > 0) {
         pack_resident(writer, operand->name,
@@ -249,10 +249,11 @@ static void pack_times(struct writer *writer, const struct outcome *outcome)
     pack_counters(writer, times, COUNT_OF(times));
 }
 
-static void pack_indices(struct writer *writer, const struct request *request, const char *data)
+/* An output other than D. */
+static void pack_extra(struct writer *writer, const struct request *request, enum role role,
+                       const char *data)
 {
-    const struct view view = request_indices(request);
-    write_text(writer, "indices");
+    const struct view view = request->operation.tensors[role].view;
     pack_description(writer, &view, LAYOUT_ROW, 1);
     write_text(writer, "data");
     if (request->delivery == DELIVER_LIST) {
@@ -267,27 +268,32 @@ static void pack_indices(struct writer *writer, const struct request *request, c
 static size_t payload_bytes(const struct request *step)
 {
     const bool has_payload = op_has_result(step->op) && step->delivery == DELIVER_BYTES;
-    return has_payload ? (size_t)view_span_bytes(&step->gemm.tensors[ROLE_D].view) : 0;
+    return has_payload ? (size_t)view_span_bytes(&step->operation.tensors[ROLE_D].view) : 0;
 }
 
 static void pack_step(struct writer *writer, const struct request *step,
                       const struct outcome *outcome)
 {
     const bool multiplies = op_multiplies(step->op);
-    const bool ranks = step->gemm.options.top_k != 0;
+    const char *const *outputs = operations[step->operation.kind].outputs;
+    int count = 0;
+    while (ROLE_D + count < ROLE_COUNT && operation_has(&step->operation, ROLE_D + count))
+        count++;
     const bool versioned = outcome->version != 0;
-    pack_ok(writer, true, versioned + (multiplies ? 3 + ranks : op_has_result(step->op)));
+    pack_ok(writer, true, versioned + (multiplies ? 2 : 0) + count);
     if (versioned)
         pack_integer_pair(writer, "version", outcome->version);
     if (multiplies) {
         pack_text_pair(writer, "kernel", outcome->kernel);
         pack_times(writer, outcome);
     }
-    if (ranks)
-        pack_indices(writer, step, outcome->indices);
-    if (op_has_result(step->op)) {
-        write_text(writer, multiplies ? "d" : "tensor");
-        pack_result(writer, step, outcome->data);
+    /* D comes last, as its bytes follow the head. */
+    while (count-- > 0) {
+        write_text(writer, outputs[count]);
+        if (count > 0)
+            pack_extra(writer, step, ROLE_D + count, outcome->outputs[count]);
+        else
+            pack_result(writer, step, outcome->outputs[0]);
     }
 }
 
@@ -298,7 +304,7 @@ static void end_with_steps(struct writer *writer, struct reply *reply, const str
     bool has_data = false;
     for (int i = 0; i < count; i++) {
         if (i > 0)
-            write_raw(writer, outcomes[i - 1].data, payload_bytes(&steps[i - 1]));
+            write_raw(writer, outcomes[i - 1].outputs[0], payload_bytes(&steps[i - 1]));
         pack_step(writer, &steps[i], &outcomes[i]);
         has_data |= request_reply_bytes(&steps[i]) > 0;
     }
@@ -307,7 +313,7 @@ static void end_with_steps(struct writer *writer, struct reply *reply, const str
         if (succeeds && !has_data)
             reply_ok(reply);
     } else if (count > 0 && payload_bytes(&steps[count - 1]) > 0) {
-        reply->payload = outcomes[count - 1].data;
+        reply->payload = outcomes[count - 1].outputs[0];
         reply->payload_bytes = payload_bytes(&steps[count - 1]);
     }
 }
@@ -338,12 +344,13 @@ void reply_batch(struct reply *reply, const struct request *steps, const struct 
 
 int64_t reply_result_bytes(const struct request *request)
 {
-    const struct view *view = &request->gemm.tensors[ROLE_D].view;
-    const struct view indices = request_indices(request);
-    if (request->delivery == DELIVER_LIST)
-        return RESULT_HEAD_BYTES +
-               (view_elements(view) + view_elements(&indices)) * PACKED_DOUBLE_BYTES;
-    return RESULT_HEAD_BYTES + request_reply_bytes(request);
+    if (request->delivery != DELIVER_LIST)
+        return RESULT_HEAD_BYTES + request_reply_bytes(request);
+    int64_t numbers = 0;
+    for (enum role role = ROLE_D; role < ROLE_COUNT && operation_has(&request->operation, role);
+         role++)
+        numbers += view_elements(&request->operation.tensors[role].view);
+    return RESULT_HEAD_BYTES + numbers * PACKED_DOUBLE_BYTES;
 }
 
 bool reply_copy(struct reply *reply, const char *head, size_t bytes)

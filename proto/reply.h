@@ -29,10 +29,9 @@ struct hello {
 
 /* What came of running a request. */
 struct outcome {
-    const char *data; /* ROLE_D's packed elements, for DELIVER_BYTES and DELIVER_LIST */
-    int64_t version;  /* of the resident tensor that it wrote; otherwise 0 */
+    const char *outputs[ROLE_COUNT - ROLE_D]; /* the packed elements of those in the reply */
+    int64_t version; /* of the resident tensor that it wrote; otherwise 0 */
     /* The rest is for products. */
-    const char *indices; /* with top_k */
     const char *kernel;
     int64_t queue_ns, compute_ns, total_ns; /* in a batch, those of the whole, for any step */
 };

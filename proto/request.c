@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "engine/base/arith.h"
-#include "proto/operand.h"
+#include "proto/fields.h"
 #include "proto/wire/scan.h"
 
 /* A message may hold this many lists of the greatest length, and this many other values: for
@@ -15,25 +15,14 @@
 #define OTHER_VALUES 1024
 #define STEP_VALUES 128
 
-/* An op's table is indexed by these. The inputs of `gemm` come first, by role. */
+/* An op's own table is indexed by these. Its operation's keys come before them. */
 enum key {
-    KEY_TENSOR = ROLE_A,
-    KEY_OUT = ROLE_D,
+    KEY_OUT,
     KEY_NAME,
     KEY_ROW,
     KEY_IF_VERSION,
     KEY_LEASE,
     KEY_REGION,
-    KEY_UNIFORM,
-    KEY_ACTIVATION,
-    KEY_THRESHOLD,
-    KEY_ROUND,
-    KEY_PRECISION,
-    KEY_SPLIT_K,
-    KEY_TOP_K,
-    KEY_STRIDE,
-    KEY_PADDING,
-    KEY_DILATION,
     KEY_REQUESTS,
     KEY_OP,
     KEY_TOKEN,
@@ -42,98 +31,47 @@ enum key {
     KEY_COUNT
 };
 
-#define AT(member) offsetof(struct request, member)
-#define OPTION(member) AT(gemm.options.member)
+/* The keys of one request or step, and what it gives for each. */
+struct request_keys {
+    struct field fields[OPERATION_KEYS + KEY_COUNT];
+    struct value values[OPERATION_KEYS + KEY_COUNT];
+};
 
+#define AT(member) offsetof(struct request, member)
+_Static_assert(AT(operation.parameters) == 0,
+               "the offsets of an operation's keys hold in a request");
+
+/* clang-format off */
 #define COMMON_FIELDS                                                                              \
-    [KEY_OP] = {"op", .type = FIELD_ANY}, [KEY_TOKEN] = {"token", .type = FIELD_ANY},              \
+    [KEY_OP] = {"op", .type = FIELD_ANY},                                                          \
+    [KEY_TOKEN] = {"token", .type = FIELD_ANY},                                                    \
     [KEY_DEADLINE_MS] = {"deadline_ms", AT(deadline_ms), .type = FIELD_SIZE},                      \
     [KEY_ONCE] = {"once", .type = FIELD_ANY}
+#define IF_VERSION_FIELD {"if_version", AT(operands[ROLE_D].version), .type = FIELD_SIZE}
+#define LEASE_FIELD {"lease", AT(lease), .type = FIELD_POSITIVE}
+#define NAME_FIELD(role) {"name", AT(operands[role].name), .type = FIELD_NAME, .required = true}
+#define OUT_FIELD {"out", .type = FIELD_ANY}
 
-static const struct field plain_fields[KEY_COUNT] = {COMMON_FIELDS};
-
-#define PRODUCT_FIELDS                                                                             \
-    [ROLE_SCALE_A] = {"scale_a", .type = FIELD_ANY},                                               \
-    [ROLE_SCALE_B] = {"scale_b", .type = FIELD_ANY}, [ROLE_C] = {"c", .type = FIELD_ANY},          \
-    [ROLE_BIAS] = {"bias", .type = FIELD_ANY}, [ROLE_ALPHA] = {"alpha", .type = FIELD_ANY},        \
-    [ROLE_BETA] = {"beta", .type = FIELD_ANY}, [KEY_OUT] = {"out", .type = FIELD_ANY},             \
-    [KEY_UNIFORM] = {"uniform", OPTION(uniform), .type = FIELD_NUMBER},                            \
-    [KEY_ACTIVATION] = {"activation", OPTION(activation), activation_names, .type = FIELD_CHOICE}, \
-    [KEY_THRESHOLD] = {"threshold", OPTION(threshold), .type = FIELD_NUMBER},                      \
-    [KEY_ROUND] = {"round", OPTION(rounding), rounding_names, .type = FIELD_CHOICE},               \
-    [KEY_PRECISION] = {"precision", OPTION(precision), precision_names, .type = FIELD_CHOICE},     \
-    [KEY_SPLIT_K] = {"split_k", OPTION(split_k), .type = FIELD_SIZE},                              \
-    [KEY_TOP_K] = {"top_k", OPTION(top_k), .type = FIELD_SIZE}
-
-static const struct field gemm_fields[KEY_COUNT] = {
-    COMMON_FIELDS,
-    PRODUCT_FIELDS,
-    [ROLE_A] = {"a", .type = FIELD_ANY, .required = true},
-    [ROLE_B] = {"b", .type = FIELD_ANY, .required = true},
+static const struct field op_fields[OP_COUNT][KEY_COUNT] = {
+    [OP_HELLO] = {COMMON_FIELDS},
+    [OP_GEMM] = {COMMON_FIELDS, [KEY_OUT] = OUT_FIELD},
+    [OP_CONV2D] = {COMMON_FIELDS, [KEY_OUT] = OUT_FIELD},
+    [OP_GET] = {COMMON_FIELDS, [KEY_OUT] = OUT_FIELD},
+    [OP_PUT] = {COMMON_FIELDS, [KEY_NAME] = NAME_FIELD(ROLE_D), [KEY_LEASE] = LEASE_FIELD,
+                [KEY_ROW] = {"row", AT(operands[ROLE_D].row_begin), .type = FIELD_SIZE},
+                [KEY_IF_VERSION] = IF_VERSION_FIELD},
+    [OP_FREE] = {COMMON_FIELDS, [KEY_NAME] = NAME_FIELD(ROLE_D),
+                 [KEY_IF_VERSION] = IF_VERSION_FIELD},
+    [OP_DESCRIBE] = {COMMON_FIELDS, [KEY_NAME] = NAME_FIELD(ROLE_A)},
+    [OP_BATCH] = {COMMON_FIELDS, [KEY_REQUESTS] = {"requests", .type = FIELD_ANY, .required = true}},
+    [OP_LIST] = {COMMON_FIELDS},
+    [OP_STATS] = {COMMON_FIELDS},
+    [OP_LEASE] = {COMMON_FIELDS},
+    [OP_ATTACH] = {COMMON_FIELDS},
+    [OP_DETACH] = {COMMON_FIELDS,
+                   [KEY_REGION] = {"region", AT(region), .type = FIELD_SIZE, .required = true}},
 };
-
-static const struct field conv2d_fields[KEY_COUNT] = {
-    COMMON_FIELDS,
-    PRODUCT_FIELDS,
-    [ROLE_A] = {"x", .type = FIELD_ANY, .required = true},
-    [ROLE_B] = {"w", .type = FIELD_ANY, .required = true},
-    [KEY_STRIDE] = {"stride", AT(gemm.conv.stride), .type = FIELD_PAIR},
-    [KEY_PADDING] = {"padding", AT(gemm.conv.padding), .type = FIELD_PAIR},
-    [KEY_DILATION] = {"dilation", AT(gemm.conv.dilation), .type = FIELD_PAIR},
-};
-
-#define IF_VERSION_FIELD                                                                           \
-    {                                                                                              \
-        "if_version", AT(operands[ROLE_D].version), .type = FIELD_SIZE                             \
-    }
-#define LEASE_FIELD                                                                                \
-    {                                                                                              \
-        "lease", AT(lease), .type = FIELD_SIZE                                                     \
-    }
-
-static const struct field put_fields[KEY_COUNT] = {
-    COMMON_FIELDS,
-    [KEY_IF_VERSION] = IF_VERSION_FIELD,
-    [KEY_LEASE] = LEASE_FIELD,
-    [KEY_TENSOR] = {"tensor", .type = FIELD_ANY, .required = true},
-    [KEY_NAME] = {"name", AT(operands[ROLE_D].name), .type = FIELD_NAME, .required = true},
-    [KEY_ROW] = {"row", AT(operands[ROLE_D].row_begin), .type = FIELD_SIZE},
-};
-
-static const struct field get_fields[KEY_COUNT] = {
-    COMMON_FIELDS,
-    [KEY_TENSOR] = {"tensor", .type = FIELD_ANY, .required = true},
-    [KEY_OUT] = {"out", .type = FIELD_ANY},
-};
-
-static const struct field describe_fields[KEY_COUNT] = {
-    COMMON_FIELDS,
-    [KEY_NAME] = {"name", AT(operands[ROLE_A].name), .type = FIELD_NAME, .required = true},
-};
-
-static const struct field free_fields[KEY_COUNT] = {
-    COMMON_FIELDS,
-    [KEY_IF_VERSION] = IF_VERSION_FIELD,
-    [KEY_NAME] = {"name", AT(operands[ROLE_D].name), .type = FIELD_NAME, .required = true},
-};
-
-static const struct field detach_fields[KEY_COUNT] = {
-    COMMON_FIELDS,
-    [KEY_REGION] = {"region", AT(region), .type = FIELD_SIZE, .required = true},
-};
-
-static const struct field batch_fields[KEY_COUNT] = {
-    COMMON_FIELDS,
-    [KEY_REQUESTS] = {"requests", .type = FIELD_ANY, .required = true},
-};
-
-static const struct field *const op_fields[OP_COUNT] = {
-    [OP_HELLO] = plain_fields,   [OP_GEMM] = gemm_fields,    [OP_PUT] = put_fields,
-    [OP_GET] = get_fields,       [OP_LIST] = plain_fields,   [OP_FREE] = free_fields,
-    [OP_STATS] = plain_fields,   [OP_ATTACH] = plain_fields, [OP_DETACH] = detach_fields,
-    [OP_CONV2D] = conv2d_fields, [OP_BATCH] = batch_fields,  [OP_DESCRIBE] = describe_fields,
-    [OP_LEASE] = plain_fields,
-};
+/* clang-format on */
 
 enum out_key {
     OUT_REGION,
@@ -153,7 +91,7 @@ static const char *const as_names[] = {[DELIVER_BYTES] = "bytes", [DELIVER_LIST]
 
 static const struct field out_fields[OUT_KEYS] = {
     [OUT_REGION] = {"region", AT(operands[ROLE_D].region), .type = FIELD_SIZE},
-    [OUT_OFFSET] = {"offset", AT(gemm.tensors[ROLE_D].offset), .type = FIELD_SIZE},
+    [OUT_OFFSET] = {"offset", AT(operation.tensors[ROLE_D].offset), .type = FIELD_SIZE},
     [OUT_STRIDES] = {"strides", AT(out_strides), .type = FIELD_SIZES},
     [OUT_DTYPE] = {"dtype", AT(out_dtype), .type = FIELD_DTYPE},
     [OUT_SHAPE] = {"shape", AT(out_shape), .type = FIELD_SIZES},
@@ -179,8 +117,6 @@ static enum status decode_binding(struct request *request, const struct value *i
 {
     struct operand *target = &request->operands[ROLE_D];
     target->conditional |= if_version->object != NULL;
-    if (lease->object && request->lease == 0)
-        return value_fail(lease, STATUS_INVALID, "must be at least 1");
     const enum status status = operand_check_resident(if_version, target->name);
     return status ? status : operand_check_resident(lease, target->name);
 }
@@ -217,16 +153,16 @@ static enum status decode_out(struct request *request, const struct value *out)
     return STATUS_OK;
 }
 
-/* Alpha or beta. A value that the request itself holds becomes NUMBER, which spares the engine an
+/* A FIELD_SCALAR. A value that the request itself holds becomes NUMBER, which spares the engine an
  * upload and lets a zero cancel its operands. */
 static enum status decode_scalar(struct request *request, enum role role, const struct value *value,
                                  const struct limits *limits, double *number)
 {
-    if (!value->object || object_number(value->object, number))
+    if (object_number(value->object, number))
         return STATUS_OK;
     if (value->object->type != MSGPACK_OBJECT_MAP)
         return value_mistyped(value, "a number or a one-element tensor");
-    struct tensor *tensor = &request->gemm.tensors[role];
+    struct tensor *tensor = &request->operation.tensors[role];
     struct operand *operand = &request->operands[role];
     const enum status status = operand_decode(value, limits, tensor, operand);
     if (status || operand->name.bytes || operand->shared || tensor->source == SOURCE_RANDOM ||
@@ -240,25 +176,41 @@ static enum status decode_scalar(struct request *request, enum role role, const 
     return STATUS_OK;
 }
 
-static enum status decode_options(struct request *request, const struct value *values,
-                                  const struct limits *limits)
+/* The last row of the table that REQUEST's op and keys select. */
+static enum operation_kind choose_operation(const struct request *request, const struct value *root)
 {
-    struct gemm_options *options = &request->gemm.options;
-    if (values[KEY_THRESHOLD].object && options->activation != ACTIVATION_RELU)
-        return value_fail(&values[KEY_THRESHOLD], STATUS_INVALID, "needs activation \"relu\"");
-    if (isnan(options->threshold))
-        return value_fail(&values[KEY_THRESHOLD], STATUS_INVALID, "may not be NaN");
-    if (values[KEY_SPLIT_K].object && options->split_k == 0)
-        return value_fail(&values[KEY_SPLIT_K], STATUS_INVALID, "must be at least 1");
-    if (values[KEY_TOP_K].object && options->top_k == 0)
-        return value_fail(&values[KEY_TOP_K], STATUS_INVALID, "must be at least 1");
-    options->alpha = 1;
-    options->beta = values[ROLE_C].object ? 1 : 0;
-    const enum status status =
-        decode_scalar(request, ROLE_ALPHA, &values[ROLE_ALPHA], limits, &options->alpha);
-    if (status)
+    for (int kind = OPERATION_COUNT - 1; kind >= 0; kind--) {
+        const struct operation_traits *traits = &operations[kind];
+        if (traits->op && strcmp(traits->op, op_names[request->op]) == 0 &&
+            (!traits->selector || field_find(root, traits->selector).object))
+            return kind;
+    }
+    return OPERATION_COPY;
+}
+
+static enum status decode_inputs(struct request *request, const struct request_keys *keys,
+                                 const struct limits *limits)
+{
+    struct operation *operation = &request->operation;
+    enum status status = STATUS_OK;
+    uint64_t given = 0;
+    for (int key = 0; key < OPERATION_KEYS && !status; key++) {
+        const struct field *field = &keys->fields[key];
+        const struct value *value = &keys->values[key];
+        if (!value->object)
+            continue;
+        given |= UINT64_C(1) << key;
+        if (field->type == FIELD_TENSOR)
+            status =
+                operand_decode(value, limits, &operation->tensors[key], &request->operands[key]);
+        else if (field->type == FIELD_SCALAR)
+            status = decode_scalar(request, key, value, limits,
+                                   (void *)((char *)request + field->offset));
+    }
+    const struct operation_traits *traits = &operations[operation->kind];
+    if (status || !traits->complete)
         return status;
-    return decode_scalar(request, ROLE_BETA, &values[ROLE_BETA], limits, &options->beta);
+    return traits->complete(&operation->parameters, given, keys->values->error);
 }
 
 /* Scripts send either a string or bytes. NULL if OBJECT is neither. */
@@ -286,9 +238,11 @@ static enum status check_stays_resident(const struct request *step, const struct
     if (!step->operands[ROLE_D].name.bytes)
         return value_fail(once, STATUS_INVALID,
                           "applies only where results stay resident: put, free, or out.name");
-    if (step->gemm.options.top_k)
+    const struct operation_traits *traits = &operations[step->operation.kind];
+    if (traits->outputs[1])
         return value_fail(once, STATUS_INVALID,
-                          "does not apply with top_k, whose indices come in the reply");
+                          "does not apply with %s, whose %s come in the reply",
+                          traits->selector ? traits->selector : traits->op, traits->outputs[1]);
     return STATUS_OK;
 }
 
@@ -310,25 +264,26 @@ static enum status decode_once(struct request *request, const struct value *once
     return STATUS_OK;
 }
 
-/* What a request and a step have in common. The op is known, and VALUES gets each key's. */
+/* What a request and a step have in common. The op is known. */
 static enum status decode_keys(struct request *request, const struct value *root,
-                               const struct limits *limits, struct value values[KEY_COUNT])
+                               const struct limits *limits, struct request_keys *keys)
 {
-    if (request->op == OP_CONV2D) {
-        request->gemm.convolves = true;
-        request->gemm.conv = (struct conv){.stride = {1, 1}, .dilation = {1, 1}};
-    }
-    enum status status = fields_read(root, op_fields[request->op], KEY_COUNT, request, values);
-    for (enum role role = ROLE_A; role <= ROLE_BIAS && !status; role++)
-        if (values[role].object)
-            status = operand_decode(&values[role], limits, &request->gemm.tensors[role],
-                                    &request->operands[role]);
+    static const struct field none[OPERATION_KEYS];
+    request->operation.kind = choose_operation(request, root);
+    const struct operation_traits *traits = &operations[request->operation.kind];
+    request->operation.parameters = traits->defaults;
+    memcpy(keys->fields, op_has_result(request->op) ? traits->keys : none, sizeof none);
+    memcpy(keys->fields + OPERATION_KEYS, op_fields[request->op], sizeof *op_fields);
+
+    const struct value *values = keys->values + OPERATION_KEYS;
+    enum status status =
+        fields_read(root, keys->fields, COUNT_OF(keys->fields), request, keys->values);
+    if (!status)
+        status = decode_inputs(request, keys, limits);
     if (!status)
         status = decode_binding(request, &values[KEY_IF_VERSION], &values[KEY_LEASE]);
     if (!status && values[KEY_OUT].object)
         status = decode_out(request, &values[KEY_OUT]);
-    if (!status && op_multiplies(request->op))
-        status = decode_options(request, values, limits);
     if (!status && request->op == OP_PUT) {
         request->delivery = values[KEY_ROW].object ? DELIVER_ROWS : DELIVER_RESIDENT;
         request->layout = request->operands[ROLE_A].layout;
@@ -338,7 +293,8 @@ static enum status decode_keys(struct request *request, const struct value *root
 
 static void request_init(struct request *request)
 {
-    *request = (struct request){.operands[ROLE_A].claimed.rank = -1,
+    *request = (struct request){.operation.kind = OPERATION_COPY,
+                                .operands[ROLE_A].claimed.rank = -1,
                                 .out_shape.count = -1,
                                 .out_strides.count = -1,
                                 .deadline_ms = INT64_MAX};
@@ -357,8 +313,9 @@ static enum status decode_step(struct request *step, const struct value *root,
         return error_set(root->error, STATUS_INVALID, "op",
                          "op is %s, but a step is one of gemm, conv2d, put, get and free",
                          op_names[step->op]);
-    struct value values[KEY_COUNT];
-    status = decode_keys(step, root, limits, values);
+    struct request_keys keys;
+    const struct value *values = keys.values + OPERATION_KEYS;
+    status = decode_keys(step, root, limits, &keys);
     for (int key = KEY_TOKEN; key <= KEY_ONCE && !status; key++)
         if (values[key].object)
             status =
@@ -394,9 +351,9 @@ static enum status decode_batch(struct request *request, const struct value *req
 
 static enum status refuse_temporaries(const struct request *request, const struct value *values)
 {
-    for (enum role role = ROLE_A; role < ROLE_COUNT; role++) {
-        const struct value *owner = values[role].object ? &values[role] : NULL;
-        const struct value name = {.parent = owner, .key = "name", .error = values[role].error};
+    for (enum role role = ROLE_A; role <= ROLE_D; role++) {
+        const struct value *owner = &values[role == ROLE_D ? OPERATION_KEYS + KEY_OUT : role];
+        const struct value name = {NULL, owner->object ? owner : NULL, "name", owner->error};
         if (name_is_temporary(request->operands[role].name.text))
             return value_fail(&name, STATUS_INVALID,
                               "may not start with $, which is kept for batches");
@@ -407,13 +364,14 @@ static enum status refuse_temporaries(const struct request *request, const struc
 static enum status decode_map(struct request *request, const struct value *root,
                               const struct limits *limits)
 {
-    struct value values[KEY_COUNT];
+    struct request_keys keys;
+    const struct value *values = keys.values + OPERATION_KEYS;
     enum status status = decode_op(request, root);
     if (!status)
-        status = decode_keys(request, root, limits, values);
+        status = decode_keys(request, root, limits, &keys);
     if (!status)
         status = request->op == OP_BATCH ? decode_batch(request, &values[KEY_REQUESTS], limits)
-                                         : refuse_temporaries(request, values);
+                                         : refuse_temporaries(request, keys.values);
     if (!status && values[KEY_ONCE].object)
         status = decode_once(request, &values[KEY_ONCE]);
     return status;

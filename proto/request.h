@@ -16,42 +16,9 @@
 
 #include <stddef.h>
 
-#include "engine/model/gemm.h"
 #include "proto/limits.h"
 #include "proto/names.h"
-#include "proto/wire/text.h"
-
-/* A number for each axis. */
-struct sizes {
-    int count;
-    int64_t at[MAX_RANK];
-};
-
-/* What the wire says of a tensor beyond struct tensor. One given by `name`, `data` or `region` has
- * the source SOURCE_BUFFER, and the caller finds it that buffer. */
-struct operand {
-    /* Of a resident tensor: UTF-8 without control characters, in the body. Otherwise empty. */
-    struct word name;
-
-    /* Inline elements: view_span_bytes() of them, at any alignment. They lie in the body, unless
-     * they came as a list of numbers: then DATA is CONVERTED, which the request owns. */
-    const char *data;
-    char *converted;
-
-    bool conditional; /* the name must have VERSION, or with 0 no tensor, when the request begins */
-    int64_t version;
-
-    bool shared; /* it lies in REGION, at its tensor's offset */
-    int64_t region;
-
-    enum layout layout; /* as stated; `put` stores the tensor so */
-
-    /* For request_bind. */
-    struct view claimed; /* the whole resident; DTYPE_NONE and rank -1 where that is not known */
-    bool transpose;
-    bool sliced;                /* by `rows` */
-    int64_t row_begin, row_end; /* ROLE_D's begin is put's `row` */
-};
+#include "proto/operand.h"
 
 enum delivery {
     DELIVER_BYTES,
@@ -70,13 +37,13 @@ struct once_key {
 };
 
 struct request {
+    /* After request_validate, each output has its view. It is packed and its offset is 0,
+     * except with DELIVER_ROWS and DELIVER_REGION. An alpha or beta with a value in the request
+     * is in the parameters. */
+    struct operation operation;
+    struct shape shape; /* after request_validate */
     enum op op;
     struct batch *batch; /* of `batch`, and owned; otherwise NULL */
-    /* After request_validate, ROLE_D's view is the result's. It is packed and its offset is 0,
-     * except with DELIVER_ROWS and DELIVER_REGION. An alpha or beta with a value in the request
-     * is in the options. */
-    struct gemm gemm;
-    struct gemm_shape shape; /* of a product, after request_validate */
     struct operand operands[ROLE_COUNT];
     enum delivery delivery;
     enum dtype out_dtype;                /* DTYPE_NONE where `out` has none */
@@ -131,9 +98,6 @@ bool request_can_be_copied(const struct request *request);
 bool request_copy(struct request *to, const char *to_body, const struct request *from,
                   const char *from_body);
 
-/* The key of REQUEST that holds the tensor of ROLE, such as "tensor" or "out". */
-const char *operand_key(const struct request *request, enum role role);
-
 /* Whether ROLE names a tensor that must exist: a named input, or ROLE_D of `free` and of `put`
  * with `row`. */
 bool request_reads(const struct request *request, enum role role);
@@ -153,11 +117,7 @@ enum status request_refuse_lease(const struct request *request, struct error *er
 /* The memory that generating the random tensors of REQUEST takes. */
 int64_t request_random_bytes(const struct request *request);
 
-/* The next three describe a validated request. */
-
-/* The `indices` of a product with top_k. Without top_k, a view with no elements. */
-struct view request_indices(const struct request *request);
-/* The tensor data in its reply. */
+/* The tensor data in the reply to a validated REQUEST. */
 int64_t request_reply_bytes(const struct request *request);
 
 /* Apply the shape rules, the rules of `out` and LIMITS. Ops without a result always pass. */

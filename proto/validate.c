@@ -2,13 +2,11 @@
 #include <inttypes.h>
 
 #include "engine/base/arith.h"
-#include "proto/operand.h"
+#include "proto/fields.h"
 #include "proto/request.h"
 #include "proto/wire/text.h"
 
 #define QUOTED_NAME_BYTES 96
-/* Nothing else bounds the scores that top_k ranks, so each counts as a sum at least this long. */
-#define LEAST_RANKED_K 64
 
 /* A top-level key, or a key of PARENT, to blame in errors. */
 static struct value top_key(const char *key, struct error *error)
@@ -19,23 +17,16 @@ static struct value top_key(const char *key, struct error *error)
 #define KEY_OF(owner, name)                                                                        \
     (&(struct value){.parent = (owner), .key = (name), .error = (owner)->error})
 
-const char *operand_key(const struct request *request, enum role role)
-{
-    if (role == ROLE_D)
-        return "out";
-    return op_multiplies(request->op) ? gemm_role_name(&request->gemm, role) : "tensor";
-}
-
 static struct value input_key(const struct request *request, enum role role, struct error *error)
 {
-    return top_key(operand_key(request, role), error);
+    return top_key(operation_key(&request->operation, role), error);
 }
 
 /* The map that holds ROLE's name. */
 static struct value name_place(const struct request *request, enum role role, struct error *error)
 {
     const bool at_top = !op_has_result(request->op) || (role == ROLE_D && request->op == OP_PUT);
-    return top_key(at_top ? NULL : operand_key(request, role), error);
+    return top_key(at_top ? NULL : operation_key(&request->operation, role), error);
 }
 
 /* Whether A and B have one rank, and the same sizes from the axis FIRST on. */
@@ -94,7 +85,7 @@ enum status request_bind(struct request *request, enum role role, const struct v
                          struct error *error)
 {
     const struct operand *operand = &request->operands[role];
-    struct tensor *tensor = &request->gemm.tensors[role];
+    struct tensor *tensor = &request->operation.tensors[role];
     const struct value place = name_place(request, role, error);
     if (!resident) {
         char name[QUOTED_NAME_BYTES];
@@ -141,8 +132,8 @@ enum status request_refuse_lease(const struct request *request, struct error *er
 /* ROLE_D has the whole resident tensor's view, and is left with the rows to overwrite. */
 static enum status describe_rows(struct request *request, struct error *error)
 {
-    const struct view *rows = &request->gemm.tensors[ROLE_A].view;
-    struct tensor *target = &request->gemm.tensors[ROLE_D];
+    const struct view *rows = &request->operation.tensors[ROLE_A].view;
+    struct tensor *target = &request->operation.tensors[ROLE_D];
     struct operand *operand = &request->operands[ROLE_D];
     const struct value tensor = input_key(request, ROLE_A, error);
     const struct value row = top_key("row", error);
@@ -151,37 +142,25 @@ static enum status describe_rows(struct request *request, struct error *error)
     return status ? status : slice(&row, target, operand->row_begin, rows->shape[0]);
 }
 
-struct view request_indices(const struct request *request)
-{
-    if (!request->gemm.options.top_k)
-        return (struct view){.dtype = DTYPE_I32, .rank = 1};
-    struct view view = request->shape.result;
-    view.dtype = DTYPE_I32;
-    return view;
-}
-
 int64_t request_reply_bytes(const struct request *request)
 {
-    const struct view indices = request_indices(request);
-    const bool in_reply = op_has_result(request->op) &&
-                          (request->delivery == DELIVER_BYTES || request->delivery == DELIVER_LIST);
-    return saturating_add(view_span_bytes(&indices),
-                          in_reply ? view_span_bytes(&request->gemm.tensors[ROLE_D].view) : 0);
+    const bool in_reply = request->delivery == DELIVER_BYTES || request->delivery == DELIVER_LIST;
+    int64_t bytes = 0;
+    for (enum role role = in_reply ? ROLE_D : ROLE_D + 1; role < ROLE_COUNT; role++)
+        if (operation_has(&request->operation, role))
+            bytes = saturating_add(bytes, view_span_bytes(&request->operation.tensors[role].view));
+    return bytes;
 }
 
-/* What REQUEST counts against max_flops. */
-static int64_t request_work(const struct request *request)
+static int64_t request_flops(const struct request *request)
 {
-    struct gemm_shape shape = request->shape;
-    if (request->gemm.options.top_k)
-        shape.k = max_i64(shape.k, LEAST_RANKED_K);
-    return gemm_flops(&shape);
+    return operations[request->operation.kind].flops(&request->shape);
 }
 
 static enum status check_reply_size(const struct request *request, const struct value *out,
                                     const struct limits *limits)
 {
-    const struct view *view = &request->gemm.tensors[ROLE_D].view;
+    const struct view *view = &request->operation.tensors[ROLE_D].view;
     const int64_t max_reply = min_i64(limits->max_reply, MAX_BIN_BYTES);
     if (request->delivery == DELIVER_LIST && view_elements(view) > limits->max_list)
         return value_fail(KEY_OF(out, "as"), STATUS_TOO_LARGE,
@@ -189,7 +168,7 @@ static enum status check_reply_size(const struct request *request, const struct 
                           "): ask for bytes, or see --max-list",
                           view_elements(view), limits->max_list);
     const int64_t bytes = request_reply_bytes(request);
-    if (bytes > max_reply && request->gemm.options.top_k)
+    if (bytes > max_reply && request->operation.parameters.top_k)
         return error_set(out->error, STATUS_TOO_LARGE, "top_k",
                          "top_k would put %" PRId64
                          " bytes in the reply, which is past max_reply (%" PRId64
@@ -221,7 +200,7 @@ static enum status check_shape(const struct value *place, const struct sizes *sh
 static enum status describe_result(struct request *request, const struct view *natural,
                                    const struct limits *limits, struct error *error)
 {
-    struct view *view = &request->gemm.tensors[ROLE_D].view;
+    struct view *view = &request->operation.tensors[ROLE_D].view;
     *view = *natural;
     if (request->out_dtype != DTYPE_NONE)
         view->dtype = request->out_dtype;
@@ -239,19 +218,22 @@ static enum status describe_result(struct request *request, const struct view *n
     return status ? status : check_reply_size(request, &out, limits);
 }
 
-static enum status validate_gemm(struct request *request, const struct limits *limits,
-                                 struct error *error)
+static enum status validate_operation(struct request *request, const struct limits *limits,
+                                      struct error *error)
 {
-    const enum status status = gemm_infer(&request->gemm, &request->shape, error);
-    if (status)
-        return status;
-    const int64_t top_k = request->gemm.options.top_k;
+    const struct operation_traits *traits = &operations[request->operation.kind];
+    if (traits->infer(&request->operation, &request->shape, error) != STATUS_OK)
+        return error->status;
+    for (enum role role = ROLE_D + 1; role < ROLE_COUNT && traits->outputs[role - ROLE_D]; role++)
+        request->operation.tensors[role] = (struct tensor){
+            .view = request->shape.extras[role - ROLE_D - 1], .source = SOURCE_BUFFER};
+    const int64_t top_k = request->operation.parameters.top_k;
     if (top_k > limits->max_top_k)
         return error_set(error, STATUS_TOO_LARGE, "top_k",
                          "top_k is %" PRId64 ", which is past max_top_k (%" PRId64
                          "); see --max-top-k",
                          top_k, limits->max_top_k);
-    const int64_t flops = request_work(request);
+    const int64_t flops = request_flops(request);
     if (flops > limits->max_flops)
         return error_set(error, STATUS_TOO_LARGE, NULL,
                          "the product takes %s%" PRId64 " flops, which is past max_flops (%" PRId64
@@ -264,7 +246,7 @@ int64_t request_random_bytes(const struct request *request)
 {
     int64_t bytes = 0;
     for (enum role role = 0; role < ROLE_D; role++) {
-        const struct tensor *tensor = &request->gemm.tensors[role];
+        const struct tensor *tensor = &request->operation.tensors[role];
         if (tensor->source == SOURCE_RANDOM)
             bytes = saturating_add(bytes, view_span_bytes(&tensor->view));
     }
@@ -288,14 +270,10 @@ enum status request_validate(struct request *request, const struct limits *limit
 {
     if (!op_has_result(request->op))
         return STATUS_OK;
-    enum status status;
-    if (op_multiplies(request->op))
-        status = validate_gemm(request, limits, error);
-    else if (request->delivery == DELIVER_ROWS)
-        status = describe_rows(request, error);
-    else
-        status = describe_result(request, &request->gemm.tensors[ROLE_A].view, limits, error);
-    request->gemm.tensors[ROLE_D].source = SOURCE_BUFFER;
+    request->operation.tensors[ROLE_D].source = SOURCE_BUFFER;
+    const enum status status = request->delivery == DELIVER_ROWS
+                                   ? describe_rows(request, error)
+                                   : validate_operation(request, limits, error);
     return status ? status : check_random_size(request, limits, error);
 }
 
@@ -304,13 +282,13 @@ enum status request_tally(const struct request *step, const struct limits *limit
 {
     if (!op_has_result(step->op))
         return STATUS_OK;
-    const int64_t elements = view_elements(&step->gemm.tensors[ROLE_D].view);
+    const int64_t elements = view_elements(&step->operation.tensors[ROLE_D].view);
     const struct {
         int64_t *sum;
         int64_t amount, limit;
         const char *name, *unit;
     } sums[] = {
-        {&tally->flops, request_work(step), limits->max_flops, "flops", "flops"},
+        {&tally->flops, request_flops(step), limits->max_flops, "flops", "flops"},
         {&tally->elements, elements, limits->max_elements, "elements", "elements of results"},
         {&tally->random_bytes, request_random_bytes(step), limits->max_random, "random",
          "random bytes"},

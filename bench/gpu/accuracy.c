@@ -43,7 +43,7 @@ struct study {
 
 static int64_t elements(const struct problem *problem, enum role role)
 {
-    return view_elements(&problem->gemm.tensors[role].view);
+    return view_elements(&problem->operation.tensors[role].view);
 }
 
 static void *new_array(const struct problem *problem, enum role role)
@@ -56,7 +56,7 @@ static void *new_array(const struct problem *problem, enum role role)
 static void copy_array(const struct problem *problem, enum role role, void *to, const void *from)
 {
     cudaStream_t stream = problem->lane->target.stream;
-    const size_t bytes = (size_t)view_span_bytes(&problem->gemm.tensors[role].view);
+    const size_t bytes = (size_t)view_span_bytes(&problem->operation.tensors[role].view);
     MUST(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream));
     MUST(cudaStreamSynchronize(stream));
 }

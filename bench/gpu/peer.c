@@ -64,7 +64,7 @@ void peer_init(struct peer *peer, const struct problem *problem)
     }
     *peer = (struct peer){.problem = problem};
     describe_matmul(peer);
-    const struct tensor *tensors = problem->gemm.tensors;
+    const struct tensor *tensors = problem->operation.tensors;
     cublasLtMatrixLayout_t *layouts = peer->layouts;
     layouts[ROLE_A] = layout_of(&tensors[ROLE_A].view, problem->bench->orders[0]);
     layouts[ROLE_B] = layout_of(&tensors[ROLE_B].view, problem->bench->orders[1]);
@@ -84,7 +84,7 @@ void peer_init(struct peer *peer, const struct problem *problem)
 
 void peer_fini(struct peer *peer)
 {
-    for (enum role role = ROLE_A; role < ROLE_COUNT; role++) {
+    for (enum role role = ROLE_A; role <= ROLE_D; role++) {
         if (peer->layouts[role])
             MUST(cublasLtMatrixLayoutDestroy(peer->layouts[role]));
     }

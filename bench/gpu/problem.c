@@ -39,9 +39,9 @@ static int64_t set_bytes(const struct tensor *tensor)
 void problem_init(struct problem *problem, const struct bench_case *bench, struct lane *lane)
 {
     *problem = (struct problem){.bench = bench, .lane = lane};
-    problem->gemm.options = (struct gemm_options){
+    problem->operation.parameters.gemm = (struct gemm_options){
         .alpha = 1, .activation = bench->activation, .precision = bench->precision};
-    struct tensor *tensors = problem->gemm.tensors;
+    struct tensor *tensors = problem->operation.tensors;
     tensors[ROLE_A] =
         random_tensor(bench->dtype, bench->batch, bench->m, bench->k, bench->orders[0]);
     tensors[ROLE_B] =
@@ -49,13 +49,13 @@ void problem_init(struct problem *problem, const struct bench_case *bench, struc
     if (bench->activation)
         tensors[ROLE_BIAS] = random_tensor(bench->dtype, 1, 1, bench->n, 'r');
     struct error error;
-    MUST(gemm_infer(&problem->gemm, &problem->shape, &error));
+    MUST(gemm_infer(&problem->operation, &problem->shape, &error));
     tensors[ROLE_D] =
         random_tensor(bench_result_type(bench), bench->batch, bench->m, bench->n, 'r');
 
     const int64_t input_bytes = set_bytes(&tensors[ROLE_A]) + set_bytes(&tensors[ROLE_B]);
     problem->sets = (int)min_i64(ceil_div(ROTATED_BYTES, max_i64(input_bytes, 1)), MOST_SETS);
-    for (enum role role = ROLE_A; role < ROLE_COUNT; role++) {
+    for (enum role role = ROLE_A; role <= ROLE_D; role++) {
         struct tensor *tensor = &tensors[role];
         if (!tensor->source)
             continue;
@@ -71,7 +71,7 @@ void problem_init(struct problem *problem, const struct bench_case *bench, struc
 
 void problem_fini(struct problem *problem)
 {
-    for (enum role role = ROLE_A; role < ROLE_COUNT; role++) {
+    for (enum role role = ROLE_A; role <= ROLE_D; role++) {
         if (problem->arrays[role])
             MUST(cudaFreeAsync(problem->arrays[role], problem->lane->target.stream));
     }
@@ -80,20 +80,20 @@ void problem_fini(struct problem *problem)
 struct product problem_product(const struct problem *problem, int call)
 {
     char *addresses[ROLE_COUNT] = {0};
-    for (enum role role = ROLE_A; role < ROLE_COUNT; role++) {
+    for (enum role role = ROLE_A; role <= ROLE_D; role++) {
         if (problem->arrays[role])
             addresses[role] = problem->arrays[role] +
-                              call % problem->sets * set_bytes(&problem->gemm.tensors[role]);
+                              call % problem->sets * set_bytes(&problem->operation.tensors[role]);
     }
     struct product product;
-    product_init(&product, &problem->gemm, &problem->shape, addresses);
+    product_init(&product, &problem->operation, &problem->shape, addresses);
     return product;
 }
 
 void problem_poison(const struct problem *problem)
 {
     MUST(cudaMemsetAsync(problem->arrays[ROLE_D], 0x7f,
-                         (size_t)set_bytes(&problem->gemm.tensors[ROLE_D]),
+                         (size_t)set_bytes(&problem->operation.tensors[ROLE_D]),
                          problem->lane->target.stream));
 }
 

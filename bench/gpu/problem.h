@@ -12,8 +12,8 @@ void must(int failure, const char *call);
 struct problem {
     const struct bench_case *bench;
     struct lane *lane;
-    struct gemm gemm;
-    struct gemm_shape shape;
+    struct operation operation;
+    struct shape shape;
     int sets;
     char *arrays[ROLE_COUNT];
 };

@@ -9,7 +9,7 @@
 
 #include "client/cli/files/files.h"
 #include "client/gemmd.h"
-#include "engine/model/gemm.h"
+#include "engine/model/operation.h"
 
 /* Beside EXIT_SUCCESS and EXIT_FAILURE. */
 enum {

@@ -50,9 +50,8 @@ struct node {
     struct slot fresh;
 
     /* Held from job_start on. */
-    struct buffer *buffers[ROLE_COUNT]; /* inputs that came as numbers, and a result to send */
-    struct buffer *indices;
-    int steps_end; /* it is finished once the engine has done so many steps */
+    struct buffer *buffers[ROLE_COUNT]; /* inputs that came as numbers, and outputs to send */
+    int steps_end;                      /* it is finished once the engine has done so many steps */
 };
 
 /* Starts zeroed. */
@@ -99,7 +98,7 @@ static inline bool node_copies_within(const struct node *node)
 
 static inline int64_t node_result_bytes(const struct node *node)
 {
-    return view_span_bytes(&node->request->gemm.tensors[ROLE_D].view);
+    return view_span_bytes(&node->request->operation.tensors[ROLE_D].view);
 }
 
 #endif

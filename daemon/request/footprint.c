@@ -31,11 +31,11 @@ enum status footprint_add(struct footprint *footprint, const struct request *ste
 {
     for (enum role role = 0; role < ROLE_COUNT; role++) {
         const struct operand *operand = &step->operands[role];
-        const struct tensor *tensor = &step->gemm.tensors[role];
+        const struct tensor *tensor = &step->operation.tensors[role];
         if (!operand->shared)
             continue;
         struct region *region =
-            regions_find(regions, operand->region, operand_key(step, role), error);
+            regions_find(regions, operand->region, operation_key(&step->operation, role), error);
         if (!region)
             return error->status;
         const bool written = role == ROLE_D;
@@ -60,7 +60,8 @@ enum status footprint_place(struct extent *const extents[ROLE_COUNT], const stru
             regions[role] = &extents[role]->region->info;
     const enum status status = request_place(step, regions, error);
     if (status == STATUS_OK && extents[ROLE_D])
-        extents[ROLE_D]->end = max_i64(extents[ROLE_D]->end, end_of(&step->gemm.tensors[ROLE_D]));
+        extents[ROLE_D]->end =
+            max_i64(extents[ROLE_D]->end, end_of(&step->operation.tensors[ROLE_D]));
     return status;
 }
 

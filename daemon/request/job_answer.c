@@ -6,6 +6,7 @@
 #include "daemon/base/log.h"
 #include "engine/base/arith.h"
 #include "engine/base/clock.h"
+#include "engine/model/gemm.h"
 
 int64_t answer_bytes(const struct answer *answer)
 {
@@ -46,7 +47,7 @@ static struct resident *result_of(const struct dataflow *dataflow, const struct 
         return node->names[ROLE_A]->stored;
     const int source = node->sources[ROLE_D];
     if (node_rebinds(node) && node->slot)
-        node->slot->resident->view = node->request->gemm.tensors[ROLE_D].view;
+        node->slot->resident->view = node->request->operation.tensors[ROLE_D].view;
     if (node_rebinds(node))
         return node->slot ? node->slot->resident : NULL;
     return source >= 0 ? dataflow->nodes[source].slot->resident : node->names[ROLE_D]->stored;
@@ -81,12 +82,12 @@ static void gather_outcomes(struct job *job, int count)
     for (int i = 0; i < count; i++) {
         const struct node *node = &job->dataflow.nodes[i];
         struct outcome *outcome = &job->dataflow.outcomes[i];
-        *outcome = (struct outcome){.data = data_of(node->buffers[ROLE_D]),
-                                    .version = commit(job, node),
-                                    .indices = data_of(node->indices),
+        *outcome = (struct outcome){.version = commit(job, node),
                                     .queue_ns = job->task.queue_ns,
                                     .compute_ns = job->task.compute_ns,
                                     .total_ns = total_ns};
+        for (enum role role = ROLE_D; role < ROLE_COUNT; role++)
+            outcome->outputs[role - ROLE_D] = data_of(node->buffers[role]);
         if (!op_multiplies(node->request->op))
             continue;
         outcome->kernel = job->task.steps[node->steps_end - 1].kernel;

@@ -4,14 +4,9 @@
 
 #include "daemon/base/defaults.h"
 #include "engine/base/arith.h"
-#include "engine/model/conv.h"
 
 /* A bound on each entry of `list`. */
 #define LISTING_BYTES (MAX_NAME_BYTES + 128)
-/* Bounds on the CPU's search for top_k. */
-#define PANEL_SCORES (1 << 20)
-#define SCORE_BYTES 8
-#define CANDIDATE_BYTES 16
 
 /* What the nodes so far come to. */
 struct planner {
@@ -26,7 +21,7 @@ static const struct view *find_view(const struct job *job, const struct node *no
 {
     const int source = node->sources[role];
     if (source >= 0)
-        return &job->dataflow.nodes[source].request->gemm.tensors[ROLE_D].view;
+        return &job->dataflow.nodes[source].request->operation.tensors[ROLE_D].view;
     const struct resident *resident =
         source == FROM_STORE ? store_find(&job->tenant->store, node->names[role]->text) : NULL;
     return resident ? &resident->view : NULL;
@@ -35,7 +30,11 @@ static const struct view *find_view(const struct job *job, const struct node *no
 static enum status check_node(struct planner *planner, const struct node *node, struct error *error)
 {
     const struct limits *limits = &planner->job->service->limits;
+    const struct engine_info *info = engine_info(planner->job->service->engine);
     struct request *request = node->request;
+    if (!info->supports[request->operation.kind])
+        return error_set(error, STATUS_UNSUPPORTED, "op", "the %s back end cannot run this %s",
+                         info->backend, op_names[request->op]);
     for (enum role role = 0; role < ROLE_COUNT; role++)
         if (request_reads(request, role) &&
             request_bind(request, role, find_view(planner->job, node, role), error) != STATUS_OK)
@@ -148,25 +147,6 @@ static enum status house_result(struct planner *planner, struct node *node, stru
     return grow(planner, name, bytes, (struct growth){.bytes = bytes}, error);
 }
 
-/* What the CPU works in for REQUEST beyond its threads' workspaces, at most: a packed copy of
- * filters that are not flat, and a panel of top_k's scores with the candidates of its rows. */
-static int64_t working_bytes(const struct request *request)
-{
-    const struct view *w = &request->gemm.tensors[ROLE_B].view;
-    const int64_t top_k = request->gemm.options.top_k;
-    int64_t bytes = 0;
-    if (request->gemm.convolves && !conv_filters_are_flat(w))
-        bytes += view_elements(w) * dtype_bytes(w->dtype);
-    if (top_k > 0) {
-        const int64_t kept = view_elements(&request->gemm.tensors[ROLE_D].view);
-        const int64_t scores =
-            min_i64(saturating_mul(kept / top_k, request->shape.n), PANEL_SCORES);
-        bytes +=
-            scores * SCORE_BYTES + min_i64(kept, max_i64(top_k, PANEL_SCORES)) * CANDIDATE_BYTES;
-    }
-    return bytes;
-}
-
 /* What NODE adds to the answer, and to the host memory that making it takes. */
 static int64_t answer_share(const struct job *job, const struct node *node)
 {
@@ -175,8 +155,11 @@ static int64_t answer_share(const struct job *job, const struct node *node)
     int64_t bytes = reply_result_bytes(request) + request_reply_bytes(request);
     if (is_last && node_delivers(node, DELIVER_BYTES))
         bytes -= node_result_bytes(node); /* it is sent from where the engine wrote it */
-    if (computes_on_host(engine_info(job->service->engine)))
-        bytes += request_random_bytes(request) + working_bytes(request);
+    const struct engine_info *info = engine_info(job->service->engine);
+    if (computes_on_host(info))
+        bytes += request_random_bytes(request);
+    if (info->working_bytes)
+        bytes += info->working_bytes(&request->operation, &request->shape);
     return bytes;
 }
 
@@ -184,7 +167,7 @@ static int64_t answer_share(const struct job *job, const struct node *node)
 static bool is_alias(const struct request *request)
 {
     const struct operand *source = &request->operands[ROLE_A];
-    const struct tensor *tensors = request->gemm.tensors;
+    const struct tensor *tensors = request->operation.tensors;
     return (request->op == OP_PUT || request->op == OP_GET) &&
            request->delivery == DELIVER_RESIDENT && source->name.bytes > 0 && !source->sliced &&
            !source->transpose && request->layout == LAYOUT_ROW &&

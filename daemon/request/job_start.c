@@ -22,8 +22,8 @@ static bool begin_rows(struct job *job, struct name *name)
     if (!name->stored)
         return false;
     job->task.steps[job->task.step_count++] = (struct step){
-        .kind = STEP_COPY,
-        .gemm.tensors = {
+        .operation.kind = OPERATION_COPY,
+        .operation.tensors = {
             [ROLE_A] = whole_tensor(name->shared), [ROLE_D] = whole_tensor(name->stored)}};
     return true;
 }
@@ -78,9 +78,10 @@ static bool hold_input(struct job *job, struct node *node, enum role role, struc
 
 /* Results in replies are packed, so the engine writes every byte of a recycled buffer that is ever
  * sent. NULL when memory has run out. */
-static struct buffer *hold_result(struct job *job, struct node *node)
+static struct buffer *hold_output(struct job *job, struct node *node, enum role role)
 {
-    switch (node->request->delivery) {
+    const struct view *view = &node->request->operation.tensors[role].view;
+    switch (role == ROLE_D ? node->request->delivery : DELIVER_BYTES) {
     case DELIVER_REGION:
         return node->extents[ROLE_D]->region->buffer;
     case DELIVER_ROWS:
@@ -88,49 +89,43 @@ static struct buffer *hold_result(struct job *job, struct node *node)
     case DELIVER_RESIDENT:
         return node->slot->resident->buffer;
     default:
-        node->buffers[ROLE_D] = buffer_new_host(job->service->engine, node_result_bytes(node));
-        return node->buffers[ROLE_D];
+        node->buffers[role] = buffer_new_host(job->service->engine, view_span_bytes(view));
+        return node->buffers[role];
     }
-}
-
-static bool hold_indices(struct job *job, struct node *node, struct tensor *indices)
-{
-    *indices = (struct tensor){.view = request_indices(node->request), .source = SOURCE_BUFFER};
-    node->indices = buffer_new_host(job->service->engine, view_span_bytes(&indices->view));
-    indices->buffer = node->indices;
-    return node->indices != NULL;
 }
 
 /* Turn the one copy in STEPS into two. */
 static void copy_through(struct buffer *scratch, struct step steps[2])
 {
-    struct tensor between = {
-        .view = steps[0].gemm.tensors[ROLE_D].view, .source = SOURCE_BUFFER, .buffer = scratch};
+    struct tensor between = {.view = steps[0].operation.tensors[ROLE_D].view,
+                             .source = SOURCE_BUFFER,
+                             .buffer = scratch};
     view_pack(&between.view, LAYOUT_ROW);
     steps[1] = steps[0];
-    steps[0].gemm.tensors[ROLE_D] = between;
-    steps[1].gemm.tensors[ROLE_A] = between;
+    steps[0].operation.tensors[ROLE_D] = between;
+    steps[1].operation.tensors[ROLE_A] = between;
 }
 
 static bool add_steps(struct job *job, struct node *node)
 {
     const struct request *request = node->request;
     struct step *step = &job->task.steps[job->task.step_count++];
-    struct tensor *tensors = step->gemm.tensors;
-    *step = (struct step){.kind = op_multiplies(request->op) ? STEP_GEMM : STEP_COPY,
-                          .gemm = request->gemm,
-                          .shape = request->shape};
+    struct tensor *tensors = step->operation.tensors;
+    *step = (struct step){.operation = request->operation, .shape = request->shape};
     for (enum role role = 0; role < ROLE_D; role++)
         if (!hold_input(job, node, role, &tensors[role]))
             return false;
-    tensors[ROLE_D].buffer = hold_result(job, node);
-    if (!tensors[ROLE_D].buffer)
-        return false;
+    for (enum role role = ROLE_D; role < ROLE_COUNT && operation_has(&step->operation, role);
+         role++) {
+        tensors[role].buffer = hold_output(job, node, role);
+        if (!tensors[role].buffer)
+            return false;
+    }
     if (node_copies_within(node)) {
         copy_through(job->scratch->buffer, step);
         job->task.step_count++;
     }
-    return !request->gemm.options.top_k || hold_indices(job, node, &step->indices);
+    return true;
 }
 
 /* Memory that takes a tensor's view only if it enters the store. */
@@ -211,7 +206,6 @@ void job_release(struct job *job)
     for (int i = 0; i < job->node_count; i++) {
         for (enum role role = 0; role < ROLE_COUNT; role++)
             buffer_unref(job->dataflow.nodes[i].buffers[role]);
-        buffer_unref(job->dataflow.nodes[i].indices);
     }
     for (const struct slot *slot = job->slots; slot; slot = slot->next)
         resident_unref(slot->resident);

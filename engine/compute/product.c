@@ -20,7 +20,7 @@ struct matrix matrix_of_view(const struct view *view, char *data, int64_t extent
 /* Whether, in every matrix, a step along the batch's AXIS leads to what would be the next row. */
 static bool batch_continues_rows(const struct product *product, int axis)
 {
-    for (int role = 0; role < ROLE_COUNT; role++) {
+    for (int role = 0; role <= ROLE_D; role++) {
         const struct matrix *matrix = &product->matrices[role];
         if (!matrix->data || (role != ROLE_B && product->m == 1))
             continue;
@@ -33,7 +33,7 @@ static bool batch_continues_rows(const struct product *product, int axis)
 
 static void fold_batch_into_rows(struct product *product, int axis)
 {
-    for (int role = 0; role < ROLE_COUNT; role++) {
+    for (int role = 0; role <= ROLE_D; role++) {
         struct matrix *matrix = &product->matrices[role];
         if (role != ROLE_B && product->m == 1)
             matrix->row_stride = matrix->batch_strides[axis];
@@ -43,11 +43,11 @@ static void fold_batch_into_rows(struct product *product, int axis)
     product->batch[axis] = 1;
 }
 
-static struct window window_of(const struct gemm *gemm, const struct gemm_shape *shape)
+static struct window window_of(const struct operation *gemm, const struct shape *shape)
 {
     const struct view *x = &gemm->tensors[ROLE_A].view;
     const struct view *w = &gemm->tensors[ROLE_B].view;
-    struct window window = {.conv = gemm->conv,
+    struct window window = {.conv = gemm->parameters.conv,
                             .taps = {w->shape[1], w->shape[2]},
                             .pixels = {shape->batch[1], shape->m}};
     for (int axis = 0; axis < MAX_RANK; axis++) {
@@ -58,14 +58,44 @@ static struct window window_of(const struct gemm *gemm, const struct gemm_shape 
 }
 
 /* Scores are never narrower than the default D, and a wide epilogue's are not rounded at all. */
-static enum dtype score_dtype(const struct product *product, const struct gemm_shape *shape)
+static enum dtype score_dtype(const struct product *product, const struct shape *shape)
 {
     if (product_is_plain(product))
         return product->accumulator;
     return product_is_wide(product) ? DTYPE_F64 : shape->result.dtype;
 }
 
-void product_init(struct product *product, const struct gemm *gemm, const struct gemm_shape *shape,
+/* A packed view of the result's rows, which are STEP apart, with COLS columns that do not move. */
+static struct view numbered_rows(const struct shape *shape, enum dtype dtype, int64_t step,
+                                 int64_t cols)
+{
+    struct view view = {dtype, MAX_RANK, {shape->batch[0], shape->batch[1], shape->m, step}, {0}};
+    view_pack(&view, LAYOUT_ROW);
+    view.shape[3] = cols;
+    view.strides[3] = 0;
+    return view;
+}
+
+static bool has_window(const struct operation *gemm)
+{
+    return operation_convolves(gemm) &&
+           !conv_is_pointwise(&gemm->parameters.conv, &gemm->tensors[ROLE_B].view);
+}
+
+static struct view matrix_view(const struct operation *gemm, const struct shape *shape,
+                               enum role role)
+{
+    const struct view *view = &gemm->tensors[role].view;
+    if (role == ROLE_B && operation_convolves(gemm))
+        return conv_filter_matrix(view);
+    if (role == ROLE_A && has_window(gemm))
+        return numbered_rows(shape, view->dtype, 1, shape->k);
+    if (role == ROLE_D && gemm->parameters.top_k)
+        return numbered_rows(shape, view->dtype, gemm->parameters.top_k, shape->n);
+    return gemm_matrix_view(gemm, shape, role);
+}
+
+void product_init(struct product *product, const struct operation *gemm, const struct shape *shape,
                   char *const addresses[ROLE_COUNT])
 {
     *product = (struct product){.batch = {shape->batch[0], shape->batch[1]},
@@ -73,18 +103,18 @@ void product_init(struct product *product, const struct gemm *gemm, const struct
                                 .n = shape->n,
                                 .k = gemm_needs(gemm, shape, ROLE_A) ? shape->k : 0,
                                 .accumulator = shape->accumulator,
-                                .options = gemm->options};
-    for (enum role role = ROLE_A; role < ROLE_COUNT; role++) {
+                                .top_k = gemm->parameters.top_k,
+                                .options = gemm->parameters.gemm};
+    for (enum role role = ROLE_A; role <= ROLE_D; role++) {
         if (gemm->tensors[role].source == SOURCE_NONE)
             continue;
-        const struct view view = gemm_matrix_view(gemm, shape, role);
+        const struct view view = matrix_view(gemm, shape, role);
         int64_t extent[MAX_RANK];
         product->matrices[role] = matrix_of_view(&view, addresses[role], extent);
     }
-    if (gemm->options.top_k)
+    if (product->top_k)
         product->score_dtype = score_dtype(product, shape);
-    if (gemm->convolves && product->k > 0 &&
-        !conv_is_pointwise(&gemm->conv, &gemm->tensors[ROLE_B].view))
+    if (product->k > 0 && has_window(gemm))
         product->window = window_of(gemm, shape);
     for (int axis = 1; axis >= 0; axis--) {
         if (product->batch[axis] > 1 && batch_continues_rows(product, axis))
@@ -99,7 +129,7 @@ void product_transpose(struct product *product)
     product->n = old.m;
     product->matrices[ROLE_A] = old.matrices[ROLE_B];
     product->matrices[ROLE_B] = old.matrices[ROLE_A];
-    for (int role = 0; role < ROLE_COUNT; role++)
+    for (int role = 0; role <= ROLE_D; role++)
         product->matrices[role] = matrix_transposed(product->matrices[role]);
 }
 
@@ -118,7 +148,7 @@ void product_select(struct product *product, int64_t outer, int64_t outers, int6
 {
     product->batch[0] = outers;
     product->batch[1] = inners;
-    for (enum role role = ROLE_A; role < ROLE_COUNT; role++)
+    for (enum role role = ROLE_A; role <= ROLE_D; role++)
         advance(product, role, matrix_offset(&product->matrices[role], outer, inner, 0, 0));
 }
 
@@ -126,7 +156,7 @@ void product_narrow(struct product *product, int64_t row, int64_t rows, int64_t 
 {
     product->m = rows;
     product->n = cols;
-    for (int role = 0; role < ROLE_COUNT; role++) {
+    for (int role = 0; role <= ROLE_D; role++) {
         struct matrix *matrix = &product->matrices[role];
         if (!matrix->data)
             continue;

@@ -22,8 +22,9 @@ struct product {
     int64_t m, n, k; /* k is 0 whenever A and B are not needed */
     enum dtype accumulator;
     enum dtype score_dtype; /* what top_k ranks in: f64, f32 or i32. Only the best become D's */
+    int64_t top_k; /* unless 0, D is packed and row-major, and its offsets only number its rows */
     struct gemm_options options;
-    struct matrix matrices[ROLE_COUNT];
+    struct matrix matrices[ROLE_D + 1];
     /* With a window, A's data is X, and its offsets count pixels from the window's first. */
     struct window window;
 };
@@ -35,8 +36,8 @@ PORTABLE bool product_has_window(const struct product *product)
 
 /* Describe GEMM, whose tensor of each role starts at ADDRESSES[role] (NULL where gemm_needs says
  * no). Batch axes become rows of A wherever B is shared and every stride allows it, so an NHWC
- * tensor times a matrix is one product. */
-void product_init(struct product *product, const struct gemm *gemm, const struct gemm_shape *shape,
+ * tensor times a matrix is one product. A convolution's filters must be flat. */
+void product_init(struct product *product, const struct operation *gemm, const struct shape *shape,
                   char *const addresses[ROLE_COUNT]);
 
 /* Restate PRODUCT as D' = B' * A', which writes the same values to the same places. The terms

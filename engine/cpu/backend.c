@@ -11,6 +11,7 @@
 
 #include "engine/cpu/gemm/plan.h"
 #include "engine/cpu/step.h"
+#include "engine/runtime/queue.h"
 
 #define MAX_LONG_TASKS 4
 #define MAX_RUNNERS (MAX_LONG_TASKS + 1)
@@ -122,6 +123,7 @@ static void describe(struct cpu *cpu, int threads, struct engine_info *info)
              cpu->kernel_names[0], threads, threads == 1 ? "" : "s");
     info->memory_bytes = processor->memory_bytes;
     info->kernels = cpu->kernel_names;
+    cpu_describe_operations(info);
 }
 
 static enum status cpu_open(const struct engine_options *options, struct queue *queue,

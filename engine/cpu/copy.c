@@ -42,17 +42,15 @@ static void flatten(struct view *from, struct view *to)
     }
 }
 
-void cpu_copy(const struct worker *worker, const struct isa *isa, const struct gemm *gemm,
-              char *const addresses[ROLE_COUNT])
+void cpu_copy(const struct worker *worker, const struct isa *isa, struct view from, char *from_data,
+              struct view to, char *to_data, enum rounding rounding)
 {
-    struct view from = gemm->tensors[ROLE_A].view;
-    struct view to = gemm->tensors[ROLE_D].view;
     flatten(&from, &to);
 
     int64_t extent[MAX_RANK];
-    struct cpu_copy copy = {.isa = isa, .rounding = gemm->options.rounding};
-    copy.from = matrix_of_view(&from, addresses[ROLE_A], extent);
-    copy.to = matrix_of_view(&to, addresses[ROLE_D], extent);
+    struct cpu_copy copy = {.isa = isa, .rounding = rounding};
+    copy.from = matrix_of_view(&from, from_data, extent);
+    copy.to = matrix_of_view(&to, to_data, extent);
     const bool turn = is_column_major(copy.to.row_stride, copy.to.col_stride);
     if (turn) {
         copy.from = matrix_transposed(copy.from);

@@ -5,8 +5,8 @@
 #include "engine/base/thread_pool.h"
 #include "engine/cpu/loops/isa.h"
 
-/* Copy GEMM's ROLE_A to its ROLE_D, which is not empty. Each starts at ADDRESSES[role]. */
-void cpu_copy(const struct worker *worker, const struct isa *isa, const struct gemm *gemm,
-              char *const addresses[ROLE_COUNT]);
+/* TO is not empty. */
+void cpu_copy(const struct worker *worker, const struct isa *isa, struct view from, char *from_data,
+              struct view to, char *to_data, enum rounding rounding);
 
 #endif

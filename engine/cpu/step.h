@@ -4,7 +4,11 @@
 
 #include "engine/base/thread_pool.h"
 #include "engine/cpu/processor.h"
-#include "engine/engine.h"
+#include "engine/runtime/info.h"
+#include "engine/runtime/task.h"
+
+/* Fill in INFO's supports and working_bytes. */
+void cpu_describe_operations(struct engine_info *info);
 
 /* Run STEP on WORKER's thread and its team, and name the kernel. A step that fails has written
  * nothing. A device buffer's storage comes from storage_new. */

@@ -5,7 +5,6 @@
 
 #include "engine/base/arith.h"
 #include "engine/cpu/loops/isa.h"
-#include "engine/runtime/backend.h"
 
 /* Tasks that write different parts of a new buffer may run at once, and must agree on storage. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;

@@ -2,7 +2,7 @@
 #ifndef ENGINE_CPU_STORAGE_H
 #define ENGINE_CPU_STORAGE_H
 
-#include "engine/engine.h"
+#include "engine/runtime/buffer.h"
 
 /* BYTES that start on a cache line, for the caller to free. NULL when memory has run out. */
 char *storage_new(int64_t bytes);

@@ -11,9 +11,9 @@
 #include "engine/base/arith.h"
 #include "engine/base/clock.h"
 #include "engine/cuda/plan/catalog.h"
-#include "engine/cuda/plan/estimate.h"
 #include "engine/cuda/run/merge.h"
 #include "engine/cuda/run/runner.h"
+#include "engine/cuda/run/step.h"
 
 #define GROUP_RUNNERS 4
 /* Short tasks go first, but after so long without a pause they leave one for a long task's turn. */
@@ -33,7 +33,7 @@ struct cuda {
     struct queue *queue;
     struct block_cache block_cache;
     struct runner_group urgent, patient;
-    int64_t pause_ns; /* when the urgent crew last had nothing to do, or nobody to hold up */
+    int64_t pause_ns; /* when the urgent group last had nothing to do, or nobody to hold up */
     cudaStream_t housekeeping;
     pthread_t worker;
     const char *kernel_names[TILE_KERNEL_COUNT + 1];
@@ -154,6 +154,8 @@ static cudaError_t open_device(struct cuda *cuda, struct engine_info *info)
         if (kernel_runs_on(&tile_kernels[i], &cuda->device))
             cuda->kernel_names[named++] = tile_kernels[i].name;
     }
+    for (enum operation_kind kind = 0; kind < OPERATION_COUNT; kind++)
+        info->supports[kind] = cuda_supports(kind);
     info->backend = "cuda";
     snprintf(info->device_name, sizeof info->device_name, "%s", properties.name);
     info->memory_bytes = (int64_t)properties.totalGlobalMem;

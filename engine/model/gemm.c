@@ -6,46 +6,18 @@
 
 #include "engine/base/arith.h"
 
-const char *role_name(enum role role)
-{
-    static const char *const names[ROLE_COUNT] = {
-        [ROLE_A] = "a",
-        [ROLE_B] = "b",
-        [ROLE_SCALE_A] = "scale_a",
-        [ROLE_SCALE_B] = "scale_b",
-        [ROLE_C] = "c",
-        [ROLE_BIAS] = "bias",
-        [ROLE_ALPHA] = "alpha",
-        [ROLE_BETA] = "beta",
-        [ROLE_D] = "out",
-    };
-    return names[role];
-}
-
-const char *gemm_role_name(const struct gemm *gemm, enum role role)
-{
-    if (gemm->convolves && role <= ROLE_B)
-        return role == ROLE_A ? "x" : "w";
-    return role_name(role);
-}
-
 struct field_path {
     char text[24];
 };
 
-static struct field_path field_of(const struct gemm *gemm, enum role role, const char *key)
+static struct field_path field_of(const struct operation *gemm, enum role role, const char *key)
 {
     struct field_path field;
-    (void)snprintf(field.text, sizeof field.text, "%s.%s", gemm_role_name(gemm, role), key);
+    (void)snprintf(field.text, sizeof field.text, "%s.%s", operation_key(gemm, role), key);
     return field;
 }
 
-static bool is_given(const struct gemm *gemm, enum role role)
-{
-    return gemm->tensors[role].source != SOURCE_NONE;
-}
-
-static bool is_vector(const struct gemm *gemm, enum role role)
+static bool is_vector(const struct operation *gemm, enum role role)
 {
     return gemm->tensors[role].view.rank == 1;
 }
@@ -71,7 +43,7 @@ static void insert_axis(struct view *view, int back)
 }
 
 /* Give VIEW, which aligns with the result, the axes that vectors took from [..., m, n]. */
-static struct view with_vector_axes(const struct gemm *gemm, struct view view)
+static struct view with_vector_axes(const struct operation *gemm, struct view view)
 {
     if (is_vector(gemm, ROLE_B))
         insert_axis(&view, 0);
@@ -90,45 +62,27 @@ static bool broadcasts_to(const struct view *view, const struct view *target)
     return view->rank <= target->rank;
 }
 
-/* A packed view of the result's rows, which are STEP apart, with COLS columns that do not move. */
-static struct view numbered_rows(const struct gemm_shape *shape, enum dtype dtype, int64_t step,
-                                 int64_t cols)
-{
-    struct view view = {dtype, MAX_RANK, {shape->batch[0], shape->batch[1], shape->m, step}, {0}};
-    view_pack(&view, LAYOUT_ROW);
-    view.shape[3] = cols;
-    view.strides[3] = 0;
-    return view;
-}
-
-struct view gemm_matrix_view(const struct gemm *gemm, const struct gemm_shape *shape,
+struct view gemm_matrix_view(const struct operation *gemm, const struct shape *shape,
                              enum role role)
 {
     struct view view = gemm->tensors[role].view;
-    if (gemm->convolves && role == ROLE_B)
-        return conv_filter_matrix(&view);
-    if (gemm->convolves && role == ROLE_A &&
-        !conv_is_pointwise(&gemm->conv, &gemm->tensors[ROLE_B].view))
-        return numbered_rows(shape, view.dtype, 1, shape->k);
     if (role == ROLE_A || role == ROLE_B) {
         if (view.rank == 1)
             insert_axis(&view, role == ROLE_A ? 1 : 0);
         return view;
     }
-    if (role == ROLE_D && gemm->options.top_k)
-        return numbered_rows(shape, view.dtype, gemm->options.top_k, shape->n);
     struct view matrices = with_vector_axes(gemm, shape->result);
     matrices.shape[matrices.rank - 1] = shape->n;
     return role != ROLE_D && broadcasts_to(&view, &matrices) ? view : with_vector_axes(gemm, view);
 }
 
-static enum status check_operand(const struct gemm *gemm, enum role role, struct error *error)
+static enum status check_operand(const struct operation *gemm, enum role role, struct error *error)
 {
     const struct view *view = &gemm->tensors[role].view;
-    const char *name = gemm_role_name(gemm, role);
-    if (!is_given(gemm, role))
+    const char *name = operation_key(gemm, role);
+    if (!operation_has(gemm, role))
         return error_set(error, STATUS_INVALID, name, "%s is required", name);
-    if (view->rank == 0 && !gemm->convolves)
+    if (view->rank == 0 && !operation_convolves(gemm))
         return error_set(error, STATUS_INVALID, field_of(gemm, role, "shape").text,
                          "%s is a scalar, but an operand needs at least one axis", name);
     if (view->dtype == DTYPE_I32)
@@ -137,7 +91,8 @@ static enum status check_operand(const struct gemm *gemm, enum role role, struct
     return STATUS_OK;
 }
 
-static enum status refuse_shapes(const struct gemm *gemm, const char *cause, struct error *error)
+static enum status refuse_shapes(const struct operation *gemm, const char *cause,
+                                 struct error *error)
 {
     char a[SHAPE_TEXT_BYTES];
     char b[SHAPE_TEXT_BYTES];
@@ -146,7 +101,7 @@ static enum status refuse_shapes(const struct gemm *gemm, const char *cause, str
                      view_shape_text(&gemm->tensors[ROLE_B].view, b), cause);
 }
 
-static enum status infer_sizes(const struct gemm *gemm, struct gemm_shape *shape,
+static enum status infer_sizes(const struct operation *gemm, struct shape *shape,
                                struct error *error)
 {
     const struct view a = gemm_matrix_view(gemm, shape, ROLE_A);
@@ -175,12 +130,12 @@ static enum status infer_sizes(const struct gemm *gemm, struct gemm_shape *shape
     return STATUS_OK;
 }
 
-static enum status infer_conv_sizes(const struct gemm *gemm, struct gemm_shape *shape,
+static enum status infer_conv_sizes(const struct operation *gemm, struct shape *shape,
                                     struct error *error)
 {
     const struct view *w = &gemm->tensors[ROLE_B].view;
     int64_t *sizes = shape->result.shape;
-    if (conv_infer(&gemm->conv, &gemm->tensors[ROLE_A].view, w, sizes, error))
+    if (conv_infer(&gemm->parameters.conv, &gemm->tensors[ROLE_A].view, w, sizes, error))
         return error->status;
     shape->result.rank = MAX_RANK;
     shape->batch[0] = sizes[0];
@@ -192,7 +147,7 @@ static enum status infer_conv_sizes(const struct gemm *gemm, struct gemm_shape *
 }
 
 /* The largest magnitude of one product of integer operands. */
-static int largest_product(const struct gemm *gemm)
+static int largest_product(const struct operation *gemm)
 {
     const enum dtype a = gemm->tensors[ROLE_A].view.dtype;
     const enum dtype b = gemm->tensors[ROLE_B].view.dtype;
@@ -200,26 +155,26 @@ static int largest_product(const struct gemm *gemm)
 }
 
 /* Whether the epilogue gives each sum itself, or else 0. */
-static bool gives_sums(const struct gemm *gemm)
+static bool gives_sums(const struct operation *gemm)
 {
     for (enum role role = ROLE_SCALE_A; role < ROLE_D; role++) {
-        if (is_given(gemm, role))
+        if (operation_has(gemm, role))
             return false;
     }
-    const struct gemm_options *options = &gemm->options;
+    const struct gemm_options *options = &gemm->parameters.gemm;
     return (options->alpha == 1 || options->alpha == 0) && options->uniform == 0 &&
            options->threshold == 0 && options->activation <= ACTIVATION_RELU;
 }
 
-static bool is_narrow_float(const struct gemm *gemm, enum role role)
+static bool is_narrow_float(const struct operation *gemm, enum role role)
 {
     const enum dtype dtype = gemm->tensors[role].view.dtype;
-    return is_given(gemm, role) && !dtype_is_integer(dtype) && dtype != DTYPE_F64;
+    return operation_has(gemm, role) && !dtype_is_integer(dtype) && dtype != DTYPE_F64;
 }
 
 /* The type that keeps the accumulator's precision through the epilogue. For integer sums f32 does
  * only if it holds them all, and they are multiplied by a scale that is no more precise. */
-static enum dtype precise_type(const struct gemm *gemm, const struct gemm_shape *shape)
+static enum dtype precise_type(const struct operation *gemm, const struct shape *shape)
 {
     if (shape->accumulator != DTYPE_I32 || gives_sums(gemm))
         return shape->accumulator;
@@ -228,13 +183,13 @@ static enum dtype precise_type(const struct gemm *gemm, const struct gemm_shape 
 }
 
 /* Whether the epilogue is sure to give whole numbers. */
-static bool gives_integers(const struct gemm *gemm)
+static bool gives_integers(const struct operation *gemm)
 {
     for (enum role role = ROLE_A; role < ROLE_D; role++) {
-        if (is_given(gemm, role) && !dtype_is_integer(gemm->tensors[role].view.dtype))
+        if (operation_has(gemm, role) && !dtype_is_integer(gemm->tensors[role].view.dtype))
             return false;
     }
-    const struct gemm_options *options = &gemm->options;
+    const struct gemm_options *options = &gemm->parameters.gemm;
     const double numbers[] = {options->alpha, options->beta, options->uniform, options->threshold};
     for (size_t i = 0; i < COUNT_OF(numbers); i++) {
         if (numbers[i] != trunc(numbers[i]))
@@ -245,20 +200,21 @@ static bool gives_integers(const struct gemm *gemm)
 
 /* D's type without top_k or out.dtype. It is never of 8 bits, which would saturate, and drops
  * fractions only where the request says in which direction. */
-static enum dtype default_type(const struct gemm *gemm, const struct gemm_shape *shape)
+static enum dtype default_type(const struct operation *gemm, const struct shape *shape)
 {
     const enum dtype a = gemm->tensors[ROLE_A].view.dtype;
     enum dtype dtype = a == gemm->tensors[ROLE_B].view.dtype ? a : shape->accumulator;
-    if (is_given(gemm, ROLE_C))
+    if (operation_has(gemm, ROLE_C))
         dtype = gemm->tensors[ROLE_C].view.dtype;
     if (dtype_bytes(dtype) == 1)
         dtype = shape->accumulator;
-    if (dtype != DTYPE_I32 || gemm->options.rounding != ROUND_NEAREST || gives_integers(gemm))
+    if (dtype != DTYPE_I32 || gemm->parameters.gemm.rounding != ROUND_NEAREST ||
+        gives_integers(gemm))
         return dtype;
-    return is_given(gemm, ROLE_C) ? DTYPE_F64 : precise_type(gemm, shape);
+    return operation_has(gemm, ROLE_C) ? DTYPE_F64 : precise_type(gemm, shape);
 }
 
-static enum status infer_types(const struct gemm *gemm, struct gemm_shape *shape,
+static enum status infer_types(const struct operation *gemm, struct shape *shape,
                                struct error *error)
 {
     const enum dtype a = gemm->tensors[ROLE_A].view.dtype;
@@ -266,21 +222,22 @@ static enum status infer_types(const struct gemm *gemm, struct gemm_shape *shape
     if (dtype_is_integer(a) && dtype_is_integer(b)) {
         const int longest = INT32_MAX / largest_product(gemm);
         if (shape->k > longest)
-            return error_set(error, STATUS_UNSUPPORTED, gemm->convolves ? "w.shape" : "a.shape",
+            return error_set(error, STATUS_UNSUPPORTED,
+                             operation_convolves(gemm) ? "w.shape" : "a.shape",
                              "%s is %" PRId64 ", but past %d a sum of %s by %s can overflow i32",
-                             gemm->convolves ? "r * s * c" : "k", shape->k, longest, dtype_name(a),
-                             dtype_name(b));
+                             operation_convolves(gemm) ? "r * s * c" : "k", shape->k, longest,
+                             dtype_name(a), dtype_name(b));
         shape->accumulator = DTYPE_I32;
     } else {
         shape->accumulator = a == DTYPE_F64 || b == DTYPE_F64 ? DTYPE_F64 : DTYPE_F32;
     }
 
-    shape->result.dtype = (gemm->options.top_k ? precise_type : default_type)(gemm, shape);
+    shape->result.dtype = default_type(gemm, shape);
     return STATUS_OK;
 }
 
 /* A term broadcasts against [..., m, n] or, failing that, against the result as NumPy has it. */
-static enum status check_term(const struct gemm *gemm, const struct gemm_shape *shape,
+static enum status check_term(const struct operation *gemm, const struct shape *shape,
                               enum role role, struct error *error)
 {
     const struct view *view = &gemm->tensors[role].view;
@@ -294,7 +251,7 @@ static enum status check_term(const struct gemm *gemm, const struct gemm_shape *
                      view_shape_text(view, own), view_shape_text(&shape->result, result));
 }
 
-static enum status check_scalar(const struct gemm *gemm, enum role role, struct error *error)
+static enum status check_scalar(const struct operation *gemm, enum role role, struct error *error)
 {
     const struct view *view = &gemm->tensors[role].view;
     if (view_elements(view) == 1)
@@ -305,65 +262,82 @@ static enum status check_scalar(const struct gemm *gemm, enum role role, struct 
                      role_name(role), view_shape_text(view, own));
 }
 
-static enum status check_epilogue(const struct gemm *gemm, const struct gemm_shape *shape,
+static enum status check_epilogue(const struct operation *gemm, const struct shape *shape,
                                   struct error *error)
 {
     for (enum role role = ROLE_SCALE_A; role <= ROLE_BETA; role++) {
-        if (!is_given(gemm, role))
+        if (!operation_has(gemm, role))
             continue;
         if (role <= ROLE_BIAS ? check_term(gemm, shape, role, error)
                               : check_scalar(gemm, role, error))
             return error->status;
     }
-    if (!is_given(gemm, ROLE_C) && (is_given(gemm, ROLE_BETA) || gemm->options.beta != 0))
+    if (!operation_has(gemm, ROLE_C) &&
+        (operation_has(gemm, ROLE_BETA) || gemm->parameters.gemm.beta != 0))
         return error_set(error, STATUS_INVALID, "beta", "beta multiplies c, which is not given");
     return STATUS_OK;
 }
 
-static enum status keep_top_k(const struct gemm *gemm, struct gemm_shape *shape,
-                              struct error *error)
+enum status gemm_keep_top_k(const struct operation *gemm, struct shape *shape, struct error *error)
 {
-    const int64_t top_k = gemm->options.top_k;
-    if (top_k == 0)
-        return STATUS_OK;
+    const int64_t top_k = gemm->parameters.top_k;
     if (is_vector(gemm, ROLE_B))
         return error_set(error, STATUS_INVALID, "top_k",
                          "top_k ranks the columns of b, which is a vector: make the vector a, and "
                          "the transposed matrix b");
-    if (top_k < 0 || top_k > shape->n)
+    if (top_k < 1 || top_k > shape->n)
         return error_set(error, STATUS_INVALID, "top_k",
                          "top_k is %" PRId64 ", but a row has %" PRId64 " values", top_k, shape->n);
     if (shape->n > INT32_MAX)
         return error_set(error, STATUS_TOO_LARGE, "top_k",
                          "a row has %" PRId64 " values, but indices are i32", shape->n);
     shape->result.shape[shape->result.rank - 1] = top_k;
+    shape->result.dtype = precise_type(gemm, shape);
+    view_pack(&shape->result, LAYOUT_ROW);
+    shape->extras[0] = shape->result;
+    shape->extras[0].dtype = DTYPE_I32;
     return STATUS_OK;
 }
 
-enum status gemm_infer(const struct gemm *gemm, struct gemm_shape *shape, struct error *error)
+typedef enum status size_rule(const struct operation *gemm, struct shape *shape,
+                              struct error *error);
+
+static enum status infer(size_rule *sizes, const struct operation *gemm, struct shape *shape,
+                         struct error *error)
 {
-    *shape = (struct gemm_shape){0};
+    *shape = (struct shape){0};
     if (check_operand(gemm, ROLE_A, error) || check_operand(gemm, ROLE_B, error) ||
-        (gemm->convolves ? infer_conv_sizes : infer_sizes)(gemm, shape, error) ||
-        infer_types(gemm, shape, error) || check_epilogue(gemm, shape, error) ||
-        keep_top_k(gemm, shape, error))
+        sizes(gemm, shape, error) || infer_types(gemm, shape, error) ||
+        check_epilogue(gemm, shape, error))
         return error->status;
     view_pack(&shape->result, LAYOUT_ROW);
     return STATUS_OK;
 }
 
-bool gemm_needs(const struct gemm *gemm, const struct gemm_shape *shape, enum role role)
+enum status gemm_infer(const struct operation *gemm, struct shape *shape, struct error *error)
 {
-    if (!is_given(gemm, role) || view_elements(&shape->result) == 0)
+    return infer(infer_sizes, gemm, shape, error);
+}
+
+enum status gemm_infer_conv2d(const struct operation *gemm, struct shape *shape,
+                              struct error *error)
+{
+    return infer(infer_conv_sizes, gemm, shape, error);
+}
+
+bool gemm_needs(const struct operation *gemm, const struct shape *shape, enum role role)
+{
+    if (!operation_has(gemm, role) || view_elements(&shape->result) == 0)
         return false;
     if (role == ROLE_C)
-        return is_given(gemm, ROLE_BETA) || gemm->options.beta != 0;
+        return operation_has(gemm, ROLE_BETA) || gemm->parameters.gemm.beta != 0;
     if (role <= ROLE_SCALE_B || role == ROLE_ALPHA)
-        return shape->k != 0 && (is_given(gemm, ROLE_ALPHA) || gemm->options.alpha != 0);
+        return shape->k != 0 &&
+               (operation_has(gemm, ROLE_ALPHA) || gemm->parameters.gemm.alpha != 0);
     return true;
 }
 
-int64_t gemm_flops(const struct gemm_shape *shape)
+int64_t gemm_flops(const struct shape *shape)
 {
     const int64_t batch = saturating_mul(shape->batch[0], shape->batch[1]);
     const int64_t results = saturating_mul(batch, saturating_mul(shape->m, shape->n));

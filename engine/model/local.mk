@@ -9,7 +9,9 @@ libmodel_la_SOURCES += \
 	engine/model/conv.c engine/model/conv.h \
 	engine/model/convert.h \
 	engine/model/dtype.c engine/model/dtype.h \
+	engine/model/field.h \
 	engine/model/gemm.c engine/model/gemm.h \
+	engine/model/operation.h engine/model/operations.c \
 	engine/model/tensor.c engine/model/tensor.h
 
 model_tests = test_convert test_error test_gemm test_tensor

@@ -1,9 +1,10 @@
-/* What a back end gives the engine, and what the engine gives it. */
+/* What a back end gives the engine. */
 #ifndef ENGINE_RUNTIME_BACKEND_H
 #define ENGINE_RUNTIME_BACKEND_H
 
-#include "engine/engine.h"
-#include "engine/runtime/queue.h"
+#include "engine/runtime/info.h"
+
+struct queue;
 
 struct backend {
     /* Fill INFO and start threads that take tasks from QUEUE and end each with task_finish. */
@@ -27,16 +28,5 @@ struct backend {
 
 extern const struct backend cpu_backend;
 extern const struct backend cuda_backend; /* only where HAVE_CUDA is defined */
-
-bool buffer_is_host(const struct buffer *buffer);
-
-/* A device buffer's storage, which is NULL until the back end sets it. */
-char *buffer_storage(const struct buffer *buffer);
-void buffer_set_storage(struct buffer *buffer, void *storage);
-
-/* Wait until pinning a host buffer's memory has been tried, and say whether it worked. */
-bool buffer_await_pin(struct buffer *buffer);
-/* Whether that has been tried, so that buffer_await_pin returns at once. Never blocks. */
-bool buffer_is_pin_settled(const struct buffer *buffer);
 
 #endif

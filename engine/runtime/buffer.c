@@ -1,11 +1,12 @@
-/* Counted references to host and device memory. engine.h and backend.h declare these functions. */
+#include "engine/runtime/buffer.h"
+
 #include <stdatomic.h>
 #include <stdlib.h>
 
-#include "engine/internal.h"
+#include "engine/runtime/pool.h"
 
 struct buffer {
-    struct engine *engine;
+    const struct allocator *allocator;
     _Atomic int64_t references;
     int64_t bytes;
     struct piece host; /* its data is NULL in a device buffer */
@@ -14,28 +15,28 @@ struct buffer {
     struct chore releasing;
 };
 
-struct buffer *buffer_new_device(struct engine *engine, int64_t bytes)
+struct buffer *allocate_device(const struct allocator *allocator, int64_t bytes)
 {
     struct buffer *buffer = malloc(sizeof *buffer);
     if (buffer)
-        *buffer = (struct buffer){.engine = engine, .references = 1, .bytes = bytes};
+        *buffer = (struct buffer){.allocator = allocator, .references = 1, .bytes = bytes};
     return buffer;
 }
 
-struct buffer *buffer_new_host(struct engine *engine, int64_t bytes)
+struct buffer *allocate_host(const struct allocator *allocator, int64_t bytes)
 {
-    struct buffer *buffer = buffer_new_device(engine, bytes);
-    if (buffer && !pool_take(engine->pool, bytes, &buffer->host)) {
+    struct buffer *buffer = allocate_device(allocator, bytes);
+    if (buffer && !pool_take(allocator->pool, bytes, &buffer->host)) {
         free(buffer);
         return NULL;
     }
     return buffer;
 }
 
-struct buffer *buffer_new_region(struct engine *engine, void *base, int64_t bytes)
+struct buffer *allocate_region(const struct allocator *allocator, void *base, int64_t bytes)
 {
-    struct buffer *buffer = buffer_new_device(engine, bytes);
-    if (buffer && !pool_adopt(engine->pool, base, bytes, &buffer->host)) {
+    struct buffer *buffer = allocate_device(allocator, bytes);
+    if (buffer && !pool_adopt(allocator->pool, base, bytes, &buffer->host)) {
         free(buffer);
         return NULL;
     }
@@ -57,9 +58,9 @@ bool buffer_is_host(const struct buffer *buffer)
     return buffer->host.data != NULL;
 }
 
-struct engine *buffer_engine(const struct buffer *buffer)
+const struct allocator *buffer_allocator(const struct buffer *buffer)
 {
-    return buffer->engine;
+    return buffer->allocator;
 }
 
 struct packed_copy_set *buffer_packed_copies(struct buffer *buffer)
@@ -96,7 +97,7 @@ struct buffer *buffer_ref(struct buffer *buffer)
 static void release_storage(void *subject)
 {
     struct buffer *buffer = subject;
-    buffer->engine->backend->release(buffer->engine->state, buffer->storage, buffer->bytes);
+    buffer->allocator->backend->release(buffer->allocator->state, buffer->storage, buffer->bytes);
     free(buffer);
 }
 
@@ -104,13 +105,14 @@ void buffer_unref(struct buffer *buffer)
 {
     if (!buffer || atomic_fetch_sub_explicit(&buffer->references, 1, memory_order_acq_rel) > 1)
         return;
+    const struct allocator *allocator = buffer->allocator;
     if (!buffer_is_host(buffer))
-        pack_cache_forget(buffer);
-    const struct backend *backend = buffer->engine->backend;
-    if (buffer->storage && backend->keep)
-        buffer->storage = backend->keep(buffer->engine->state, buffer->storage, buffer->bytes);
+        allocator->on_release(buffer);
+    if (buffer->storage && allocator->backend->keep)
+        buffer->storage =
+            allocator->backend->keep(allocator->state, buffer->storage, buffer->bytes);
     if (buffer->storage) {
-        housekeeper_post(buffer->engine->housekeeper, &buffer->releasing, release_storage, buffer);
+        housekeeper_post(allocator->housekeeper, &buffer->releasing, release_storage, buffer);
         return;
     }
     if (buffer_is_host(buffer))

@@ -5,7 +5,7 @@
 
 #include <stdatomic.h>
 
-#include "engine/engine.h"
+#include "engine/runtime/task.h"
 
 struct mpsc_list {
     _Atomic(struct task *) latest;

@@ -4,8 +4,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "engine/internal.h"
-
 /* Bounds a search, however many ways a buffer is viewed. */
 #define MAX_COPIES_PER_BUFFER 256
 
@@ -116,7 +114,7 @@ static bool is_full(const struct packed_copy_set *set)
 
 struct packed_copy *pack_cache_find(struct buffer *source, const void *key, size_t key_bytes)
 {
-    struct pack_cache *pack_cache = lock(buffer_engine(source)->pack_cache);
+    struct pack_cache *pack_cache = lock(buffer_allocator(source)->pack_cache);
     struct packed_copy *copy = search(buffer_packed_copies(source), key, key_bytes);
     if (copy && copy->published) {
         copy->users++;
@@ -132,10 +130,10 @@ struct packed_copy *pack_cache_find(struct buffer *source, const void *key, size
 static struct packed_copy *add(struct buffer *source, const void *key, size_t key_bytes,
                                int64_t bytes)
 {
-    struct engine *engine = buffer_engine(source);
-    struct pack_cache *pack_cache = engine->pack_cache;
+    const struct allocator *allocator = buffer_allocator(source);
+    struct pack_cache *pack_cache = allocator->pack_cache;
     struct packed_copy *copy = malloc(sizeof *copy + key_bytes);
-    struct buffer *buffer = copy ? buffer_new_device(engine, bytes) : NULL;
+    struct buffer *buffer = copy ? allocate_device(allocator, bytes) : NULL;
     if (!buffer) {
         free(copy);
         return NULL;
@@ -157,7 +155,7 @@ struct packed_copy *pack_cache_reserve(struct buffer *source, const void *key, s
     if (buffer_is_host(source))
         return NULL;
     const struct packed_copy_set *set = buffer_packed_copies(source);
-    struct pack_cache *pack_cache = lock(buffer_engine(source)->pack_cache);
+    struct pack_cache *pack_cache = lock(buffer_allocator(source)->pack_cache);
     const bool allowed = bytes <= pack_cache->room_bytes - pack_cache->stats.bytes &&
                          set->writers == 0 && !is_full(set) && !search(set, key, key_bytes);
     struct packed_copy *copy = allowed ? add(source, key, key_bytes, bytes) : NULL;
@@ -192,7 +190,7 @@ void packed_copy_unref(struct packed_copy *copy)
 
 void pack_cache_forget(struct buffer *source)
 {
-    struct pack_cache *pack_cache = lock(buffer_engine(source)->pack_cache);
+    struct pack_cache *pack_cache = lock(buffer_allocator(source)->pack_cache);
     drop_all(buffer_packed_copies(source));
     unlock(pack_cache);
 }
@@ -200,10 +198,10 @@ void pack_cache_forget(struct buffer *source)
 static void count_writers(const struct task *task, int change)
 {
     for (int i = 0; i < task->step_count; i++) {
-        struct buffer *target = task->steps[i].gemm.tensors[ROLE_D].buffer;
+        struct buffer *target = task->steps[i].operation.tensors[ROLE_D].buffer;
         if (!target || buffer_is_host(target))
             continue;
-        struct pack_cache *pack_cache = lock(buffer_engine(target)->pack_cache);
+        struct pack_cache *pack_cache = lock(buffer_allocator(target)->pack_cache);
         buffer_packed_copies(target)->writers += change;
         drop_all(buffer_packed_copies(target));
         unlock(pack_cache);
@@ -220,18 +218,18 @@ void pack_cache_end_task(const struct task *task)
     count_writers(task, -1);
 }
 
-void engine_set_pack_cache_room(struct engine *engine, int64_t bytes)
+void pack_cache_set_room(struct pack_cache *pack_cache, int64_t bytes)
 {
-    struct pack_cache *pack_cache = lock(engine->pack_cache);
+    lock(pack_cache);
     pack_cache->room_bytes = bytes;
     while (pack_cache->kept_bytes > bytes && !TAILQ_EMPTY(&pack_cache->kept))
         drop(TAILQ_FIRST(&pack_cache->kept));
     unlock(pack_cache);
 }
 
-struct pack_cache_stats engine_pack_cache_stats(struct engine *engine)
+struct pack_cache_stats pack_cache_stats(struct pack_cache *pack_cache)
 {
-    struct pack_cache *pack_cache = lock(engine->pack_cache);
+    lock(pack_cache);
     const struct pack_cache_stats stats = pack_cache->stats;
     unlock(pack_cache);
     return stats;

@@ -5,9 +5,9 @@
 #ifndef ENGINE_RUNTIME_PACK_CACHE_H
 #define ENGINE_RUNTIME_PACK_CACHE_H
 
-#include <sys/queue.h>
-
-#include "engine/engine.h"
+#include "engine/runtime/buffer.h"
+#include "engine/runtime/info.h"
+#include "engine/runtime/task.h"
 
 struct packed_copy;
 
@@ -34,18 +34,13 @@ void packed_copy_unref(struct packed_copy *copy);
 
 /* For the engine. */
 
-struct pack_cache;
-
-/* What a buffer knows of its copies. It starts as zeros, and only pack_cache.c looks inside. */
-struct packed_copy_set {
-    LIST_HEAD(, packed_copy) members;
-    int64_t writers; /* steps that have been submitted and whose tasks are not finished */
-};
-
 /* NULL when memory has run out. */
 struct pack_cache *pack_cache_new(void);
 /* No copy may be left. NULL does nothing. */
 void pack_cache_free(struct pack_cache *pack_cache);
+
+void pack_cache_set_room(struct pack_cache *pack_cache, int64_t bytes);
+struct pack_cache_stats pack_cache_stats(struct pack_cache *pack_cache);
 
 /* Drop the copies of SOURCE, which is being released. */
 void pack_cache_forget(struct buffer *source);

@@ -3,7 +3,7 @@
 #ifndef ENGINE_RUNTIME_QUEUE_H
 #define ENGINE_RUNTIME_QUEUE_H
 
-#include "engine/engine.h"
+#include "engine/runtime/task.h"
 
 struct queue;
 

@@ -41,7 +41,7 @@ static void check_within(const struct view *view, int64_t offset, int64_t bytes)
 static void check_tensor(const struct request *request, enum role role, const char *body,
                          size_t size, const struct limits *limits)
 {
-    const struct tensor *tensor = &request->gemm.tensors[role];
+    const struct tensor *tensor = &request->operation.tensors[role];
     const struct operand *operand = &request->operands[role];
     const struct view *view = &tensor->view;
     assert(view->dtype != DTYPE_NONE && view->rank >= 0 && view->rank <= MAX_RANK);
@@ -63,7 +63,7 @@ static void check_tensor(const struct request *request, enum role role, const ch
 static void check_reply(const struct request *request, const struct limits *limits)
 {
     static const char zeros[MAX_ENCODED_BYTES];
-    const struct view *result = &request->gemm.tensors[ROLE_D].view;
+    const struct view *result = &request->operation.tensors[ROLE_D].view;
     assert(request_reply_bytes(request) <= limits->max_reply);
     if (request_reply_bytes(request) > MAX_ENCODED_BYTES)
         return;
@@ -71,8 +71,7 @@ static void check_reply(const struct request *request, const struct limits *limi
         assert(view_is_packed(result, request->layout));
     }
     struct reply reply;
-    reply_result(&reply, request,
-                 &(struct outcome){.data = zeros, .indices = zeros, .kernel = "none"});
+    reply_result(&reply, request, &(struct outcome){.outputs = {zeros, zeros}, .kernel = "none"});
     const size_t bytes = reply.head_bytes + reply.payload_bytes;
     char *body = padded_copy((const uint8_t *)reply.head, reply.head_bytes, reply.payload_bytes);
     assert((int64_t)bytes <= reply_result_bytes(request));
@@ -113,9 +112,9 @@ static void check_step(struct request *step, const char *body, size_t size,
         check_refusal(status, &error);
     } else if (op_has_result(step->op)) {
         for (int role = 0; role < ROLE_COUNT; role++)
-            if (role == ROLE_D || step->gemm.tensors[role].source != SOURCE_NONE)
+            if (step->operation.tensors[role].source != SOURCE_NONE)
                 check_tensor(step, role, body, size, limits);
-        assert(gemm_flops(&step->shape) <= limits->max_flops);
+        assert(operations[step->operation.kind].flops(&step->shape) <= limits->max_flops);
         assert(request_random_bytes(step) <= limits->max_random);
         check_reply(step, limits);
     }

@@ -66,9 +66,9 @@ static int send_step(const struct trial *trial, const struct gemmd_output *outpu
 {
     struct input inputs[ROLE_D];
     const struct gemmd_tensor *a = describe(trial, ROLE_A, inputs);
-    if (trial->step.kind == STEP_COPY)
+    if (trial->step.operation.kind == OPERATION_COPY)
         return gemmd_get(test_client, a, output);
-    const struct gemm_options *wanted = &trial->step.gemm.options;
+    const struct gemm_options *wanted = &trial->step.operation.parameters.gemm;
     struct gemmd_gemm_options options = {
         .size = sizeof options,
         .activation = wanted->activation,
@@ -114,7 +114,8 @@ static int run_trial(const struct trial *trial)
 static void run_through_daemon(const struct trial *trial, const struct reference *reference)
 {
     /* `get` has no `round`. */
-    if (trial->step.kind == STEP_COPY && trial->step.gemm.options.rounding != ROUND_NEAREST)
+    if (trial->step.operation.kind == OPERATION_COPY &&
+        trial->step.operation.parameters.gemm.rounding != ROUND_NEAREST)
         return;
     struct interval *intervals =
         reference_intervals(reference, strcmp(test_daemon.backend, "cuda") == 0);

@@ -7,33 +7,39 @@
 
 #define F32(...) VIEW(DTYPE_F32, __VA_ARGS__)
 
-static inline void give(struct gemm *gemm, enum role role, struct view view)
+static inline void give(struct operation *gemm, enum role role, struct view view)
 {
     gemm->tensors[role] = (struct tensor){.view = view, .source = SOURCE_BUFFER};
 }
 
-static inline struct gemm gemm_of(struct view a, struct view b)
+static inline struct operation gemm_of(struct view a, struct view b)
 {
-    struct gemm gemm = {.options.alpha = 1};
+    struct operation gemm = {.parameters.gemm.alpha = 1};
     give(&gemm, ROLE_A, a);
     give(&gemm, ROLE_B, b);
     return gemm;
 }
 
-static inline struct gemm conv_of(struct view x, struct view w)
+static inline struct operation conv_of(struct view x, struct view w)
 {
-    struct gemm gemm = gemm_of(x, w);
-    gemm.convolves = true;
-    gemm.conv = (struct conv){.stride = {1, 1}, .dilation = {1, 1}};
+    struct operation gemm = gemm_of(x, w);
+    gemm.kind = OPERATION_CONV2D;
+    gemm.parameters = operations[gemm.kind].defaults;
     return gemm;
 }
 
-/* Fails the test if GEMM is refused. */
-static inline struct gemm_shape shape_of(struct gemm gemm)
+static inline void keep_top_k(struct operation *gemm, int64_t top_k)
 {
-    struct gemm_shape shape;
+    gemm->kind = operation_convolves(gemm) ? OPERATION_CONV2D_TOP_K : OPERATION_TOP_K;
+    gemm->parameters.top_k = top_k;
+}
+
+/* Fails the test if GEMM is refused. */
+static inline struct shape shape_of(struct operation gemm)
+{
+    struct shape shape;
     struct error error;
-    if (gemm_infer(&gemm, &shape, &error) != STATUS_OK)
+    if (operations[gemm.kind].infer(&gemm, &shape, &error) != STATUS_OK)
         fail_msg("%s", error.message);
     return shape;
 }

@@ -4,6 +4,7 @@
 #include <semaphore.h>
 #include <time.h>
 
+#include "engine/model/gemm.h"
 #include "tests/lib/unit.h"
 
 #define PATIENCE_S 60
@@ -65,7 +66,7 @@ void run_task(struct engine *engine, struct task *task, const char *what)
 void run_step(struct engine *engine, struct step step)
 {
     struct task task = {.steps = &step, .step_count = 1};
-    run_task(engine, &task, step.kind == STEP_COPY ? "a copy" : "a product");
+    run_task(engine, &task, step.operation.kind == OPERATION_COPY ? "a copy" : "a product");
     if (task.error.status != STATUS_OK)
         fail_msg("%s: %s", engine_info(engine)->backend, task.error.message);
 }
@@ -78,7 +79,8 @@ struct tensor tensor_in(struct buffer *buffer, struct view view)
 
 struct step copy_step(struct tensor from, struct tensor to)
 {
-    return (struct step){.kind = STEP_COPY, .gemm.tensors = {[ROLE_A] = from, [ROLE_D] = to}};
+    return (struct step){.operation.kind = OPERATION_COPY,
+                         .operation.tensors = {[ROLE_A] = from, [ROLE_D] = to}};
 }
 
 struct tensor filled(struct view view, double fill)
@@ -96,10 +98,10 @@ struct tensor coarse_random(struct view view, uint64_t seed)
 
 struct step product_step(struct tensor a, struct tensor b, struct tensor d)
 {
-    struct step step = {
-        .gemm = {.tensors = {[ROLE_A] = a, [ROLE_B] = b, [ROLE_D] = d}, .options.alpha = 1}};
+    struct step step = {.operation = {.tensors = {[ROLE_A] = a, [ROLE_B] = b, [ROLE_D] = d},
+                                      .parameters.gemm.alpha = 1}};
     struct error error;
-    assert_int_equal(gemm_infer(&step.gemm, &step.shape, &error), STATUS_OK);
+    assert_int_equal(gemm_infer(&step.operation, &step.shape, &error), STATUS_OK);
     return step;
 }
 
@@ -119,7 +121,7 @@ struct buffer *fetch(struct engine *engine, struct tensor from, enum dtype dtype
     const struct view view = packed_view(dtype, from.view.shape, from.view.rank);
     struct buffer *buffer = buffer_new_host(engine, view_span_bytes(&view));
     struct step step = copy_step(from, tensor_in(buffer, view));
-    step.gemm.options.rounding = rounding;
+    step.operation.parameters.copy_rounding = rounding;
     run_step(engine, step);
     return buffer;
 }

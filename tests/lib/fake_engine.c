@@ -25,10 +25,12 @@ void engine_close(struct engine *engine)
 
 const struct engine_info *engine_info(const struct engine *engine)
 {
-    static const struct engine_info info = {
-        .backend = "fake", .device_name = "nothing", .memory_bytes = INT64_C(1) << 30};
-    static const struct engine_info host_info = {.backend = "cpu", .device_name = "nothing"};
-    return engine->on_host ? &host_info : &info;
+    static struct engine_info info = {.device_name = "nothing"};
+    info.backend = engine->on_host ? "cpu" : "fake";
+    info.memory_bytes = engine->on_host ? 0 : INT64_C(1) << 30;
+    for (int kind = 0; kind < OPERATION_COUNT; kind++)
+        info.supports[kind] = !(engine->unsupported >> kind & 1);
+    return &info;
 }
 
 void fake_finish(struct engine *engine, int index, enum status status)

@@ -14,8 +14,9 @@ struct engine {
     int task_count;
     int queued_count; /* so many of the latest have not begun, and can be withdrawn */
     int buffer_count;
-    bool on_host; /* it passes for the CPU back end */
-    int fail_in;  /* when this counts down to zero, that one buffer is refused */
+    bool on_host;         /* it passes for the CPU back end */
+    unsigned unsupported; /* a bit for each kind of operation that it lacks */
+    int fail_in;          /* when this counts down to zero, that one buffer is refused */
 };
 
 /* End the task at INDEX with STATUS. */

@@ -28,12 +28,12 @@ static const double *matrix_at(const struct reference *reference, enum role role
 {
     const struct step *step = &reference->trial->step;
     const int64_t at[MAX_RANK] = {index / step->shape.batch[1], index % step->shape.batch[1]};
-    return reference->inputs[role] + broadcast_index(&step->gemm.tensors[role].view, at);
+    return reference->inputs[role] + broadcast_index(&step->operation.tensors[role].view, at);
 }
 
 static void multiply(struct reference *reference, int64_t index)
 {
-    const struct gemm_shape *shape = &reference->trial->step.shape;
+    const struct shape *shape = &reference->trial->step.shape;
     const int64_t m = shape->m, n = shape->n, k = shape->k;
     const double *a = matrix_at(reference, ROLE_A, index);
     const double *b = matrix_at(reference, ROLE_B, index);
@@ -53,9 +53,9 @@ static void multiply(struct reference *reference, int64_t index)
 
 int64_t reference_pixel_under(const struct step *step, int64_t pixel, int64_t tap)
 {
-    const struct conv *conv = &step->gemm.conv;
-    const int64_t *x = step->gemm.tensors[ROLE_A].view.shape;
-    const int64_t s = step->gemm.tensors[ROLE_B].view.shape[2];
+    const struct conv *conv = &step->operation.parameters.conv;
+    const int64_t *x = step->operation.tensors[ROLE_A].view.shape;
+    const int64_t s = step->operation.tensors[ROLE_B].view.shape[2];
     const int64_t p = step->shape.result.shape[1], q = step->shape.result.shape[2];
     const int64_t down =
         pixel / q % p * conv->stride[0] + tap / s * conv->dilation[0] - conv->padding[0];
@@ -69,7 +69,7 @@ int64_t reference_pixel_under(const struct step *step, int64_t pixel, int64_t ta
 static void convolve(struct reference *reference, int64_t pixel)
 {
     const struct step *step = &reference->trial->step;
-    const int64_t *sizes = step->gemm.tensors[ROLE_B].view.shape;
+    const int64_t *sizes = step->operation.tensors[ROLE_B].view.shape;
     const int64_t filters = sizes[0], taps = sizes[1] * sizes[2], channels = sizes[3];
     for (int64_t tap = 0; tap < taps; tap++) {
         const int64_t under = reference_pixel_under(step, pixel, tap);
@@ -94,14 +94,14 @@ void reference_init(struct reference *reference, const struct trial *trial)
         if (trial->samples[role].image)
             reference->inputs[role] = sample_values(&trial->samples[role]);
     }
-    if (trial->step.kind == STEP_COPY)
+    if (trial->step.operation.kind == OPERATION_COPY)
         return;
-    const struct gemm_shape *shape = &trial->step.shape;
+    const struct shape *shape = &trial->step.shape;
     const int64_t matrices = shape->batch[0] * shape->batch[1];
     reference->count = matrices * shape->m * shape->n;
     reference->sums = allocate(reference->count, sizeof(double));
     reference->magnitudes = allocate(reference->count, sizeof(double));
-    if (trial->step.gemm.convolves) {
+    if (operation_convolves(&trial->step.operation)) {
         for (int64_t pixel = 0; pixel < matrices * shape->m; pixel++)
             convolve(reference, pixel);
     } else {
@@ -122,8 +122,8 @@ void reference_fini(struct reference *reference)
 static double sum_tolerance(const struct trial *trial, bool tensor_cores)
 {
     const struct step *step = &trial->step;
-    const enum dtype a = step->gemm.tensors[ROLE_A].view.dtype;
-    const enum dtype b = step->gemm.tensors[ROLE_B].view.dtype;
+    const enum dtype a = step->operation.tensors[ROLE_A].view.dtype;
+    const enum dtype b = step->operation.tensors[ROLE_B].view.dtype;
     const double k = (double)step->shape.k;
     if (trial->exact || step->shape.accumulator == DTYPE_I32)
         return 0;
@@ -131,7 +131,7 @@ static double sum_tolerance(const struct trial *trial, bool tensor_cores)
         return 2 * (k + 1) * 0x1p-53; /* half of it is the reference's own */
 
     const bool has_f32 = a == DTYPE_F32 || b == DTYPE_F32;
-    const enum precision precision = step->gemm.options.precision;
+    const enum precision precision = step->operation.parameters.gemm.precision;
     if (!tensor_cores || (has_f32 && precision == PRECISION_IEEE))
         return (k + 1) * 0x1p-24;
     const double truncating = (k + 4) * 0x1p-23;
@@ -159,7 +159,7 @@ static double term(const struct reference *reference, enum role role, int64_t in
         return absent;
     if (trial->samples[role].count == reference->count)
         return reference->inputs[role][index];
-    const struct gemm_shape *shape = &trial->step.shape;
+    const struct shape *shape = &trial->step.shape;
     const int64_t matrix = index / (shape->m * shape->n);
     const int64_t at[MAX_RANK] = {matrix / shape->batch[1], matrix % shape->batch[1],
                                   index / shape->n % shape->m, index % shape->n};
@@ -170,7 +170,7 @@ static struct estimate add_terms(const struct reference *reference, int64_t inde
                                  double unit)
 {
     const struct trial *trial = reference->trial;
-    const struct gemm_options *options = &trial->step.gemm.options;
+    const struct gemm_options *options = &trial->step.operation.parameters.gemm;
     const double alpha = term(reference, ROLE_ALPHA, index, options->alpha);
     const double beta = term(reference, ROLE_BETA, index, options->beta);
     struct estimate x = {0};
@@ -219,7 +219,7 @@ static struct interval activate(const struct gemm_options *options, struct estim
 struct interval reference_convert(const struct trial *trial, struct interval values)
 {
     const enum dtype dtype = trial_output(trial)->tensor.view.dtype;
-    const enum rounding rounding = trial->step.gemm.options.rounding;
+    const enum rounding rounding = trial->step.operation.parameters.gemm.rounding;
     return (struct interval){decode_f64(dtype, encode_f64(dtype, rounding, values.low)),
                              decode_f64(dtype, encode_f64(dtype, rounding, values.high))};
 }
@@ -227,17 +227,17 @@ struct interval reference_convert(const struct trial *trial, struct interval val
 struct interval *reference_intervals(const struct reference *reference, bool tensor_cores)
 {
     const struct trial *trial = reference->trial;
-    const struct gemm_options *options = &trial->step.gemm.options;
+    const struct gemm_options *options = &trial->step.operation.parameters.gemm;
     const double tolerance = sum_tolerance(trial, tensor_cores);
     const double unit = epilogue_unit(trial);
 
     struct interval *intervals = allocate(reference->count, sizeof *intervals);
     for (int64_t i = 0; i < reference->count; i++) {
-        const struct estimate x = trial->step.kind == STEP_COPY
+        const struct estimate x = trial->step.operation.kind == OPERATION_COPY
                                       ? (struct estimate){.value = reference->inputs[ROLE_A][i]}
                                       : add_terms(reference, i, tolerance, unit);
         const struct interval y = activate(options, x, unit);
-        intervals[i] = options->top_k ? y : reference_convert(trial, y);
+        intervals[i] = trial->step.operation.parameters.top_k ? y : reference_convert(trial, y);
     }
     return intervals;
 }

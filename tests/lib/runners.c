@@ -44,7 +44,7 @@ enum status check_ranking(const double *scores, int64_t n, const int32_t *indice
 static void pick_best(const struct trial *trial, const struct interval *all,
                       struct outcome *outcome, struct interval *best)
 {
-    const int64_t n = trial->step.shape.n, top_k = trial->step.gemm.options.top_k;
+    const int64_t n = trial->step.shape.n, top_k = trial->step.operation.parameters.top_k;
     const int32_t *indices = (const int32_t *)buffer_data(outcome->indices);
     double *scores = allocate(n, sizeof *scores);
     for (int64_t row = 0; row < trial_output(trial)->count / top_k; row++) {
@@ -103,7 +103,7 @@ void run_on_every_engine(const struct trial *trial, const struct reference *refe
 
 void run_on_every_kernel(const struct trial *trial, const struct reference *reference)
 {
-    run(trial, reference, trial->step.kind == STEP_GEMM);
+    run(trial, reference, trial->step.operation.kind != OPERATION_COPY);
 }
 
 void on_every_engine(void **state)

@@ -104,7 +104,7 @@ void run_request(const char *words)
 const struct buffer *task_buffer(int index, enum role role)
 {
     assert_in_range(index, 0, engine.task_count - 1);
-    return engine.tasks[index]->steps[0].gemm.tensors[role].buffer;
+    return engine.tasks[index]->steps[0].operation.tensors[role].buffer;
 }
 
 const struct buffer *named_buffer(const char *name)

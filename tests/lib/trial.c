@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 
+#include "tests/lib/describe.h"
 #include "tests/lib/engines.h"
 #include "tests/lib/pattern.h"
 #include "tests/lib/unit.h"
@@ -73,7 +74,7 @@ static void parse_attribute(struct parser *parser, enum role role, char *word)
 static void parse_tensors(struct parser *parser, const char *key, const char *value)
 {
     bool known = false;
-    for (enum role role = ROLE_A; role < ROLE_COUNT; role++) {
+    for (enum role role = ROLE_A; role <= ROLE_D; role++) {
         if (strcmp(key, role_name(role)) == 0)
             parser->trial->samples[role].tensor.source = SOURCE_BUFFER;
         else if (strcmp(key, "all") != 0 && (strcmp(key, "ab") != 0 || role > ROLE_B))
@@ -91,7 +92,7 @@ static void parse_tensors(struct parser *parser, const char *key, const char *va
 
 static void parse_number(struct parser *parser, const char *key, double number)
 {
-    struct gemm_options *options = &parser->trial->step.gemm.options;
+    struct gemm_options *options = &parser->trial->step.operation.parameters.gemm;
     int64_t *const counts[] = {&parser->sizes[0], &parser->sizes[1], &parser->sizes[2],
                                &options->split_k, &parser->top_k};
     double *const reals[] = {&options->alpha, &options->beta, &options->uniform,
@@ -125,16 +126,15 @@ static void parse_pair(const struct parser *parser, int64_t *pair, char *text)
 static void parse_word(struct parser *parser, char *value)
 {
     struct trial *trial = parser->trial;
-    struct gemm_options *options = &trial->step.gemm.options;
+    struct gemm_options *options = &trial->step.operation.parameters.gemm;
     const char *key = strsep(&value, "=");
-    int64_t *pair = find_pair(&trial->step.gemm.conv, key);
+    int64_t *pair = find_pair(&trial->step.operation.parameters.conv, key);
     if (!value) {
         const int flag = require_word("exact in_place copy conv", key);
         trial->exact |= flag == 0;
         trial->in_place |= flag == 1;
-        trial->step.gemm.convolves |= flag == 3;
-        if (flag == 2)
-            trial->step.kind = STEP_COPY;
+        if (flag >= 2)
+            trial->step.operation.kind = flag == 2 ? OPERATION_COPY : OPERATION_CONV2D;
     } else if (pair) {
         parse_pair(parser, pair, value);
     } else if (strspn(value, "-0123456789") > 0) {
@@ -176,24 +176,25 @@ static void make_sample(const struct parser *parser, enum role role, struct view
         sample_init_blank(sample);
     else
         sample_init(sample, 1000 * (uint64_t)parser->sizes[2] + role, trial->exact);
-    trial->step.gemm.tensors[role] = sample->tensor;
+    trial->step.operation.tensors[role] = sample->tensor;
 }
 
 static void infer(struct trial *trial)
 {
     struct error error;
-    if (gemm_infer(&trial->step.gemm, &trial->step.shape, &error) != STATUS_OK)
+    if (operations[trial->step.operation.kind].infer(&trial->step.operation, &trial->step.shape,
+                                                     &error) != STATUS_OK)
         fail_msg("%s: %s", trial->line, error.message);
 }
 
 static void make_product(const struct parser *parser)
 {
     struct trial *trial = parser->trial;
-    struct gemm *gemm = &trial->step.gemm;
-    const double beta = parser->has_beta ? gemm->options.beta : 1;
+    struct operation *gemm = &trial->step.operation;
+    const double beta = parser->has_beta ? gemm->parameters.gemm.beta : 1;
     make_sample(parser, ROLE_A, VIEW(DTYPE_F32, parser->sizes[0], parser->sizes[2]));
     make_sample(parser, ROLE_B, VIEW(DTYPE_F32, parser->sizes[2], parser->sizes[1]));
-    gemm->options.beta = 0;
+    gemm->parameters.gemm.beta = 0;
     infer(trial);
 
     struct view term = trial->step.shape.result;
@@ -202,8 +203,9 @@ static void make_product(const struct parser *parser)
         if (trial->samples[role].tensor.source != SOURCE_NONE)
             make_sample(parser, role, term);
     }
-    gemm->options.beta = trial->samples[ROLE_C].image ? beta : 0;
-    gemm->options.top_k = parser->top_k;
+    gemm->parameters.gemm.beta = trial->samples[ROLE_C].image ? beta : 0;
+    if (parser->top_k)
+        keep_top_k(gemm, parser->top_k);
     infer(trial);
 
     if (trial->in_place)
@@ -214,15 +216,17 @@ static void make_product(const struct parser *parser)
 
 void trial_init(struct trial *trial, const char *line)
 {
-    *trial = (struct trial){.line = line, .step.gemm.options.alpha = 1};
-    trial->step.gemm.conv = (struct conv){.stride = {1, 1}, .dilation = {1, 1}};
+    *trial = (struct trial){.line = line, .step.operation.parameters.gemm.alpha = 1};
+    trial->step.operation.parameters.conv = (struct conv){.stride = {1, 1}, .dilation = {1, 1}};
     struct parser parser = {.trial = trial};
     parse_words(&parser, true);
     parse_words(&parser, false);
 
-    if (trial->step.kind == STEP_GEMM) {
+    if (trial->step.operation.kind != OPERATION_COPY) {
         make_product(&parser);
     } else {
+        struct parameters *parameters = &trial->step.operation.parameters;
+        parameters->copy_rounding = parameters->gemm.rounding;
         make_sample(&parser, ROLE_A, VIEW(DTYPE_F32, parser.sizes[0], parser.sizes[2]));
         make_sample(&parser, ROLE_D, trial->samples[ROLE_A].tensor.view);
     }
@@ -247,8 +251,7 @@ static struct step copy_whole(struct buffer *from, struct buffer *to)
 
 static struct tensor poisoned_indices(const struct trial *trial, struct engine *engine)
 {
-    struct view view = trial->step.shape.result;
-    view.dtype = DTYPE_I32;
+    const struct view view = trial->step.shape.extras[0];
     const struct tensor indices = tensor_in(buffer_new_host(engine, view_span_bytes(&view)), view);
     memset(buffer_data(indices.buffer), POISON, (size_t)view_span_bytes(&view));
     return indices;
@@ -262,8 +265,8 @@ struct outcome trial_run(const struct trial *trial, struct engine *engine, const
     struct task task = {.steps = steps};
     struct step step = trial->step;
     step.force = force;
-    if (step.gemm.options.top_k)
-        step.indices = poisoned_indices(trial, engine);
+    if (step.operation.parameters.top_k)
+        step.operation.tensors[ROLE_INDICES] = poisoned_indices(trial, engine);
     for (int role = 0; role < ROLE_COUNT; role++) {
         const struct sample *sample = &trial->samples[role];
         if (!sample->image || sample->tensor.source != SOURCE_BUFFER)
@@ -275,10 +278,10 @@ struct outcome trial_run(const struct trial *trial, struct engine *engine, const
             device[role] = buffer_new_device(engine, sample->image_bytes);
         if (sample->origin == ORIGIN_DEVICE)
             steps[task.step_count++] = copy_whole(host[role], device[role]);
-        step.gemm.tensors[role].buffer = device[role] ? device[role] : host[role];
+        step.operation.tensors[role].buffer = device[role] ? device[role] : host[role];
     }
     const ptrdiff_t output = trial_output(trial) - trial->samples;
-    step.gemm.tensors[ROLE_D].buffer = step.gemm.tensors[output].buffer;
+    step.operation.tensors[ROLE_D].buffer = step.operation.tensors[output].buffer;
     struct step *main_step = &steps[task.step_count++];
     *main_step = step;
     if (device[output])
@@ -293,7 +296,7 @@ struct outcome trial_run(const struct trial *trial, struct engine *engine, const
     struct outcome outcome = {.error = task.error,
                               .replayed = task.replayed,
                               .image = buffer_ref(host[output]),
-                              .indices = step.indices.buffer};
+                              .indices = step.operation.tensors[ROLE_INDICES].buffer};
     memcpy(outcome.kernel, main_step->kernel, sizeof outcome.kernel);
     for (int role = 0; role < ROLE_COUNT; role++) {
         buffer_unref(host[role]);

@@ -12,7 +12,7 @@
  * - uniform, threshold, activation, round, precision, split_k and top_k are as in a request.
  * - "conv" makes A and B the X and W of a convolution; stride, padding and dilation are as [2,1].
  * - "exact" draws coarse data, on which arithmetic may make no error at all.
- * - "in_place" makes D exactly C, and "copy" makes the step a STEP_COPY.
+ * - "in_place" makes D exactly C, and "copy" makes the step a copy.
  */
 #ifndef TESTS_LIB_TRIAL_H
 #define TESTS_LIB_TRIAL_H

@@ -37,7 +37,7 @@ static double value_at(const struct buffer *buffer, enum dtype dtype, int64_t in
 /* D's element at the row-major INDEX, from row-major host copies of X and W. */
 static double direct_result(const struct step *step, struct buffer *const *host, int64_t index)
 {
-    const struct view *w = &step->gemm.tensors[ROLE_B].view;
+    const struct view *w = &step->operation.tensors[ROLE_B].view;
     const int64_t filters = w->shape[0], taps = w->shape[1] * w->shape[2], channels = w->shape[3];
     double sum = 0;
     for (int64_t tap = 0; tap < taps; tap++) {
@@ -73,13 +73,14 @@ static bool long_case_is_right(struct engine *engine, enum dtype dtype, int64_t 
         [ROLE_A] = coarse_random(VIEW(dtype, 32, 56, 56, channels), 1),
         [ROLE_B] = coarse_random(VIEW(dtype, 256, 3, 3, channels), 2),
         [ROLE_D] = filled(VIEW(dtype, 32, 56, 56, 256), NAN)};
-    struct step step = {
-        .gemm = {.options.alpha = 1, .convolves = true, .conv = {{1, 1}, {1, 1}, {1, 1}}}};
-    struct tensor *tensors = step.gemm.tensors;
+    struct step step = {.operation = {.parameters.gemm.alpha = 1,
+                                      .kind = OPERATION_CONV2D,
+                                      .parameters.conv = {{1, 1}, {1, 1}, {1, 1}}}};
+    struct tensor *tensors = step.operation.tensors;
     const enum role roles[] = {ROLE_A, ROLE_B, ROLE_D};
     for (size_t i = 0; i < COUNT_OF(roles); i++)
         tensors[roles[i]] = stored(engine, sources[roles[i]], resident);
-    step.shape = shape_of(step.gemm);
+    step.shape = shape_of(step.operation);
     struct task task = {.steps = &step, .step_count = 1};
     run_task(engine, &task, "a long convolution");
 

@@ -3,7 +3,6 @@
 #include <cuda_runtime_api.h>
 #include <semaphore.h>
 
-#include "engine/runtime/backend.h"
 #include "tests/lib/describe.h"
 #include "tests/lib/engines.h"
 
@@ -43,7 +42,7 @@ static struct step hungry_step(int64_t mib)
 
 static void expect_right_and_free(const struct task *task)
 {
-    const struct tensor *d = &task->steps->gemm.tensors[ROLE_D];
+    const struct tensor *d = &task->steps->operation.tensors[ROLE_D];
     assert_int_equal(task->error.status, STATUS_OK);
     for (int64_t i = 0; i < d->view.shape[1]; i++)
         assert_true(((const float *)buffer_data(d->buffer))[i] == ROWS);
@@ -63,7 +62,7 @@ static void test_tasks_that_fit_only_alone_take_turns(void **state)
         steps[i] = hungry_step(POOL_MIB * 3 / 4);
         tasks[i] =
             (struct task){.steps = &steps[i], .step_count = 1, .owner = (uint64_t)i, .done = post};
-        buffer_await_pin(steps[i].gemm.tensors[ROLE_D].buffer);
+        buffer_await_pin(steps[i].operation.tensors[ROLE_D].buffer);
     }
     for (int i = 0; i < TASKS; i++)
         engine_submit(engines[1], &tasks[i]);
@@ -82,7 +81,7 @@ static void test_a_task_that_never_fits_is_refused_and_the_next_runs(void **stat
     struct task task = {.steps = &step, .step_count = 1};
     run_task(engines[1], &task, "too much");
     assert_int_equal(task.error.status, STATUS_NO_MEMORY);
-    buffer_unref(step.gemm.tensors[ROLE_D].buffer);
+    buffer_unref(step.operation.tensors[ROLE_D].buffer);
 
     step = hungry_step(POOL_MIB / 2);
     task = (struct task){.steps = &step, .step_count = 1};

@@ -62,7 +62,7 @@ static void chain_init(struct chain *chain, int64_t rows, int64_t width)
     for (int i = 0; i < LAYERS; i++) {
         chain->weights[i] = stored(gpu(), drawn(width, width, 2 + (uint64_t)i), true);
         chain->steps[i] = product_step(chain->values[i], chain->weights[i], chain->values[i + 1]);
-        chain->steps[i].gemm.options.alpha = 0.0625;
+        chain->steps[i].operation.parameters.gemm.alpha = 0.0625;
     }
 }
 
@@ -133,13 +133,13 @@ static void a_task_that_differs_is_not_replayed(void **state)
     struct step others[7];
     for (size_t i = 0; i < COUNT_OF(others); i++)
         others[i] = usual;
-    others[0].gemm.options.alpha = 0.125;
-    others[1].gemm.options.activation = ACTIVATION_RELU;
-    others[2].gemm.tensors[ROLE_B] = chain.weights[0];
-    others[3].gemm.tensors[ROLE_B].view.dtype = DTYPE_U8;
-    view_transpose(&others[4].gemm.tensors[ROLE_B].view);
-    others[5].gemm.tensors[ROLE_BIAS] = filled(VIEW(DTYPE_F32, WIDTH), 1);
-    others[6].gemm.tensors[ROLE_A] = chain.values[0];
+    others[0].operation.parameters.gemm.alpha = 0.125;
+    others[1].operation.parameters.gemm.activation = ACTIVATION_RELU;
+    others[2].operation.tensors[ROLE_B] = chain.weights[0];
+    others[3].operation.tensors[ROLE_B].view.dtype = DTYPE_U8;
+    view_transpose(&others[4].operation.tensors[ROLE_B].view);
+    others[5].operation.tensors[ROLE_BIAS] = filled(VIEW(DTYPE_F32, WIDTH), 1);
+    others[6].operation.tensors[ROLE_A] = chain.values[0];
     for (size_t i = 0; i < COUNT_OF(others); i++) {
         chain.steps[1] = others[i];
         assert_false(check_chain(&chain));
@@ -177,7 +177,7 @@ static void new_tasks_take_the_places_of_old_ones(void **state)
     struct chain chain;
     chain_init(&chain, ROWS, WIDTH);
     for (int i = 0; i < 3 * KEPT_GRAPHS; i++) {
-        chain.steps[2].gemm.options.uniform = i;
+        chain.steps[2].operation.parameters.gemm.uniform = i;
         bool was_replayed = false;
         for (int j = 0; j < MOST_REPEATS && !was_replayed; j++)
             was_replayed = run_chain(&chain, NULL);

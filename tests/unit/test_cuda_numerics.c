@@ -50,13 +50,13 @@ struct result {
 };
 
 /* D is overwritten first, so that what an earlier product left there cannot pass for a result. */
-static struct result compute(struct gemm gemm, const char *force)
+static struct result compute(struct operation gemm, const char *force)
 {
-    struct step step = {.kind = STEP_GEMM, .gemm = gemm, .shape = shape_of(gemm), .force = force};
+    struct step step = {.operation = gemm, .shape = shape_of(gemm), .force = force};
     const struct view view = VIEW(step.shape.accumulator, step.shape.m, step.shape.n);
     struct tensor poison = {.view = view, .source = SOURCE_FILL, .fill = -FLT_MAX};
     memset(poison.view.strides, 0, sizeof poison.view.strides);
-    const struct tensor d = step.gemm.tensors[ROLE_D] = on_device(poison, view);
+    const struct tensor d = step.operation.tensors[ROLE_D] = on_device(poison, view);
 
     struct task task = {.steps = &step, .step_count = 1};
     run_task(gpu, &task, "a product");
@@ -96,9 +96,9 @@ static struct tensor identity(int64_t side, enum layout layout)
     return tensor;
 }
 
-static struct gemm product_of(struct tensor a, struct tensor b)
+static struct operation product_of(struct tensor a, struct tensor b)
 {
-    return (struct gemm){.tensors = {[ROLE_A] = a, [ROLE_B] = b}, .options.alpha = 1};
+    return (struct operation){.tensors = {[ROLE_A] = a, [ROLE_B] = b}, .parameters.gemm.alpha = 1};
 }
 
 /* How many f32 elements have other bits in one buffer than in the other. Releases both. */
@@ -115,7 +115,8 @@ static int64_t differences(struct buffer *left, struct buffer *right)
     return count;
 }
 
-static struct buffer *compute_expecting(struct gemm gemm, const char *force, const char *kernel)
+static struct buffer *compute_expecting(struct operation gemm, const char *force,
+                                        const char *kernel)
 {
     const struct result result = compute(gemm, force);
     if (!starts_with(result.kernel, kernel))
@@ -127,7 +128,7 @@ static void check_identity(int64_t side, enum layout layout)
 {
     const struct tensor x = full_mantissas(side, layout, 1);
     const struct tensor one = identity(side, layout);
-    const struct gemm products[] = {product_of(x, one), product_of(one, x)};
+    const struct operation products[] = {product_of(x, one), product_of(one, x)};
     for (size_t i = 0; i < COUNT_OF(products); i++) {
         const int64_t wrong = differences(compute_expecting(products[i], NULL, PIECES_KERNEL),
                                           fetch(gpu, x, DTYPE_F32, ROUND_NEAREST));
@@ -149,15 +150,15 @@ static void test_identity_changes_no_bit(void **state)
     }
 }
 
-static int64_t differences_from_fma(struct gemm gemm)
+static int64_t differences_from_fma(struct operation gemm)
 {
-    gemm.options.split_k = 1;
+    gemm.parameters.gemm.split_k = 1;
     struct buffer *chosen = compute_expecting(gemm, NULL, PIECES_KERNEL);
     return differences(chosen, compute_expecting(gemm, FMA_KERNEL, FMA_KERNEL));
 }
 
 /* Put VALUE in turn at the start, inside and at the end of the operand ROLE. */
-static void check_fallback(struct gemm gemm, enum role role, float value)
+static void check_fallback(struct operation gemm, enum role role, float value)
 {
     const int64_t count = view_elements(&gemm.tensors[role].view);
     const int64_t places[] = {0, count / 3, count - 1};
@@ -181,7 +182,7 @@ static void test_extreme_values_fall_back_to_fma(void **state)
                               FLT_MIN,  0x1.abcdeep-115F, FLT_MAX, -0x1.fe1234p127F};
     const struct tensor a = full_mantissas(RAGGED_SIDE, LAYOUT_ROW, 1);
     const struct tensor b = full_mantissas(RAGGED_SIDE, LAYOUT_ROW, 2);
-    const struct gemm gemm = product_of(a, b);
+    const struct operation gemm = product_of(a, b);
     for (size_t i = 0; i < COUNT_OF(extremes); i++) {
         check_fallback(gemm, ROLE_A, extremes[i]);
         check_fallback(gemm, ROLE_B, extremes[i]);
@@ -202,7 +203,7 @@ static struct tensor gaussian(struct view view, enum layout layout, uint64_t see
 }
 
 /* GEMM with only ROWS rows of A, from FIRST on. */
-static struct result compute_rows(struct gemm gemm, int64_t first, int64_t rows)
+static struct result compute_rows(struct operation gemm, int64_t first, int64_t rows)
 {
     struct tensor *a = &gemm.tensors[ROLE_A];
     a->offset = first * a->view.strides[0] * dtype_bytes(a->view.dtype);
@@ -211,7 +212,7 @@ static struct result compute_rows(struct gemm gemm, int64_t first, int64_t rows)
 }
 
 /* Windows of A that start further down put the same rows at other places in a tile. */
-static void check_rows(struct gemm gemm)
+static void check_rows(struct operation gemm)
 {
     const int64_t heights[] = {1, 16, 64, 65, MOST_ROWS};
     const int64_t firsts[] = {0, 5, 72, MOST_ROWS - 1};
@@ -230,7 +231,7 @@ static void check_rows(struct gemm gemm)
             fail_msg("n=%" PRId64 " k=%" PRId64 " b=%s activation=%d: %" PRId64
                      " rows from row %" PRId64 " on %s differ from all rows on %s",
                      b->shape[1], b->shape[0], b->strides[0] == 1 ? "col" : "row",
-                     gemm.options.activation, m, first, part.kernel, whole.kernel);
+                     gemm.parameters.gemm.activation, m, first, part.kernel, whole.kernel);
         buffer_unref(part.buffer);
     }
     buffer_unref(whole.buffer);
@@ -243,14 +244,15 @@ struct skinny_type {
 
 static void check_skinny(const struct skinny_type *type, int64_t n, int64_t k, enum layout layout)
 {
-    struct gemm gemm = product_of(gaussian(VIEW(type->dtype, 2L * MOST_ROWS, k), LAYOUT_ROW, 1),
-                                  gaussian(VIEW(type->dtype, k, n), layout, 2));
-    gemm.options.precision = type->precision;
+    struct operation gemm =
+        product_of(gaussian(VIEW(type->dtype, 2L * MOST_ROWS, k), LAYOUT_ROW, 1),
+                   gaussian(VIEW(type->dtype, k, n), layout, 2));
+    gemm.parameters.gemm.precision = type->precision;
     check_rows(gemm);
 
     gemm.tensors[ROLE_BIAS] = gaussian(F32(1, n), LAYOUT_ROW, 3);
-    gemm.options.activation = ACTIVATION_GELU;
-    gemm.options.alpha = 1 / sqrt((double)k); /* keeps the sums where gelu is curved */
+    gemm.parameters.gemm.activation = ACTIVATION_GELU;
+    gemm.parameters.gemm.alpha = 1 / sqrt((double)k); /* keeps the sums where gelu is curved */
     check_rows(gemm);
     for (enum role role = ROLE_A; role < ROLE_COUNT; role++)
         buffer_unref(gemm.tensors[role].buffer);

@@ -1,6 +1,6 @@
 /* Blocks and patches, on a card that need not be present. */
-#include "engine/cuda/plan/estimate.h"
 #include "engine/cuda/plan/partition.h"
+#include "engine/cuda/run/step.h"
 #include "tests/lib/describe.h"
 
 #define ALL_STREAMED (1U << ROLE_A | 1U << ROLE_B | 1U << ROLE_D)
@@ -58,8 +58,8 @@ static struct product product_of(struct view a, struct view b, struct view d)
 {
     static char somewhere;
     char *addresses[ROLE_COUNT] = {[ROLE_A] = &somewhere, &somewhere, [ROLE_D] = &somewhere};
-    struct gemm gemm = gemm_of(a, b);
-    const struct gemm_shape shape = shape_of(gemm);
+    struct operation gemm = gemm_of(a, b);
+    const struct shape shape = shape_of(gemm);
     give(&gemm, ROLE_D, d);
     struct product product;
     product_init(&product, &gemm, &shape, addresses);
@@ -231,10 +231,10 @@ static void test_huge_matrices_of_a_batch_are_partition_too(void **state)
     assert_int_equal(partition_blocks(&batch), 2 * partition_blocks(&single));
 }
 
-static bool is_short(struct gemm gemm)
+static bool is_short(struct operation gemm)
 {
-    struct step step = {.gemm = gemm, .shape = shape_of(gemm)};
-    step.gemm.tensors[ROLE_A].source = step.gemm.tensors[ROLE_B].source = SOURCE_RANDOM;
+    struct step step = {.operation = gemm, .shape = shape_of(gemm)};
+    step.operation.tensors[ROLE_A].source = step.operation.tensors[ROLE_B].source = SOURCE_RANDOM;
     return step_is_short(&step);
 }
 
@@ -244,16 +244,16 @@ static void test_work_of_few_flops_can_be_long(void **state)
     assert_true(is_short(gemm_of(VIEW(DTYPE_BF16, 8, 4096), VIEW(DTYPE_BF16, 4096, 4096))));
     assert_false(is_short(gemm_of(F32(10000000, 1, 1), F32(10000000, 1, 1))));
 
-    struct gemm sort = gemm_of(F32(1, 8), F32(8, 20000));
-    sort.options.top_k = 10;
+    struct operation sort = gemm_of(F32(1, 8), F32(8, 20000));
+    keep_top_k(&sort, 10);
     assert_true(is_short(sort));
-    sort.options.top_k = 20000;
+    keep_top_k(&sort, 20000);
     assert_false(is_short(sort));
 
-    struct gemm blur =
+    struct operation blur =
         gemm_of(VIEW(DTYPE_BF16, 1, 1300, 1300, 1), VIEW(DTYPE_BF16, 1, 300, 300, 1));
-    blur.convolves = true;
-    blur.conv = (struct conv){.stride = {1, 1}, .dilation = {1, 1}};
+    blur.kind = OPERATION_CONV2D;
+    blur.parameters.conv = (struct conv){.stride = {1, 1}, .dilation = {1, 1}};
     assert_false(is_short(blur));
 }
 

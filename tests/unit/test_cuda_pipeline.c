@@ -61,15 +61,15 @@ static struct tensor duplicate(struct tensor tensor, bool on_host)
 static struct tensor compute(const struct tensor tensors[ROLE_COUNT], unsigned on_host,
                              bool in_place)
 {
-    struct step step = {.kind = STEP_GEMM, .gemm.options = {.alpha = 1, .beta = in_place}};
-    struct tensor *copies = step.gemm.tensors;
+    struct step step = {.operation.parameters.gemm = {.alpha = 1, .beta = in_place}};
+    struct tensor *copies = step.operation.tensors;
     for (int role = 0; role < ROLE_COUNT; role++) {
         if (tensors[role].buffer)
             copies[role] = duplicate(tensors[role], on_host >> role & 1);
     }
     if (in_place)
         copies[ROLE_C] = copies[ROLE_D];
-    step.shape = shape_of(step.gemm);
+    step.shape = shape_of(step.operation);
     run_step(engines[1], step);
     const struct tensor result = duplicate(copies[ROLE_D], true);
     buffer_unref(copies[ROLE_A].buffer);

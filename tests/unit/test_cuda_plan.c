@@ -41,11 +41,11 @@ static void expect(const struct query *query, bool holds, const char *condition)
 /* B has a batch axis too, so the batch never becomes more rows. */
 static struct plan plan_of(const struct query *query)
 {
-    struct gemm gemm = gemm_of(VIEW(query->a, query->batch, query->m, query->k),
-                               VIEW(query->b, query->batch, query->k, query->n));
-    gemm.options.precision = query->precision;
-    gemm.options.split_k = query->split_k;
-    const struct gemm_shape shape = shape_of(gemm);
+    struct operation gemm = gemm_of(VIEW(query->a, query->batch, query->m, query->k),
+                                    VIEW(query->b, query->batch, query->k, query->n));
+    gemm.parameters.gemm.precision = query->precision;
+    gemm.parameters.gemm.split_k = query->split_k;
+    const struct shape shape = shape_of(gemm);
     give(&gemm, ROLE_D, shape.result);
     view_pack(&gemm.tensors[ROLE_D].view, query->result_layout);
 

@@ -7,7 +7,7 @@
 
 static const struct buffer *step_result(int step)
 {
-    return engine.tasks[0]->steps[step].gemm.tensors[ROLE_D].buffer;
+    return engine.tasks[0]->steps[step].operation.tensors[ROLE_D].buffer;
 }
 
 static void a_batch_keeps_the_steps_that_the_engine_finished(void **state)
@@ -23,6 +23,17 @@ static void a_batch_keeps_the_steps_that_the_engine_finished(void **state)
     assert_int_equal(service.store.promised_bytes, 0);
     assert_int_equal(service.totals.gemms, 0);
     expect_answer(one, STATUS_NO_MEMORY);
+}
+
+static void a_batch_ends_before_an_operation_that_the_back_end_lacks(void **state)
+{
+    (void)state;
+    engine.unsupported = 1U << OPERATION_GEMM;
+    send_request(one, BATCH(STEP(PUT("x")) STEP(ADD_TO("x"))));
+    engine.unsupported = 0;
+    assert_int_equal(engine.tasks[0]->step_count, 1);
+    finish_task(0, STATUS_OK);
+    expect_answer(one, STATUS_UNSUPPORTED);
 }
 
 static void a_batch_that_is_late_at_the_engine_frees_nothing(void **state)
@@ -81,6 +92,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         TEST(a_batch_keeps_the_steps_that_the_engine_finished),
+        TEST(a_batch_ends_before_an_operation_that_the_back_end_lacks),
         TEST(a_batch_that_is_late_at_the_engine_frees_nothing),
         TEST(temporaries_alternate_between_two_buffers),
         TEST(batches_that_overwrite_what_the_other_reads_take_turns),

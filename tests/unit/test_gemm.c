@@ -1,12 +1,12 @@
 /* The rules for a product's shape and type. */
 #include "tests/lib/describe.h"
 
-static void assert_refused(struct gemm gemm, enum status status, const char *field,
+static void assert_refused(struct operation gemm, enum status status, const char *field,
                            const char *words)
 {
-    struct gemm_shape shape;
+    struct shape shape;
     struct error error;
-    assert_int_equal(gemm_infer(&gemm, &shape, &error), status);
+    assert_int_equal(operations[gemm.kind].infer(&gemm, &shape, &error), status);
     assert_string_equal(error.field, field);
     if (!strstr(error.message, words))
         fail_msg("'%s' does not say '%s'", error.message, words);
@@ -33,7 +33,7 @@ static void shapes_follow_matmul(void **state)
         {F32(1 << 30, 1 << 30), F32(1 << 30, 4), "1073741824x4", INT64_MAX},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
-        const struct gemm_shape shape = shape_of(gemm_of(cases[i].a, cases[i].b));
+        const struct shape shape = shape_of(gemm_of(cases[i].a, cases[i].b));
         char text[SHAPE_TEXT_BYTES];
         assert_string_equal(view_shape_text(&shape.result, text), cases[i].result);
         assert_true(view_is_packed(&shape.result, LAYOUT_ROW));
@@ -51,7 +51,7 @@ static void bad_operands_are_named(void **state)
     assert_refused(gemm_of((struct view){.dtype = DTYPE_F32}, F32(1)), STATUS_INVALID, "a.shape",
                    "scalar");
     assert_refused(gemm_of(F32(1), VIEW(DTYPE_I32, 1)), STATUS_UNSUPPORTED, "b.dtype", "i32");
-    assert_refused((struct gemm){0}, STATUS_INVALID, "a", "required");
+    assert_refused((struct operation){0}, STATUS_INVALID, "a", "required");
 }
 
 static void types_follow_the_operands_or_c(void **state)
@@ -70,7 +70,7 @@ static void types_follow_the_operands_or_c(void **state)
         {DTYPE_U8, DTYPE_I8, DTYPE_I32, DTYPE_I32},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
-        struct gemm gemm = gemm_of(VIEW(cases[i][0], 2, 3), VIEW(cases[i][1], 3, 4));
+        struct operation gemm = gemm_of(VIEW(cases[i][0], 2, 3), VIEW(cases[i][1], 3, 4));
         assert_int_equal(shape_of(gemm).accumulator, cases[i][2]);
         assert_int_equal(shape_of(gemm).result.dtype, cases[i][3]);
         give(&gemm, ROLE_C, VIEW(DTYPE_U8, 4));
@@ -105,7 +105,7 @@ static void integer_sums_cannot_wrap(void **state)
 static void terms_never_enlarge_the_result(void **state)
 {
     (void)state;
-    struct gemm gemm = gemm_of(F32(2, 3), F32(3, 4));
+    struct operation gemm = gemm_of(F32(2, 3), F32(3, 4));
     const struct view bad[] = {F32(2), F32(4, 1), F32(0), F32(5, 2, 4), F32(1, 2, 4)};
     for (size_t i = 0; i < COUNT_OF(bad); i++) {
         give(&gemm, ROLE_BIAS, bad[i]);
@@ -116,11 +116,11 @@ static void terms_never_enlarge_the_result(void **state)
 static void terms_of_a_vector_result_take_either_shape(void **state)
 {
     (void)state;
-    struct gemm gemm = gemm_of(F32(2, 3), F32(3));
+    struct operation gemm = gemm_of(F32(2, 3), F32(3));
     const struct view good[] = {F32(2), F32(2, 1)};
     for (size_t i = 0; i < COUNT_OF(good); i++) {
         give(&gemm, ROLE_C, good[i]);
-        const struct gemm_shape shape = shape_of(gemm);
+        const struct shape shape = shape_of(gemm);
         const struct view view = gemm_matrix_view(&gemm, &shape, ROLE_C);
         char text[SHAPE_TEXT_BYTES];
         assert_string_equal(view_shape_text(&view, text), "2x1");
@@ -133,19 +133,19 @@ static void terms_of_a_vector_result_take_either_shape(void **state)
 static void scalars_are_checked(void **state)
 {
     (void)state;
-    struct gemm gemm = gemm_of(F32(2, 3), F32(3, 4));
-    gemm.options.beta = 2;
+    struct operation gemm = gemm_of(F32(2, 3), F32(3, 4));
+    gemm.parameters.gemm.beta = 2;
     assert_refused(gemm, STATUS_INVALID, "beta", "not given");
-    gemm.options.beta = 0;
+    gemm.parameters.gemm.beta = 0;
     give(&gemm, ROLE_BETA, F32(1));
     assert_refused(gemm, STATUS_INVALID, "beta", "not given");
     give(&gemm, ROLE_ALPHA, F32(4));
     assert_refused(gemm, STATUS_INVALID, "alpha.shape", "one element");
 }
 
-static void assert_needs(struct gemm gemm, const char *names)
+static void assert_needs(struct operation gemm, const char *names)
 {
-    const struct gemm_shape shape = shape_of(gemm);
+    const struct shape shape = shape_of(gemm);
     char needed[80] = "";
     char *end = needed;
     for (enum role role = ROLE_A; role < ROLE_D; role++) {
@@ -158,13 +158,13 @@ static void assert_needs(struct gemm gemm, const char *names)
 static void plain_zeros_cancel_inputs(void **state)
 {
     (void)state;
-    struct gemm gemm = gemm_of(F32(2, 3), F32(3, 4));
+    struct operation gemm = gemm_of(F32(2, 3), F32(3, 4));
     give(&gemm, ROLE_SCALE_B, F32(4));
     give(&gemm, ROLE_C, F32(4));
     assert_needs(gemm, "a b scale_b");
-    gemm.options = (struct gemm_options){.beta = 1};
+    gemm.parameters.gemm = (struct gemm_options){.beta = 1};
     assert_needs(gemm, "c");
-    gemm.options.beta = 0;
+    gemm.parameters.gemm.beta = 0;
     give(&gemm, ROLE_ALPHA, F32(1));
     give(&gemm, ROLE_BETA, F32(1));
     assert_needs(gemm, "a b scale_b c alpha beta");
@@ -175,9 +175,9 @@ static void plain_zeros_cancel_inputs(void **state)
     assert_needs(gemm, "");
 }
 
-static void assert_result(struct gemm gemm, const char *sizes)
+static void assert_result(struct operation gemm, const char *sizes)
 {
-    const struct gemm_shape shape = shape_of(gemm);
+    const struct shape shape = shape_of(gemm);
     char text[SHAPE_TEXT_BYTES];
     assert_string_equal(view_shape_text(&shape.result, text), sizes);
     assert_true(view_is_packed(&shape.result, LAYOUT_ROW));
@@ -186,15 +186,15 @@ static void assert_result(struct gemm gemm, const char *sizes)
 static void convolutions_count_whole_windows(void **state)
 {
     (void)state;
-    struct gemm gemm = conv_of(F32(2, 7, 10, 3), F32(5, 3, 2, 3));
+    struct operation gemm = conv_of(F32(2, 7, 10, 3), F32(5, 3, 2, 3));
     assert_result(gemm, "2x5x9x5");
-    gemm.conv = (struct conv){.stride = {2, 3}, .padding = {1, 0}, .dilation = {1, 4}};
+    gemm.parameters.conv = (struct conv){.stride = {2, 3}, .padding = {1, 0}, .dilation = {1, 4}};
     assert_result(gemm, "2x4x2x5");
-    const struct gemm_shape shape = shape_of(gemm);
+    const struct shape shape = shape_of(gemm);
     assert_int_equal(gemm_flops(&shape), 2 * (2 * 4 * 2 * 5) * (3 * 2 * 3));
-    gemm.conv.dilation[0] = 4;
+    gemm.parameters.conv.dilation[0] = 4;
     assert_result(gemm, "2x1x2x5");
-    gemm.conv.dilation[0] = 5;
+    gemm.parameters.conv.dilation[0] = 5;
     assert_refused(gemm, STATUS_INVALID, "w.shape", "spans 11 rows, but x has 9 with padding");
     assert_result(conv_of(F32(0, 1, 1, 0), F32(5, 1, 1, 0)), "0x1x1x5");
 }
@@ -203,7 +203,8 @@ static void bad_convolutions_are_named(void **state)
 {
     (void)state;
     const struct view x = F32(2, 7, 10, 3), w = F32(5, 3, 2, 3);
-    assert_refused((struct gemm){.convolves = true}, STATUS_INVALID, "x", "x is required");
+    assert_refused((struct operation){.kind = OPERATION_CONV2D}, STATUS_INVALID, "x",
+                   "x is required");
     assert_refused(conv_of(F32(7, 10, 3), w), STATUS_INVALID, "x.shape", "[n, h, w, c]");
     assert_refused(conv_of(x, F32(5, 0, 2, 3)), STATUS_INVALID, "w.shape", "height and width");
     assert_refused(conv_of(x, F32(5, 3, 3, 2)), STATUS_INVALID, "w.shape",
@@ -211,12 +212,12 @@ static void bad_convolutions_are_named(void **state)
     assert_refused(conv_of(x, VIEW(DTYPE_I32, 5, 3, 2, 3)), STATUS_UNSUPPORTED, "w.dtype", "i32");
     assert_refused(conv_of(VIEW(DTYPE_U8, 1, 3, 3, 4000), VIEW(DTYPE_U8, 1, 3, 3, 4000)),
                    STATUS_UNSUPPORTED, "w.shape", "r * s * c is 36000");
-    struct gemm gemm = conv_of(x, w);
-    gemm.conv.dilation[1] = INT64_MAX;
+    struct operation gemm = conv_of(x, w);
+    gemm.parameters.conv.dilation[1] = INT64_MAX;
     assert_refused(gemm, STATUS_INVALID, "dilation", "from 1 to");
-    gemm.conv.padding[0] = -1;
+    gemm.parameters.conv.padding[0] = -1;
     assert_refused(gemm, STATUS_INVALID, "padding", "from 0 to");
-    gemm.conv.stride[1] = 0;
+    gemm.parameters.conv.stride[1] = 0;
     assert_refused(gemm, STATUS_INVALID, "stride", "from 1 to");
 }
 
@@ -241,18 +242,18 @@ static void flat_filters_have_one_stride(void **state)
 static void top_k_shortens_rows_after_the_terms(void **state)
 {
     (void)state;
-    struct gemm gemm = gemm_of(F32(6, 2, 3), F32(3, 4));
+    struct operation gemm = gemm_of(F32(6, 2, 3), F32(3, 4));
     give(&gemm, ROLE_BIAS, F32(4));
-    gemm.options.top_k = 2;
+    keep_top_k(&gemm, 2);
     assert_result(gemm, "6x2x2");
     assert_int_equal(shape_of(gemm).n, 4);
     give(&gemm, ROLE_A, F32(3));
     assert_result(gemm, "2");
-    gemm.options.top_k = 5;
+    keep_top_k(&gemm, 5);
     assert_refused(gemm, STATUS_INVALID, "top_k", "top_k is 5, but a row has 4 values");
-    gemm.options.top_k = -1;
+    keep_top_k(&gemm, -1);
     assert_refused(gemm, STATUS_INVALID, "top_k", "top_k is -1");
-    gemm.options.top_k = 2;
+    keep_top_k(&gemm, 2);
     give(&gemm, ROLE_BIAS, F32(2));
     assert_refused(gemm, STATUS_INVALID, "bias.shape", "does not broadcast");
 
@@ -263,9 +264,9 @@ static void top_k_shortens_rows_after_the_terms(void **state)
     assert_refused(gemm, STATUS_INVALID, "top_k", "vector");
 }
 
-static enum dtype score_type(struct gemm gemm)
+static enum dtype score_type(struct operation gemm)
 {
-    gemm.options.top_k = 1;
+    keep_top_k(&gemm, 1);
     return shape_of(gemm).result.dtype;
 }
 
@@ -274,7 +275,7 @@ static void scores_have_the_accumulators_type(void **state)
     (void)state;
     for (enum dtype dtype = DTYPE_F64; dtype <= DTYPE_E5M2; dtype++) {
         const enum dtype accumulator = dtype == DTYPE_F64 ? DTYPE_F64 : DTYPE_F32;
-        struct gemm gemm = gemm_of(VIEW(dtype, 2, 3), VIEW(dtype, 3, 4));
+        struct operation gemm = gemm_of(VIEW(dtype, 2, 3), VIEW(dtype, 3, 4));
         assert_int_equal(score_type(gemm), accumulator);
         give(&gemm, ROLE_C, VIEW(DTYPE_BF16, 4));
         assert_int_equal(score_type(gemm), accumulator);
@@ -283,9 +284,9 @@ static void scores_have_the_accumulators_type(void **state)
     }
 }
 
-static struct gemm bytes_with(int64_t k, enum role role, enum dtype dtype)
+static struct operation bytes_with(int64_t k, enum role role, enum dtype dtype)
 {
-    struct gemm gemm = gemm_of(VIEW(DTYPE_I8, 2, k), VIEW(DTYPE_I8, k, 4));
+    struct operation gemm = gemm_of(VIEW(DTYPE_I8, 2, k), VIEW(DTYPE_I8, k, 4));
     give(&gemm, role, VIEW(dtype, 1));
     return gemm;
 }
@@ -306,8 +307,8 @@ static void integer_scores_are_neither_rounded_nor_saturated(void **state)
         {{.alpha = 1 << 20}, DTYPE_F64},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
-        struct gemm gemm = gemm_of(VIEW(DTYPE_I8, 2, 3), VIEW(DTYPE_U8, 3, 4));
-        gemm.options = cases[i].options;
+        struct operation gemm = gemm_of(VIEW(DTYPE_I8, 2, 3), VIEW(DTYPE_U8, 3, 4));
+        gemm.parameters.gemm = cases[i].options;
         assert_int_equal(score_type(gemm), cases[i].dtype);
     }
     assert_int_equal(score_type(bytes_with(3, ROLE_C, DTYPE_I32)), DTYPE_F64);
@@ -337,8 +338,8 @@ static void fractions_are_dropped_only_on_request(void **state)
         {{.alpha = 0.5, .rounding = ROUND_DOWN}, DTYPE_I32},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
-        struct gemm gemm = bytes_with(3, ROLE_C, DTYPE_I32);
-        gemm.options = cases[i].options;
+        struct operation gemm = bytes_with(3, ROLE_C, DTYPE_I32);
+        gemm.parameters.gemm = cases[i].options;
         assert_int_equal(shape_of(gemm).result.dtype, cases[i].dtype);
     }
 }

@@ -5,9 +5,9 @@
 static char memory[4096];
 
 /* GEMM with a packed result and every needed tensor at MEMORY. */
-static struct product product_of(struct gemm gemm)
+static struct product product_of(struct operation gemm)
 {
-    const struct gemm_shape shape = shape_of(gemm);
+    const struct shape shape = shape_of(gemm);
     give(&gemm, ROLE_D, shape.result);
     char *addresses[ROLE_COUNT];
     for (enum role role = ROLE_A; role < ROLE_COUNT; role++)
@@ -46,7 +46,7 @@ static void vectors_become_matrices(void **state)
 static void batches_fold_where_strides_allow(void **state)
 {
     (void)state;
-    struct gemm gemm =
+    struct operation gemm =
         gemm_of((struct view){DTYPE_F32, 4, {2, 3, 4, 5}, {96, 32, 8, 1}}, F32(5, 6));
     give(&gemm, ROLE_BIAS, F32(6));
     assert_sizes(product_of(gemm), 1, 1, 24, 6);
@@ -71,16 +71,16 @@ static void a_batch_of_single_rows_folds(void **state)
 static void zero_alpha_leaves_no_sum(void **state)
 {
     (void)state;
-    struct gemm gemm = gemm_of(F32(4, 5), F32(5, 6));
+    struct operation gemm = gemm_of(F32(4, 5), F32(5, 6));
     assert_int_equal(product_of(gemm).k, 5);
-    gemm.options.alpha = 0;
+    gemm.parameters.gemm.alpha = 0;
     assert_int_equal(product_of(gemm).k, 0);
 }
 
 static void transposing_swaps_operands_but_not_terms(void **state)
 {
     (void)state;
-    struct gemm gemm = gemm_of(F32(4, 5), VIEW(DTYPE_F16, 5, 6));
+    struct operation gemm = gemm_of(F32(4, 5), VIEW(DTYPE_F16, 5, 6));
     give(&gemm, ROLE_SCALE_A, F32(4, 1));
     struct product product = product_of(gemm);
     product_transpose(&product);
@@ -95,7 +95,7 @@ static void transposing_swaps_operands_but_not_terms(void **state)
 static void narrowing_moves_each_matrix_along_its_own_axes(void **state)
 {
     (void)state;
-    struct gemm gemm = gemm_of(F32(4, 5), VIEW(DTYPE_F16, 5, 6));
+    struct operation gemm = gemm_of(F32(4, 5), VIEW(DTYPE_F16, 5, 6));
     give(&gemm, ROLE_BIAS, F32(6));
     struct product product = product_of(gemm);
     product_narrow(&product, 3, 1, 2, 4);
@@ -110,13 +110,13 @@ static void narrowing_moves_each_matrix_along_its_own_axes(void **state)
 static void a_pointwise_convolution_is_a_plain_product(void **state)
 {
     (void)state;
-    struct gemm gemm = conv_of(F32(2, 3, 4, 5), F32(6, 1, 1, 5));
+    struct operation gemm = conv_of(F32(2, 3, 4, 5), F32(6, 1, 1, 5));
     struct product product = product_of(gemm);
     assert_false(product_has_window(&product));
     assert_sizes(product, 1, 1, 24, 6);
     assert_matrix(&product, ROLE_A, 0, 5, 1);
     assert_matrix(&product, ROLE_B, 0, 1, 5);
-    gemm.conv.stride[1] = 2;
+    gemm.parameters.conv.stride[1] = 2;
     product = product_of(gemm);
     assert_true(product_has_window(&product));
 }
@@ -124,8 +124,8 @@ static void a_pointwise_convolution_is_a_plain_product(void **state)
 static void a_window_moves_by_pixels(void **state)
 {
     (void)state;
-    struct gemm gemm = conv_of(F32(2, 4, 5, 3), F32(6, 3, 2, 3));
-    gemm.conv.padding[0] = 1;
+    struct operation gemm = conv_of(F32(2, 4, 5, 3), F32(6, 3, 2, 3));
+    gemm.parameters.conv.padding[0] = 1;
     assert_sizes(product_of(gemm), 1, 1, 32, 6);
     give(&gemm, ROLE_BIAS, F32(2, 1, 1, 6));
     struct product product = product_of(gemm);
@@ -143,9 +143,9 @@ static void a_window_moves_by_pixels(void **state)
 static void with_top_k_d_only_numbers_rows(void **state)
 {
     (void)state;
-    struct gemm gemm = gemm_of(F32(3, 4, 5), F32(5, 60));
+    struct operation gemm = gemm_of(F32(3, 4, 5), F32(5, 60));
     give(&gemm, ROLE_BIAS, F32(60));
-    gemm.options.top_k = 2;
+    keep_top_k(&gemm, 2);
     struct product product = product_of(gemm);
     assert_sizes(product, 1, 1, 12, 60);
     product_narrow(&product, 7, 5, 30, 30);

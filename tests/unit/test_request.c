@@ -87,7 +87,7 @@ static const struct tensor *prepare(const char *text)
     pack_words(text);
     if (prepare_body(&defaults))
         fail_msg("%s", error.message);
-    return request.gemm.tensors;
+    return request.operation.tensors;
 }
 
 static void assert_matrix(const struct tensor *tensor, int64_t rows, int64_t columns,
@@ -115,10 +115,10 @@ static void scalars_with_a_known_value_fold(void **state)
     const struct tensor *tensors =
         prepare("{6 op gemm a {1 name w b {2 name w rows [2 0 3 c {1 name w "
                 "alpha {3 dtype bf16 shape [0 fill 257 beta {3 dtype i8 shape [2 1 1 data [1 0");
-    assert_true(request.gemm.options.alpha == 256);
+    assert_true(request.operation.parameters.gemm.alpha == 256);
     assert_int_equal(tensors[ROLE_ALPHA].source, SOURCE_NONE);
     assert_int_equal(tensors[ROLE_BETA].source, SOURCE_NONE);
-    assert_false(gemm_needs(&request.gemm, &request.shape, ROLE_C));
+    assert_false(operations[OPERATION_GEMM].needs(&request.operation, &request.shape, ROLE_C));
 }
 
 static void generated_tensors_ignore_their_layout(void **state)
@@ -186,7 +186,7 @@ static void a_reply_refers_to_its_payload(void **state)
     prepare("{2 op get tensor {1 name w");
     const char data[48] = {0};
     struct reply reply;
-    reply_result(&reply, &request, &(struct outcome){.data = data});
+    reply_result(&reply, &request, &(struct outcome){.outputs[0] = data});
     assert_ptr_equal(reply.payload, data);
     assert_int_equal(reply.payload_bytes, sizeof data);
     assert_memory_equal(reply.head + reply.head_bytes - 2, "\xc4\x30", 2);
@@ -212,7 +212,7 @@ static bool is_lost_at(int failing)
     static const char data[WRITER_FIRST_BYTES];
     struct reply reply;
     allocations_to_failure = failing;
-    reply_result(&reply, &request, &(struct outcome){.data = data});
+    reply_result(&reply, &request, &(struct outcome){.outputs[0] = data});
     assert_int_equal(allocations_to_failure, -1);
     assert_reply_is_whole(&reply);
     const bool lost = memmem(reply.head, reply.head_bytes, "no_memory", 9) != NULL;
@@ -249,7 +249,7 @@ static void any_changed_byte_gets_a_sound_reply(void **state)
             reply_error(&reply, &error);
         } else if (view_elements(&request.shape.result) <= 4 * 3) {
             accepted++;
-            reply_result(&reply, &request, &(struct outcome){.data = result, .kernel = "k"});
+            reply_result(&reply, &request, &(struct outcome){.outputs[0] = result, .kernel = "k"});
             assert_true((int64_t)reply.head_bytes <= reply_result_bytes(&request));
         } else {
             reply_ok(&reply);

@@ -26,9 +26,10 @@ static void drawn_sizes(void **state)
 /* Whether STEP's results are the best of the plain product's SCORES. All are f32, on the host. */
 static enum status check_search(const struct step *step, const float *scores, struct error *error)
 {
-    const int64_t n = step->shape.n, top_k = step->gemm.options.top_k;
-    const float *values = (const float *)buffer_data(step->gemm.tensors[ROLE_D].buffer);
-    const int32_t *indices = (const int32_t *)buffer_data(step->indices.buffer);
+    const int64_t n = step->shape.n, top_k = step->operation.parameters.top_k;
+    const float *values = (const float *)buffer_data(step->operation.tensors[ROLE_D].buffer);
+    const int32_t *indices =
+        (const int32_t *)buffer_data(step->operation.tensors[ROLE_INDICES].buffer);
     double *wide = allocate(n, sizeof *wide);
     for (int64_t row = 0; row < step->shape.m && !error->status; row++) {
         for (int64_t i = 0; i < n; i++)
@@ -53,18 +54,18 @@ static bool search_is_right(struct engine *engine, struct step plain, int64_t to
 {
     struct step step = plain;
     const int64_t m = plain.shape.m;
-    step.gemm.options.top_k = top_k;
-    step.gemm.tensors[ROLE_D] = on_host(engine, VIEW(DTYPE_F32, m, top_k));
-    step.indices = on_host(engine, VIEW(DTYPE_I32, m, top_k));
-    step.shape = shape_of(step.gemm);
+    keep_top_k(&step.operation, top_k);
+    step.operation.tensors[ROLE_D] = on_host(engine, VIEW(DTYPE_F32, m, top_k));
+    step.operation.tensors[ROLE_INDICES] = on_host(engine, VIEW(DTYPE_I32, m, top_k));
+    step.shape = shape_of(step.operation);
     struct task task = {.steps = &step, .step_count = 1};
     run_task(engine, &task, "a long search");
-    const float *scores = (const float *)buffer_data(plain.gemm.tensors[ROLE_D].buffer);
+    const float *scores = (const float *)buffer_data(plain.operation.tensors[ROLE_D].buffer);
     if (task.error.status || check_search(&step, scores, &task.error))
         print_error("m=%" PRId64 " top_k=%" PRId64 "\n    %s ran '%s': %s\n", m, top_k,
                     engine_info(engine)->backend, step.kernel, task.error.message);
-    buffer_unref(step.gemm.tensors[ROLE_D].buffer);
-    buffer_unref(step.indices.buffer);
+    buffer_unref(step.operation.tensors[ROLE_D].buffer);
+    buffer_unref(step.operation.tensors[ROLE_INDICES].buffer);
     return task.error.status == STATUS_OK;
 }
 

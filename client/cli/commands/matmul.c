@@ -75,8 +75,7 @@ static enum dtype kept_dtype(const struct cli_job *job)
 }
 
 /* The daemon's choice, except that integers never cut off a fraction or saturate unasked. */
-static enum dtype default_dtype(const struct product_command *product,
-                                const struct gemm_shape *shape)
+static enum dtype default_dtype(const struct product_command *product, const struct shape *shape)
 {
     const struct arguments *arguments = product->arguments;
     if (shape->result.dtype != DTYPE_I32)
@@ -100,24 +99,26 @@ static int infer_result(struct cli_job *job)
 {
     const struct product_command *product = job->context;
     const struct arguments *arguments = product->arguments;
-    struct gemm gemm = {.options = {.alpha = 1,
-                                    .rounding = (enum rounding)arguments->gemm.rounding,
-                                    .top_k = arguments->gemm.top_k},
-                        .convolves = product->convolves,
-                        .conv = arguments->conv};
+    static const enum operation_kind kinds[2][2] = {{OPERATION_GEMM, OPERATION_TOP_K},
+                                                    {OPERATION_CONV2D, OPERATION_CONV2D_TOP_K}};
+    struct operation gemm = {
+        .kind = kinds[product->convolves][arguments->gemm.top_k != 0],
+        .parameters = {.gemm = {.alpha = 1, .rounding = (enum rounding)arguments->gemm.rounding},
+                       .conv = arguments->conv,
+                       .top_k = arguments->gemm.top_k}};
     for (enum role role = ROLE_A; role < ROLE_D; role++) {
         const struct cli_operand *operand = &product->operands[role];
         if (role == ROLE_BETA && is_number(operand)) {
-            gemm.options.beta = operand->fill;
+            gemm.parameters.gemm.beta = operand->fill;
         } else if (operand->label) {
             gemm.tensors[role] = (struct tensor){.view = operand->view, .source = SOURCE_BUFFER};
             if (operand->tensor.flags & GEMMD_TRANSPOSE)
                 view_transpose(&gemm.tensors[role].view);
         }
     }
-    struct gemm_shape shape;
+    struct shape shape;
     struct error error;
-    if (gemm_infer(&gemm, &shape, &error)) {
+    if (operations[gemm.kind].infer(&gemm, &shape, &error)) {
         job->subject = blame(product, error.field);
         return job_fail(job, GEMMD_EINVALID, "%s", error.message);
     }
@@ -127,7 +128,7 @@ static int infer_result(struct cli_job *job)
     job->result = shape.result;
     job->result.dtype = chosen ? chosen : default_dtype(product, &shape);
     job->exact = !asked && kept && (dtype_is_integer(kept) || dtype_bytes(kept) == 1);
-    job->rounding = gemm.options.rounding;
+    job->rounding = gemm.parameters.gemm.rounding;
     return GEMMD_OK;
 }
 

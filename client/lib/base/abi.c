@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "engine/model/gemm.h"
+#include "engine/model/operation.h"
 
 /* Released offsets never change. A struct ends with its last field and not with padding, which a
  * caller may leave unset and a later field would take for its value. */

@@ -4,7 +4,7 @@
 #define CLIENT_LIB_NET_MESSAGE_H
 
 #include "client/lib/base/destination.h"
-#include "engine/model/gemm.h"
+#include "engine/model/operation.h"
 #include "proto/names.h"
 #include "proto/wire/writer.h"
 

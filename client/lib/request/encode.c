@@ -8,26 +8,26 @@
 #include "engine/base/arith.h"
 
 enum step_member {
-    FIELD_A = 1 << 0,
-    FIELD_B = 1 << 1,
-    FIELD_OUTPUT = 1 << 2,
-    FIELD_OPTIONS = 1 << 3,
-    FIELD_WINDOW = 1 << 4,
-    FIELD_NAME = 1 << 5,
-    FIELD_ROW = 1 << 6,
-    FIELD_IF_VERSION = 1 << 7,
-    FIELDS_OF_GEMM = FIELD_A | FIELD_B | FIELD_OUTPUT | FIELD_OPTIONS
+    MEMBER_A = 1 << 0,
+    MEMBER_B = 1 << 1,
+    MEMBER_OUTPUT = 1 << 2,
+    MEMBER_OPTIONS = 1 << 3,
+    MEMBER_WINDOW = 1 << 4,
+    MEMBER_NAME = 1 << 5,
+    MEMBER_ROW = 1 << 6,
+    MEMBER_IF_VERSION = 1 << 7,
+    MEMBERS_OF_GEMM = MEMBER_A | MEMBER_B | MEMBER_OUTPUT | MEMBER_OPTIONS
 };
 
 static const struct {
     enum op op;
     unsigned fields; /* that it takes */
 } kinds[] = {
-    [GEMMD_OP_GEMM] = {OP_GEMM, FIELDS_OF_GEMM},
-    [GEMMD_OP_CONV2D] = {OP_CONV2D, FIELDS_OF_GEMM | FIELD_WINDOW},
-    [GEMMD_OP_PUT] = {OP_PUT, FIELD_A | FIELD_NAME | FIELD_ROW | FIELD_IF_VERSION},
-    [GEMMD_OP_GET] = {OP_GET, FIELD_A | FIELD_OUTPUT},
-    [GEMMD_OP_FREE] = {OP_FREE, FIELD_NAME | FIELD_IF_VERSION},
+    [GEMMD_OP_GEMM] = {OP_GEMM, MEMBERS_OF_GEMM},
+    [GEMMD_OP_CONV2D] = {OP_CONV2D, MEMBERS_OF_GEMM | MEMBER_WINDOW},
+    [GEMMD_OP_PUT] = {OP_PUT, MEMBER_A | MEMBER_NAME | MEMBER_ROW | MEMBER_IF_VERSION},
+    [GEMMD_OP_GET] = {OP_GET, MEMBER_A | MEMBER_OUTPUT},
+    [GEMMD_OP_FREE] = {OP_FREE, MEMBER_NAME | MEMBER_IF_VERSION},
 };
 
 /* Add the one of the COUNT NAMES that VALUE picks, unless that is the first and so the default. */

@@ -27,7 +27,7 @@ static bool is_better_transposed(const struct product *product)
         return false;
     if (thin)
         return product->n < product->m;
-    return !product->options.top_k && is_column_major(d->row_stride, d->col_stride);
+    return !product->top_k && is_column_major(d->row_stride, d->col_stride);
 }
 
 static const struct method *choose_method(const struct product *product)

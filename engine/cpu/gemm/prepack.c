@@ -3,7 +3,6 @@
 #include "engine/cpu/gemm/prepack.h"
 
 #include "engine/cpu/storage.h"
-#include "engine/runtime/backend.h"
 
 /* Elements that a thread packs at once. */
 #define GRAIN 65536

@@ -9,7 +9,7 @@
 
 /* The most scores in a panel, and the most candidates unless one row alone has more. */
 #define PANEL_SCORES (1 << 20)
-/* The rows to which a panel is cut before its columns are: enough to repay packing B. */
+/* The rows to which a panel is narrowed before its columns are: enough to repay packing B. */
 #define PANEL_ROWS 512
 #define SHARE_SCORES 32768 /* the least that is worth waking a thread for */
 #define RUN_SCORES 2048    /* converted at once */
@@ -43,8 +43,8 @@ static void write_row(const struct top_k_search *search, int64_t row, const stru
 {
     const struct place *place = &search->place;
     const struct matrix *d = &search->product->matrices[ROLE_D];
-    const struct view *view = &search->step->gemm.tensors[ROLE_D].view;
-    const struct tensor *indices = &search->step->indices;
+    const struct view *view = &search->step->operation.tensors[ROLE_D].view;
+    const struct tensor *indices = &search->step->operation.tensors[ROLE_INDICES];
     const int64_t first = matrix_offset(d, place->outer, place->inner + row / place->rows,
                                         place->row + row % place->rows, 0);
     const int64_t start = row_offset(view, first / search->top_k);
@@ -99,10 +99,10 @@ static void search_panel(const struct worker *worker, const struct top_k_search 
 
 /* Panels as tiles, over a batch whose inner axis counts groups of *GROUP matrices. A row's panels
  * follow one another. */
-static struct grid cut_panels(const struct product *product, int64_t *group)
+static struct grid panel_grid(const struct product *product, int64_t *group)
 {
     const int64_t least_cols =
-        max_i64(product->options.top_k, min_i64(product->n, PANEL_SCORES / PANEL_ROWS));
+        max_i64(product->top_k, min_i64(product->n, PANEL_SCORES / PANEL_ROWS));
     const int64_t rows = min_i64(product->m, max_i64(1, PANEL_SCORES / least_cols));
     const int64_t cols = min_i64(product->n, PANEL_SCORES / rows);
     *group = min_i64(product->batch[1], PANEL_SCORES / (rows * cols));
@@ -113,13 +113,20 @@ static struct grid cut_panels(const struct product *product, int64_t *group)
                          cols};
 }
 
+int64_t cpu_search_bytes(int64_t rows, int64_t n, int64_t top_k)
+{
+    const int64_t scores = top_k ? min_i64(saturating_mul(rows, n), PANEL_SCORES) : 0;
+    const int64_t candidates = min_i64(saturating_mul(rows, top_k), max_i64(top_k, PANEL_SCORES));
+    return scores * (int64_t)sizeof(double) + candidates * (int64_t)sizeof(struct candidate);
+}
+
 enum status cpu_search(const struct worker *worker, const struct cpu_plan *plan,
                        const struct product *product, const struct step *step, struct error *error)
 {
     int64_t group;
-    const struct grid panels = cut_panels(product, &group);
+    const struct grid panels = panel_grid(product, &group);
     const int64_t rows = group * panels.tile_rows;
-    const int64_t best_bytes = rows * product->options.top_k * (int64_t)sizeof(struct candidate);
+    const int64_t best_bytes = rows * product->top_k * (int64_t)sizeof(struct candidate);
     const int64_t bytes = best_bytes + rows * panels.tile_cols * dtype_bytes(product->score_dtype);
     char *memory = storage_new(bytes);
     if (!memory)
@@ -129,7 +136,7 @@ enum status cpu_search(const struct worker *worker, const struct cpu_plan *plan,
     struct top_k_search search = {.plan = plan,
                                   .product = product,
                                   .step = step,
-                                  .top_k = product->options.top_k,
+                                  .top_k = product->top_k,
                                   .scores = memory + best_bytes,
                                   .best = (struct candidate *)memory};
     for (int64_t i = 0; i < grid_tiles(&panels); i++) {

@@ -6,11 +6,14 @@
 
 #include "engine/base/thread_pool.h"
 #include "engine/cpu/gemm/plan.h"
-#include "engine/engine.h"
+#include "engine/runtime/task.h"
 
 /* Write STEP's values and indices. PLAN is for PRODUCT, which describes STEP and is not empty.
  * Fails, with nothing written, only for lack of memory. */
 enum status cpu_search(const struct worker *worker, const struct cpu_plan *plan,
                        const struct product *product, const struct step *step, struct error *error);
+
+/* A bound on that memory, for ROWS of N scores. */
+int64_t cpu_search_bytes(int64_t rows, int64_t n, int64_t top_k);
 
 #endif

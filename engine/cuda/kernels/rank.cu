@@ -233,7 +233,7 @@ int64_t ranking_init(ranking *job, const product *product, int64_t block_cols, c
             .score_dtype = product->score_dtype,
             .rounding = product->options.rounding,
             .rows = product->batch[0] * product->batch[1] * product->m,
-            .top_k = product->options.top_k};
+            .top_k = product->top_k};
     job->crowd = max_i64(2 * job->top_k, SWEEP_THREADS / 2);
     return with_score(job, [&](auto zero) {
         using real = Real<decltype(zero)>;

@@ -4,7 +4,6 @@
 
 #include "engine/cuda/kernels/kernels.h"
 #include "engine/cuda/memory/block_cache.h"
-#include "engine/cuda/memory/packed.h"
 
 /* Return from the calling function if CALL fails. */
 #define CUDA_TRY(call)                                                                             \
@@ -16,6 +15,12 @@
 
 /* More than the allocations that one step can make. */
 #define LANE_MOST_LOANS 32
+
+/* A lane's part in packed.h. */
+struct packed {
+    struct buffer *sources[2]; /* the resident A and B of the step being queued, or NULL */
+    struct held_copy *held;    /* until the lane has drained */
+};
 
 struct lane {
     struct packed packed;

@@ -1,9 +1,8 @@
 #include "engine/cuda/memory/packed.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
-#include "engine/cuda/memory/lane.h"
-#include "engine/runtime/backend.h"
 #include "engine/runtime/pack_cache.h"
 
 struct held_copy {
@@ -15,9 +14,8 @@ struct held_copy {
 void packed_begin(struct packed *packed, const struct step *step)
 {
     for (enum role role = ROLE_A; role <= ROLE_B; role++) {
-        const struct tensor *tensor = &step->gemm.tensors[role];
-        const bool resident = tensor->source == SOURCE_BUFFER && !buffer_is_host(tensor->buffer);
-        packed->sources[role] = resident ? tensor->buffer : NULL;
+        const struct tensor *tensor = &step->operation.tensors[role];
+        packed->sources[role] = tensor_is_resident(tensor) ? tensor->buffer : NULL;
     }
 }
 
@@ -37,6 +35,8 @@ static void obtain(struct lane *lane, struct buffer *source, const struct transf
                    int64_t bytes, struct held_copy *held)
 {
     const struct matrix *from = &transfer->from;
+    static_assert(sizeof *transfer == 128,
+                  "the key must hold all of a transfer, without its padding");
     const int64_t key[] = {from->data - buffer_storage(source),
                            from->batch_strides[0],
                            from->batch_strides[1],

@@ -3,17 +3,8 @@
 #ifndef ENGINE_CUDA_MEMORY_PACKED_H
 #define ENGINE_CUDA_MEMORY_PACKED_H
 
-#include "engine/cuda/kernels/kernels.h"
-
-struct lane;
-struct step;
-struct held_copy;
-
-/* A lane's part in this. It starts as zeros. */
-struct packed {
-    struct buffer *sources[2]; /* the resident A and B of the step being queued, or NULL */
-    struct held_copy *held;    /* until the lane has drained */
-};
+#include "engine/cuda/memory/lane.h"
+#include "engine/runtime/task.h"
 
 /* Call before queueing the products of STEP. */
 void packed_begin(struct packed *packed, const struct step *step);

@@ -2,7 +2,6 @@
 
 #include "engine/base/arith.h"
 #include "engine/cuda/kernels/gather.h"
-#include "engine/runtime/backend.h"
 
 /* Few enough that queueing them neither takes long nor fills the stream. */
 #define MOST_PIECES 64
@@ -13,16 +12,6 @@
 /* Every tile reads its inputs across the bus again, so only this much reading is done in place. */
 #define IN_PLACE_ELEMENTS (32 << 10)
 #define SMALLEST_TILE 64
-
-bool tensor_is_on_host(const struct tensor *tensor)
-{
-    return tensor->source == SOURCE_BUFFER && buffer_is_host(tensor->buffer);
-}
-
-char *tensor_host_data(const struct tensor *tensor)
-{
-    return buffer_data(tensor->buffer) + tensor->offset;
-}
 
 bool lane_reaches(const struct lane *lane, const struct tensor *tensor)
 {
@@ -128,7 +117,7 @@ cudaError_t place_input(struct lane *lane, const struct tensor *tensor, char **a
     return tensor_is_on_host(tensor) ? upload(lane, tensor, *address) : cudaSuccess;
 }
 
-static bool reads_little(const struct gemm_shape *shape)
+static bool reads_little(const struct shape *shape)
 {
     const int64_t tiles = ceil_div(shape->m, SMALLEST_TILE) * ceil_div(shape->n, SMALLEST_TILE);
     const double each = SMALLEST_TILE * (2.0 * (double)shape->k + SMALLEST_TILE);
@@ -141,8 +130,8 @@ cudaError_t place_inputs(struct lane *lane, const struct step *step, char *addre
     struct gather gather;
     gather.count = 0;
     for (enum role role = ROLE_A; role < ROLE_D; role++) {
-        const struct tensor *tensor = &step->gemm.tensors[role];
-        if (!gemm_needs(&step->gemm, &step->shape, role))
+        const struct tensor *tensor = &step->operation.tensors[role];
+        if (!step_uses(step, role))
             continue;
         const int64_t bytes = view_span_bytes(&tensor->view);
         if (in_place && lane_can_use_in_place(lane, tensor)) {

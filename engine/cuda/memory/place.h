@@ -6,10 +6,8 @@
 
 #include "engine/cuda/memory/lane.h"
 #include "engine/cuda/plan/copy2d.h"
-#include "engine/engine.h"
-
-bool tensor_is_on_host(const struct tensor *tensor);
-char *tensor_host_data(const struct tensor *tensor);
+#include "engine/runtime/buffer.h"
+#include "engine/runtime/task.h"
 
 /* Whether TENSOR lies on the host where kernels can reach it; and whether it is also aligned for
  * any of them. */

@@ -3,14 +3,11 @@
 #ifndef ENGINE_CUDA_PLAN_ESTIMATE_H
 #define ENGINE_CUDA_PLAN_ESTIMATE_H
 
-#include "engine/engine.h"
+#include "engine/runtime/task.h"
 
-bool step_is_short(const struct step *step);
-
-/* A task with a step that is not short is not short either. */
-bool task_is_short(const struct task *task);
-
-/* Whether TASK can be queued without waiting for host memory to be pinned. */
-bool task_is_ready(const struct task *task);
+/* In nanoseconds. */
+double estimate_copy(const struct step *step);
+double estimate_product(const struct step *step);
+double estimate_top_k(const struct step *step);
 
 #endif

@@ -36,7 +36,7 @@ bool partition_can_stream(const struct product *product, enum role role)
 {
     const bool is_large = role == ROLE_A || role == ROLE_B || role == ROLE_C || role == ROLE_D;
     const bool is_stored =
-        role == ROLE_A ? !product_has_window(product) : role != ROLE_D || !product->options.top_k;
+        role == ROLE_A ? !product_has_window(product) : role != ROLE_D || !product->top_k;
     return is_large && is_stored &&
            matrix_is_2d_copyable(&product->matrices[role], product_rows(product, role),
                                  product_cols(product, role)) &&

@@ -116,7 +116,7 @@ static int64_t matrices_in_turn(const struct subject *subject, const struct part
 {
     const int64_t tiles = rounds_in_turn(subject) * subject->device->multiprocessors;
     int64_t bytes = 1;
-    for (enum role role = ROLE_A; role < ROLE_COUNT; role++) {
+    for (enum role role = ROLE_A; role <= ROLE_D; role++) {
         const struct copy2d copy2d =
             block_copy2d(&(struct block_iter){0}, partition, subject->product, role);
         bytes += copy2d.width * copy2d.height;

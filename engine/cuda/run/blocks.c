@@ -32,7 +32,7 @@ cudaError_t blocks_begin(struct lane *lane, struct blocks *blocks)
         partition_bound(&blocks->partition,
                         UNFOLDED_BYTES / dtype_bytes(matrices[ROLE_A].dtype) / product->k,
                         INT64_MAX);
-    if (product->options.top_k) {
+    if (product->top_k) {
         partition_bound(&blocks->partition, INT64_MAX,
                         SCORES_BYTES / dtype_bytes(product->score_dtype));
         CUDA_TRY(begin_ranking(lane, blocks));
@@ -82,14 +82,14 @@ cudaError_t blocks_queue(struct lane *lane, const struct blocks *blocks,
     struct product block = block_product(at, &blocks->partition, blocks->product);
     struct transfer scores = {.to = block.matrices[ROLE_D],
                               .extent = {block.batch[0], block.batch[1], block.m, block.n}};
-    if (block.options.top_k) {
+    if (block.top_k) {
         block.matrices[ROLE_D].dtype = block.score_dtype;
         block.options.rounding = ROUND_NEAREST; /* nothing is rounded yet, so tiles can finish */
         CUDA_TRY(borrow_rows(lane, &block, ROLE_D, block.n));
     }
     CUDA_TRY(compute(lane, blocks, block, at));
     scores.from = block.matrices[ROLE_D];
-    if (block.options.top_k)
+    if (block.top_k)
         CUDA_TRY(launch_sift(&blocks->ranking, &scores, at->col, &lane->target));
     lane_rewind(lane, mark);
     return cudaSuccess;
@@ -97,6 +97,5 @@ cudaError_t blocks_queue(struct lane *lane, const struct blocks *blocks,
 
 cudaError_t blocks_end(struct lane *lane, const struct blocks *blocks)
 {
-    return blocks->product.options.top_k ? launch_rank(&blocks->ranking, &lane->target)
-                                         : cudaSuccess;
+    return blocks->product.top_k ? launch_rank(&blocks->ranking, &lane->target) : cudaSuccess;
 }

@@ -6,7 +6,6 @@
 #include "engine/base/memo.h"
 #include "engine/cuda/memory/place.h"
 #include "engine/cuda/run/step.h"
-#include "engine/runtime/backend.h"
 
 /* Recording takes about as long as this many replays save. */
 #define CREDIT_TO_CAPTURE 16
@@ -18,10 +17,9 @@
  * tensor for each of its roles. Whole structs are compared, so a new member is never overlooked,
  * and stray bytes in their padding could only cost a replay. */
 struct step_key {
-    struct gemm_options options;
-    struct conv conv;
+    struct parameters parameters;
+    enum operation_kind kind;
     uint32_t roles; /* a bit for each that is given */
-    uint16_t kind, convolves;
 };
 
 struct located_tensor {
@@ -63,11 +61,11 @@ static size_t write_key(struct lane *lane, const struct task *task, char *key)
 {
     char *end = key;
     for (const struct step *step = task->steps; step < task->steps + task->step_count; step++) {
-        const struct gemm *gemm = &step->gemm;
-        if (step->force || gemm->options.top_k)
-            return 0;
+        const struct operation *gemm = &step->operation;
+        if (step->force || operation_has(gemm, ROLE_INDICES))
+            return 0; /* such outputs come down in a copy, which is never replayed */
         struct step_key *head = (void *)end;
-        *head = (struct step_key){gemm->options, gemm->conv, 0, step->kind, gemm->convolves};
+        *head = (struct step_key){gemm->parameters, gemm->kind, 0};
         end += sizeof *head;
         for (enum role role = 0; role < ROLE_COUNT; role++) {
             if (gemm->tensors[role].source == SOURCE_NONE)

@@ -5,7 +5,7 @@
 #define ENGINE_CUDA_RUN_GRAPH_CACHE_H
 
 #include "engine/cuda/memory/lane.h"
-#include "engine/engine.h"
+#include "engine/runtime/task.h"
 
 #define KEPT_GRAPHS 32
 

@@ -3,12 +3,11 @@
 #include <stdio.h>
 
 #include "engine/cuda/kernels/gather.h"
+#include "engine/cuda/memory/packed.h"
 #include "engine/cuda/memory/place.h"
-#include "engine/cuda/plan/estimate.h"
 #include "engine/cuda/run/multiply.h"
 #include "engine/cuda/run/runner.h"
 #include "engine/cuda/run/step.h"
-#include "engine/runtime/backend.h"
 
 struct merger {
     const struct lane *lane;
@@ -16,17 +15,12 @@ struct merger {
     int64_t rows;
 };
 
-static bool is_resident(const struct tensor *tensor)
-{
-    return tensor->source == SOURCE_BUFFER && !tensor_is_on_host(tensor);
-}
-
 /* Whether TENSOR is one run of whole chunks, LENGTH elements to a row, that a kernel can reach. */
 static bool is_stackable(const struct lane *lane, const struct tensor *tensor, int64_t length)
 {
     return tensor->source == SOURCE_BUFFER && view_is_packed(&tensor->view, LAYOUT_ROW) &&
            length * dtype_bytes(tensor->view.dtype) % LINE_ALIGNMENT == 0 &&
-           (is_resident(tensor) || lane_reaches(lane, tensor));
+           (tensor_is_resident(tensor) || lane_reaches(lane, tensor));
 }
 
 /* Whether TENSOR, a term or a scalar, is the same for every row. */
@@ -34,44 +28,33 @@ static bool serves_any_row(const struct tensor *tensor)
 {
     const struct view *view = &tensor->view;
     return tensor->source == SOURCE_NONE ||
-           (is_resident(tensor) && (view->rank < 2 || view->shape[view->rank - 2] == 1));
+           (tensor_is_resident(tensor) && (view->rank < 2 || view->shape[view->rank - 2] == 1));
 }
 
 static bool can_merge(const struct lane *lane, const struct task *task)
 {
     const struct step *step = task->steps;
-    const struct gemm_shape *shape = &step->shape;
-    if (task->step_count != 1 || step->kind != STEP_GEMM || step->force ||
-        step->gemm.options.top_k || !task_is_short(task) || !task_is_ready(task))
+    const struct shape *shape = &step->shape;
+    if (task->step_count != 1 || step->operation.kind != OPERATION_GEMM || step->force ||
+        !task_is_short(task) || !task_is_ready(task))
         return false;
-    const struct tensor *tensors = step->gemm.tensors;
+    const struct tensor *tensors = step->operation.tensors;
     for (enum role role = ROLE_SCALE_A; role < ROLE_D; role++) {
         if (!serves_any_row(&tensors[role]))
             return false;
     }
     return shape->batch[0] == 1 && shape->batch[1] == 1 && shape->m < SKINNY_ROWS &&
-           gemm_needs(&step->gemm, shape, ROLE_A) && is_resident(&tensors[ROLE_B]) &&
+           step_uses(step, ROLE_A) && tensor_is_resident(&tensors[ROLE_B]) &&
            tensors[ROLE_B].view.rank == 2 && tensors[ROLE_D].offset % LINE_ALIGNMENT == 0 &&
            is_stackable(lane, &tensors[ROLE_A], shape->k) &&
            is_stackable(lane, &tensors[ROLE_D], shape->n);
 }
 
-static bool same_tensor(const struct tensor *a, const struct tensor *b)
+/* Whole structs are compared, so a new member is never overlooked, and stray bytes in their padding
+ * could only cost a merge. */
+static bool same_bytes(const void *a, const void *b, size_t bytes)
 {
-    if (a->source == SOURCE_NONE || b->source == SOURCE_NONE)
-        return a->source == b->source;
-    const size_t bytes = (size_t)a->view.rank * sizeof(int64_t);
-    return a->buffer == b->buffer && a->offset == b->offset && a->view.dtype == b->view.dtype &&
-           a->view.rank == b->view.rank && memcmp(a->view.shape, b->view.shape, bytes) == 0 &&
-           memcmp(a->view.strides, b->view.strides, bytes) == 0;
-}
-
-static bool same_options(const struct gemm_options *a, const struct gemm_options *b)
-{
-    return f64_bits(a->alpha) == f64_bits(b->alpha) && f64_bits(a->beta) == f64_bits(b->beta) &&
-           f64_bits(a->uniform) == f64_bits(b->uniform) &&
-           f64_bits(a->threshold) == f64_bits(b->threshold) && a->activation == b->activation &&
-           a->rounding == b->rounding && a->precision == b->precision && a->split_k == b->split_k;
+    return memcmp(a, b, bytes) == 0;
 }
 
 static bool joins(const struct task *task, void *context)
@@ -79,15 +62,16 @@ static bool joins(const struct task *task, void *context)
     const struct merger *merger = context;
     if (task->steps->shape.m > SKINNY_ROWS - merger->rows || !can_merge(merger->lane, task))
         return false;
-    const struct gemm *own = &task->steps->gemm;
-    const struct gemm *first = &merger->first->gemm;
+    const struct operation *own = &task->steps->operation;
+    const struct operation *first = &merger->first->operation;
     for (enum role role = ROLE_A; role < ROLE_COUNT; role++) {
         const bool stacked = role == ROLE_A || role == ROLE_D;
-        if (stacked ? own->tensors[role].view.dtype != first->tensors[role].view.dtype
-                    : !same_tensor(&own->tensors[role], &first->tensors[role]))
+        if (stacked
+                ? own->tensors[role].view.dtype != first->tensors[role].view.dtype
+                : !same_bytes(&own->tensors[role], &first->tensors[role], sizeof(struct tensor)))
             return false;
     }
-    return same_options(&own->options, &first->options);
+    return same_bytes(&own->parameters, &first->parameters, sizeof own->parameters);
 }
 
 /* Copy each task's A into its rows of STACK, or its rows of STACK into its D. */
@@ -97,7 +81,7 @@ static cudaError_t move_rows(struct lane *lane, const struct task *tasks, enum r
     struct gather gather;
     gather.count = 0;
     for (const struct task *task = tasks; task; task = task->next) {
-        const struct tensor *tensor = &task->steps->gemm.tensors[role];
+        const struct tensor *tensor = &task->steps->operation.tensors[role];
         const int64_t bytes = view_span_bytes(&tensor->view);
         char *own = NULL;
         if (tensor_is_on_host(tensor))
@@ -123,11 +107,11 @@ static cudaError_t queue_merged(struct lane *lane, const struct task *tasks, int
     struct step *step = tasks->steps;
     char *addresses[ROLE_COUNT] = {0};
     for (enum role role = ROLE_B; role < ROLE_D; role++) {
-        if (gemm_needs(&step->gemm, &step->shape, role))
-            CUDA_TRY(place_input(lane, &step->gemm.tensors[role], &addresses[role]));
+        if (step_uses(step, role))
+            CUDA_TRY(place_input(lane, &step->operation.tensors[role], &addresses[role]));
     }
     struct product product;
-    product_init(&product, &step->gemm, &step->shape, addresses);
+    product_init(&product, &step->operation, &step->shape, addresses);
     product.m = rows;
     struct matrix *a = &product.matrices[ROLE_A];
     struct matrix *d = &product.matrices[ROLE_D];

@@ -1,6 +1,6 @@
 #include "engine/cuda/run/runner.h"
 
-#include "engine/cuda/plan/estimate.h"
+#include "engine/cuda/memory/packed.h"
 #include "engine/cuda/run/step.h"
 #include "engine/runtime/queue.h"
 

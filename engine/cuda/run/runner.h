@@ -4,7 +4,7 @@
 
 #include "engine/cuda/run/graph_cache.h"
 #include "engine/cuda/run/transfer_pipeline.h"
-#include "engine/engine.h"
+#include "engine/runtime/task.h"
 
 struct runner {
     struct lane lane;

@@ -3,9 +3,11 @@
 #include <stdio.h>
 
 #include "engine/cuda/memory/operand.h"
+#include "engine/cuda/memory/packed.h"
 #include "engine/cuda/memory/place.h"
 #include "engine/cuda/plan/estimate.h"
 
+#define SHORT_NS 300e3
 /* Up to this size, kernels write a result to the host sooner than a copy would follow them. */
 #define IN_PLACE_RESULT_BYTES (64 << 10)
 
@@ -34,21 +36,21 @@ static struct view row_major(struct view view)
 /* Whether top_k's values, which are made in row-major order, need another place than D's. */
 static bool ranks_aside(const struct step *step)
 {
-    return step->gemm.options.top_k &&
-           !view_is_packed(&step->gemm.tensors[ROLE_D].view, LAYOUT_ROW);
+    return step->operation.parameters.top_k &&
+           !view_is_packed(&step->operation.tensors[ROLE_D].view, LAYOUT_ROW);
 }
 
 /* Describe and plan STEP, whose tensors are at ADDRESSES, and name its kernel. */
 static cudaError_t plan_step(struct lane *lane, struct step *step, char *addresses[ROLE_COUNT],
                              struct product *product, struct plan *plan)
 {
-    struct gemm gemm = step->gemm;
+    struct operation gemm = step->operation;
     struct view *w = &gemm.tensors[ROLE_B].view;
-    if (gemm.convolves && addresses[ROLE_B] && !conv_filters_are_flat(w)) {
+    if (operation_convolves(&gemm) && addresses[ROLE_B] && !conv_filters_are_flat(w)) {
         char *given = addresses[ROLE_B];
         *w = row_major(*w);
         CUDA_TRY(lane_borrow(lane, view_span_bytes(w), &addresses[ROLE_B]));
-        CUDA_TRY(rearrange(lane, &step->gemm.tensors[ROLE_B].view, given, w, addresses[ROLE_B],
+        CUDA_TRY(rearrange(lane, &step->operation.tensors[ROLE_B].view, given, w, addresses[ROLE_B],
                            ROUND_NEAREST));
     }
     product_init(product, &gemm, &step->shape, addresses);
@@ -65,7 +67,7 @@ static cudaError_t plan_step(struct lane *lane, struct step *step, char *address
 /* Find room for what the blocks write as D. */
 static cudaError_t place_result(struct lane *lane, const struct step *step, char **address)
 {
-    const struct tensor *d = &step->gemm.tensors[ROLE_D];
+    const struct tensor *d = &step->operation.tensors[ROLE_D];
     if (ranks_aside(step))
         return lane_borrow(lane, view_elements(&d->view) * dtype_bytes(d->view.dtype), address);
     return place_room(lane, d, address);
@@ -74,11 +76,11 @@ static cudaError_t place_result(struct lane *lane, const struct step *step, char
 /* After the last of BLOCKS: bring what they did not to its place. */
 static cudaError_t deliver(struct lane *lane, const struct step *step, const struct blocks *blocks)
 {
-    const struct tensor *d = &step->gemm.tensors[ROLE_D];
+    const struct tensor *d = &step->operation.tensors[ROLE_D];
     char *result = blocks->product.matrices[ROLE_D].data;
     CUDA_TRY(blocks_end(lane, blocks));
-    if (step->gemm.options.top_k)
-        CUDA_TRY(download(lane, &step->indices, blocks->ranking.indices));
+    if (step->operation.parameters.top_k)
+        CUDA_TRY(download(lane, &step->operation.tensors[ROLE_INDICES], blocks->ranking.indices));
     if (ranks_aside(step)) {
         const struct view ranked = row_major(d->view);
         CUDA_TRY(place_room(lane, d, &result));
@@ -90,9 +92,9 @@ static cudaError_t deliver(struct lane *lane, const struct step *step, const str
     return is_there ? cudaSuccess : download(lane, d, result);
 }
 
-static cudaError_t queue_gemm(struct lane *lane, struct step *step)
+static cudaError_t queue_product(struct lane *lane, struct step *step)
 {
-    const struct tensor *d = &step->gemm.tensors[ROLE_D];
+    const struct tensor *d = &step->operation.tensors[ROLE_D];
     char *addresses[ROLE_COUNT] = {0};
     if (view_span_bytes(&d->view) <= IN_PLACE_RESULT_BYTES &&
         view_is_packed(&d->view, LAYOUT_ROW) && lane_can_use_in_place(lane, d))
@@ -121,10 +123,10 @@ static bool same_flat_array(const struct view *from, const struct view *to)
     return from->dtype == to->dtype && view_span(to) == view_elements(to);
 }
 
-static cudaError_t queue_copy(struct lane *lane, struct step *step, char *to)
+static cudaError_t copy_to(struct lane *lane, struct step *step, char *to)
 {
-    const struct tensor *source = &step->gemm.tensors[ROLE_A];
-    const struct view *view = &step->gemm.tensors[ROLE_D].view;
+    const struct tensor *source = &step->operation.tensors[ROLE_A];
+    const struct view *view = &step->operation.tensors[ROLE_D].view;
     const bool flat = same_flat_array(&source->view, view);
     snprintf(step->kernel, sizeof step->kernel, "copy");
     if (flat && tensor_is_on_host(source))
@@ -144,45 +146,42 @@ static cudaError_t queue_copy(struct lane *lane, struct step *step, char *to)
     if (flat)
         return cudaMemcpyAsync(to, from, (size_t)view_span_bytes(view), cudaMemcpyDeviceToDevice,
                                lane->target.stream);
-    return rearrange(lane, &source->view, from, view, to, step->gemm.options.rounding);
+    return rearrange(lane, &source->view, from, view, to, step->operation.parameters.copy_rounding);
 }
 
-static cudaError_t queue_at_once(struct lane *lane, struct step *step)
+static cudaError_t queue_copy(struct lane *lane, struct step *step)
 {
-    if (step->kind == STEP_GEMM)
-        return queue_gemm(lane, step);
-    const struct tensor *d = &step->gemm.tensors[ROLE_D];
+    const struct tensor *d = &step->operation.tensors[ROLE_D];
     char *result = NULL;
     CUDA_TRY(place_room(lane, d, &result));
-    CUDA_TRY(queue_copy(lane, step, result));
+    CUDA_TRY(copy_to(lane, step, result));
     return tensor_is_on_host(d) ? download(lane, d, result) : cudaSuccess;
 }
 
 /* Whether ROLE might cross the bus block by block. */
 static bool may_stream(const struct step *step, enum role role)
 {
-    return tensor_is_on_host(&step->gemm.tensors[role]) &&
-           !(step->gemm.convolves && role == ROLE_B);
+    return tensor_is_on_host(&step->operation.tensors[role]) &&
+           !(operation_convolves(&step->operation) && role == ROLE_B);
 }
 
-static cudaError_t start_gemm_pipeline(struct lane *lane, struct pipeline *pipeline,
-                                       struct step *step)
+static cudaError_t start_product(struct lane *lane, struct pipeline *pipeline, struct step *step)
 {
-    const struct tensor *tensors = step->gemm.tensors;
+    const struct tensor *tensors = step->operation.tensors;
     char *addresses[ROLE_COUNT] = {0};
     CUDA_TRY(place_result(lane, step, &addresses[ROLE_D]));
     for (enum role role = ROLE_A; role < ROLE_D; role++) {
-        if (gemm_needs(&step->gemm, &step->shape, role))
+        if (step_uses(step, role))
             CUDA_TRY(may_stream(step, role) ? place_room(lane, &tensors[role], &addresses[role])
                                             : place_input(lane, &tensors[role], &addresses[role]));
     }
-    /* One plan for all blocks gives the bits of the uncut product. */
+    /* One plan for all blocks gives the bits of the whole product. */
     struct product product;
     struct plan plan;
     CUDA_TRY(plan_step(lane, step, addresses, &product, &plan));
 
     char *hosts[ROLE_COUNT] = {0};
-    for (enum role role = ROLE_A; role < ROLE_COUNT; role++) {
+    for (enum role role = ROLE_A; role <= ROLE_D; role++) {
         if (!addresses[role] || !may_stream(step, role))
             continue;
         if (product.k > 0 && partition_can_stream(&product, role))
@@ -193,12 +192,13 @@ static cudaError_t start_gemm_pipeline(struct lane *lane, struct pipeline *pipel
     return pipeline_start(pipeline, &product, &plan, hosts);
 }
 
-static cudaError_t start_copy_pipeline(struct lane *lane, struct pipeline *pipeline,
-                                       struct step *step)
+static cudaError_t start_copy(struct lane *lane, struct pipeline *pipeline, struct step *step)
 {
-    const struct tensor *from = &step->gemm.tensors[ROLE_A];
-    const struct tensor *to = &step->gemm.tensors[ROLE_D];
+    const struct tensor *from = &step->operation.tensors[ROLE_A];
+    const struct tensor *to = &step->operation.tensors[ROLE_D];
     const bool up = tensor_is_on_host(from);
+    if (up == tensor_is_on_host(to) || !same_flat_array(&from->view, &to->view))
+        return queue_copy(lane, step);
     char *device = NULL;
     CUDA_TRY(up ? place_room(lane, to, &device) : place_input(lane, from, &device));
     snprintf(step->kernel, sizeof step->kernel, "copy");
@@ -207,26 +207,60 @@ static cudaError_t start_copy_pipeline(struct lane *lane, struct pipeline *pipel
                                up ? cudaMemcpyHostToDevice : cudaMemcpyDeviceToHost);
 }
 
-static bool can_pipeline(const struct step *step)
+/* An operation without a row is not supported. */
+static const struct {
+    double (*estimate)(const struct step *step);
+    cudaError_t (*queue)(struct lane *lane, struct step *step);
+    /* For a long step: like QUEUE, but it may leave PIPELINE active. */
+    cudaError_t (*start)(struct lane *lane, struct pipeline *pipeline, struct step *step);
+} rows[OPERATION_COUNT] = {
+    [OPERATION_GEMM] = {estimate_product, queue_product, start_product},
+    [OPERATION_TOP_K] = {estimate_top_k, queue_product, start_product},
+    [OPERATION_CONV2D] = {estimate_product, queue_product, start_product},
+    [OPERATION_CONV2D_TOP_K] = {estimate_top_k, queue_product, start_product},
+    [OPERATION_COPY] = {estimate_copy, queue_copy, start_copy},
+};
+
+bool cuda_supports(enum operation_kind kind)
 {
-    const struct tensor *a = &step->gemm.tensors[ROLE_A];
-    const struct tensor *d = &step->gemm.tensors[ROLE_D];
-    if (step->kind == STEP_GEMM)
-        return true;
-    return tensor_is_on_host(a) != tensor_is_on_host(d) && same_flat_array(&a->view, &d->view);
+    return rows[kind].queue != NULL;
+}
+
+bool step_is_short(const struct step *step)
+{
+    return rows[step->operation.kind].estimate(step) <= SHORT_NS;
+}
+
+bool task_is_short(const struct task *task)
+{
+    double ns = 0;
+    for (int i = 0; i < task->step_count && ns <= SHORT_NS; i++)
+        ns += rows[task->steps[i].operation.kind].estimate(&task->steps[i]);
+    return ns <= SHORT_NS;
+}
+
+bool task_is_ready(const struct task *task)
+{
+    for (int i = 0; i < task->step_count; i++) {
+        for (int role = 0; role < ROLE_COUNT; role++) {
+            const struct tensor *tensor = &task->steps[i].operation.tensors[role];
+            if (tensor_is_on_host(tensor) && !buffer_is_pin_settled(tensor->buffer))
+                return false;
+        }
+    }
+    return true;
 }
 
 static cudaError_t start(struct lane *lane, struct pipeline *pipeline, struct step *step)
 {
-    if (view_elements(&step->gemm.tensors[ROLE_D].view) == 0) {
+    if (view_elements(&step->operation.tensors[ROLE_D].view) == 0) {
         snprintf(step->kernel, sizeof step->kernel, "empty");
         return cudaSuccess;
     }
     packed_begin(&lane->packed, step);
-    if (!pipeline || step_is_short(step) || !can_pipeline(step))
-        return queue_at_once(lane, step);
-    return step->kind == STEP_GEMM ? start_gemm_pipeline(lane, pipeline, step)
-                                   : start_copy_pipeline(lane, pipeline, step);
+    const enum operation_kind kind = step->operation.kind;
+    return !pipeline || step_is_short(step) ? rows[kind].queue(lane, step)
+                                            : rows[kind].start(lane, pipeline, step);
 }
 
 static cudaError_t resume(struct lane *lane, struct pipeline *pipeline, const struct step *step)

@@ -96,7 +96,7 @@ cudaError_t pipeline_start(struct pipeline *pipeline, const struct product *prod
                            const struct plan *plan, char *const hosts[ROLE_COUNT])
 {
     unsigned streamed = 0;
-    for (int role = 0; role < ROLE_COUNT; role++) {
+    for (int role = 0; role <= ROLE_D; role++) {
         pipeline->hosts[role] = hosts[role];
         streamed |= hosts[role] ? 1U << role : 0;
     }

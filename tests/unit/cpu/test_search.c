@@ -11,7 +11,7 @@ static void compare_with_plain(const struct trial *trial, const struct reference
 {
     (void)reference;
     const int64_t m = trial->step.shape.m, n = trial->step.shape.n;
-    const int64_t top_k = trial->step.gemm.options.top_k;
+    const int64_t top_k = trial->step.operation.parameters.top_k;
     char line[LINE_BYTES];
     (void)snprintf(line, sizeof line, "%s top_k=0", trial->line);
     struct trial plain;
@@ -51,8 +51,9 @@ static void a_resident_corpus_is_not_copied(void **state)
     const struct tensor d = stored(engine, filled(F32(9, 500), 0), false);
     const struct step plain = product_step(coarse_random(F32(9, 64), 2), corpus, d);
     struct step search = plain;
-    search.gemm.options.top_k = 500;
-    search.indices = stored(engine, filled(VIEW(DTYPE_I32, 9, 500), 0), false);
+    keep_top_k(&search.operation, 500);
+    search.operation.tensors[ROLE_INDICES] =
+        stored(engine, filled(VIEW(DTYPE_I32, 9, 500), 0), false);
     for (int call = 0; call < 3; call++)
         run_step(engine, search);
     assert_int_equal(engine_pack_cache_stats(engine).made, 0);
@@ -61,25 +62,25 @@ static void a_resident_corpus_is_not_copied(void **state)
     assert_int_equal(engine_pack_cache_stats(engine).made, 1);
     buffer_unref(corpus.buffer);
     buffer_unref(d.buffer);
-    buffer_unref(search.indices.buffer);
+    buffer_unref(search.operation.tensors[ROLE_INDICES].buffer);
 }
 
-static int64_t cost_of(struct gemm gemm)
+static int64_t cost_of(struct operation gemm)
 {
-    struct step step = {.gemm = gemm, .shape = shape_of(gemm)};
-    give(&step.gemm, ROLE_D, step.shape.result);
+    struct step step = {.operation = gemm, .shape = shape_of(gemm)};
+    give(&step.operation, ROLE_D, step.shape.result);
     return cpu_step_cost(&step);
 }
 
 static void work_that_no_tensor_holds_has_a_cost(void **state)
 {
     (void)state;
-    struct gemm search = gemm_of(F32(10000, 0), F32(0, 10000));
+    struct operation search = gemm_of(F32(10000, 0), F32(0, 10000));
     const int64_t plain = cost_of(search);
-    search.options.top_k = 1;
+    keep_top_k(&search, 1);
     assert_true(cost_of(search) >= plain);
 
-    const struct gemm conv = conv_of(F32(1, 199, 199, 1), F32(1, 100, 100, 1));
+    const struct operation conv = conv_of(F32(1, 199, 199, 1), F32(1, 100, 100, 1));
     assert_true(cost_of(conv) >= cost_of(gemm_of(F32(10000, 10000), F32(10000, 1))));
 }
 

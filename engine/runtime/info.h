@@ -1,0 +1,44 @@
+/* What an engine is opened with, and what it reports. */
+#ifndef ENGINE_RUNTIME_INFO_H
+#define ENGINE_RUNTIME_INFO_H
+
+#include "engine/model/operation.h"
+
+/* With a GPU, a thread polls for this long after a task, since waking it would delay the next. */
+#define BUSY_POLL_NS 200000
+
+enum backend_kind {
+    BACKEND_CUDA,
+    BACKEND_CPU
+};
+
+struct engine_options {
+    enum backend_kind backend;
+    int device;  /* CUDA's ordinal */
+    int threads; /* of the CPU back end; 0 is one for each processor that the process may use */
+    /* Idle host memory kept for reuse; 0 is the default. */
+    int64_t pool_bytes;
+};
+
+struct engine_info {
+    const char *backend; /* "cuda" or "cpu" */
+    char device_name[256];
+    int64_t memory_bytes;       /* of the device */
+    const char *const *kernels; /* what step.force may name here; ends with NULL */
+    bool supports[OPERATION_COUNT];
+    /* Optional: a bound on the host memory that an operation works in, beyond its tensors. */
+    int64_t (*working_bytes)(const struct operation *operation, const struct shape *shape);
+};
+
+struct pack_cache_stats {
+    int64_t bytes; /* held now, which includes evicted copies that a step still reads */
+    int64_t made;  /* since the engine was opened */
+};
+
+/* Regions that have lost their last reference and are still mapped. Each is unpinned before any
+ * later region is pinned. */
+struct region_backlog {
+    int64_t bytes, count;
+};
+
+#endif

@@ -1,0 +1,60 @@
+/* The engine's unit of work: a list of steps, each an operation over counted buffers. */
+#ifndef ENGINE_RUNTIME_TASK_H
+#define ENGINE_RUNTIME_TASK_H
+
+#include "engine/base/clock.h"
+#include "engine/model/operation.h"
+
+#define KERNEL_NAME_BYTES 48
+
+/* The operation has passed its row's infer, which gave SHAPE; a copy needs none. Each output is a
+ * SOURCE_BUFFER of the shape inferred, and ROLE_D has any dtype and strides. It overlaps neither
+ * itself nor an input, though it may be exactly C. Bytes between its elements are left alone. */
+struct step {
+    struct operation operation;
+    struct shape shape;
+    /* For tests and benchmarks: use this one of engine_info.kernels if it can serve the step. */
+    const char *force;
+    char kernel[KERNEL_NAME_BYTES]; /* out: what ran */
+};
+
+/* Whether STEP reads or writes ROLE. */
+static inline bool step_uses(const struct step *step, enum role role)
+{
+    const struct operation *operation = &step->operation;
+    return role < ROLE_D ? operations[operation->kind].needs(operation, &step->shape, role)
+                         : operation_has(operation, role);
+}
+
+/* Steps that run in order. Tasks are not ordered among themselves: submit one that depends on
+ * another after that other is done. */
+struct task {
+    uint64_t owner; /* owners take turns; one owner's tasks start roughly in the order given */
+    /* Unless 0: if clock_ns() is past this at the task's turn, it fails with STATUS_DEADLINE. */
+    int64_t deadline_ns;
+    void (*done)(struct task *task);
+    struct step *steps;
+    int step_count;
+
+    /* Out. */
+    int steps_done;
+    int merged;         /* how many tasks shared its launch; 0 if it ran alone */
+    bool replayed;      /* its launches were those recorded from a task like it */
+    struct error error; /* STATUS_OK, or why steps[steps_done] failed */
+    int64_t queue_ns, compute_ns;
+
+    /* The engine's own, until it calls DONE. */
+    struct task *next;
+    int64_t submitted_ns, started_ns;
+};
+
+/* Whether TASK may still start. */
+static inline enum status task_check_deadline(const struct task *task, struct error *error)
+{
+    if (task->deadline_ns == 0 || clock_ns() < task->deadline_ns)
+        return STATUS_OK;
+    return error_set(error, STATUS_DEADLINE, "deadline_ms",
+                     "deadline_ms passed before the work could start");
+}
+
+#endif
