@@ -84,7 +84,6 @@ static bool join_fleet(struct server *server)
 static void on_tick(uv_timer_t *tick)
 {
     struct server *server = server_of(tick->loop);
-    listeners_retry(&server->listeners);
     conns_sweep(&server->conns);
     tenants_expire(&server->service.tenants);
     if (!server->stopping)

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "daemon/base/container.h"
 #include "daemon/base/descriptors.h"
@@ -27,10 +28,16 @@ static void wake(void *conn)
     conn_wake(conn);
 }
 
+int conn_queued_bytes(const struct conn *conn, unsigned long queue)
+{
+    int bytes = 0;
+    return ioctl(conn->fd, queue, &bytes) == 0 ? bytes : 0;
+}
+
 static bool has_input(void *context)
 {
     const struct conn *conn = context;
-    return reader_is_midway(&conn->reader) || stream_unread_bytes(&conn->socket) > 0;
+    return reader_is_midway(&conn->reader) || conn_queued_bytes(conn, SIOCINQ) > 0;
 }
 
 static void forget_wake(struct conn *conn)
@@ -43,14 +50,14 @@ static void forget_wake(struct conn *conn)
 
 bool conn_is_open(const struct conn *conn)
 {
-    return !uv_is_closing(&conn->socket.handle);
+    return conn->fd >= 0;
 }
 
 static void on_closed(uv_handle_t *handle)
 {
     struct conn *conn = handle->data;
     conn->closed = true;
-    conn_wake(conn);
+    conn_end_write(conn);
 }
 
 void conn_close(struct conn *conn)
@@ -58,7 +65,9 @@ void conn_close(struct conn *conn)
     if (!conn_is_open(conn))
         return;
     --*(conn->reader.turned_away ? &conn->conns->turned_away : &conn->conns->served);
-    uv_close(&conn->socket.handle, on_closed);
+    uv_close((uv_handle_t *)&conn->poll, on_closed);
+    close(conn->fd);
+    conn->fd = -1;
     reader_end(&conn->reader);
     session_abandon(&conn->session);
 }
@@ -67,13 +76,13 @@ int conn_bytes_at_risk(const struct conn *conn)
 {
     const bool at_risk = conn->reader.transport == TRANSPORT_TCP &&
                          conn->reader.state == READER_ENDED && !conn->peer_done;
-    return at_risk ? stream_unacknowledged_bytes(&conn->socket) : 0;
+    return at_risk ? conn_queued_bytes(conn, SIOCOUTQ) : 0;
 }
 
 void conn_close_if_finished(struct conn *conn)
 {
-    if (conn->reader.state == READER_ENDED && !conn->writing && session_is_idle(&conn->session) &&
-        conn_bytes_at_risk(conn) == 0)
+    if (conn->reader.state == READER_ENDED && STAILQ_EMPTY(&conn->sending) &&
+        session_is_idle(&conn->session) && conn_bytes_at_risk(conn) == 0)
         conn_close(conn);
 }
 
@@ -159,7 +168,7 @@ static enum status check_seats(const struct conn *conn, struct error *error)
     if (conns_are_full(conn->conns))
         return error_set(error, STATUS_BUSY, NULL,
                          "the daemon already serves max_connections; see --max-connections");
-    if (descriptor_is_among_last(stream_fd(&conn->socket)))
+    if (descriptor_is_among_last(conn->fd))
         return error_set(error, STATUS_BUSY, NULL, DESCRIPTORS_USED_UP);
     return STATUS_OK;
 }
@@ -172,39 +181,40 @@ static void seat(struct conn *conn, bool is_private)
         conns->service->totals.refused++;
         conns->has_refused = true;
     } else if (is_private) {
-        peer_check_user(stream_fd(&conn->socket), &conn->refusal);
+        peer_check_user(conn->fd, &conn->refusal);
     }
     if (conn->refusal.status != STATUS_OK)
         conn->reader.turned_away = &conn->refusal;
     ++*(conn->reader.turned_away ? &conns->turned_away : &conns->served);
-    conn->accepted_ms = uv_now(conn->socket.handle.loop);
+    conn->accepted_ms = uv_now(conn->poll.loop);
 }
 
-bool conns_accept(struct conns *conns, uv_stream_t *listener, enum transport transport,
-                  bool is_private)
+void conns_add(struct conns *conns, int fd, enum transport transport, bool is_private)
 {
     struct conn *conn = malloc(sizeof *conn);
-    if (!conn)
-        return false;
-    memset(conn, 0, offsetof(struct conn, reader));
+    if (conn)
+        memset(conn, 0, offsetof(struct conn, reader));
+    if (!conn || uv_poll_init(conns->turn.loop, &conn->poll, fd) != 0) {
+        free(conn);
+        close(fd);
+        return;
+    }
+    conn->fd = fd;
+    conn->poll.data = conn;
     conn->conns = conns;
     TAILQ_INSERT_TAIL(&conns->all, conn, link);
     STAILQ_INIT(&conn->sending);
     session_init(&conn->session, conns->service, wake, conn);
     conn->session.has_input = has_input;
     reader_init(&conn->reader, &conn->session, transport);
-    stream_init(&conn->socket, listener->loop, transport);
-    conn->socket.handle.data = conn;
-    const bool accepted = uv_accept(listener, &conn->socket.stream) == 0;
     seat(conn, is_private);
-    if (!accepted || conns->turned_away > MAX_TURNED_AWAY) {
+    if (conns->turned_away > MAX_TURNED_AWAY) {
         conn_close(conn);
-        return true;
+        return;
     }
-    socket_tune(stream_fd(&conn->socket), transport);
+    socket_tune(fd, transport);
     conn_greet(conn);
     conn_wake(conn);
-    return true;
 }
 
 void conns_drain(struct conns *conns)

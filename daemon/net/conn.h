@@ -3,26 +3,30 @@
 #ifndef DAEMON_NET_CONN_H
 #define DAEMON_NET_CONN_H
 
+#include <linux/sockios.h>
+#include <sys/ioctl.h>
+
 #include "daemon/net/io_batch.h"
 #include "daemon/net/reader.h"
 #include "daemon/net/stall_timer.h"
-#include "daemon/net/stream.h"
 
 struct conn {
-    union stream socket;
+    int fd; /* -1 once it is closed */
+    uv_poll_t poll;
+    int events; /* that POLL watches for */
     struct conns *conns;
     TAILQ_ENTRY(conn) link, woken_link;
-    bool woken, reading, read_is_planned, writing;
+    bool woken, reading, read_is_planned, write_is_planned;
     bool peer_done; /* it has shut its side, and may still be reading */
-    bool closed;    /* libuv has let go of the socket */
+    bool closed;    /* libuv has let go of POLL */
     bool lagging;   /* the last sweep found it stalled for the crowded timeout */
     uint64_t accepted_ms;
     struct error refusal; /* if it is turned away */
     struct stall_timer input_timer, output_timer;
 
-    uv_write_t write;
     struct answers sending;
-    int64_t queued_bytes, total_writes;
+    int64_t sending_bytes, unwritten_bytes; /* all of those, and what the socket has yet to take */
+    int64_t written_bytes, total_writes;
 
     struct session session;
     struct reader reader;
@@ -72,11 +76,10 @@ struct conns {
 void conns_init(struct conns *conns, uv_loop_t *loop, struct service *service,
                 const struct worker *io_threads, int64_t stall_timeout_ms);
 
-/* Accept the connection that waits at LISTENER. If there is no room for it, its first request is
- * answered `busy`; if it is another user's and IS_PRIVATE is set, `unauthenticated`. False, and it
- * waits on, if memory has run out. */
-bool conns_accept(struct conns *conns, uv_stream_t *listener, enum transport transport,
-                  bool is_private);
+/* Take over FD, which was just accepted. If there is no room for it, its first request is
+ * answered `busy`; if it is another user's and IS_PRIVATE is set, `unauthenticated`. It is
+ * just closed if memory has run out. */
+void conns_add(struct conns *conns, int fd, enum transport transport, bool is_private);
 
 /* Close the connections that have stalled, hung up or vanished, or are finished. Call it several
  * times per timeout. */
@@ -99,6 +102,9 @@ void conn_close(struct conn *conn);
 /* Close CONN if it takes no more requests and its answers have arrived. */
 void conn_close_if_finished(struct conn *conn);
 
+/* Bytes in the socket's QUEUE: SIOCINQ for unread ones, or SIOCOUTQ for unacknowledged ones. */
+int conn_queued_bytes(const struct conn *conn, unsigned long queue);
+
 /* Closing a TCP socket that has unread input resets it, which loses all that the peer has not
  * acknowledged. These are the bytes at risk. */
 int conn_bytes_at_risk(const struct conn *conn);
@@ -115,6 +121,8 @@ void conn_take_requests(struct conn *conn);
 void conn_greet(struct conn *conn);
 /* Start to write the answers that wait, unless a write is under way. */
 void conn_send_answers(struct conn *conn);
+/* Release the answers that are being sent. */
+void conn_end_write(struct conn *conn);
 /* Do all the planned reads and writes. */
 void conns_run_io(struct conns *conns);
 

@@ -1,6 +1,5 @@
 /* A connection's bytes, in and out. Reads and writes wait until a few have gathered or the loop has
  * nothing else to do, and then run as one batch. */
-#include "daemon/base/container.h"
 #include "daemon/net/conn.h"
 #include "engine/base/arith.h"
 
@@ -14,6 +13,7 @@ static void add_io_request(struct conn *conn, bool sends)
 {
     conn->conns->io_requests[conn->conns->io_request_count++] = (struct io_request){conn, sends};
     conn->read_is_planned |= !sends;
+    conn->write_is_planned |= sends;
 }
 
 static void plan_io(struct conn *conn, bool sends)
@@ -23,89 +23,112 @@ static void plan_io(struct conn *conn, bool sends)
         conns_run_io(conn->conns);
 }
 
-static void end_write(struct conn *conn, int status)
+static void on_ready(uv_poll_t *poll, int status, int events);
+
+/* Each change costs two system calls, and a small round trip needs none. */
+static void watch(struct conn *conn)
+{
+    const int events =
+        (conn->reading ? UV_READABLE : 0) | (conn->unwritten_bytes ? UV_WRITABLE : 0);
+    if (events == conn->events || !conn_is_open(conn))
+        return;
+    conn->events = events;
+    if (uv_poll_start(&conn->poll, events, on_ready) != 0)
+        conn_close(conn);
+}
+
+/* After an error libuv stops watching, but requests may be left to read before it shows. */
+static void on_ready(uv_poll_t *poll, int status, int events)
+{
+    struct conn *conn = poll->data;
+    if (status < 0) {
+        events = conn->events;
+        conn->events = 0;
+        watch(conn);
+    }
+    if ((events & UV_READABLE) && !conn->read_is_planned)
+        plan_io(conn, false);
+    if ((events & UV_WRITABLE) && !conn->write_is_planned)
+        plan_io(conn, true);
+    conns_answer_finished(conn->conns);
+}
+
+void conn_end_write(struct conn *conn)
 {
     while (!STAILQ_EMPTY(&conn->sending)) {
         struct answer *answer = STAILQ_FIRST(&conn->sending);
         STAILQ_REMOVE_HEAD(&conn->sending, link);
         session_release(&conn->session, answer);
     }
-    conn->writing = false;
     conn->total_writes++;
-    if (status != 0)
-        conn_close(conn);
     conn_wake(conn);
 }
 
-static void on_written(uv_write_t *write, int status)
+static void finish_write(struct conn *conn, ssize_t result)
 {
-    end_write(CONTAINER_OF(write, struct conn, write), status);
-}
-
-static void count_queued(struct conn *conn, size_t bytes)
-{
-    conn->queued_bytes += (int64_t)bytes;
-    conn->conns->service->totals.sent_bytes += (int64_t)bytes;
-}
-
-/* Leave to libuv, which copies BUFS, what the socket did not take at once. A failure recurs there.
- */
-static void finish_write(struct conn *conn, uv_buf_t *bufs, const struct socket_io *socket_io)
-{
-    size_t sent = (size_t)max_i64(socket_io->result, 0);
-    unsigned count = socket_io->buf_count;
-    for (; count > 0 && sent >= bufs->len; bufs++, count--)
-        sent -= bufs->len;
-    if (count == 0) {
-        end_write(conn, 0);
+    conn->write_is_planned = false;
+    if (result < 0) {
+        conn_close(conn);
         return;
     }
-    *bufs = buf_of(bufs->base + sent, bufs->len - sent);
-    const int status = uv_write(&conn->write, &conn->socket.stream, bufs, count, on_written);
-    if (status != 0)
-        end_write(conn, status);
+    conn->written_bytes += result;
+    conn->unwritten_bytes -= result;
+    if (conn->unwritten_bytes == 0)
+        conn_end_write(conn);
+    watch(conn);
 }
 
-/* Take answers for one write, list their bytes in BUFS, and return how many of those there are. */
-static unsigned load_answers(struct conn *conn, uv_buf_t *bufs)
+/* Take answers for one write. */
+static void begin_write(struct conn *conn)
 {
     struct answers *ready = &conn->session.answers;
-    unsigned count = 0;
-    size_t bytes = 0;
+    int64_t bytes = 0;
     for (int i = 0; i < WRITE_ANSWERS && bytes < WRITE_BYTES && !STAILQ_EMPTY(ready); i++) {
         struct answer *answer = STAILQ_FIRST(ready);
         STAILQ_REMOVE_HEAD(ready, link);
         STAILQ_INSERT_TAIL(&conn->sending, answer, link);
-
-        const struct reply *reply = &answer->reply;
-        const struct frame frame = {answer->id,
-                                    (int64_t)(reply->head_bytes + reply->payload_bytes)};
-        const size_t prefix_bytes = frame_write(conn->reader.transport, &frame, answer->prefix);
-        bufs[count++] = buf_of(answer->prefix, prefix_bytes);
-        bufs[count++] = buf_of(reply->head, reply->head_bytes);
-        if (reply->payload_bytes > 0)
-            bufs[count++] = buf_of(reply->payload, reply->payload_bytes);
-        bytes += prefix_bytes + (size_t)frame.body_bytes;
+        const struct frame frame = {
+            answer->id, (int64_t)(answer->reply.head_bytes + answer->reply.payload_bytes)};
+        answer->prefix_bytes = frame_write(conn->reader.transport, &frame, answer->prefix);
+        bytes += (int64_t)answer->prefix_bytes + frame.body_bytes;
     }
-    count_queued(conn, bytes);
+    conn->unwritten_bytes = conn->sending_bytes = bytes;
+    conn->conns->service->totals.sent_bytes += bytes;
+}
+
+/* List in BUFS what is left of the write, and return how many of those there are. */
+static unsigned list_unwritten(const struct conn *conn, uv_buf_t *bufs)
+{
+    int64_t written = conn->sending_bytes - conn->unwritten_bytes;
+    unsigned count = 0;
+    for (struct answer *each = STAILQ_FIRST(&conn->sending); each; each = STAILQ_NEXT(each, link)) {
+        const uv_buf_t pieces[] = {buf_of(each->prefix, each->prefix_bytes),
+                                   buf_of(each->reply.head, each->reply.head_bytes),
+                                   buf_of(each->reply.payload, each->reply.payload_bytes)};
+        for (const uv_buf_t *piece = pieces; piece < pieces + COUNT_OF(pieces); piece++) {
+            const size_t skipped = (size_t)min_i64(written, (int64_t)piece->len);
+            written -= (int64_t)skipped;
+            if (skipped < piece->len)
+                bufs[count++] = buf_of(piece->base + skipped, piece->len - skipped);
+        }
+    }
     return count;
 }
 
 /* A new socket always has room for it. */
 void conn_greet(struct conn *conn)
 {
-    const uv_buf_t handshake = buf_of(frame_handshake(FRAME_DAEMON), FRAME_HANDSHAKE_BYTES);
-    count_queued(conn, handshake.len);
-    if (uv_try_write(&conn->socket.stream, &handshake, 1) != FRAME_HANDSHAKE_BYTES)
+    conn->conns->service->totals.sent_bytes += FRAME_HANDSHAKE_BYTES;
+    if (send(conn->fd, frame_handshake(FRAME_DAEMON), FRAME_HANDSHAKE_BYTES, MSG_NOSIGNAL) !=
+        FRAME_HANDSHAKE_BYTES)
         conn_close(conn);
 }
 
 void conn_send_answers(struct conn *conn)
 {
-    if (conn->writing || STAILQ_EMPTY(&conn->session.answers))
-        return;
-    conn->writing = true;
-    plan_io(conn, true);
+    if (!conn->write_is_planned && STAILQ_EMPTY(&conn->sending) &&
+        !STAILQ_EMPTY(&conn->session.answers))
+        plan_io(conn, true);
 }
 
 /* Act on the RESULT of a read. */
@@ -123,36 +146,6 @@ static void end_read(struct conn *conn, ssize_t result)
     }
 }
 
-/* Given no space, libuv reads nothing, and reports a readable socket as UV_ENOBUFS in every poll
- * until it has been read. Since 1.52 it reports a hang-up with nothing to read as UV_EOF. */
-static void on_alloc(uv_handle_t *handle, size_t suggested, uv_buf_t *buf)
-{
-    (void)handle, (void)suggested;
-    *buf = buf_of(NULL, 0);
-}
-
-static void on_readable(uv_stream_t *stream, ssize_t result, const uv_buf_t *buf)
-{
-    (void)buf;
-    struct conn *conn = stream->data;
-    if (result != UV_ENOBUFS)
-        end_read(conn, result);
-    else if (!conn->read_is_planned)
-        plan_io(conn, false);
-    conns_answer_finished(conn->conns);
-}
-
-static void set_reading(struct conn *conn, bool reading)
-{
-    if (reading == conn->reading)
-        return;
-    conn->reading = reading;
-    if (!reading)
-        uv_read_stop(&conn->socket.stream);
-    else if (uv_read_start(&conn->socket.stream, on_alloc, on_readable) != 0)
-        conn_close(conn);
-}
-
 void conn_take_requests(struct conn *conn)
 {
     const enum reader_result result = reader_run(&conn->reader);
@@ -162,7 +155,8 @@ void conn_take_requests(struct conn *conn)
     }
     if (result == READER_BROKEN || result == READER_YIELDED)
         conn_wake(conn);
-    set_reading(conn, result == READER_HUNGRY && !conn->peer_done);
+    conn->reading = result == READER_HUNGRY && !conn->peer_done;
+    watch(conn);
 }
 
 /* The connection may have stopped reading, or closed, since IO_REQUEST was planned. */
@@ -170,9 +164,11 @@ static struct socket_io prepare(struct io_request io_request, struct io_buffers 
 {
     struct conn *conn = io_request.conn;
     struct socket_io socket_io = {
-        .bufs = io_buffers->bufs, .fd = stream_fd(&conn->socket), .sends = io_request.sends};
+        .bufs = io_buffers->bufs, .fd = conn->fd, .sends = io_request.sends};
     if (io_request.sends) {
-        socket_io.buf_count = load_answers(conn, io_buffers->bufs);
+        if (STAILQ_EMPTY(&conn->sending))
+            begin_write(conn);
+        socket_io.buf_count = list_unwritten(conn, io_buffers->bufs);
     } else if (socket_io.fd >= 0 && conn->reading) {
         io_buffers->bufs->base =
             reader_space(&conn->reader, io_buffers->staging, &io_buffers->bufs->len);
@@ -213,11 +209,11 @@ static void run_io_batch(struct conns *conns)
     conns->io_request_count = 0; /* each adds one at most, in the place of one that is done */
     for (int i = 0; i < count; i++) {
         struct conn *conn = conns->io_requests[i].conn;
-        const bool may_have_two = conn->read_is_planned && conn->writing;
+        const bool may_have_two = conn->read_is_planned && conn->write_is_planned;
         for (int j = i; j < (may_have_two ? count : i + 1); j++)
             io_batch_await(conns->io_threads, &loop, &ios[j]);
         if (ios[i].sends)
-            finish_write(conn, conns->io_buffers[i].bufs, &ios[i]);
+            finish_write(conn, ios[i].result);
         else
             finish_read(conn, &ios[i]);
     }

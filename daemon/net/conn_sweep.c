@@ -1,4 +1,6 @@
 /* Which connections are closed for keeping the daemon, or other clients, waiting. */
+#include <poll.h>
+
 #include "daemon/net/conn.h"
 #include "engine/base/arith.h"
 #include "proto/wire/socket.h"
@@ -7,15 +9,15 @@
 static int64_t stalled_ms(struct conn *conn)
 {
     const struct reader *reader = &conn->reader;
-    const uint64_t now_ms = uv_now(conn->socket.handle.loop);
-    const int64_t unwritten = (int64_t)uv_stream_get_write_queue_size(&conn->socket.stream);
+    const uint64_t now_ms = uv_now(conn->poll.loop);
+    const int64_t unwritten = conn->unwritten_bytes;
     /* A full socket takes more only when megabytes have left it, which would hide a steady pace. */
-    const int64_t unsent = unwritten > 0 ? unwritten + stream_unacknowledged_bytes(&conn->socket)
-                                         : conn_bytes_at_risk(conn);
+    const int64_t unsent =
+        unwritten > 0 ? unwritten + conn_queued_bytes(conn, SIOCOUTQ) : conn_bytes_at_risk(conn);
     const struct stall_timer input = {conn->reading && reader_is_midway(reader),
                                       reader->total_bytes, reader->total_frames, now_ms};
-    const struct stall_timer output = {unsent > 0, conn->queued_bytes - unsent, conn->total_writes,
-                                       now_ms};
+    const struct stall_timer output = {unsent > 0, conn->written_bytes + unwritten - unsent,
+                                       conn->total_writes, now_ms};
     return max_i64(stall_timer_ms(&conn->input_timer, input),
                    stall_timer_ms(&conn->output_timer, output));
 }
@@ -34,7 +36,7 @@ static bool is_to_blame(const struct account *account, struct hoard hoard)
 /* Whether CONN has had the crowded timeout to become a tenant's, or to be turned away. */
 static bool is_loitering(const struct conn *conn)
 {
-    const uint64_t age_ms = uv_now(conn->socket.handle.loop) - conn->accepted_ms;
+    const uint64_t age_ms = uv_now(conn->poll.loop) - conn->accepted_ms;
     const bool is_stranger = conn->reader.state == READER_HANDSHAKE ||
                              (access_is_stranger(&conn->session.access) && !conn->session.lessor &&
                               conn->session.job_count == 0);
@@ -50,7 +52,7 @@ static void reorder_lines(struct conns *conns)
     budget_reverse_line(&conns->service->output);
     for (struct conn *conn = TAILQ_FIRST(&conns->all); conn; conn = TAILQ_NEXT(conn, link))
         if (conn->session.input.in_line &&
-            stream_unread_bytes(&conn->socket) < reader_due_bytes(&conn->reader))
+            conn_queued_bytes(conn, SIOCINQ) < reader_due_bytes(&conn->reader))
             account_defer(&conn->session.input);
 }
 
@@ -83,6 +85,13 @@ static void close_hoarders(struct conns *conns)
         reorder_lines(conns);
 }
 
+/* Whether the peer has gone altogether, as opposed to shutting its sending side. */
+static bool has_hung_up(const struct conn *conn)
+{
+    struct pollfd watch = {.fd = conn->fd};
+    return poll(&watch, 1, 0) > 0 && (watch.revents & (POLLHUP | POLLERR));
+}
+
 void conns_sweep(struct conns *conns)
 {
     const struct service *service = conns->service;
@@ -96,9 +105,9 @@ void conns_sweep(struct conns *conns)
         conn_close_if_finished(conn);
         /* libuv reports nothing of a socket that is not being read. */
         if ((conn->reader.turned_away && is_loitering(conn)) ||
-            (!conn->reading && stream_has_hung_up(&conn->socket)) ||
+            (!conn->reading && has_hung_up(conn)) ||
             (checks_silence && conn->reader.transport == TRANSPORT_TCP &&
-             socket_is_silent(stream_fd(&conn->socket), SILENCE_MS)))
+             socket_is_silent(conn->fd, SILENCE_MS)))
             conn_close(conn);
         const int64_t for_ms = conn_is_open(conn) ? stalled_ms(conn) : 0;
         if (for_ms >= conns->stall_timeout_ms || (lacks_seats && is_loitering(conn)))

@@ -1,37 +1,46 @@
 #include "daemon/net/listeners.h"
 
+#include <errno.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
 #include "daemon/base/container.h"
 #include "daemon/base/log.h"
 #include "daemon/base/supervisor.h"
 
-static void accept_from(struct listeners *listeners, struct listener *listener)
+static void turn_away(struct listeners *listeners, const struct listener *listener)
 {
-    const enum transport transport = listener->url.transport;
-    const bool is_private = transport == TRANSPORT_TCP && !listeners->may_expose;
-    listener->backlogged =
-        !conns_accept(listeners->conns, &listener->socket.stream, transport, is_private);
+    close(listeners->reserve_fd);
+    for (int fd; (fd = accept4(listener->fd, NULL, NULL, SOCK_CLOEXEC)) >= 0;)
+        close(fd);
+    listeners->reserve_fd = eventfd(0, EFD_CLOEXEC);
 }
 
-static void on_connection(uv_stream_t *stream, int status)
+static void on_connection(uv_poll_t *poll, int status, int events)
 {
-    if (status == 0)
-        accept_from(stream->data, CONTAINER_OF(stream, struct listener, socket.stream));
+    (void)status, (void)events;
+    struct listeners *listeners = poll->data;
+    const struct listener *listener = CONTAINER_OF(poll, struct listener, poll);
+    const enum transport transport = listener->url.transport;
+    const bool is_private = transport == TRANSPORT_TCP && !listeners->may_expose;
+    for (int fd; (fd = accept4(listener->fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC)) >= 0;)
+        conns_add(listeners->conns, fd, transport, is_private);
+    if (errno == EMFILE || errno == ENFILE)
+        turn_away(listeners, listener);
 }
 
 /* Takes over FD, which listens at URL. */
 static enum status add_listener(struct listeners *listeners, const struct url *url, int fd,
                                 struct socket_file file, struct error *error)
 {
-    struct listener *listener = &listeners->all[listeners->count++];
-    union stream *socket = &listener->socket;
-    listener->url = *url;
-    listener->file = file;
-    stream_init(socket, listeners->loop, url->transport);
-    socket->handle.data = listeners;
-    int failure = url->transport == TRANSPORT_TCP ? uv_tcp_open(&socket->tcp, fd)
-                                                  : uv_pipe_open(&socket->pipe, fd);
-    if (failure == 0)
-        failure = uv_listen(&socket->stream, SOMAXCONN, on_connection);
+    struct listener *listener = &listeners->all[listeners->count];
+    *listener = (struct listener){.fd = fd, .url = *url, .file = file};
+    int failure = uv_poll_init(listeners->loop, &listener->poll, fd);
+    if (failure == 0) {
+        listeners->count++;
+        listener->poll.data = listeners;
+        failure = uv_poll_start(&listener->poll, UV_READABLE, on_connection);
+    }
     return failure == 0 ? STATUS_OK
                         : error_set(error, STATUS_INTERNAL, NULL, "%s", uv_strerror(failure));
 }
@@ -62,8 +71,10 @@ static bool open_listener(struct listeners *listeners, struct url url)
 bool listeners_open(struct listeners *listeners, uv_loop_t *loop, struct conns *conns,
                     const struct options *options, int inherited)
 {
-    *listeners =
-        (struct listeners){.loop = loop, .conns = conns, .may_expose = options_may_expose(options)};
+    *listeners = (struct listeners){.loop = loop,
+                                    .conns = conns,
+                                    .may_expose = options_may_expose(options),
+                                    .reserve_fd = eventfd(0, EFD_CLOEXEC)};
     const int own = inherited > 0 && options->listens_by_default ? 0 : options->listen_count;
     if (inherited + own > MAX_LISTENERS) {
         log_line(LEVEL_ERROR, "at most %d endpoints, with those in LISTEN_FDS", MAX_LISTENERS);
@@ -78,19 +89,15 @@ bool listeners_open(struct listeners *listeners, uv_loop_t *loop, struct conns *
     return true;
 }
 
-void listeners_retry(struct listeners *listeners)
-{
-    for (int i = 0; i < listeners->count; i++)
-        if (listeners->all[i].backlogged)
-            accept_from(listeners, &listeners->all[i]);
-}
-
 /* The file goes first: once the socket is dead, another daemon may put its own there. */
 void listeners_close(struct listeners *listeners)
 {
     for (int i = 0; i < listeners->count; i++) {
         endpoint_remove(&listeners->all[i].url, listeners->all[i].file);
-        uv_close(&listeners->all[i].socket.handle, NULL);
+        uv_close((uv_handle_t *)&listeners->all[i].poll, NULL);
+        close(listeners->all[i].fd);
     }
+    close(listeners->reserve_fd);
+    listeners->reserve_fd = -1;
     listeners->count = 0;
 }

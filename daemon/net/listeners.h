@@ -8,10 +8,10 @@
 #include "daemon/net/endpoint.h"
 
 struct listener {
-    union stream socket;
+    int fd;
+    uv_poll_t poll;
     struct url url;
     struct socket_file file; /* none if it is the service manager's */
-    bool backlogged;         /* libuv holds a connection that there was no memory for */
 };
 
 struct listeners {
@@ -20,15 +20,13 @@ struct listeners {
     uv_loop_t *loop;
     struct conns *conns;
     bool may_expose;
+    int reserve_fd; /* given up to accept and close a connection when no other is left */
 };
 
 /* Listen on the INHERITED sockets of a service manager and on those of OPTIONS. CONNS must be ready
  * by the time that LOOP runs. Logs why it fails, and needs listeners_close even then. */
 bool listeners_open(struct listeners *listeners, uv_loop_t *loop, struct conns *conns,
                     const struct options *options, int inherited);
-
-/* Try again to accept the connections that there was no memory for. */
-void listeners_retry(struct listeners *listeners);
 
 /* Calling it again does nothing. LISTENERS must last until the loop has had another turn. */
 void listeners_close(struct listeners *listeners);

@@ -16,6 +16,7 @@
 struct answer {
     struct frame_id id;
     uint8_t prefix[FRAME_MAX_PREFIX_BYTES]; /* for the connection to fill */
+    size_t prefix_bytes;
     struct reply reply;
     struct buffer *result; /* holds the reply's payload; may be NULL */
     int64_t charge;        /* bytes of the output budget */
