@@ -24,15 +24,14 @@ static int64_t on_host(const struct memory *memory, int64_t tensor_bytes)
 
 static int64_t lasting_bytes(const struct memory *memory)
 {
-    return on_host(memory, memory->store->bound_bytes) + memory->sharing->bytes +
-           memory->once_bytes;
+    return on_host(memory, memory->store->bound_bytes) + *memory->region_bytes + memory->once_bytes;
 }
 
 /* All but the copies. */
 static int64_t used_bytes(const struct memory *memory)
 {
-    return on_host(memory, memory->store->live_bytes) + memory->sharing->bytes +
-           memory->once_bytes + memory->input->held + memory->output->held + memory->padding_bytes;
+    return on_host(memory, memory->store->live_bytes) + *memory->region_bytes + memory->once_bytes +
+           memory->input->held + memory->output->held + memory->padding_bytes;
 }
 
 /* Copies get what tensors leave of their quota, and what all else and BYTES more leave of memory.

@@ -10,7 +10,6 @@
 #define DAEMON_STATE_MEMORY_H
 
 #include "daemon/state/budget.h"
-#include "daemon/state/region.h"
 #include "daemon/state/store.h"
 
 TAILQ_HEAD(waiters, waiter);
@@ -20,7 +19,7 @@ struct memory {
     int64_t headroom;   /* above that, for small requests and replies alone */
     bool holds_tensors; /* the engine computes on the host */
     const struct store *store;
-    const struct sharing *sharing;
+    const int64_t *region_bytes;
     const struct budget *input, *output;
     int64_t once_bytes; /* kept by once.c */
     /* Kept by session.c. */

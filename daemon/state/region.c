@@ -12,7 +12,6 @@
 #include <sys/vfs.h>
 
 #include "daemon/base/descriptors.h"
-#include "daemon/state/memory.h"
 
 /* Touching a page that the file cannot supply would kill the daemon. The seal rules that out,
  * except on hugetlbfs, where a client can punch a hole that no free page is left to fill. */

@@ -5,14 +5,13 @@
 
 #include <sys/queue.h>
 
+#include "daemon/state/memory.h"
 #include "daemon/state/passed_fds.h"
 #include "engine/engine.h"
 #include "proto/request.h"
 
 /* A quarter of the mappings that Linux allows a process by default. */
 #define MAX_MAPPED_REGIONS 16384
-
-struct memory;
 
 /* The regions of all connections, or of one tenant's, within a quota. */
 struct sharing {

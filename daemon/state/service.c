@@ -38,7 +38,7 @@ static void open_account(struct service *service, const struct options *options,
                         .headroom = headroom,
                         .holds_tensors = on_host,
                         .store = &service->store,
-                        .sharing = &service->sharing,
+                        .region_bytes = &service->sharing.bytes,
                         .input = &service->input,
                         .output = &service->output};
     memory_init(&service->memory);
