@@ -152,8 +152,8 @@ static bool results_agree(const struct contest *contest)
     const char *theirs = matrix_at(&contest->theirs, 0);
     const int64_t bytes = view_span_bytes(&contest->ours.view);
     for (int64_t at = 0; at < bytes; at += dtype_bytes(dtype)) {
-        const double difference = decode_f64(dtype, element_read(dtype, ours + at)) -
-                                  decode_f64(dtype, element_read(dtype, theirs + at));
+        const double difference =
+            element_get(dtype, ours + at, 0).re - element_get(dtype, theirs + at, 0).re;
         if (!(fabs(difference) <= tolerance))
             return false;
     }
@@ -170,7 +170,7 @@ static void prepare(struct contest *contest)
     randomise(&contest->a, 1);
     randomise(&contest->b, 2);
 
-    struct step step = {.operation.parameters.gemm.alpha = 1};
+    struct step step = {.operation.parameters.gemm.alpha.re = 1};
     step.operation.tensors[ROLE_A] = contest->a;
     step.operation.tensors[ROLE_B] = contest->b;
     step.operation.tensors[ROLE_D] = contest->ours;

@@ -123,21 +123,21 @@ static enum status decode_random(const struct value *value, enum dtype dtype,
     return check_random_range(value, spec, dtype);
 }
 
-/* The BITS of NUMBER as an element. Floats round to nearest; integers must hold it exactly. */
-static bool encode_element(enum dtype dtype, double number, uint64_t *bits)
+/* Store NUMBER at INDEX of ARRAY. Floats round to nearest; integers must hold it exactly. */
+static bool encode_element(enum dtype dtype, double number, void *array, int64_t index)
 {
-    *bits = encode_f64(dtype, ROUND_NEAREST, number);
-    return !dtype_is_integer(dtype) || decode_f64(dtype, *bits) == number;
+    element_set(dtype, array, index, ROUND_NEAREST, (struct scalar){number, 0});
+    return !dtype_is_integer(dtype) || scalar_is(element_get(dtype, array, index), number);
 }
 
 static enum status decode_fill(const struct value *value, double number, struct tensor *tensor)
 {
     const enum dtype dtype = tensor->view.dtype;
-    uint64_t bits;
-    if (!encode_element(dtype, number, &bits))
+    char element[sizeof(struct scalar)];
+    if (!encode_element(dtype, number, element, 0))
         return value_fail(value, STATUS_INVALID, "is %.15g, which %s cannot hold", number,
                           dtype_name(dtype));
-    tensor->fill = decode_f64(dtype, bits);
+    tensor->fill = element_get(dtype, element, 0);
     memset(tensor->view.strides, 0, sizeof tensor->view.strides);
     return STATUS_OK;
 }
@@ -146,21 +146,19 @@ static enum status convert_list(const struct value *value, enum dtype dtype,
                                 struct operand *operand)
 {
     const msgpack_object_array *list = &value->object->via.array;
-    const size_t width = (size_t)dtype_bytes(dtype);
-    operand->data = operand->converted = malloc(list->size ? list->size * width : 1);
+    operand->data = operand->converted =
+        malloc(list->size ? (size_t)array_bytes(dtype, list->size) : 1);
     if (!operand->converted)
         return value_fail(value, STATUS_NO_MEMORY, "does not fit in memory");
     for (size_t i = 0; i < list->size; i++) {
         double number;
-        uint64_t bits;
         if (!object_number(&list->ptr[i], &number))
             return value_fail(value, STATUS_INVALID,
                               "must be a flat list of numbers, but item %zu is %s", i,
                               object_kind(&list->ptr[i]));
-        if (!encode_element(dtype, number, &bits))
+        if (!encode_element(dtype, number, operand->converted, (int64_t)i))
             return value_fail(value, STATUS_INVALID, "has %.15g as item %zu, which %s cannot hold",
                               number, i, dtype_name(dtype));
-        element_write(dtype, operand->converted + i * width, bits);
     }
     return STATUS_OK;
 }

@@ -196,7 +196,7 @@ static void pack_numbers(struct writer *writer, const struct view *view, const c
     const int64_t count = view_elements(view);
     write_array(writer, (size_t)count);
     for (int64_t i = 0; i < count; i++) {
-        const double number = decode_f64(dtype, element_read(dtype, data + i * dtype_bytes(dtype)));
+        const double number = element_get(dtype, data, i).re;
         if (dtype_is_integer(dtype))
             write_int(writer, (int64_t)number);
         else

@@ -156,9 +156,9 @@ static enum status decode_out(struct request *request, const struct value *out)
 /* A FIELD_SCALAR. A value that the request itself holds becomes NUMBER, which spares the engine an
  * upload and lets a zero cancel its operands. */
 static enum status decode_scalar(struct request *request, enum role role, const struct value *value,
-                                 const struct limits *limits, double *number)
+                                 const struct limits *limits, struct scalar *number)
 {
-    if (object_number(value->object, number))
+    if (object_number(value->object, &number->re))
         return STATUS_OK;
     if (value->object->type != MSGPACK_OBJECT_MAP)
         return value_mistyped(value, "a number or a one-element tensor");
@@ -169,7 +169,7 @@ static enum status decode_scalar(struct request *request, enum role role, const 
         view_elements(&tensor->view) != 1)
         return status;
     const enum dtype dtype = tensor->view.dtype;
-    *number = operand->data ? decode_f64(dtype, element_read(dtype, operand->data)) : tensor->fill;
+    *number = operand->data ? element_get(dtype, operand->data, 0) : tensor->fill;
     free(operand->converted);
     *operand = (struct operand){0};
     *tensor = (struct tensor){0};

@@ -94,7 +94,7 @@ enum dtype bench_result_type(const struct bench_case *bench)
 {
     if (bench->dtype == DTYPE_I8)
         return DTYPE_I32;
-    return dtype_is_fp8(bench->dtype) ? DTYPE_BF16 : bench->dtype;
+    return dtype_saturates(bench->dtype) ? DTYPE_BF16 : bench->dtype;
 }
 
 void bench_name(const struct bench_case *bench, char *name, size_t size)

@@ -40,7 +40,7 @@ void problem_init(struct problem *problem, const struct bench_case *bench, struc
 {
     *problem = (struct problem){.bench = bench, .lane = lane};
     problem->operation.parameters.gemm = (struct gemm_options){
-        .alpha = 1, .activation = bench->activation, .precision = bench->precision};
+        .alpha.re = 1, .activation = bench->activation, .precision = bench->precision};
     struct tensor *tensors = problem->operation.tensors;
     tensors[ROLE_A] =
         random_tensor(bench->dtype, bench->batch, bench->m, bench->k, bench->orders[0]);

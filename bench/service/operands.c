@@ -44,7 +44,7 @@ void operands_fill(struct operands *operands, void *memory, int seed)
 
 static double element(enum dtype dtype, const char *data, int64_t index)
 {
-    return decode_f64(dtype, element_read(dtype, data + index * dtype_bytes(dtype)));
+    return element_get(dtype, data, index).re;
 }
 
 /* Partial sums are about the root of k in size, and each may be rounded. The bound for f32 is too

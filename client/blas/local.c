@@ -18,21 +18,21 @@ typedef void c_ssyrk(int, int, int, long, long, float, const void *, long, float
 typedef void c_dsyrk(int, int, int, long, long, double, const void *, long, double, void *, long);
 typedef void c_handler(long, const char *, const char *, ...);
 
-union scalar {
+union blas_real {
     float f32;
     double f64;
 };
 
-static union scalar scalar_of(const struct call *call, double value)
+static union blas_real scalar_of(const struct call *call, double value)
 {
     if (call->routine->element_bytes == sizeof(float))
-        return (union scalar){.f32 = (float)value};
-    return (union scalar){.f64 = value};
+        return (union blas_real){.f32 = (float)value};
+    return (union blas_real){.f64 = value};
 }
 
 static void forward_fortran(void *function, const struct call *call)
 {
-    const union scalar alpha = scalar_of(call, call->alpha), beta = scalar_of(call, call->beta);
+    const union blas_real alpha = scalar_of(call, call->alpha), beta = scalar_of(call, call->beta);
     const char triangle = (char)call->triangle;
     const char transpose_a = (char)call->transpose_a, transpose_b = (char)call->transpose_b;
     const long m = call->m, n = call->n, k = call->k;

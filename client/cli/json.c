@@ -39,7 +39,7 @@ static json_t *json_of_elements(const struct view *view, const char *data)
     const int64_t count = view_elements(view);
     json_t *list = json_array();
     for (int64_t i = 0; list && i < count; i++) {
-        const double x = decode_f64(dtype, element_read(dtype, data + i * dtype_bytes(dtype)));
+        const double x = element_get(dtype, data, i).re;
         list = json_with(list, NULL,
                          dtype_is_integer(dtype) ? json_integer((json_int_t)x) : json_of_number(x));
     }

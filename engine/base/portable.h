@@ -8,6 +8,12 @@
 #define PORTABLE static inline __attribute__((always_inline))
 #endif
 
+#ifdef __CUDA_ARCH__
+#define NEVER_ON_DEVICE() __builtin_unreachable()
+#else
+#define NEVER_ON_DEVICE() ((void)0)
+#endif
+
 #ifdef __cplusplus
 #define BEGIN_C_DECLS extern "C" {
 #define END_C_DECLS }

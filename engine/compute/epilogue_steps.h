@@ -55,8 +55,8 @@ EPILOGUE_FUNCTION void OF_REAL(epilogue_apply)(const struct product *product, co
                                                real *x)
 {
     const struct gemm_options *options = &product->options;
-    const real alpha = OF_REAL(epilogue_scalar)(product, ROLE_ALPHA, options->alpha);
-    const real beta = OF_REAL(epilogue_scalar)(product, ROLE_BETA, options->beta);
+    const real alpha = OF_REAL(epilogue_scalar)(product, ROLE_ALPHA, options->alpha.re);
+    const real beta = OF_REAL(epilogue_scalar)(product, ROLE_BETA, options->beta.re);
     const real uniform = (real)options->uniform;
     const bool has_sum = alpha != 0 && product->k != 0;
 

@@ -74,8 +74,7 @@ PORTABLE int64_t matrix_offset(const struct matrix *matrix, int64_t outer, int64
 /* Whether the epilogue computes in f64. */
 PORTABLE bool product_is_wide(const struct product *product)
 {
-    const enum dtype result = product->matrices[ROLE_D].dtype;
-    return product->accumulator == DTYPE_F64 || result == DTYPE_F64 || result == DTYPE_I32;
+    return product->accumulator == DTYPE_F64 || dtype_is_wide(product->matrices[ROLE_D].dtype);
 }
 
 /* Whether the epilogue leaves the sums as they are, apart from converting them. */
@@ -86,7 +85,8 @@ PORTABLE bool product_is_plain(const struct product *product)
             return false;
     }
     const struct gemm_options *options = &product->options;
-    return options->alpha == 1 && options->uniform == 0 && options->activation == ACTIVATION_NONE;
+    return scalar_is(options->alpha, 1) && options->uniform == 0 &&
+           options->activation == ACTIVATION_NONE;
 }
 
 END_C_DECLS

@@ -22,7 +22,7 @@
 struct operands {
     char *addresses[ROLE_COUNT];
     char *generated[ROLE_COUNT]; /* owned */
-    char fills[ROLE_COUNT][sizeof(double)];
+    char fills[ROLE_COUNT][sizeof(struct scalar)];
 };
 
 struct generation {
@@ -69,8 +69,7 @@ static enum status locate(const struct worker *worker, const struct operation *g
     if (tensor->source == SOURCE_BUFFER)
         return locate_buffer(gemm, role, &operands->addresses[role], error);
     if (tensor->source == SOURCE_FILL) {
-        const uint64_t bits = encode_f64(view->dtype, ROUND_NEAREST, tensor->fill);
-        element_write(view->dtype, operands->fills[role], bits);
+        element_set(view->dtype, operands->fills[role], 0, ROUND_NEAREST, tensor->fill);
         operands->addresses[role] = operands->fills[role];
         return STATUS_OK;
     }

@@ -1,4 +1,5 @@
-/* Conversions between numbers and the bits of each element type, for the host and the device. */
+/* Conversions between numbers and elements, as the table of types says, for the host and the
+ * device. Whole elements move as scalars; "bits" are those of one real number in an element. */
 #ifndef ENGINE_MODEL_CONVERT_H
 #define ENGINE_MODEL_CONVERT_H
 
@@ -44,57 +45,58 @@ PORTABLE uint64_t f64_bits(double x)
     return bits;
 }
 
+PORTABLE int exponent_bias(struct dtype_traits type)
+{
+    return (1 << (type.bits - type.fraction_bits - 2)) - 1;
+}
+
 /* Moving the fields into an f32's and scaling by the difference of the biases is exact, for
- * subnormals too. */
-PORTABLE float f16_value(uint32_t bits)
+ * subnormals too. Past the largest code come NaNs, after infinity if they start a new exponent. */
+PORTABLE float decode_float(struct dtype_traits type, uint32_t bits)
 {
-    const uint32_t magnitude = (bits & 0x7fff) << 13;
-    const uint32_t finite = f32_bits(f32_from_bits(magnitude) * 0x1p112F);
-    const uint32_t wide = magnitude >= 0x0f800000 ? magnitude | 0x7f800000 : finite;
-    return f32_from_bits(wide | (bits & 0x8000) << 16);
+    if (exponent_bias(type) == 127)
+        return f32_from_bits(bits << (32 - type.bits));
+    const int shift = 23 - type.fraction_bits;
+    const uint32_t sign_bit = 1U << (type.bits - 1);
+    const uint32_t magnitude = (bits & (sign_bit - 1)) << shift;
+    const uint32_t beyond = ((uint32_t)type.largest + 1) << shift;
+    const float scale = f32_from_bits((uint32_t)(254 - exponent_bias(type)) << 23);
+    const uint32_t finite = f32_bits(f32_from_bits(magnitude) * scale);
+    const uint32_t special = beyond % (1U << 23) == 0 ? magnitude | 0x7f800000 : 0x7fc00000;
+    const uint32_t sign = (bits & sign_bit) << (32 - type.bits);
+    return f32_from_bits((magnitude >= beyond ? special : finite) | sign);
 }
 
-PORTABLE float e4m3_value(uint32_t bits)
+PORTABLE int32_t decode_integer(struct dtype_traits type, uint32_t bits)
 {
-    const uint32_t magnitude = bits & 0x7f;
-    const uint32_t finite = f32_bits(f32_from_bits(magnitude << 20) * 0x1p120F);
-    return f32_from_bits((magnitude == 0x7f ? 0x7fc00000 : finite) | (bits & 0x80) << 24);
+    const int unused = 32 - type.bits;
+    return type.encoding == ENCODING_SIGNED ? (int32_t)(bits << unused) >> unused
+                                            : (int32_t)(bits << unused >> unused);
 }
 
-/* The value of an element. Exact for all types but f64 and i32, which round to nearest. */
+/* The value of BITS. Exact unless DTYPE is wide, and then rounded to nearest. */
 PORTABLE float decode_f32(enum dtype dtype, uint64_t bits)
 {
-    const uint32_t low = (uint32_t)bits;
-    switch (dtype) {
-    case DTYPE_F64:
-        return (float)f64_from_bits(bits);
-    case DTYPE_F16:
-        return f16_value(low);
-    case DTYPE_BF16:
-        return f32_from_bits(low << 16);
-    case DTYPE_E4M3:
-        return e4m3_value(low);
-    case DTYPE_E5M2:
-        return f16_value(low << 8);
-    case DTYPE_I8:
-        return (float)(int8_t)low;
-    case DTYPE_U8:
-        return (float)(uint8_t)low;
-    case DTYPE_I32:
-        return (float)(int32_t)low;
-    default:
-        return f32_from_bits(low);
+    const struct dtype_traits type = dtype_traits(dtype);
+    switch (type.encoding) {
+    case ENCODING_FLOAT:
+        return type.bits == 64 ? (float)f64_from_bits(bits) : decode_float(type, (uint32_t)bits);
+    case ENCODING_SIGNED:
+    case ENCODING_UNSIGNED:
+        return (float)decode_integer(type, (uint32_t)bits);
+    case ENCODING_NONE:
+        break;
     }
+    return NAN;
 }
 
-/* The exact value of an element. */
+/* The exact value of BITS. */
 PORTABLE double decode_f64(enum dtype dtype, uint64_t bits)
 {
-    if (dtype == DTYPE_F64)
-        return f64_from_bits(bits);
-    if (dtype == DTYPE_I32)
-        return (double)(int32_t)(uint32_t)bits;
-    return (double)decode_f32(dtype, bits);
+    if (!dtype_is_wide(dtype))
+        return decode_f32(dtype, bits);
+    return dtype_is_integer(dtype) ? decode_integer(dtype_traits(dtype), (uint32_t)bits)
+                                   : f64_from_bits(bits);
 }
 
 PORTABLE double round_to_integer(double x, enum rounding rounding)
@@ -106,25 +108,30 @@ PORTABLE double round_to_integer(double x, enum rounding rounding)
     return rounding == ROUND_UP ? ceil(x) : floor(x);
 }
 
-PORTABLE uint32_t encode_integer(double x, enum rounding rounding, double lowest, double highest)
+PORTABLE uint32_t encode_integer(enum dtype dtype, enum rounding rounding, double x)
 {
     if (x != x)
         return 0;
+    const struct dtype_traits type = dtype_traits(dtype);
+    const double highest = (double)type.largest;
+    const double lowest = type.encoding == ENCODING_SIGNED ? -highest - 1 : 0;
     const double whole = round_to_integer(x, rounding);
-    return (uint32_t)(int32_t)(whole < lowest ? lowest : (whole > highest ? highest : whole));
+    const double held = whole < lowest ? lowest : (whole > highest ? highest : whole);
+    return (uint32_t)(int32_t)held & UINT32_MAX >> (32 - type.bits);
 }
 
-/* X as a float of WIDTH bits, of which FRACTION_BITS follow the exponent. LARGEST is the code of
- * the largest finite value. The 8-bit types saturate; in the others LARGEST + 1 is infinity. */
-PORTABLE uint32_t encode_float(double x, enum rounding rounding, int width, int fraction_bits,
-                               uint32_t largest)
+/* For a type of at most 32 bits. */
+PORTABLE uint32_t encode_float(enum dtype dtype, enum rounding rounding, double x)
 {
-    const uint32_t sign_bit = 1U << (width - 1);
+    const struct dtype_traits type = dtype_traits(dtype);
+    const int fraction_bits = type.fraction_bits;
+    const uint32_t largest = (uint32_t)type.largest;
+    const uint32_t sign_bit = 1U << (type.bits - 1);
     if (x != x)
         return sign_bit - 1;
     const bool negative = f64_bits(x) >> 63;
     const uint32_t sign = negative ? sign_bit : 0;
-    const int lowest = 2 - (1 << (width - fraction_bits - 2));
+    const int lowest = 1 - exponent_bias(type);
     const int own = (int)(f64_bits(x) >> 52 & 0x7ff) - 1023;
     const int exponent = own < lowest ? lowest : own;
     if (exponent <= 2 - lowest) {
@@ -137,47 +144,54 @@ PORTABLE uint32_t encode_float(double x, enum rounding rounding, int width, int 
     }
     const bool outward =
         rounding == ROUND_NEAREST || rounding == (negative ? ROUND_DOWN : ROUND_UP);
-    const bool infinite = width > 8 && (outward || own == 1024);
+    const bool infinite = !dtype_saturates(dtype) && (outward || own == 1024);
     return sign | (largest + infinite);
 }
 
-/* The bits of X as a DTYPE, rounded once. Integers and fp8 saturate; NaN to an integer is 0. */
-PORTABLE uint64_t encode_f64(enum dtype dtype, enum rounding rounding, double x)
+PORTABLE uint64_t encode_as(enum dtype dtype, enum rounding rounding, double x)
 {
-    switch (dtype) {
-    case DTYPE_F32:
-        return rounding == ROUND_NEAREST ? f32_bits((float)x)
-                                         : encode_float(x, rounding, 32, 23, 0x7f7fffff);
-    case DTYPE_F16:
-        return encode_float(x, rounding, 16, 10, 0x7bff);
-    case DTYPE_BF16:
-        return encode_float(x, rounding, 16, 7, 0x7f7f);
-    case DTYPE_E4M3:
-        return encode_float(x, rounding, 8, 3, 0x7e);
-    case DTYPE_E5M2:
-        return encode_float(x, rounding, 8, 2, 0x7b);
-    case DTYPE_I8:
-        return encode_integer(x, rounding, INT8_MIN, INT8_MAX) & 0xff;
-    case DTYPE_U8:
-        return encode_integer(x, rounding, 0, UINT8_MAX);
-    case DTYPE_I32:
-        return encode_integer(x, rounding, INT32_MIN, INT32_MAX);
-    default:
-        return f64_bits(x);
+    switch (dtype_traits(dtype).encoding) {
+    case ENCODING_FLOAT:
+        if (dtype == DTYPE_F64)
+            return f64_bits(x);
+        return dtype == DTYPE_F32 && rounding == ROUND_NEAREST ? f32_bits((float)x)
+                                                               : encode_float(dtype, rounding, x);
+    case ENCODING_SIGNED:
+    case ENCODING_UNSIGNED:
+        return encode_integer(dtype, rounding, x);
+    case ENCODING_NONE:
+        break;
     }
+    return 0;
 }
 
-/* The bits of the element at DATA, which is host memory of any alignment. */
-static inline uint64_t element_read(enum dtype dtype, const void *data)
+/* The bits of X as a DTYPE, rounded once. NaN to an integer is 0. */
+PORTABLE uint64_t encode_f64(enum dtype dtype, enum rounding rounding, double x)
 {
     uint64_t bits = 0;
-    memcpy(&bits, data, (size_t)dtype_bytes(dtype));
+    WITH_CONSTANT_DTYPE(dtype, bits = encode_as(DTYPE, rounding, x))
     return bits;
 }
 
+/* Store BITS at DATA, which is host memory of any alignment, like each ARRAY below. */
 static inline void element_write(enum dtype dtype, void *data, uint64_t bits)
 {
     memcpy(data, &bits, (size_t)dtype_bytes(dtype));
+}
+
+static inline struct scalar element_get(enum dtype dtype, const void *array, int64_t index)
+{
+    uint64_t bits = 0;
+    memcpy(&bits, (const char *)array + array_bytes(dtype, index), (size_t)dtype_bytes(dtype));
+    const struct scalar value = {decode_f64(dtype, bits), 0};
+    return value;
+}
+
+static inline void element_set(enum dtype dtype, void *array, int64_t index, enum rounding rounding,
+                               struct scalar value)
+{
+    char *data = (char *)array + array_bytes(dtype, index);
+    element_write(dtype, data, encode_f64(dtype, rounding, value.re));
 }
 
 #endif

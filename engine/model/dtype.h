@@ -1,46 +1,138 @@
-/* Element types. */
+/* Element types: the table, and what follows from it. For the host and the device. */
 #ifndef ENGINE_MODEL_DTYPE_H
 #define ENGINE_MODEL_DTYPE_H
 
+#include <float.h>
 #include <stdbool.h>
 #include <stddef.h>
 
-#include "engine/base/portable.h"
+#include "engine/base/arith.h"
 
 BEGIN_C_DECLS
 
+/* Each row has the columns of struct dtype_traits, then those of struct dtype_names. The enum is
+ * made from the rows, and gemmd.h publishes its values, so a new row goes last. */
+// clang-format off
+#define DTYPE_TABLE(ROW, X) \
+    ROW(X, F64,  FLOAT,    64, 52, 0x7fefffffffffffff, "f64", "float64", "double", "<f8", "F64") \
+    ROW(X, F32,  FLOAT,    32, 23, 0x7f7fffff, "f32",  "float32",       "single", "<f4", "F32") \
+    ROW(X, F16,  FLOAT,    16, 10, 0x7bff,     "f16",  "float16",       "half",   "<f2", "F16") \
+    ROW(X, BF16, FLOAT,    16,  7, 0x7f7f,     "bf16", "bfloat16",      NULL,     NULL,  "BF16") \
+    ROW(X, E4M3, FLOAT,     8,  3, 0x7e,       "e4m3", "float8_e4m3fn", NULL,     NULL,  "F8_E4M3") \
+    ROW(X, E5M2, FLOAT,     8,  2, 0x7b,       "e5m2", "float8_e5m2",   NULL,     NULL,  "F8_E5M2") \
+    ROW(X, I8,   SIGNED,    8,  0, 0x7f,       "i8",   "int8",          NULL,     "|i1", "I8") \
+    ROW(X, U8,   UNSIGNED,  8,  0, 0xff,       "u8",   "uint8",         NULL,     "|u1", "U8") \
+    ROW(X, I32,  SIGNED,   32,  0, 0x7fffffff, "i32",  "int32",         NULL,     "<i4", "I32")
+// clang-format on
+
+#define DTYPE_ENUMERATOR(unused, id, ...) DTYPE_##id,
 enum dtype {
-    DTYPE_NONE,
-    DTYPE_F64,
-    DTYPE_F32,
-    DTYPE_F16,
-    DTYPE_BF16,
-    DTYPE_E4M3,
-    DTYPE_E5M2,
-    DTYPE_I8,
-    DTYPE_U8,
-    DTYPE_I32,
-    DTYPE_COUNT
+    DTYPE_NONE, /* not given, or not known: it has no bits and no values */
+    DTYPE_TABLE(DTYPE_ENUMERATOR, ) DTYPE_COUNT
 };
 
+enum encoding {
+    ENCODING_NONE,
+    ENCODING_FLOAT, /* a sign, an exponent with IEEE 754's bias, and a fraction */
+    ENCODING_SIGNED,
+    ENCODING_UNSIGNED
+};
+
+struct dtype_traits {
+    enum encoding encoding;
+    int bits, fraction_bits;
+    uint64_t largest; /* the code of the largest finite value */
+};
+
+struct dtype_names {
+    const char *wire, *numpy, *alias;
+    const char *npy, *safetensors; /* in those files; NPY is NULL where NumPy lacks the type */
+};
+
+/* A number of any type, and room for any element. IM is 0 for a real one. */
+struct scalar {
+    double re, im;
+};
+
+PORTABLE bool scalar_is(struct scalar scalar, double real)
+{
+    return scalar.re == real && scalar.im == 0;
+}
+
+/* Evaluate an expression in which DTYPE is the value of VARIABLE as a constant, so that each type
+ * gets code of its own. For DTYPE_NONE, which no kernel is given, the host does nothing. */
+#define WITH_CONSTANT_DTYPE(variable, ...)                                                         \
+    switch (variable) {                                                                            \
+        DTYPE_TABLE(DTYPE_CASE, (__VA_ARGS__))                                                     \
+    default:                                                                                       \
+        NEVER_ON_DEVICE();                                                                         \
+    }
+#define DTYPE_CASE(expression, id, ...)                                                            \
+    case DTYPE_##id: {                                                                             \
+        const enum dtype DTYPE = DTYPE_##id;                                                       \
+        expression;                                                                                \
+    } break;
+
+#define DTYPE_TRAITS(unused, id, encoding, bits, fraction_bits, largest, ...)                      \
+    {ENCODING_##encoding, bits, fraction_bits, largest},
+
+/* For a constant DTYPE these are constants. */
+PORTABLE struct dtype_traits dtype_traits(enum dtype dtype)
+{
+    static const struct dtype_traits rows[] = {{ENCODING_NONE, 0, 0, 0},
+                                               DTYPE_TABLE(DTYPE_TRAITS, )};
+    return rows[dtype];
+}
+
+PORTABLE int dtype_bits(enum dtype dtype)
+{
+#ifdef __CUDA_ARCH__ /* where comparing is quicker than reading the table */
+#define BITS_IF(given, id, encoding, bits, ...) (given) == DTYPE_##id ? (bits):
+    return DTYPE_TABLE(BITS_IF, dtype) 0;
+#else
+    return dtype_traits(dtype).bits;
+#endif
+}
+
+/* The size of COUNT elements, which is also the offset of the element of that index. */
+PORTABLE int64_t array_bytes(enum dtype dtype, int64_t count)
+{
+    const int bits = dtype_bits(dtype);
+    return bits < 8 ? ceil_div(count * bits, 8) : count * (bits / 8);
+}
+
+/* How many elements BYTES hold. */
+PORTABLE int64_t array_length(enum dtype dtype, int64_t bytes)
+{
+    return bytes * 8 / dtype_bits(dtype);
+}
+
+/* For code that gives each element an address of its own. */
 PORTABLE int dtype_bytes(enum dtype dtype)
 {
-    if (dtype == DTYPE_F64)
-        return 8;
-    if (dtype == DTYPE_F32 || dtype == DTYPE_I32)
-        return 4;
-    return dtype == DTYPE_F16 || dtype == DTYPE_BF16 ? 2 : 1;
+    return dtype_bits(dtype) / 8;
 }
 
 PORTABLE bool dtype_is_integer(enum dtype dtype)
 {
-    return dtype == DTYPE_I8 || dtype == DTYPE_U8 || dtype == DTYPE_I32;
+    const enum encoding encoding = dtype_traits(dtype).encoding;
+    return encoding == ENCODING_SIGNED || encoding == ENCODING_UNSIGNED;
 }
 
-PORTABLE bool dtype_is_fp8(enum dtype dtype)
+/* Whether a number beyond DTYPE's range becomes its largest value, and never infinity. */
+PORTABLE bool dtype_saturates(enum dtype dtype)
 {
-    return dtype == DTYPE_E4M3 || dtype == DTYPE_E5M2;
+    return dtype_is_integer(dtype) || dtype_bits(dtype) <= 8;
 }
+
+/* Whether DTYPE has values that f32 lacks. */
+PORTABLE bool dtype_is_wide(enum dtype dtype)
+{
+    const struct dtype_traits type = dtype_traits(dtype);
+    return (dtype_is_integer(dtype) ? type.bits : type.fraction_bits + 1) > FLT_MANT_DIG;
+}
+
+const struct dtype_names *dtype_names(enum dtype dtype);
 
 /* The name on the wire, such as "bf16". */
 const char *dtype_name(enum dtype dtype);

@@ -17,7 +17,7 @@ enum field_type {
     FIELD_UNKNOWN,  /* a gap in the table */
     FIELD_ANY,      /* none: the caller reads the value */
     FIELD_TENSOR,   /* none: an operation's input */
-    FIELD_SCALAR,   /* likewise, or a number, which goes to a double */
+    FIELD_SCALAR,   /* likewise, or a number, which goes to a struct scalar */
     FIELD_BOOL,     /* bool */
     FIELD_NUMBER,   /* double */
     FIELD_FINITE,   /* double */

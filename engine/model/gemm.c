@@ -149,9 +149,10 @@ static enum status infer_conv_sizes(const struct operation *gemm, struct shape *
 /* The largest magnitude of one product of integer operands. */
 static int largest_product(const struct operation *gemm)
 {
-    const enum dtype a = gemm->tensors[ROLE_A].view.dtype;
-    const enum dtype b = gemm->tensors[ROLE_B].view.dtype;
-    return (a == DTYPE_I8 ? 128 : 255) * (b == DTYPE_I8 ? 128 : 255);
+    const struct dtype_traits a = dtype_traits(gemm->tensors[ROLE_A].view.dtype);
+    const struct dtype_traits b = dtype_traits(gemm->tensors[ROLE_B].view.dtype);
+    return ((int)a.largest + (a.encoding == ENCODING_SIGNED)) *
+           ((int)b.largest + (b.encoding == ENCODING_SIGNED));
 }
 
 /* Whether the epilogue gives each sum itself, or else 0. */
@@ -162,14 +163,15 @@ static bool gives_sums(const struct operation *gemm)
             return false;
     }
     const struct gemm_options *options = &gemm->parameters.gemm;
-    return (options->alpha == 1 || options->alpha == 0) && options->uniform == 0 &&
-           options->threshold == 0 && options->activation <= ACTIVATION_RELU;
+    return (scalar_is(options->alpha, 1) || scalar_is(options->alpha, 0)) &&
+           options->uniform == 0 && options->threshold == 0 &&
+           options->activation <= ACTIVATION_RELU;
 }
 
 static bool is_narrow_float(const struct operation *gemm, enum role role)
 {
     const enum dtype dtype = gemm->tensors[role].view.dtype;
-    return operation_has(gemm, role) && !dtype_is_integer(dtype) && dtype != DTYPE_F64;
+    return operation_has(gemm, role) && !dtype_is_integer(dtype) && !dtype_is_wide(dtype);
 }
 
 /* The type that keeps the accumulator's precision through the epilogue. For integer sums f32 does
@@ -190,7 +192,8 @@ static bool gives_integers(const struct operation *gemm)
             return false;
     }
     const struct gemm_options *options = &gemm->parameters.gemm;
-    const double numbers[] = {options->alpha, options->beta, options->uniform, options->threshold};
+    const double numbers[] = {options->alpha.re, options->beta.re, options->uniform,
+                              options->threshold};
     for (size_t i = 0; i < COUNT_OF(numbers); i++) {
         if (numbers[i] != trunc(numbers[i]))
             return false;
@@ -206,7 +209,7 @@ static enum dtype default_type(const struct operation *gemm, const struct shape 
     enum dtype dtype = a == gemm->tensors[ROLE_B].view.dtype ? a : shape->accumulator;
     if (operation_has(gemm, ROLE_C))
         dtype = gemm->tensors[ROLE_C].view.dtype;
-    if (dtype_bytes(dtype) == 1)
+    if (dtype_bits(dtype) <= 8)
         dtype = shape->accumulator;
     if (dtype != DTYPE_I32 || gemm->parameters.gemm.rounding != ROUND_NEAREST ||
         gives_integers(gemm))
@@ -273,7 +276,7 @@ static enum status check_epilogue(const struct operation *gemm, const struct sha
             return error->status;
     }
     if (!operation_has(gemm, ROLE_C) &&
-        (operation_has(gemm, ROLE_BETA) || gemm->parameters.gemm.beta != 0))
+        (operation_has(gemm, ROLE_BETA) || !scalar_is(gemm->parameters.gemm.beta, 0)))
         return error_set(error, STATUS_INVALID, "beta", "beta multiplies c, which is not given");
     return STATUS_OK;
 }
@@ -330,10 +333,10 @@ bool gemm_needs(const struct operation *gemm, const struct shape *shape, enum ro
     if (!operation_has(gemm, role) || view_elements(&shape->result) == 0)
         return false;
     if (role == ROLE_C)
-        return operation_has(gemm, ROLE_BETA) || gemm->parameters.gemm.beta != 0;
+        return operation_has(gemm, ROLE_BETA) || !scalar_is(gemm->parameters.gemm.beta, 0);
     if (role <= ROLE_SCALE_B || role == ROLE_ALPHA)
         return shape->k != 0 &&
-               (operation_has(gemm, ROLE_ALPHA) || gemm->parameters.gemm.alpha != 0);
+               (operation_has(gemm, ROLE_ALPHA) || !scalar_is(gemm->parameters.gemm.alpha, 0));
     return true;
 }
 

@@ -56,7 +56,7 @@ extern const char *const precision_names[PRECISION_COUNT + 1];
 extern const char *const rounding_names[ROUND_COUNT + 1];
 
 struct gemm_options {
-    double alpha, beta; /* unused where the tensor of that role is given */
+    struct scalar alpha, beta; /* unused where the tensor of that role is given */
     double uniform, threshold;
     enum activation activation;
     enum rounding rounding;

@@ -73,7 +73,7 @@ static enum status complete_product(struct parameters *parameters, uint64_t give
     if (isnan(options->threshold))
         return error_set(error, STATUS_INVALID, "threshold", "threshold may not be NaN");
     if (given >> ROLE_C & 1 && !(given >> ROLE_BETA & 1))
-        options->beta = 1;
+        options->beta.re = 1;
     return STATUS_OK;
 }
 
@@ -118,7 +118,7 @@ static int64_t no_flops(const struct shape *shape)
     return 0;
 }
 
-#define PRODUCT .defaults.gemm.alpha = 1, .complete = complete_product, .needs = gemm_needs
+#define PRODUCT .defaults.gemm.alpha.re = 1, .complete = complete_product, .needs = gemm_needs
 #define CONV2D PRODUCT, .defaults.conv = {.stride = {1, 1}, .dilation = {1, 1}}
 
 /* clang-format off */

@@ -55,7 +55,7 @@ struct tensor {
     enum source source;
     struct buffer *buffer;
     int64_t offset; /* bytes: a whole number of elements in a device buffer, any in a host one */
-    double fill;
+    struct scalar fill;
     struct random_spec random;
 };
 

@@ -26,6 +26,9 @@ static inline bool step_uses(const struct step *step, enum role role)
                          : operation_has(operation, role);
 }
 
+/* After a forced GPU kernel's name, this asks for clusters too, if the kernel has them. */
+#define FORCE_CLUSTER "+cluster"
+
 /* Steps that run in order. Tasks are not ordered among themselves: submit one that depends on
  * another after that other is done. */
 struct task {

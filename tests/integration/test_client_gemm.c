@@ -49,7 +49,7 @@ static const struct gemmd_tensor *describe(const struct trial *trial, enum role 
     if (sample->origin == ORIGIN_RANDOM) {
         describe_random(sample, &inputs[role]);
     } else if (sample->origin == ORIGIN_FILL) {
-        tensor->fill = &sample->tensor.fill;
+        tensor->fill = &sample->tensor.fill.re;
     } else {
         tensor->data = sample->image + sample->tensor.offset;
         tensor->layout = sample->layout;
@@ -84,8 +84,8 @@ static int send_step(const struct trial *trial, const struct gemmd_output *outpu
         .alpha_tensor = describe(trial, ROLE_ALPHA, inputs),
         .beta_tensor = describe(trial, ROLE_BETA, inputs),
     };
-    options.alpha = options.alpha_tensor ? NULL : &wanted->alpha;
-    options.beta = options.beta_tensor ? NULL : &wanted->beta;
+    options.alpha = options.alpha_tensor ? NULL : &wanted->alpha.re;
+    options.beta = options.beta_tensor ? NULL : &wanted->beta.re;
     return gemmd_gemm(test_client, a, describe(trial, ROLE_B, inputs), output, &options, NULL);
 }
 

@@ -14,7 +14,7 @@ static inline void give(struct operation *gemm, enum role role, struct view view
 
 static inline struct operation gemm_of(struct view a, struct view b)
 {
-    struct operation gemm = {.parameters.gemm.alpha = 1};
+    struct operation gemm = {.parameters.gemm.alpha.re = 1};
     give(&gemm, ROLE_A, a);
     give(&gemm, ROLE_B, b);
     return gemm;

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <semaphore.h>
+#include <stdio.h>
 #include <time.h>
 
 #include "engine/model/gemm.h"
@@ -71,6 +72,15 @@ void run_step(struct engine *engine, struct step step)
         fail_msg("%s: %s", engine_info(engine)->backend, task.error.message);
 }
 
+const char *force_name(const struct engine *engine, const char *kernel, int64_t k)
+{
+    static char name[KERNEL_NAME_BYTES + sizeof FORCE_CLUSTER];
+    if (!kernel || k % 2 || !engine_is_gpu(engine))
+        return kernel;
+    (void)snprintf(name, sizeof name, "%s" FORCE_CLUSTER, kernel);
+    return name;
+}
+
 struct tensor tensor_in(struct buffer *buffer, struct view view)
 {
     assert_non_null(buffer);
@@ -86,7 +96,7 @@ struct step copy_step(struct tensor from, struct tensor to)
 struct tensor filled(struct view view, double fill)
 {
     memset(view.strides, 0, sizeof view.strides);
-    return (struct tensor){.view = view, .source = SOURCE_FILL, .fill = fill};
+    return (struct tensor){.view = view, .source = SOURCE_FILL, .fill.re = fill};
 }
 
 struct tensor coarse_random(struct view view, uint64_t seed)
@@ -99,7 +109,7 @@ struct tensor coarse_random(struct view view, uint64_t seed)
 struct step product_step(struct tensor a, struct tensor b, struct tensor d)
 {
     struct step step = {.operation = {.tensors = {[ROLE_A] = a, [ROLE_B] = b, [ROLE_D] = d},
-                                      .parameters.gemm.alpha = 1}};
+                                      .parameters.gemm.alpha.re = 1}};
     struct error error;
     assert_int_equal(gemm_infer(&step.operation, &step.shape, &error), STATUS_OK);
     return step;

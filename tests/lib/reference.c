@@ -137,7 +137,7 @@ static double sum_tolerance(const struct trial *trial, bool tensor_cores)
     const double truncating = (k + 4) * 0x1p-23;
     if (has_f32 && precision == PRECISION_TF32)
         return truncating + 0x1p-9;
-    if (dtype_is_fp8(a) && dtype_is_fp8(b))
+    if ((a == DTYPE_E4M3 || a == DTYPE_E5M2) && (b == DTYPE_E4M3 || b == DTYPE_E5M2))
         return truncating + (fmin(k, 128) + 8) * 0x1p-13;
     return truncating;
 }
@@ -171,8 +171,8 @@ static struct estimate add_terms(const struct reference *reference, int64_t inde
 {
     const struct trial *trial = reference->trial;
     const struct gemm_options *options = &trial->step.operation.parameters.gemm;
-    const double alpha = term(reference, ROLE_ALPHA, index, options->alpha);
-    const double beta = term(reference, ROLE_BETA, index, options->beta);
+    const double alpha = term(reference, ROLE_ALPHA, index, options->alpha.re);
+    const double beta = term(reference, ROLE_BETA, index, options->beta.re);
     struct estimate x = {0};
     if (alpha != 0 && trial->step.shape.k != 0) {
         const double scale = alpha * term(reference, ROLE_SCALE_A, index, 1) *

@@ -138,7 +138,7 @@ void sample_init(struct sample *sample, uint64_t seed, bool coarse)
         element_write(dtype, sample->image + sample->places[i], draw_element(sample, i, &seed));
     if (sample->origin == ORIGIN_FILL) {
         tensor->source = SOURCE_FILL;
-        tensor->fill = decode_f64(dtype, element_read(dtype, sample->image));
+        tensor->fill = element_get(dtype, sample->image, 0);
     }
 }
 
@@ -153,6 +153,6 @@ double *sample_values(const struct sample *sample)
     const enum dtype dtype = sample->tensor.view.dtype;
     double *values = allocate(sample->count, sizeof *values);
     for (int64_t i = 0; i < sample->count; i++)
-        values[i] = decode_f64(dtype, element_read(dtype, sample->image + sample->places[i]));
+        values[i] = element_get(dtype, sample->image + sample->places[i], 0).re;
     return values;
 }

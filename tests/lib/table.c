@@ -119,7 +119,7 @@ static bool is_faulty(const struct sample *output, char *image, const struct int
     int64_t wrong = 0;
     for (int64_t i = 0; i < output->count; i++) {
         char *element = image + output->places[i];
-        const double x = decode_f64(view->dtype, element_read(view->dtype, element));
+        const double x = element_get(view->dtype, element, 0).re;
         const struct interval want = intervals[i];
         memset(element, POISON, (size_t)dtype_bytes(view->dtype));
         if (!(isnan(want.low) ? isnan(x) : want.low <= x && x <= want.high) && wrong++ == 0)

@@ -95,7 +95,7 @@ static void parse_number(struct parser *parser, const char *key, double number)
     struct gemm_options *options = &parser->trial->step.operation.parameters.gemm;
     int64_t *const counts[] = {&parser->sizes[0], &parser->sizes[1], &parser->sizes[2],
                                &options->split_k, &parser->top_k};
-    double *const reals[] = {&options->alpha, &options->beta, &options->uniform,
+    double *const reals[] = {&options->alpha.re, &options->beta.re, &options->uniform,
                              &options->threshold};
     const int count = find_word("m n k split_k top_k", key);
     if (count >= 0)
@@ -191,10 +191,10 @@ static void make_product(const struct parser *parser)
 {
     struct trial *trial = parser->trial;
     struct operation *gemm = &trial->step.operation;
-    const double beta = parser->has_beta ? gemm->parameters.gemm.beta : 1;
+    const double beta = parser->has_beta ? gemm->parameters.gemm.beta.re : 1;
     make_sample(parser, ROLE_A, VIEW(DTYPE_F32, parser->sizes[0], parser->sizes[2]));
     make_sample(parser, ROLE_B, VIEW(DTYPE_F32, parser->sizes[2], parser->sizes[1]));
-    gemm->parameters.gemm.beta = 0;
+    gemm->parameters.gemm.beta.re = 0;
     infer(trial);
 
     struct view term = trial->step.shape.result;
@@ -203,7 +203,7 @@ static void make_product(const struct parser *parser)
         if (trial->samples[role].tensor.source != SOURCE_NONE)
             make_sample(parser, role, term);
     }
-    gemm->parameters.gemm.beta = trial->samples[ROLE_C].image ? beta : 0;
+    gemm->parameters.gemm.beta.re = trial->samples[ROLE_C].image ? beta : 0;
     if (parser->top_k)
         keep_top_k(gemm, parser->top_k);
     infer(trial);
@@ -216,7 +216,7 @@ static void make_product(const struct parser *parser)
 
 void trial_init(struct trial *trial, const char *line)
 {
-    *trial = (struct trial){.line = line, .step.operation.parameters.gemm.alpha = 1};
+    *trial = (struct trial){.line = line, .step.operation.parameters.gemm.alpha.re = 1};
     trial->step.operation.parameters.conv = (struct conv){.stride = {1, 1}, .dilation = {1, 1}};
     struct parser parser = {.trial = trial};
     parse_words(&parser, true);
@@ -264,7 +264,7 @@ struct outcome trial_run(const struct trial *trial, struct engine *engine, const
     struct step steps[ROLE_COUNT + 2];
     struct task task = {.steps = steps};
     struct step step = trial->step;
-    step.force = force;
+    step.force = force_name(engine, force, step.shape.k);
     if (step.operation.parameters.top_k)
         step.operation.tensors[ROLE_INDICES] = poisoned_indices(trial, engine);
     for (int role = 0; role < ROLE_COUNT; role++) {

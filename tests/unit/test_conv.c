@@ -31,7 +31,7 @@ static void ragged_sizes(void **state)
 
 static double value_at(const struct buffer *buffer, enum dtype dtype, int64_t index)
 {
-    return decode_f64(dtype, element_read(dtype, buffer_data(buffer) + index * dtype_bytes(dtype)));
+    return element_get(dtype, buffer_data(buffer), index).re;
 }
 
 /* D's element at the row-major INDEX, from row-major host copies of X and W. */
@@ -73,7 +73,7 @@ static bool long_case_is_right(struct engine *engine, enum dtype dtype, int64_t 
         [ROLE_A] = coarse_random(VIEW(dtype, 32, 56, 56, channels), 1),
         [ROLE_B] = coarse_random(VIEW(dtype, 256, 3, 3, channels), 2),
         [ROLE_D] = filled(VIEW(dtype, 32, 56, 56, 256), NAN)};
-    struct step step = {.operation = {.parameters.gemm.alpha = 1,
+    struct step step = {.operation = {.parameters.gemm.alpha.re = 1,
                                       .kind = OPERATION_CONV2D,
                                       .parameters.conv = {{1, 1}, {1, 1}, {1, 1}}}};
     struct tensor *tensors = step.operation.tensors;

@@ -32,7 +32,7 @@ static double defined_value(const struct format *format, uint32_t code)
 static uint32_t searched_code(const struct format *format, enum rounding rounding, double x)
 {
     const uint32_t sign = signbit(x) ? format->sign : 0;
-    const uint32_t top = format->largest_code + !dtype_is_fp8(format->dtype);
+    const uint32_t top = format->largest_code + (format->sign > 0x80);
     if (isinf(x))
         return sign | top;
     uint32_t below = 0;

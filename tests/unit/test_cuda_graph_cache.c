@@ -62,7 +62,7 @@ static void chain_init(struct chain *chain, int64_t rows, int64_t width)
     for (int i = 0; i < LAYERS; i++) {
         chain->weights[i] = stored(gpu(), drawn(width, width, 2 + (uint64_t)i), true);
         chain->steps[i] = product_step(chain->values[i], chain->weights[i], chain->values[i + 1]);
-        chain->steps[i].operation.parameters.gemm.alpha = 0.0625;
+        chain->steps[i].operation.parameters.gemm.alpha.re = 0.0625;
     }
 }
 
@@ -133,7 +133,7 @@ static void a_task_that_differs_is_not_replayed(void **state)
     struct step others[7];
     for (size_t i = 0; i < COUNT_OF(others); i++)
         others[i] = usual;
-    others[0].operation.parameters.gemm.alpha = 0.125;
+    others[0].operation.parameters.gemm.alpha.re = 0.125;
     others[1].operation.parameters.gemm.activation = ACTIVATION_RELU;
     others[2].operation.tensors[ROLE_B] = chain.weights[0];
     others[3].operation.tensors[ROLE_B].view.dtype = DTYPE_U8;

@@ -52,9 +52,10 @@ struct result {
 /* D is overwritten first, so that what an earlier product left there cannot pass for a result. */
 static struct result compute(struct operation gemm, const char *force)
 {
-    struct step step = {.operation = gemm, .shape = shape_of(gemm), .force = force};
+    struct step step = {.operation = gemm, .shape = shape_of(gemm)};
+    step.force = force_name(gpu, force, step.shape.k);
     const struct view view = VIEW(step.shape.accumulator, step.shape.m, step.shape.n);
-    struct tensor poison = {.view = view, .source = SOURCE_FILL, .fill = -FLT_MAX};
+    struct tensor poison = {.view = view, .source = SOURCE_FILL, .fill.re = -FLT_MAX};
     memset(poison.view.strides, 0, sizeof poison.view.strides);
     const struct tensor d = step.operation.tensors[ROLE_D] = on_device(poison, view);
 
@@ -98,7 +99,8 @@ static struct tensor identity(int64_t side, enum layout layout)
 
 static struct operation product_of(struct tensor a, struct tensor b)
 {
-    return (struct operation){.tensors = {[ROLE_A] = a, [ROLE_B] = b}, .parameters.gemm.alpha = 1};
+    return (struct operation){.tensors = {[ROLE_A] = a, [ROLE_B] = b},
+                              .parameters.gemm.alpha.re = 1};
 }
 
 /* How many f32 elements have other bits in one buffer than in the other. Releases both. */
@@ -252,7 +254,7 @@ static void check_skinny(const struct skinny_type *type, int64_t n, int64_t k, e
 
     gemm.tensors[ROLE_BIAS] = gaussian(F32(1, n), LAYOUT_ROW, 3);
     gemm.parameters.gemm.activation = ACTIVATION_GELU;
-    gemm.parameters.gemm.alpha = 1 / sqrt((double)k); /* keeps the sums where gelu is curved */
+    gemm.parameters.gemm.alpha.re = 1 / sqrt((double)k); /* keeps the sums where gelu is curved */
     check_rows(gemm);
     for (enum role role = ROLE_A; role < ROLE_COUNT; role++)
         buffer_unref(gemm.tensors[role].buffer);

@@ -61,7 +61,7 @@ static struct tensor duplicate(struct tensor tensor, bool on_host)
 static struct tensor compute(const struct tensor tensors[ROLE_COUNT], unsigned on_host,
                              bool in_place)
 {
-    struct step step = {.operation.parameters.gemm = {.alpha = 1, .beta = in_place}};
+    struct step step = {.operation.parameters.gemm = {.alpha.re = 1, .beta.re = in_place}};
     struct tensor *copies = step.operation.tensors;
     for (int role = 0; role < ROLE_COUNT; role++) {
         if (tensors[role].buffer)
@@ -82,9 +82,7 @@ static double value_at(const struct tensor *tensor, int64_t row, int64_t col)
 {
     const struct view *view = &tensor->view;
     const int64_t offset = row * view->strides[0] + col * view->strides[1];
-    return decode_f64(
-        view->dtype,
-        element_read(view->dtype, buffer_data(tensor->buffer) + offset * dtype_bytes(view->dtype)));
+    return element_get(view->dtype, buffer_data(tensor->buffer), offset).re;
 }
 
 /* Loose, but a block that is missing or misplaced is far outside it. */

@@ -1,8 +1,10 @@
 /* What must hold of every plan, on cards that need not be present. No test pins a tile, so the cost
  * model is free to change. */
 #include <inttypes.h>
+#include <stdio.h>
 
 #include "engine/cuda/plan/plan.h"
+#include "engine/runtime/task.h"
 #include "tests/lib/describe.h"
 
 #define DRAWS 40 /* for each card and pair of types */
@@ -174,6 +176,21 @@ static void halves_get_the_cards_tensor_cores(struct query query)
     EXPECT(&query, plan.kernel->family == (capability == 90 ? FAMILY_HOPPER : FAMILY_MMA));
 }
 
+static void clusters_can_be_forced(struct query query)
+{
+    for (size_t i = 0; i < TILE_KERNEL_COUNT; i++) {
+        query.force = tile_kernels[i].name;
+        const struct plan alone = plan_of(&query);
+        char name[KERNEL_NAME_BYTES + sizeof FORCE_CLUSTER];
+        (void)snprintf(name, sizeof name, "%s" FORCE_CLUSTER, query.force);
+        query.force = name;
+        const struct plan plan = plan_of(&query);
+        EXPECT(&query, plan.kernel == alone.kernel);
+        if (plan.kernel == &tile_kernels[i])
+            EXPECT(&query, plan.cluster == (plan.kernel->family == FAMILY_HOPPER ? 2 : 1));
+    }
+}
+
 struct property {
     void (*check)(struct query query);
 };
@@ -193,7 +210,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         PROPERTY(kernel_runs_on_the_card),           PROPERTY(slices_cover_k_within_split_k),
         PROPERTY(ieee_f32_avoids_tensor_cores),      PROPERTY(skinny_sums_ignore_m_and_batch),
-        PROPERTY(halves_get_the_cards_tensor_cores),
+        PROPERTY(halves_get_the_cards_tensor_cores), PROPERTY(clusters_can_be_forced),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

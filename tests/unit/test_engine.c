@@ -17,7 +17,9 @@ __attribute__((visibility("default"))) const char *__asan_default_options(void)
 
 static uint64_t bits_at(const struct buffer *buffer, enum dtype dtype, int64_t index)
 {
-    return element_read(dtype, buffer_data(buffer) + index * dtype_bytes(dtype));
+    uint64_t bits = 0;
+    memcpy(&bits, buffer_data(buffer) + array_bytes(dtype, index), (size_t)dtype_bytes(dtype));
+    return bits;
 }
 
 static double value_at(const struct buffer *buffer, enum dtype dtype, int64_t index)

@@ -134,9 +134,9 @@ static void scalars_are_checked(void **state)
 {
     (void)state;
     struct operation gemm = gemm_of(F32(2, 3), F32(3, 4));
-    gemm.parameters.gemm.beta = 2;
+    gemm.parameters.gemm.beta.re = 2;
     assert_refused(gemm, STATUS_INVALID, "beta", "not given");
-    gemm.parameters.gemm.beta = 0;
+    gemm.parameters.gemm.beta.re = 0;
     give(&gemm, ROLE_BETA, F32(1));
     assert_refused(gemm, STATUS_INVALID, "beta", "not given");
     give(&gemm, ROLE_ALPHA, F32(4));
@@ -162,9 +162,9 @@ static void plain_zeros_cancel_inputs(void **state)
     give(&gemm, ROLE_SCALE_B, F32(4));
     give(&gemm, ROLE_C, F32(4));
     assert_needs(gemm, "a b scale_b");
-    gemm.parameters.gemm = (struct gemm_options){.beta = 1};
+    gemm.parameters.gemm = (struct gemm_options){.beta.re = 1};
     assert_needs(gemm, "c");
-    gemm.parameters.gemm.beta = 0;
+    gemm.parameters.gemm.beta.re = 0;
     give(&gemm, ROLE_ALPHA, F32(1));
     give(&gemm, ROLE_BETA, F32(1));
     assert_needs(gemm, "a b scale_b c alpha beta");
@@ -298,13 +298,13 @@ static void integer_scores_are_neither_rounded_nor_saturated(void **state)
         struct gemm_options options;
         enum dtype dtype;
     } cases[] = {
-        {{.alpha = 1}, DTYPE_I32},
-        {{.alpha = 1, .activation = ACTIVATION_RELU}, DTYPE_I32},
-        {{.alpha = 1, .activation = ACTIVATION_RELU, .threshold = 0.5}, DTYPE_F64},
-        {{.alpha = 1, .activation = ACTIVATION_GELU}, DTYPE_F64},
-        {{.alpha = 1, .uniform = 0.5}, DTYPE_F64},
-        {{.alpha = 0.5}, DTYPE_F64},
-        {{.alpha = 1 << 20}, DTYPE_F64},
+        {{.alpha.re = 1}, DTYPE_I32},
+        {{.alpha.re = 1, .activation = ACTIVATION_RELU}, DTYPE_I32},
+        {{.alpha.re = 1, .activation = ACTIVATION_RELU, .threshold = 0.5}, DTYPE_F64},
+        {{.alpha.re = 1, .activation = ACTIVATION_GELU}, DTYPE_F64},
+        {{.alpha.re = 1, .uniform = 0.5}, DTYPE_F64},
+        {{.alpha.re = 0.5}, DTYPE_F64},
+        {{.alpha.re = 1 << 20}, DTYPE_F64},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         struct operation gemm = gemm_of(VIEW(DTYPE_I8, 2, 3), VIEW(DTYPE_U8, 3, 4));
@@ -329,13 +329,13 @@ static void fractions_are_dropped_only_on_request(void **state)
         struct gemm_options options;
         enum dtype dtype;
     } cases[] = {
-        {{.alpha = -2, .beta = 3, .uniform = 4, .activation = ACTIVATION_RELU}, DTYPE_I32},
-        {{.alpha = 0.5}, DTYPE_F64},
-        {{.alpha = 1, .beta = 0.5}, DTYPE_F64},
-        {{.alpha = 1, .uniform = 0.5}, DTYPE_F64},
-        {{.alpha = 1, .activation = ACTIVATION_RELU, .threshold = 0.5}, DTYPE_F64},
-        {{.alpha = 1, .activation = ACTIVATION_SILU}, DTYPE_F64},
-        {{.alpha = 0.5, .rounding = ROUND_DOWN}, DTYPE_I32},
+        {{.alpha.re = -2, .beta.re = 3, .uniform = 4, .activation = ACTIVATION_RELU}, DTYPE_I32},
+        {{.alpha.re = 0.5}, DTYPE_F64},
+        {{.alpha.re = 1, .beta.re = 0.5}, DTYPE_F64},
+        {{.alpha.re = 1, .uniform = 0.5}, DTYPE_F64},
+        {{.alpha.re = 1, .activation = ACTIVATION_RELU, .threshold = 0.5}, DTYPE_F64},
+        {{.alpha.re = 1, .activation = ACTIVATION_SILU}, DTYPE_F64},
+        {{.alpha.re = 0.5, .rounding = ROUND_DOWN}, DTYPE_I32},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         struct operation gemm = bytes_with(3, ROLE_C, DTYPE_I32);

@@ -73,7 +73,7 @@ static void zero_alpha_leaves_no_sum(void **state)
     (void)state;
     struct operation gemm = gemm_of(F32(4, 5), F32(5, 6));
     assert_int_equal(product_of(gemm).k, 5);
-    gemm.parameters.gemm.alpha = 0;
+    gemm.parameters.gemm.alpha.re = 0;
     assert_int_equal(product_of(gemm).k, 0);
 }
 

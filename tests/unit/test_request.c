@@ -115,7 +115,7 @@ static void scalars_with_a_known_value_fold(void **state)
     const struct tensor *tensors =
         prepare("{6 op gemm a {1 name w b {2 name w rows [2 0 3 c {1 name w "
                 "alpha {3 dtype bf16 shape [0 fill 257 beta {3 dtype i8 shape [2 1 1 data [1 0");
-    assert_true(request.operation.parameters.gemm.alpha == 256);
+    assert_true(request.operation.parameters.gemm.alpha.re == 256);
     assert_int_equal(tensors[ROLE_ALPHA].source, SOURCE_NONE);
     assert_int_equal(tensors[ROLE_BETA].source, SOURCE_NONE);
     assert_false(operations[OPERATION_GEMM].needs(&request.operation, &request.shape, ROLE_C));

@@ -14,7 +14,7 @@ static enum dtype result_dtype(enum dtype dtype)
 {
     if (dtype_is_integer(dtype))
         return DTYPE_I32;
-    return dtype_is_fp8(dtype) ? DTYPE_F32 : dtype;
+    return dtype_saturates(dtype) ? DTYPE_F32 : dtype;
 }
 
 int64_t caller_total_bytes(const struct bench_options *options)

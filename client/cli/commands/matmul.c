@@ -103,13 +103,13 @@ static int infer_result(struct cli_job *job)
                                                     {OPERATION_CONV2D, OPERATION_CONV2D_TOP_K}};
     struct operation gemm = {
         .kind = kinds[product->convolves][arguments->gemm.top_k != 0],
-        .parameters = {.gemm = {.alpha = 1, .rounding = (enum rounding)arguments->gemm.rounding},
+        .parameters = {.gemm = {.alpha.re = 1, .rounding = (enum rounding)arguments->gemm.rounding},
                        .conv = arguments->conv,
                        .top_k = arguments->gemm.top_k}};
     for (enum role role = ROLE_A; role < ROLE_D; role++) {
         const struct cli_operand *operand = &product->operands[role];
         if (role == ROLE_BETA && is_number(operand)) {
-            gemm.parameters.gemm.beta = operand->fill;
+            gemm.parameters.gemm.beta.re = operand->fill;
         } else if (operand->label) {
             gemm.tensors[role] = (struct tensor){.view = operand->view, .source = SOURCE_BUFFER};
             if (operand->tensor.flags & GEMMD_TRANSPOSE)
@@ -127,7 +127,7 @@ static int infer_result(struct cli_job *job)
     const enum dtype chosen = asked ? asked : kept;
     job->result = shape.result;
     job->result.dtype = chosen ? chosen : default_dtype(product, &shape);
-    job->exact = !asked && kept && (dtype_is_integer(kept) || dtype_bytes(kept) == 1);
+    job->exact = !asked && kept && dtype_saturates(kept);
     job->rounding = gemm.parameters.gemm.rounding;
     return GEMMD_OK;
 }

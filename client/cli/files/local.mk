@@ -12,7 +12,7 @@ libfiles_a_SOURCES = \
 	client/cli/files/number.c client/cli/files/number.h \
 	client/cli/files/options.c \
 	client/cli/files/output.c client/cli/files/output.h \
-	client/cli/files/safetensors.c client/cli/files/safetensors.h \
+	client/cli/files/safetensors.c \
 	client/cli/files/scan.c client/cli/files/scan.h \
 	client/cli/files/stored.c client/cli/files/stored.h \
 	client/cli/files/table.c client/cli/files/table.h \

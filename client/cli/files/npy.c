@@ -84,20 +84,16 @@ static enum status refuse_type(const char *descr, char kind, struct error *error
 
 static enum status set_type(const char *descr, struct stored *stored, struct error *error)
 {
-    static const struct element_type types[] = {
-        {DTYPE_F64, 'f', 8}, {DTYPE_F32, 'f', 4},  {DTYPE_F16, 'f', 2},  {DTYPE_NONE, 'b', 1},
-        {DTYPE_I8, 'i', 1},  {DTYPE_NONE, 'i', 2}, {DTYPE_I32, 'i', 4},  {DTYPE_NONE, 'i', 8},
-        {DTYPE_U8, 'u', 1},  {DTYPE_NONE, 'u', 2}, {DTYPE_NONE, 'u', 4}, {DTYPE_NONE, 'u', 8},
-    };
     const char *code = descr + (descr[0] && strchr("<>|=", descr[0]));
-    for (size_t i = 0; i < COUNT_OF(types); i++) {
-        if (code[0] == types[i].kind && code[1] == '0' + types[i].bytes && !code[2]) {
-            stored->type = types[i];
-            stored->big_endian = descr[0] == '>';
-            return STATUS_OK;
-        }
+    stored->big_endian = descr[0] == '>';
+    if (strcmp(code, "b1") == 0 ||
+        (strlen(code) == 2 && strchr("iu", code[0]) && strchr("248", code[1])))
+        stored->type = (struct element_type){DTYPE_NONE, code[0], code[1] - '0'};
+    for (enum dtype dtype = DTYPE_NONE + 1; dtype < DTYPE_COUNT; dtype++) {
+        if (dtype_names(dtype)->npy && strcmp(code, dtype_names(dtype)->npy + 1) == 0)
+            stored->type = element_type_of(dtype);
     }
-    return refuse_type(descr, code[0], error);
+    return stored->type.kind ? STATUS_OK : refuse_type(descr, code[0], error);
 }
 
 static enum status parse_header(struct npy_parser *parser, struct stored *stored,

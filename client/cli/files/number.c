@@ -66,7 +66,7 @@ bool is_integer(struct cell cell)
 
 void number_format(char out[NUMBER_TEXT_BYTES], enum dtype dtype, double value)
 {
-    const bool wide = dtype == DTYPE_F64 || dtype == DTYPE_I32;
+    const bool wide = dtype_is_wide(dtype);
     for (int digits = wide ? 15 : 7; digits <= 17; digits++) {
         (void)snprintf(out, NUMBER_TEXT_BYTES, "%.*g", digits, isnan(value) ? NAN : value);
         const double back = strtod(out, NULL);

@@ -1,7 +1,5 @@
 /* Reading .safetensors: an 8-byte length, a JSON header, and data that the tensors cover without
  * gap or overlap. */
-#include "client/cli/files/safetensors.h"
-
 #include <inttypes.h>
 #include <jansson.h>
 #include <stdlib.h>
@@ -17,29 +15,15 @@
 static const struct {
     const char *name;
     struct element_type type;
-} types[] = {
-    {"F64", {DTYPE_F64, 'f', 8}},      {"F32", {DTYPE_F32, 'f', 4}},
-    {"F16", {DTYPE_F16, 'f', 2}},      {"BF16", {DTYPE_BF16, 'f', 2}},
-    {"F8_E4M3", {DTYPE_E4M3, 'f', 1}}, {"F8_E5M2", {DTYPE_E5M2, 'f', 1}},
-    {"I8", {DTYPE_I8, 'i', 1}},        {"U8", {DTYPE_U8, 'u', 1}},
-    {"I16", {DTYPE_NONE, 'i', 2}},     {"U16", {DTYPE_NONE, 'u', 2}},
-    {"I32", {DTYPE_I32, 'i', 4}},      {"U32", {DTYPE_NONE, 'u', 4}},
-    {"I64", {DTYPE_NONE, 'i', 8}},     {"U64", {DTYPE_NONE, 'u', 8}},
-    {"BOOL", {DTYPE_NONE, 'b', 1}},
+} foreign_types[] = {
+    {"I16", {DTYPE_NONE, 'i', 2}}, {"U16", {DTYPE_NONE, 'u', 2}}, {"U32", {DTYPE_NONE, 'u', 4}},
+    {"I64", {DTYPE_NONE, 'i', 8}}, {"U64", {DTYPE_NONE, 'u', 8}}, {"BOOL", {DTYPE_NONE, 'b', 1}},
 };
 
 struct span {
     json_int_t begin;
     json_int_t end;
 };
-
-const char *safetensors_type_name(enum dtype dtype)
-{
-    size_t i = 0;
-    while (types[i].type.dtype != dtype)
-        i++;
-    return types[i].name;
-}
 
 /* The upper half of the length is zero, which no text is. */
 bool safetensors_matches(struct bytes file)
@@ -61,9 +45,13 @@ static enum status read_entry(json_t *entry, struct bytes data, struct stored *s
             return INVALID(error, "its shape must be whole numbers, 0 or more");
         stored_add_axis(stored, json_integer_value(length));
     }
-    for (size_t i = 0; i < COUNT_OF(types); i++) {
-        if (strcmp(stored->type_name, types[i].name) == 0)
-            stored->type = types[i].type;
+    for (size_t i = 0; i < COUNT_OF(foreign_types); i++) {
+        if (strcmp(stored->type_name, foreign_types[i].name) == 0)
+            stored->type = foreign_types[i].type;
+    }
+    for (enum dtype dtype = DTYPE_NONE + 1; dtype < DTYPE_COUNT; dtype++) {
+        if (strcmp(stored->type_name, dtype_names(dtype)->safetensors) == 0)
+            stored->type = element_type_of(dtype);
     }
 
     if (span->begin < 0 || span->end < span->begin)

@@ -17,6 +17,13 @@ void stored_add_axis(struct stored *stored, int64_t length)
     stored->count = saturating_mul(stored->count, length);
 }
 
+struct element_type element_type_of(enum dtype dtype)
+{
+    static const char kinds[] = {
+        [ENCODING_FLOAT] = 'f', [ENCODING_SIGNED] = 'i', [ENCODING_UNSIGNED] = 'u'};
+    return (struct element_type){dtype, kinds[dtype_traits(dtype).encoding], dtype_bytes(dtype)};
+}
+
 static uint64_t bits_at(const struct stored *stored, int64_t position)
 {
     const int bytes = stored->type.bytes;
@@ -53,10 +60,11 @@ static bool encode(enum dtype dtype, double value, uint64_t *bits)
     const double result = decode_f64(dtype, *bits);
     if (dtype_is_integer(dtype))
         return result == value;
-    /* The 8-bit types saturate, so their limits are where the next value up would be nearer. */
-    if (dtype_is_fp8(dtype))
-        return !(fabs(value) > (dtype == DTYPE_E4M3 ? 464 : 61440));
-    return isinf(value) || !isinf(result);
+    if (!dtype_saturates(dtype))
+        return isinf(value) || !isinf(result);
+    /* The limit is where the next value up would be nearer. */
+    const uint64_t largest = dtype_traits(dtype).largest;
+    return !(fabs(value) > 1.5 * decode_f64(dtype, largest) - decode_f64(dtype, largest - 1) / 2);
 }
 
 static void index_at(const struct stored *stored, int64_t position, bool fortran, int64_t *index)

@@ -10,6 +10,9 @@
 #define NO_MEMORY(error)                                                                           \
     (error_set(error, STATUS_NO_MEMORY, NULL, "out of memory"), STATUS_NO_MEMORY)
 
+/* The one key of a .safetensors header that is not a tensor. */
+#define SAFETENSORS_METADATA "__metadata__"
+
 struct bytes {
     const char *data;
     size_t size;
@@ -40,6 +43,8 @@ struct contents {
     double *numbers;       /* of a text file */
     struct json_t *header; /* which holds the names of a .safetensors file */
 };
+
+struct element_type element_type_of(enum dtype dtype);
 
 /* Append an axis to STORED, whose count starts at 1. */
 void stored_add_axis(struct stored *stored, int64_t length);

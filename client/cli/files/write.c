@@ -4,7 +4,6 @@
 #include <stdlib.h>
 
 #include "client/cli/files/output.h"
-#include "client/cli/files/safetensors.h"
 #include "client/cli/files/table.h"
 #include "engine/base/arith.h"
 #include "engine/model/convert.h"
@@ -19,8 +18,7 @@ static int64_t element_count(const struct file_tensor *tensor)
 
 double tensor_value(const struct file_tensor *tensor, int64_t position)
 {
-    const char *at = (const char *)tensor->data + position * dtype_bytes(tensor->dtype);
-    return decode_f64(tensor->dtype, element_read(tensor->dtype, at));
+    return element_get(tensor->dtype, tensor->data, position).re;
 }
 
 /* In pieces, since a signal that has a handler does not interrupt a write to a file. */
@@ -46,14 +44,10 @@ static void write_widened(FILE *stream, const struct file_tensor *tensor)
 
 static void write_npy(FILE *stream, const struct file_tensor *tensor)
 {
-    static const char *const descrs[DTYPE_COUNT] = {
-        [DTYPE_F64] = "<f8", [DTYPE_F32] = "<f4", [DTYPE_F16] = "<f2",
-        [DTYPE_I8] = "|i1",  [DTYPE_U8] = "|u1",  [DTYPE_I32] = "<i4",
-    };
-    const char *descr = descrs[tensor->dtype];
+    const char *descr = dtype_names(tensor->dtype)->npy;
     char header[192];
     int used = snprintf(header, sizeof header, "{'descr': '%s', 'fortran_order': False, 'shape': (",
-                        descr ? descr : descrs[DTYPE_F32]);
+                        descr ? descr : dtype_names(DTYPE_F32)->npy);
     for (int axis = 0; axis < tensor->rank; axis++)
         used += snprintf(header + used, sizeof header - (size_t)used, "%" PRId64 ", ",
                          tensor->shape[axis]);
@@ -77,9 +71,9 @@ static enum status write_safetensors(FILE *stream, const struct file_tensor *ten
     bool whole = true;
     for (int axis = 0; axis < tensor->rank; axis++)
         whole &= json_array_append_new(shape, json_integer(tensor->shape[axis])) == 0;
-    json_t *header = json_pack("{s:{s:s, s:o, s:[iI]}}", name, "dtype",
-                               safetensors_type_name(tensor->dtype), "shape", shape, "data_offsets",
-                               0, (json_int_t)element_count(tensor) * dtype_bytes(tensor->dtype));
+    json_t *header = json_pack(
+        "{s:{s:s, s:o, s:[iI]}}", name, "dtype", dtype_names(tensor->dtype)->safetensors, "shape",
+        shape, "data_offsets", 0, (json_int_t)element_count(tensor) * dtype_bytes(tensor->dtype));
     char *text = whole ? json_dumps(header, JSON_COMPACT) : NULL;
     json_decref(header);
     if (!text)

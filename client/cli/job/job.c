@@ -54,16 +54,14 @@ static int narrow(struct cli_job *job, enum dtype dtype)
     const double most = decode_f64(dtype, encode_f64(dtype, ROUND_NEAREST, INFINITY));
     char *data = job->data;
     for (int64_t i = 0; i < view_elements(&job->result); i++) {
-        const double value =
-            decode_f64(DTYPE_F64, element_read(DTYPE_F64, data + i * sizeof value));
+        const double value = element_get(DTYPE_F64, data, i).re;
         const bool whole = job->rounding == ROUND_NEAREST ? value == trunc(value) : !isnan(value);
         if (value < least || value > most || (dtype_is_integer(dtype) && !whole))
             return job_fail(job, GEMMD_EUNSUPPORTED,
                             "%s cannot hold %.17g, so nothing was written; give --out-dtype %s to "
                             "round and saturate",
                             dtype_name(dtype), value, dtype_name(dtype));
-        element_write(dtype, data + i * dtype_bytes(dtype),
-                      encode_f64(dtype, job->rounding, value));
+        element_set(dtype, data, i, job->rounding, (struct scalar){value, 0});
     }
     return GEMMD_OK;
 }

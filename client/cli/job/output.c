@@ -94,8 +94,7 @@ static void print_hits(const struct cli_job *job)
     printf("%8s %5s %10s  %s\n", "row", "rank", "index", "value");
     for (int64_t i = 0; i < view_elements(&job->result); i++) {
         char value[NUMBER_TEXT_BYTES];
-        number_format(value, dtype,
-                      decode_f64(dtype, element_read(dtype, values + i * dtype_bytes(dtype))));
+        number_format(value, dtype, element_get(dtype, values, i).re);
         printf("%8" PRId64 " %5" PRId64 " %10" PRId32 "  %s\n", i / top_k, i % top_k + 1,
                job->indices[i], value);
     }

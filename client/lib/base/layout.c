@@ -39,7 +39,8 @@ int layout_view(struct arrangement given, const char *owner, struct view *view, 
         view_pack(view, (enum layout)given.layout);
     else if (!copy_sizes(view->strides, given.strides, view->rank))
         return layout_refuse(error, GEMMD_EINVALID, owner, "strides", "has a negative stride");
-    if (view_span_bytes(view) >= PTRDIFF_MAX)
+    if (max_i64(view_span(view), view_span_bytes(view)) >=
+        PTRDIFF_MAX) /* the type may be unknown */
         return layout_refuse(error, GEMMD_ETOO_LARGE, owner, "shape", "is past any address");
     return GEMMD_OK;
 }

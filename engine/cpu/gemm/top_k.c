@@ -51,8 +51,8 @@ static void write_row(const struct top_k_search *search, int64_t row, const stru
     char *index_at = buffer_data(indices->buffer) + indices->offset;
     for (int64_t i = 0; i < search->top_k; i++) {
         const int64_t offset = start + i * view->strides[view->rank - 1];
-        element_write(d->dtype, d->data + offset * dtype_bytes(d->dtype),
-                      encode_f64(d->dtype, search->product->options.rounding, best[i].value));
+        element_set(d->dtype, d->data, offset, search->product->options.rounding,
+                    (struct scalar){best[i].value, 0});
         element_write(DTYPE_I32, index_at + (first + i) * dtype_bytes(DTYPE_I32),
                       (uint64_t)best[i].index);
     }

@@ -18,7 +18,7 @@
 #define NR (2 * LANES)
 #define multiply_add_i32(a, b, c) ((a) * (b) + (c))
 
-/* As element_read, in a form that compilers vectorise. */
+/* The bits at DATA, in a form that compilers vectorise. */
 INLINE_LOOP uint64_t bits_at(enum dtype dtype, const char *data)
 {
     if (dtype_bytes(dtype) == 1)
@@ -33,7 +33,9 @@ INLINE_LOOP uint64_t bits_at(enum dtype dtype, const char *data)
         memcpy(&bits, data, sizeof bits);
         return bits;
     }
-    return element_read(dtype, data);
+    uint64_t bits;
+    memcpy(&bits, data, sizeof bits);
+    return bits;
 }
 
 /* The hardware does not foresee the jump from one short row to the next, so packing asks ahead. */
@@ -44,29 +46,9 @@ INLINE_LOOP void prefetch_row(const struct block *block, int64_t row)
     if (row >= block->rows || block->col_stride != 1)
         return;
     const char *data = block_at(block, row, 0);
-    for (int64_t at = 0; at < block->cols * dtype_bytes(block->dtype); at += CACHE_LINE_BYTES)
+    for (int64_t at = 0; at < array_bytes(block->dtype, block->cols); at += CACHE_LINE_BYTES)
         __builtin_prefetch(data + at, 0, 2);
 }
-
-/* Calls FUNCTION with DTYPE as a constant, so that each type gets a loop of its own. */
-#define DTYPE_CASE(dtype, function, ...)                                                           \
-    case dtype:                                                                                    \
-        function(dtype, __VA_ARGS__);                                                              \
-        break
-#define WITH_CONSTANT_DTYPE(dtype, ...)                                                            \
-    switch (dtype) {                                                                               \
-        DTYPE_CASE(DTYPE_F64, __VA_ARGS__);                                                        \
-        DTYPE_CASE(DTYPE_F32, __VA_ARGS__);                                                        \
-        DTYPE_CASE(DTYPE_F16, __VA_ARGS__);                                                        \
-        DTYPE_CASE(DTYPE_BF16, __VA_ARGS__);                                                       \
-        DTYPE_CASE(DTYPE_E4M3, __VA_ARGS__);                                                       \
-        DTYPE_CASE(DTYPE_E5M2, __VA_ARGS__);                                                       \
-        DTYPE_CASE(DTYPE_I8, __VA_ARGS__);                                                         \
-        DTYPE_CASE(DTYPE_U8, __VA_ARGS__);                                                         \
-        DTYPE_CASE(DTYPE_I32, __VA_ARGS__);                                                        \
-    default:                                                                                       \
-        break;                                                                                     \
-    }
 
 #define value float
 #define VALUE_DTYPE DTYPE_F32

@@ -33,7 +33,7 @@ LOOP void fragment_load_f64(const fragment *at, const struct product *product, e
 
 static double scalar_load(const struct matrix *matrix)
 {
-    return decode_f64(matrix->dtype, element_read(matrix->dtype, matrix->data));
+    return element_get(matrix->dtype, matrix->data, 0).re;
 }
 
 #include "engine/compute/epilogue.h"
@@ -49,7 +49,7 @@ INLINE_LOOP void store_as(enum dtype dtype, const double *values, struct run to,
 LOOP void store(const double *values, const struct run *to, enum rounding rounding)
 {
     if (rounding == ROUND_NEAREST) {
-        WITH_CONSTANT_DTYPE(to->dtype, store_as, values, *to, ROUND_NEAREST)
+        WITH_CONSTANT_DTYPE(to->dtype, store_as(DTYPE, values, *to, ROUND_NEAREST));
     } else {
         store_as(to->dtype, values, *to, rounding);
     }
@@ -64,7 +64,7 @@ INLINE_LOOP void move_as(enum dtype dtype, struct run from, struct run to)
 
 INLINE_LOOP struct run run_part(struct run run, int64_t first, int64_t most)
 {
-    run.data += first * run.stride * dtype_bytes(run.dtype);
+    run.data += array_bytes(run.dtype, first * run.stride);
     run.count = min_i64(most, run.count - first);
     return run;
 }
@@ -80,9 +80,9 @@ LOOP void copy(const struct run *from, const struct run *to, enum rounding round
             store(values, &target, rounding);
         }
     } else if (from->stride == 1 && to->stride == 1) {
-        memcpy(to->data, from->data, (size_t)(to->count * dtype_bytes(to->dtype)));
+        memcpy(to->data, from->data, (size_t)array_bytes(to->dtype, to->count));
     } else {
-        WITH_CONSTANT_DTYPE(to->dtype, move_as, *from, *to)
+        WITH_CONSTANT_DTYPE(to->dtype, move_as(DTYPE, *from, *to));
     }
 }
 

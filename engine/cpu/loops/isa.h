@@ -93,7 +93,7 @@ PORTABLE struct block matrix_block(const struct matrix *matrix, const struct pla
 {
     const int64_t offset =
         matrix_offset(matrix, place->outer, place->inner, place->row, place->col);
-    return (struct block){.data = matrix->data + offset * dtype_bytes(matrix->dtype),
+    return (struct block){.data = matrix->data + array_bytes(matrix->dtype, offset),
                           .rows = place->rows,
                           .cols = place->cols,
                           .row_stride = matrix->row_stride,
@@ -104,7 +104,7 @@ PORTABLE struct block matrix_block(const struct matrix *matrix, const struct pla
 PORTABLE char *block_at(const struct block *block, int64_t row, int64_t col)
 {
     const int64_t offset = row * block->row_stride + col * block->col_stride;
-    return block->data + offset * dtype_bytes(block->dtype);
+    return block->data + array_bytes(block->dtype, offset);
 }
 
 PORTABLE struct block block_part(struct block block, int64_t row, int64_t rows, int64_t col,

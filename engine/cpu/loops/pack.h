@@ -12,8 +12,10 @@ INLINE_LOOP void TYPED(load_as)(enum dtype dtype, struct run run, value *restric
     }
 }
 
-LOOP void TYPED(convert)(const struct run *run,
-                         value *out){WITH_CONSTANT_DTYPE(run->dtype, TYPED(load_as), *run, out)}
+LOOP void TYPED(convert)(const struct run *run, value *out)
+{
+    WITH_CONSTANT_DTYPE(run->dtype, TYPED(load_as)(DTYPE, *run, out));
+}
 
 INLINE_LOOP bool TYPED(is_values)(const struct run *run)
 {

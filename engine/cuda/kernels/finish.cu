@@ -90,6 +90,8 @@ static __global__ void __launch_bounds__(SWEEP_THREADS, 3)
 cudaError_t launch_finish(const product *product, const matrix *sums, int slices, gate gate,
                           const target *target)
 {
+    if (slices > 1 && !is_among(sums->dtype, {DTYPE_F32, DTYPE_I32, DTYPE_F64}))
+        return cudaErrorInvalidValue;
     const int64_t extent[] = {product->batch[0], product->batch[1], product->m, product->n};
     const Sweep sweep(extent, Run::COUNT);
     const matrix &d = product->matrices[ROLE_D];

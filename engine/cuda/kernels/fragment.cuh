@@ -151,24 +151,7 @@ static DEVICE void fragment_load(const F &at, const matrix &matrix, real *values
     else
         at.template gather<uint8_t>(matrix, bits);
 
-    switch (matrix.dtype) {
-    case DTYPE_F16:
-        return decode_all<DTYPE_F16, F::COUNT>(bits, values);
-    case DTYPE_BF16:
-        return decode_all<DTYPE_BF16, F::COUNT>(bits, values);
-    case DTYPE_E4M3:
-        return decode_all<DTYPE_E4M3, F::COUNT>(bits, values);
-    case DTYPE_E5M2:
-        return decode_all<DTYPE_E5M2, F::COUNT>(bits, values);
-    case DTYPE_I8:
-        return decode_all<DTYPE_I8, F::COUNT>(bits, values);
-    case DTYPE_U8:
-        return decode_all<DTYPE_U8, F::COUNT>(bits, values);
-    case DTYPE_I32:
-        return decode_all<DTYPE_I32, F::COUNT>(bits, values);
-    default:
-        return decode_all<DTYPE_F32, F::COUNT>(bits, values);
-    }
+    WITH_CONSTANT_DTYPE(matrix.dtype, decode_all<DTYPE, F::COUNT>(bits, values))
 }
 
 /* The bits of two adjacent 16-bit elements, rounded to nearest. */
@@ -180,6 +163,7 @@ static DEVICE uint32_t encode_pair(float low, float high)
         const __half2 pair = __floats2half2_rn(low, high);
         memcpy(&bits, &pair, sizeof bits);
     } else {
+        static_assert(DTYPE == DTYPE_BF16);
         const __nv_bfloat162 pair = __floats2bfloat162_rn(low, high);
         memcpy(&bits, &pair, sizeof bits);
     }
@@ -197,20 +181,24 @@ static DEVICE uint32_t encode_nearest(float x)
     if constexpr (DTYPE == DTYPE_U8)
         return min(__float2uint_rn(x), UINT8_MAX);
 #if __CUDA_ARCH__ >= 890
-    uint16_t pair;
-    if constexpr (DTYPE == DTYPE_E4M3)
+    [[maybe_unused]] uint16_t pair;
+    if constexpr (DTYPE == DTYPE_E4M3) {
         asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %1;" : "=h"(pair) : "f"(x));
-    else
+        return pair;
+    }
+    if constexpr (DTYPE == DTYPE_E5M2) {
         asm("cvt.rn.satfinite.e5m2x2.f32 %0, %1, %1;" : "=h"(pair) : "f"(x));
-    return pair;
-#else
-    return (uint32_t)encode_f64(DTYPE, ROUND_NEAREST, x);
+        return pair;
+    }
 #endif
+    return (uint32_t)encode_f64(DTYPE, ROUND_NEAREST, x);
 }
 
 template <dtype DTYPE, int COUNT>
 static DEVICE void encode_all(const float *values, uint32_t *bits)
 {
+    if (dtype_bits(DTYPE) > 16)
+        NEVER_ON_DEVICE();
     UNROLLED (i, COUNT)
         bits[i] = encode_nearest<DTYPE>(values[i]);
 }
@@ -221,28 +209,9 @@ template <typename F>
 static DEVICE void fragment_store(const F &at, const matrix &matrix, const float *values)
 {
     uint32_t bits[F::COUNT];
-    switch (matrix.dtype) {
-    case DTYPE_F16:
-        encode_all<DTYPE_F16, F::COUNT>(values, bits);
-        break;
-    case DTYPE_BF16:
-        encode_all<DTYPE_BF16, F::COUNT>(values, bits);
-        break;
-    case DTYPE_E4M3:
-        encode_all<DTYPE_E4M3, F::COUNT>(values, bits);
-        break;
-    case DTYPE_E5M2:
-        encode_all<DTYPE_E5M2, F::COUNT>(values, bits);
-        break;
-    case DTYPE_I8:
-        encode_all<DTYPE_I8, F::COUNT>(values, bits);
-        break;
-    case DTYPE_U8:
-        encode_all<DTYPE_U8, F::COUNT>(values, bits);
-        break;
-    default:
+    if (matrix.dtype == DTYPE_F32 || matrix.dtype == DTYPE_I32)
         return at.template scatter<float>(matrix, values);
-    }
+    WITH_CONSTANT_DTYPE(matrix.dtype, encode_all<DTYPE, F::COUNT>(values, bits))
     if (dtype_bytes(matrix.dtype) == 2)
         at.template scatter<uint16_t>(matrix, bits);
     else
@@ -260,9 +229,10 @@ static DEVICE void fragment_store_bits(const F &at, const matrix &matrix, const 
         return at.template scatter<uint32_t>(matrix, bits);
     case 2:
         return at.template scatter<uint16_t>(matrix, bits);
-    default:
+    case 1:
         return at.template scatter<uint8_t>(matrix, bits);
     }
+    NEVER_ON_DEVICE();
 }
 
 /* What engine/compute/epilogue.h asks of its includer. */

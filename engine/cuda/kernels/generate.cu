@@ -49,5 +49,5 @@ cudaError_t launch_generate(const tensor *tensor, char *data, const target *targ
     const matrix to = {data, {0, 0}, 0, 1, tensor->view.dtype};
     const Grid grid = {ceil_div(count, Run::COUNT * SWEEP_THREADS), SWEEP_THREADS};
     return launch<generate_kernel>(target, grid, *tensor, to, count,
-                                   encode_f64(to.dtype, ROUND_NEAREST, tensor->fill));
+                                   encode_f64(to.dtype, ROUND_NEAREST, tensor->fill.re));
 }

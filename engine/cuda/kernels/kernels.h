@@ -90,7 +90,7 @@ cudaError_t launch_copy(const struct transfer *transfer, const struct target *ta
 /* The same, faster, from contiguous rows to aligned ones, whose padding it may overwrite. */
 cudaError_t launch_realign(const struct transfer *transfer, const struct target *target);
 
-/* Cut values, as f32, into bf16 pieces, PIECE_STRIDE elements apart in TO. Sets *UNFIT to 1 if a
+/* Split values, as f32, into bf16 pieces, PIECE_STRIDE elements apart in TO. Sets *UNFIT to 1 if a
  * value lies outside the range in which products of pieces are as good as f32's. */
 cudaError_t launch_split(const struct transfer *transfer, int64_t piece_stride, int *unfit,
                          const struct target *target);

@@ -2,29 +2,29 @@
 #include "engine/cuda/kernels/fragment.cuh"
 #include "engine/cuda/kernels/gather.h"
 
-constexpr int PATCH = 64; /* the side of what one block copies */
+constexpr int TILE = 64; /* the side of what one block copies */
 
-/* Pass a patch through shared memory, so that reads and writes both follow their contiguous axis.
+/* Pass a tile through shared memory, so that reads and writes both follow their contiguous axis.
  */
 template <typename T>
 static __global__ void __launch_bounds__(SWEEP_THREADS)
-    copy_kernel(const transfer transfer, const Sweep patches)
+    copy_kernel(const transfer transfer, const Sweep tiles)
 {
-    __shared__ T patch[PATCH][PATCH + (sizeof(T) < 4 ? 4 / sizeof(T) : 1)];
-    Place corner = patches.place(blockIdx.x);
-    corner.row *= PATCH;
-    const int rows = (int)min_i64(transfer.extent[2] - corner.row, PATCH);
-    const int cols = (int)min_i64(transfer.extent[3] - corner.col, PATCH);
+    __shared__ T tile[TILE][TILE + (sizeof(T) < 4 ? 4 / sizeof(T) : 1)];
+    Place corner = tiles.place(blockIdx.x);
+    corner.row *= TILE;
+    const int rows = (int)min_i64(transfer.extent[2] - corner.row, TILE);
+    const int cols = (int)min_i64(transfer.extent[3] - corner.col, TILE);
 
     const auto each_element = [&](const matrix &matrix, auto visit) {
         T *base = (T *)matrix.data + offset_of(matrix, corner);
         const bool down = matrix.row_stride == 1;
-        UNROLLED (pass, PATCH * PATCH / SWEEP_THREADS) {
-            const int fast = threadIdx.x % PATCH;
-            const int slow = threadIdx.x / PATCH + pass * (SWEEP_THREADS / PATCH);
+        UNROLLED (pass, TILE * TILE / SWEEP_THREADS) {
+            const int fast = threadIdx.x % TILE;
+            const int slow = threadIdx.x / TILE + pass * (SWEEP_THREADS / TILE);
             const int row = down ? fast : slow, col = down ? slow : fast;
             if (row < rows && col < cols)
-                visit(patch[row][col], base[row * matrix.row_stride + col * matrix.col_stride]);
+                visit(tile[row][col], base[row * matrix.row_stride + col * matrix.col_stride]);
         }
     };
     await_earlier_kernels();
@@ -36,18 +36,18 @@ static __global__ void __launch_bounds__(SWEEP_THREADS)
 cudaError_t launch_copy(const transfer *transfer, const target *target)
 {
     const int64_t *extent = transfer->extent;
-    const int64_t coarse[] = {extent[0], extent[1], ceil_div(extent[2], PATCH), extent[3]};
-    const Sweep patches(coarse, PATCH);
-    const Grid grid = {patches.count, SWEEP_THREADS};
+    const int64_t coarse[] = {extent[0], extent[1], ceil_div(extent[2], TILE), extent[3]};
+    const Sweep tiles(coarse, TILE);
+    const Grid grid = {tiles.count, SWEEP_THREADS};
     return with_bits(transfer->from.dtype, [&](auto zero) {
-        return launch<copy_kernel<decltype(zero)>>(target, grid, *transfer, patches);
+        return launch<copy_kernel<decltype(zero)>>(target, grid, *transfer, tiles);
     });
 }
 
 using Chunk = Vector<uint32_t, LINE_ALIGNMENT / 4>;
 constexpr int CHUNKS_PER_THREAD = 4;
 
-/* The 16 bytes at FROM, of which WANTED exist, cut from the aligned chunks that hold them. */
+/* The 16 bytes at FROM, of which WANTED exist, taken from the aligned chunks that hold them. */
 static DEVICE Chunk read_unaligned(const char *from, int64_t wanted)
 {
     const int skew = (uintptr_t)from % sizeof(Chunk);

@@ -254,6 +254,8 @@ int64_t ranking_init(ranking *job, const product *product, int64_t block_cols, c
 cudaError_t launch_sift(const ranking *job, const transfer *scores, int64_t first_col,
                         const target *target)
 {
+    if (!is_among(job->score_dtype, {DTYPE_F32, DTYPE_I32, DTYPE_F64}))
+        return cudaErrorInvalidValue;
     const int64_t width = round_up(ceil_div(scores->extent[3], job->lists_per_row), 64);
     const Sweep shares(scores->extent, (int)width);
     return with_score(job, [&](auto zero) {

@@ -2,6 +2,8 @@
 #ifndef ENGINE_CUDA_KERNELS_SWEEP_CUH
 #define ENGINE_CUDA_KERNELS_SWEEP_CUH
 
+#include <algorithm>
+
 #include "engine/cuda/kernels/launch.cuh"
 
 constexpr int SWEEP_THREADS = 256;
@@ -54,6 +56,17 @@ struct Sweep {
     }
 };
 
+/* Kernels move elements as uint8_t, uint16_t or uint32_t, and take any wider one for a double. */
+#define ASSERT_MOVABLE(unused, id, encoding, bits, ...)                                            \
+    static_assert(bits == 8 || bits == 16 || bits == 32 || DTYPE_##id == DTYPE_F64);
+DTYPE_TABLE(ASSERT_MOVABLE, )
+
+/* Device code tells apart only the types that its launcher has let through. */
+static inline bool is_among(dtype given, std::initializer_list<dtype> listed)
+{
+    return std::count(listed.begin(), listed.end(), given) > 0;
+}
+
 /* Call BODY with a zero of the unsigned type that is as wide as DTYPE. */
 template <typename Body>
 static cudaError_t with_bits(dtype dtype, Body body)
@@ -65,9 +78,10 @@ static cudaError_t with_bits(dtype dtype, Body body)
         return body(uint32_t());
     case 2:
         return body(uint16_t());
-    default:
+    case 1:
         return body(uint8_t());
     }
+    return cudaErrorInvalidValue;
 }
 
 static DEVICE int64_t thread_number()

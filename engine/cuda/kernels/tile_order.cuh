@@ -1,4 +1,4 @@
-/* The order in which blocks take tiles. Blocks that run together cover a squarish patch of D, so
+/* The order in which blocks take tiles. Blocks that run together cover a squarish part of D, so
  * that they share their operands in L2, and each band of rows turns back where the last ended. */
 #ifndef ENGINE_CUDA_KERNELS_TILE_ORDER_CUH
 #define ENGINE_CUDA_KERNELS_TILE_ORDER_CUH

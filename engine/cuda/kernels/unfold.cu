@@ -33,7 +33,7 @@ static __global__ void __launch_bounds__(SWEEP_THREADS)
 cudaError_t launch_unfold(const product *product, const matrix *to, const target *target)
 {
     const int64_t extent[] = {product->batch[0], product->batch[1], product->m, product->k};
-    const Sweep sweep(extent, LINE_ALIGNMENT / dtype_bytes(to->dtype));
+    const Sweep sweep(extent, (int)array_length(to->dtype, LINE_ALIGNMENT));
     return with_bits(to->dtype, [&](auto zero) {
         return launch<unfold_kernel<decltype(zero)>>(target, sweep.grid(), product->window,
                                                      product->matrices[ROLE_A], *to, sweep,

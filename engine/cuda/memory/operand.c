@@ -23,13 +23,13 @@ cudaError_t transfer_run(struct lane *lane, struct transfer transfer, enum round
     if (transfer.to.row_stride == 1)
         transfer_transpose(&transfer);
     /* A conversion is the end of a product whose sums are given and whose epilogue is empty. */
-    const bool wide = transfer.from.dtype == DTYPE_F64 || transfer.from.dtype == DTYPE_I32;
+    const bool wide = dtype_is_wide(transfer.from.dtype);
     const struct product product = {.batch = {transfer.extent[0], transfer.extent[1]},
                                     .m = transfer.extent[2],
                                     .n = transfer.extent[3],
                                     .k = 1,
                                     .accumulator = wide ? DTYPE_F64 : DTYPE_F32,
-                                    .options = {.alpha = 1, .rounding = rounding},
+                                    .options = {.alpha.re = 1, .rounding = rounding},
                                     .matrices[ROLE_D] = transfer.to};
     return launch_finish(&product, &transfer.from, 1, (struct gate){0}, &lane->target);
 }

@@ -6,7 +6,7 @@ static bool rows_are_runs(const struct matrix *matrix, int64_t rows, int64_t col
 {
     return (cols == 1 || matrix->col_stride == 1) &&
            (rows == 1 || (matrix->row_stride >= cols &&
-                          matrix->row_stride <= MOST_PITCH_BYTES / dtype_bytes(matrix->dtype)));
+                          matrix->row_stride <= array_length(matrix->dtype, MOST_PITCH_BYTES)));
 }
 
 bool matrix_is_2d_copyable(const struct matrix *matrix, int64_t rows, int64_t cols)
@@ -20,17 +20,18 @@ bool matrix_is_2d_copyable(const struct matrix *matrix, int64_t rows, int64_t co
 struct copy2d copy2d_of_block(const struct matrix *matrix, int64_t row, int64_t rows, int64_t col,
                               int64_t cols)
 {
-    const int bytes = dtype_bytes(matrix->dtype);
+    const enum dtype dtype = matrix->dtype;
     const bool by_rows = rows_are_runs(matrix, rows, cols);
-    struct copy2d copy2d = {.offset = matrix_offset(matrix, 0, 0, row, col) * bytes,
-                            .width = (by_rows ? cols : rows) * bytes,
-                            .height = by_rows ? rows : cols,
-                            .pitch = (by_rows ? matrix->row_stride : matrix->col_stride) * bytes};
-    if (copy2d.pitch == copy2d.width) {
-        copy2d.width *= copy2d.height;
-        copy2d.height = 1;
+    struct copy2d copy = {
+        .offset = array_bytes(dtype, matrix_offset(matrix, 0, 0, row, col)),
+        .width = array_bytes(dtype, by_rows ? cols : rows),
+        .height = by_rows ? rows : cols,
+        .pitch = array_bytes(dtype, by_rows ? matrix->row_stride : matrix->col_stride)};
+    if (copy.pitch == copy.width) {
+        copy.width *= copy.height;
+        copy.height = 1;
     }
-    return copy2d;
+    return copy;
 }
 
 struct copy2d copy2d_take(struct copy2d *rest, int64_t most_bytes)
@@ -50,7 +51,6 @@ struct copy2d copy2d_take(struct copy2d *rest, int64_t most_bytes)
 
 struct copy2d copy2d_of_view(const struct view *view, struct view *repeats)
 {
-    const int bytes = dtype_bytes(view->dtype);
     *repeats = *view;
     int64_t run = 1;
     for (int pass = 0; pass < view->rank; pass++) {
@@ -61,17 +61,17 @@ struct copy2d copy2d_of_view(const struct view *view, struct view *repeats)
             }
         }
     }
-    struct copy2d copy2d = {.width = run * bytes, .height = 1};
+    struct copy2d copy = {.width = array_bytes(view->dtype, run), .height = 1};
     int tallest = -1;
     for (int axis = 0; axis < view->rank; axis++) {
-        if (repeats->shape[axis] > copy2d.height &&
-            repeats->strides[axis] <= MOST_PITCH_BYTES / bytes) {
+        if (repeats->shape[axis] > copy.height &&
+            repeats->strides[axis] <= array_length(view->dtype, MOST_PITCH_BYTES)) {
             tallest = axis;
-            copy2d.height = repeats->shape[axis];
-            copy2d.pitch = repeats->strides[axis] * bytes;
+            copy.height = repeats->shape[axis];
+            copy.pitch = array_bytes(view->dtype, repeats->strides[axis]);
         }
     }
     if (tallest >= 0)
         repeats->shape[tallest] = 1;
-    return copy2d;
+    return copy;
 }

@@ -55,10 +55,10 @@ int64_t partition_blocks(const struct partition *partition)
 }
 
 /* Whether the next strip should be a row of blocks, which needs a new panel of A. */
-static bool grows_down(const struct block_iter *block_iter, const struct partition *partition)
+static bool grows_down(const struct block_iter *at, const struct partition *partition)
 {
-    const int64_t rows = block_iter->last_row + partition->rows;
-    const int64_t cols = block_iter->last_col + partition->cols;
+    const int64_t rows = at->last_row + partition->rows;
+    const int64_t cols = at->last_col + partition->cols;
     if (rows >= partition->m || cols >= partition->n)
         return rows < partition->m;
     if (partition_streams(partition, ROLE_A) != partition_streams(partition, ROLE_B))
@@ -66,24 +66,23 @@ static bool grows_down(const struct block_iter *block_iter, const struct partiti
     return rows <= cols;
 }
 
-void block_iter_next(struct block_iter *block_iter, const struct partition *partition)
+void block_iter_next(struct block_iter *at, const struct partition *partition)
 {
-    if (++block_iter->index % blocks_in_group(partition) == 0) {
-        const bool wraps = block_iter->inner + partition->group[1] >= partition->batch[1];
-        *block_iter =
-            (struct block_iter){.index = block_iter->index,
-                                .outer = block_iter->outer + (wraps ? partition->group[0] : 0),
-                                .inner = wraps ? 0 : block_iter->inner + partition->group[1]};
-    } else if (block_iter->row < block_iter->last_row) {
-        block_iter->row += partition->rows;
-    } else if (block_iter->col < block_iter->last_col) {
-        block_iter->col += partition->cols;
-    } else if (grows_down(block_iter, partition)) {
-        block_iter->row = block_iter->last_row += partition->rows;
-        block_iter->col = 0;
+    if (++at->index % blocks_in_group(partition) == 0) {
+        const bool wraps = at->inner + partition->group[1] >= partition->batch[1];
+        *at = (struct block_iter){.index = at->index,
+                                  .outer = at->outer + (wraps ? partition->group[0] : 0),
+                                  .inner = wraps ? 0 : at->inner + partition->group[1]};
+    } else if (at->row < at->last_row) {
+        at->row += partition->rows;
+    } else if (at->col < at->last_col) {
+        at->col += partition->cols;
+    } else if (grows_down(at, partition)) {
+        at->row = at->last_row += partition->rows;
+        at->col = 0;
     } else {
-        block_iter->col = block_iter->last_col += partition->cols;
-        block_iter->row = 0;
+        at->col = at->last_col += partition->cols;
+        at->row = 0;
     }
 }
 
@@ -91,40 +90,36 @@ struct block_extent {
     int64_t outers, inners, rows, cols;
 };
 
-static struct block_extent extent_at(const struct block_iter *block_iter,
-                                     const struct partition *partition)
+static struct block_extent extent_at(const struct block_iter *at, const struct partition *partition)
 {
-    return (struct block_extent){
-        min_i64(partition->group[0], partition->batch[0] - block_iter->outer),
-        min_i64(partition->group[1], partition->batch[1] - block_iter->inner),
-        min_i64(partition->rows, partition->m - block_iter->row),
-        min_i64(partition->cols, partition->n - block_iter->col)};
+    return (struct block_extent){min_i64(partition->group[0], partition->batch[0] - at->outer),
+                                 min_i64(partition->group[1], partition->batch[1] - at->inner),
+                                 min_i64(partition->rows, partition->m - at->row),
+                                 min_i64(partition->cols, partition->n - at->col)};
 }
 
-struct product block_product(const struct block_iter *block_iter, const struct partition *partition,
+struct product block_product(const struct block_iter *at, const struct partition *partition,
                              struct product product)
 {
-    const struct block_extent block = extent_at(block_iter, partition);
-    product_select(&product, block_iter->outer, block.outers, block_iter->inner, block.inners);
-    product_narrow(&product, block_iter->row, block.rows, block_iter->col, block.cols);
+    const struct block_extent block = extent_at(at, partition);
+    product_select(&product, at->outer, block.outers, at->inner, block.inners);
+    product_narrow(&product, at->row, block.rows, at->col, block.cols);
     return product;
 }
 
-struct copy2d block_copy2d(const struct block_iter *block_iter, const struct partition *partition,
+struct copy2d block_copy2d(const struct block_iter *at, const struct partition *partition,
                            const struct product *product, enum role role)
 {
-    if (!partition_streams(partition, role) || (role == ROLE_A && block_iter->col > 0) ||
-        (role == ROLE_B && block_iter->row > 0))
+    if (!partition_streams(partition, role) || (role == ROLE_A && at->col > 0) ||
+        (role == ROLE_B && at->row > 0))
         return (struct copy2d){0};
     const struct matrix *matrix = &product->matrices[role];
-    const struct block_extent block = extent_at(block_iter, partition);
-    struct copy2d copy2d =
-        copy2d_of_block(matrix, block_iter->row, role == ROLE_B ? product->k : block.rows,
-                        block_iter->col, role == ROLE_A ? product->k : block.cols);
-    copy2d.offset += matrix_offset(matrix, block_iter->outer, block_iter->inner, 0, 0) *
-                     dtype_bytes(matrix->dtype);
-    copy2d.width *= block.outers * block.inners;
-    return copy2d;
+    const struct block_extent block = extent_at(at, partition);
+    struct copy2d copy = copy2d_of_block(matrix, at->row, role == ROLE_B ? product->k : block.rows,
+                                         at->col, role == ROLE_A ? product->k : block.cols);
+    copy.offset += array_bytes(matrix->dtype, matrix_offset(matrix, at->outer, at->inner, 0, 0));
+    copy.width *= block.outers * block.inners;
+    return copy;
 }
 
 struct partition partition_whole(const struct product *product)

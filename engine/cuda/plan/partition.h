@@ -1,4 +1,4 @@
-/* Cutting a long product into blocks of D: short enough for other lanes to get a turn between
+/* Dividing a long product into blocks of D: short enough for other lanes to get a turn between
  * them, and ordered so that work starts before all of A and B has arrived. Pure arithmetic. */
 #ifndef ENGINE_CUDA_PLAN_PARTITION_H
 #define ENGINE_CUDA_PLAN_PARTITION_H
@@ -37,9 +37,7 @@ struct partition partition_whole(const struct product *product);
 /* Make each of PARTITION's blocks a group of at most so many MATRICES, and at least one. */
 void partition_set_group(struct partition *partition, int64_t matrices);
 
-/* Shrink PARTITION's blocks to MOST_ROWS rows in all and MOST_ELEMENTS of D, as far as BLOCK_UNIT
- * lets.
- */
+/* Shrink the blocks to MOST_ROWS rows in all and MOST_ELEMENTS of D, as far as BLOCK_UNIT lets. */
 void partition_bound(struct partition *partition, int64_t most_rows, int64_t most_elements);
 
 /* The blocks in which PLAN should compute PRODUCT. */
@@ -62,15 +60,15 @@ struct block_iter {
     int64_t last_row, last_col;     /* where the last block of this strip does */
 };
 
-void block_iter_next(struct block_iter *block_iter, const struct partition *partition);
+void block_iter_next(struct block_iter *at, const struct partition *partition);
 
-/* PRODUCT, narrowed to the block at BLOCK_ITER. */
-struct product block_product(const struct block_iter *block_iter, const struct partition *partition,
+/* PRODUCT, narrowed to the block that is AT. */
+struct product block_product(const struct block_iter *at, const struct partition *partition,
                              struct product product);
 
-/* What the block at BLOCK_ITER is the first to touch of PRODUCT's ROLE. Empty unless that is
+/* What the block that is AT is the first to touch of PRODUCT's ROLE. Empty unless that is
  * streamed. */
-struct copy2d block_copy2d(const struct block_iter *block_iter, const struct partition *partition,
+struct copy2d block_copy2d(const struct block_iter *at, const struct partition *partition,
                            const struct product *product, enum role role);
 
 #endif

@@ -1,4 +1,4 @@
-/* Choosing the cut that a product finishes soonest with. */
+/* Choosing the partition that a product finishes soonest with. */
 #include "engine/cuda/plan/partition.h"
 
 #include "engine/base/arith.h"
@@ -17,12 +17,25 @@
 /* Reading is mostly hidden, but breaks ties in favour of squares. */
 #define READ_ELEMENTS_PER_CLOCK 16000.0
 
-struct subject {
-    const struct device *device;
-    const struct product *product;
-    const struct plan *plan;
+/* How an operand that crosses the bus is laid out. */
+struct bus_form {
+    int64_t dtype; /* DTYPE_NONE if it does not cross; no enum, which would leave padding */
+    int64_t row_stride, col_stride;
+};
+
+/* All that a search sees of one matrix of a product, and so the key to the results that are kept.
+ */
+struct partition_query {
+    int64_t multiprocessors;
+    int64_t m, n, k;
+    struct gpu_tiling tiling;
     double round_clocks; /* for every multiprocessor to compute one tile */
-    bool packs_a, packs_b;
+    int packs_a, packs_b;
+    struct bus_form a, b, c, d;
+};
+
+struct block_size {
+    int64_t rows, cols;
 };
 
 /* Whether each block is likely to pack its part of ROLE, which is A or B. */
@@ -31,62 +44,70 @@ static bool is_packed_by_blocks(const struct partition *partition, const struct 
 {
     const struct matrix given = product->matrices[role];
     const struct matrix matrix = role == ROLE_A ? given : matrix_transposed(given);
-    const int bytes = dtype_bytes(matrix.dtype);
+    const int64_t line_stride = max_i64(matrix.row_stride, matrix.col_stride);
     return !plan->implicit && !partition_prepares_whole(partition, product, role) &&
-           (bytes != dtype_bytes(plan->dtype) ||
+           (dtype_bits(matrix.dtype) != dtype_bits(plan->dtype) ||
             (plan_needs_k_major(plan) && matrix.col_stride != 1) ||
-            max_i64(matrix.row_stride, matrix.col_stride) * bytes % LINE_ALIGNMENT != 0);
+            array_bytes(matrix.dtype, line_stride) % LINE_ALIGNMENT != 0);
 }
 
-static int64_t rounds_of(const struct subject *subject, int64_t rows, int64_t cols)
+static bool streams(const struct partition_query *query)
 {
-    return ceil_div(plan_tiles(subject->plan, rows, cols), subject->device->multiprocessors);
+    return query->a.dtype || query->b.dtype || query->c.dtype || query->d.dtype;
 }
 
-static double block_clocks(const struct subject *subject, int64_t rows, int64_t cols)
+static int64_t rounds_of(const struct partition_query *query, int64_t rows, int64_t cols)
+{
+    return ceil_div(tiling_count(query->tiling, rows, cols), query->multiprocessors);
+}
+
+static double block_clocks(const struct partition_query *query, int64_t rows, int64_t cols)
 {
     if (rows == 0 || cols == 0)
         return 0;
-    const double k = (double)subject->product->k;
-    const int64_t packed = (subject->packs_a ? rows : 0) + (subject->packs_b ? cols : 0);
-    return BLOCK_CLOCKS + (double)rounds_of(subject, rows, cols) * subject->round_clocks +
+    const double k = (double)query->k;
+    const int64_t packed = (query->packs_a ? rows : 0) + (query->packs_b ? cols : 0);
+    return BLOCK_CLOCKS + (double)rounds_of(query, rows, cols) * query->round_clocks +
            k * (double)packed / PACKED_ELEMENTS_PER_CLOCK +
            k * (double)(rows + cols) / READ_ELEMENTS_PER_CLOCK;
 }
 
-static double compute_clocks(const struct subject *subject, const struct partition *partition)
+static double compute_clocks(const struct partition_query *query, int64_t rows, int64_t cols)
 {
-    const int64_t down = partition->m / partition->rows;
-    const int64_t across = partition->n / partition->cols;
-    const int64_t odd_rows = partition->m % partition->rows;
-    const int64_t odd_cols = partition->n % partition->cols;
-    return (double)(down * across) * block_clocks(subject, partition->rows, partition->cols) +
-           (double)down * block_clocks(subject, partition->rows, odd_cols) +
-           (double)across * block_clocks(subject, odd_rows, partition->cols) +
-           block_clocks(subject, odd_rows, odd_cols);
+    const int64_t down = query->m / rows;
+    const int64_t across = query->n / cols;
+    const int64_t odd_rows = query->m % rows;
+    const int64_t odd_cols = query->n % cols;
+    return (double)(down * across) * block_clocks(query, rows, cols) +
+           (double)down * block_clocks(query, rows, odd_cols) +
+           (double)across * block_clocks(query, odd_rows, cols) +
+           block_clocks(query, odd_rows, odd_cols);
 }
 
-/* The time that the first block's part of ROLE spends on the bus. */
-static double bus_clocks(const struct subject *subject, const struct partition *partition,
-                         enum role role)
+/* The time that a ROWS x COLS block of an operand spends on the bus. */
+static double bus_clocks(const struct bus_form *form, int64_t rows, int64_t cols)
 {
-    const struct copy2d copy2d =
-        block_copy2d(&(struct block_iter){0}, partition, subject->product, role);
-    return (double)(copy2d.height * (copy2d.width + RUN_BYTES)) / BUS_BYTES_PER_CLOCK;
+    if (form->dtype == DTYPE_NONE)
+        return 0;
+    const struct matrix matrix = {.row_stride = form->row_stride,
+                                  .col_stride = form->col_stride,
+                                  .dtype = (enum dtype)form->dtype};
+    const struct copy2d copy = copy2d_of_block(&matrix, 0, rows, 0, cols);
+    return (double)(copy.height * (copy.width + RUN_BYTES)) / BUS_BYTES_PER_CLOCK;
 }
 
 /* The time from first upload to last download, and a little for keeping the card from others. */
-static double partition_clocks(const struct subject *subject, const struct partition *partition)
+static double partition_clocks(const struct partition_query *query, int64_t rows, int64_t cols)
 {
-    const double compute = compute_clocks(subject, partition);
-    if (!partition->streamed)
+    const double compute = compute_clocks(query, rows, cols);
+    if (!streams(query))
         return compute;
-    const double down = (double)partition->m / (double)partition->rows;
-    const double across = (double)partition->n / (double)partition->cols;
-    const double a = bus_clocks(subject, partition, ROLE_A);
-    const double b = bus_clocks(subject, partition, ROLE_B);
-    const double c = bus_clocks(subject, partition, ROLE_C);
-    const double d = bus_clocks(subject, partition, ROLE_D);
+    const double down = (double)query->m / (double)rows;
+    const double across = (double)query->n / (double)cols;
+    const double a = bus_clocks(&query->a, rows, query->k);
+    const double b = bus_clocks(&query->b, query->k, cols);
+    const double c = bus_clocks(&query->c, rows, cols);
+    const double d = bus_clocks(&query->d, rows, cols);
 
     const double one_block = compute / (down * across);
     const double pace = fmax(one_block, d);
@@ -104,107 +125,74 @@ static int64_t next_side(int64_t side, int64_t whole)
     return side == whole ? 0 : min_i64((units + (units < 32 ? 1 : units / 8)) * BLOCK_UNIT, whole);
 }
 
-static int64_t rounds_in_turn(const struct subject *subject)
+static int64_t rounds_in_turn(const struct partition_query *query)
 {
-    const double turn = TURN_CLOCKS * (subject->packs_a || subject->packs_b ? PACKING_TURNS : 1);
-    return (int64_t)(turn / subject->round_clocks);
+    const double turn = TURN_CLOCKS * (query->packs_a || query->packs_b ? PACKING_TURNS : 1);
+    return (int64_t)(turn / query->round_clocks);
 }
 
-/* How many whole matrices take one turn, of the card or of the bus. PARTITION's block is one of
- * them. */
-static int64_t matrices_in_turn(const struct subject *subject, const struct partition *partition)
+/* How many whole matrices take one turn, of the card or of the bus. */
+static int64_t matrices_in_turn(const struct partition_query *query)
 {
-    const int64_t tiles = rounds_in_turn(subject) * subject->device->multiprocessors;
-    int64_t bytes = 1;
-    for (enum role role = ROLE_A; role <= ROLE_D; role++) {
-        const struct copy2d copy2d =
-            block_copy2d(&(struct block_iter){0}, partition, subject->product, role);
-        bytes += copy2d.width * copy2d.height;
-    }
-    return min_i64(max_i64(tiles, subject->device->multiprocessors) /
-                       plan_tiles(subject->plan, partition->m, partition->n),
-                   partition->streamed ? GROUP_BYTES / bytes : INT64_MAX);
+    const int64_t tiles = max_i64(rounds_in_turn(query), 1) * query->multiprocessors;
+    const int64_t bytes = 1 + array_bytes(query->a.dtype, query->m * query->k) +
+                          array_bytes(query->b.dtype, query->k * query->n) +
+                          array_bytes(query->c.dtype, query->m * query->n) +
+                          array_bytes(query->d.dtype, query->m * query->n);
+    return min_i64(tiles / tiling_count(query->tiling, query->m, query->n),
+                   streams(query) ? GROUP_BYTES / bytes : INT64_MAX);
 }
 
-static int64_t most_rounds(const struct subject *subject)
+static int64_t most_rounds(const struct partition_query *query)
 {
-    const struct product *product = subject->product;
-    const int64_t in_turn = rounds_in_turn(subject);
-    const int64_t in_whole = rounds_of(subject, product->m, product->n);
+    const int64_t in_turn = rounds_in_turn(query);
+    const int64_t in_whole = rounds_of(query, query->m, query->n);
     if (in_whole <= 2 * in_turn)
         return in_whole;
-    return max_i64(in_turn, rounds_of(subject, next_side(0, product->m), next_side(0, product->n)));
+    return max_i64(in_turn, rounds_of(query, next_side(0, query->m), next_side(0, query->n)));
 }
 
-static struct partition search_partitions(const struct subject *subject, struct partition partition)
+static struct block_size search_blocks(const struct partition_query *query)
 {
-    const int64_t rounds = most_rounds(subject);
-    struct partition best = partition;
-    if (!partition.streamed && rounds_of(subject, partition.m, partition.n) <= rounds)
+    const int64_t rounds = most_rounds(query);
+    struct block_size best = {query->m, query->n};
+    if (!streams(query) && rounds_of(query, query->m, query->n) <= rounds)
         return best;
     double least_clocks = INFINITY;
-    for (partition.rows = next_side(0, partition.m); partition.rows;
-         partition.rows = next_side(partition.rows, partition.m)) {
-        for (partition.cols = next_side(0, partition.n);
-             partition.cols && rounds_of(subject, partition.rows, partition.cols) <= rounds;
-             partition.cols = next_side(partition.cols, partition.n)) {
-            const double clocks = partition_clocks(subject, &partition);
+    for (int64_t rows = next_side(0, query->m); rows; rows = next_side(rows, query->m)) {
+        for (int64_t cols = next_side(0, query->n); cols && rounds_of(query, rows, cols) <= rounds;
+             cols = next_side(cols, query->n)) {
+            const double clocks = partition_clocks(query, rows, cols);
             if (clocks < least_clocks) {
                 least_clocks = clocks;
-                best = partition;
+                best = (struct block_size){rows, cols};
             }
         }
     }
     return best;
 }
 
-/* Whether and how ROLE crosses the bus, as one number. */
-static int64_t bus_form(const struct partition *partition, const struct product *product,
-                        enum role role)
+/* The bus waits for a search, which takes a tenth of a millisecond, so each thread keeps its latest
+ * ones. */
+static struct block_size recall_or_search(const struct partition_query *query)
 {
-    if (!partition_streams(partition, role))
-        return 0;
-    const struct matrix *matrix = &product->matrices[role];
-    const bool has_gaps =
-        copy2d_of_block(matrix, 0, product_rows(product, role), 0, product_cols(product, role))
-            .height > 1;
-    return 4 * matrix->dtype + 2 * (matrix->col_stride == 1) + has_gaps;
+    static _Thread_local struct {
+        struct partition_query query;
+        struct block_size size;
+    } kept[MEMO_SLOTS];
+    const size_t slot = memo_slot(query, sizeof *query);
+    if (memo_claim(&kept[slot].query, query, sizeof *query))
+        kept[slot].size = search_blocks(query);
+    return kept[slot].size;
 }
 
-/* The bus waits for a search, which takes a tenth of a millisecond, so each thread keeps its latest
- * ones. WHOLE is one matrix, uncut. */
-static struct partition recall_or_search(const struct subject *subject, struct partition whole)
+static struct bus_form bus_form_of(const struct partition *partition, const struct product *product,
+                                   enum role role)
 {
-    const struct product *product = subject->product;
-    const struct plan *plan = subject->plan;
-    const int64_t key[] = {subject->device->multiprocessors,
-                           subject->packs_a,
-                           subject->packs_b,
-                           plan->kernel - tile_kernels,
-                           plan->slices,
-                           plan->cluster,
-                           plan->transposed,
-                           (int64_t)subject->round_clocks,
-                           whole.m,
-                           whole.n,
-                           product->k,
-                           bus_form(&whole, product, ROLE_A),
-                           bus_form(&whole, product, ROLE_B),
-                           bus_form(&whole, product, ROLE_C),
-                           bus_form(&whole, product, ROLE_D)};
-    static _Thread_local struct {
-        int64_t key[COUNT_OF(key)];
-        int64_t rows, cols;
-    } kept[MEMO_SLOTS];
-    const size_t slot = memo_slot(key, sizeof key);
-    if (memo_claim(kept[slot].key, key, sizeof key)) {
-        const struct partition found = search_partitions(subject, whole);
-        kept[slot].rows = found.rows;
-        kept[slot].cols = found.cols;
-    }
-    whole.rows = kept[slot].rows;
-    whole.cols = kept[slot].cols;
-    return whole;
+    const struct matrix *matrix = &product->matrices[role];
+    return partition_streams(partition, role)
+               ? (struct bus_form){matrix->dtype, matrix->row_stride, matrix->col_stride}
+               : (struct bus_form){DTYPE_NONE, 0, 0};
 }
 
 struct partition partition_product(const struct device *device, const struct product *product,
@@ -214,19 +202,26 @@ struct partition partition_product(const struct device *device, const struct pro
     if (product->k == 0)
         return best;
     best.streamed = streamed;
-    partition_set_group(&best, 1);
-    const int64_t steps = ceil_div(plan->slice_k * dtype_bytes(plan->dtype), STEP_BYTES);
-    const struct subject subject = {.device = device,
-                                    .product = product,
-                                    .plan = plan,
-                                    .round_clocks = (double)steps * plan->kernel->step_clocks +
-                                                    plan->kernel->tile_clocks,
-                                    .packs_a = is_packed_by_blocks(&best, product, plan, ROLE_A),
-                                    .packs_b = is_packed_by_blocks(&best, product, plan, ROLE_B)};
-    const int64_t matrices = matrices_in_turn(&subject, &best);
-    if (matrices > 0 && best.batch[0] * best.batch[1] > 1) {
-        partition_set_group(&best, matrices);
-        return best;
+    const int64_t steps = ceil_div(array_bytes(plan->dtype, plan->slice_k), STEP_BYTES);
+    const struct partition_query query = {
+        .multiprocessors = device->multiprocessors,
+        .m = product->m,
+        .n = product->n,
+        .k = product->k,
+        .tiling = plan_tiling(plan),
+        .round_clocks = (double)steps * plan->kernel->step_clocks + plan->kernel->tile_clocks,
+        .packs_a = is_packed_by_blocks(&best, product, plan, ROLE_A),
+        .packs_b = is_packed_by_blocks(&best, product, plan, ROLE_B),
+        .a = bus_form_of(&best, product, ROLE_A),
+        .b = bus_form_of(&best, product, ROLE_B),
+        .c = bus_form_of(&best, product, ROLE_C),
+        .d = bus_form_of(&best, product, ROLE_D)};
+    const int64_t matrices = best.batch[0] * best.batch[1] > 1 ? matrices_in_turn(&query) : 0;
+    partition_set_group(&best, matrices);
+    if (matrices == 0) {
+        const struct block_size size = recall_or_search(&query);
+        best.rows = size.rows;
+        best.cols = size.cols;
     }
-    return recall_or_search(&subject, best);
+    return best;
 }

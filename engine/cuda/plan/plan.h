@@ -24,8 +24,8 @@ struct plan {
     int64_t fallback_slice_k;
 };
 
-/* Plan PRODUCT, whose k is not 0. If the kernel named FORCE can serve it, that one does, with as
- * many slices as split_k allows. FORCE may be NULL. */
+/* Plan PRODUCT, whose k is not 0. If the kernel that FORCE names, as in task.h, can serve it,
+ * that one does, with as many slices as split_k allows. FORCE may be NULL. */
 struct plan plan_product(const struct device *device, const struct product *product,
                          const char *force);
 
@@ -35,7 +35,17 @@ struct plan plan_fallback(const struct plan *plan);
 /* Whether PLAN's kernel reads only operands whose lines run along K. */
 bool plan_needs_k_major(const struct plan *plan);
 
-/* How many tiles, of all slices, PLAN makes of one ROWS x COLS matrix of D. */
-int64_t plan_tiles(const struct plan *plan, int64_t rows, int64_t cols);
+/* Each ROWS x COLS piece of D, whole or not, takes so many TILES: a cluster's, of all slices. */
+struct gpu_tiling {
+    int64_t rows, cols, tiles;
+};
+
+struct gpu_tiling plan_tiling(const struct plan *plan);
+
+/* The tiles of one ROWS x COLS matrix of D. */
+static inline int64_t tiling_count(struct gpu_tiling tiling, int64_t rows, int64_t cols)
+{
+    return ceil_div(rows, tiling.rows) * ceil_div(cols, tiling.cols) * tiling.tiles;
+}
 
 #endif

@@ -9,7 +9,7 @@ static cudaError_t divert_sums(struct lane *lane, struct tile_job *job)
     struct product *product = &job->product;
     for (enum role role = ROLE_SCALE_A; role < ROLE_D; role++)
         product->matrices[role] = (struct matrix){0};
-    product->options = (struct gemm_options){.alpha = 1};
+    product->options = (struct gemm_options){.alpha.re = 1};
     struct matrix *sums = &product->matrices[ROLE_D];
     sums->dtype = product->accumulator;
     /* launch_finish reads four at a time. */

@@ -52,7 +52,7 @@ static void compare_with_curand(struct random_spec spec, enum dtype dtype, doubl
     for (int i = 0; i < COUNT; i++) {
         double draws[4];
         curand_draws(spec.seed, (uint64_t)(i / per_call), dtype, spec.distribution, draws);
-        const double ours = decode_f64(dtype, element_read(dtype, &stream[i * dtype_bytes(dtype)]));
+        const double ours = element_get(dtype, stream, i).re;
         if (!(fabs(ours - draws[i % per_call]) <= tolerance))
             fail_msg("element %d is %.17g, but cuRAND has %.17g", i, ours, draws[i % per_call]);
     }

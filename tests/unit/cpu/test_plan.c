@@ -18,7 +18,7 @@ static void check_values(const struct trial *trial, const struct interval *inter
     const enum dtype dtype = output->tensor.view.dtype;
     const char *image = buffer_data(outcome->image);
     for (int64_t i = 0; i < output->count; i++) {
-        const double x = decode_f64(dtype, element_read(dtype, image + output->places[i]));
+        const double x = element_get(dtype, image + output->places[i], 0).re;
         if (!(x >= intervals[i].low && x <= intervals[i].high))
             fail_msg("%s: %s gives %g for element %ld", trial->line, outcome->kernel, x, (long)i);
     }

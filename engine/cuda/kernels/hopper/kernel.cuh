@@ -207,9 +207,11 @@ template <typename Loop>
 static cudaError_t hopper_launch(const tile_job *job, const target *target)
 {
     const product &product = job->product;
+    if (!is_among(job->a.dtype, Loop::READS) || !is_among(job->b.dtype, Loop::READS))
+        return cudaErrorInvalidValue;
     /* TMA is slow at rows that are not there, so a short A gets a short box. */
     const int a_lines = job->a.k_major ? (int)min_i64(round_up(product.m, 8), Loop::M) : Loop::M;
-    const int step_k = SWIZZLE_BYTES / dtype_bytes(job->a.dtype);
+    const int step_k = (int)array_length(job->a.dtype, SWIZZLE_BYTES);
     const TileOrder order(*job, Loop::M * job->cluster, Loop::N);
     /* The fewest clusters that need no more rounds than all of them would. */
     const int64_t rounds = ceil_div(order.count, target->device->multiprocessors / job->cluster);

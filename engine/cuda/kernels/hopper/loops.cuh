@@ -20,6 +20,9 @@ struct LoopShape {
  * stage's products are queued before the last stage's have ended. */
 template <int M, int N>
 struct DirectLoop : LoopShape<M, N, 1> {
+    static constexpr std::initializer_list<dtype> READS = {DTYPE_BF16, DTYPE_F16, DTYPE_F32,
+                                                           DTYPE_I8, DTYPE_U8};
+
     template <typename In>
     static DEVICE void run_as(Ring &ring, int a_offset, int depth, Part (&sums)[N / PART_COLS])
     {
@@ -95,6 +98,8 @@ static DEVICE void promote(Part (&partial)[PARTS], Part *sums)
  * columns at a time to leave registers for the real sums. */
 template <int M, int N>
 struct Fp8Loop : LoopShape<M, N, 1> {
+    static constexpr std::initializer_list<dtype> READS = {DTYPE_E4M3, DTYPE_E5M2};
+
     template <typename In>
     static DEVICE void run_as(Ring &ring, int a_offset, int depth, Part (&sums)[N / PART_COLS])
     {
@@ -132,6 +137,8 @@ struct Fp8Loop : LoopShape<M, N, 1> {
  * truncate. */
 template <int M, int N>
 struct PiecesLoop : LoopShape<M, N, F32_PIECES> {
+    static constexpr std::initializer_list<dtype> READS = {DTYPE_BF16};
+
     template <typename In>
     static DEVICE void run_as(Ring &ring, int a_offset, int depth, Part (&sums)[N / PART_COLS])
     {

@@ -67,7 +67,7 @@ static Route map_result(CUtensorMap *map, const tile_job &job)
     const product &product = job.product;
     const matrix &d = product.matrices[ROLE_D];
     const int bytes = dtype_bytes(d.dtype);
-    if (bytes == 1 || d.col_stride != 1)
+    if (!is_among(d.dtype, {DTYPE_F16, DTYPE_BF16, DTYPE_F32, DTYPE_I32}) || d.col_stride != 1)
         return ROUTE_FRAGMENTS;
     /* A store clips to whole 16-byte chunks, so a row must also end on one. */
     const int64_t steps = d.row_stride | d.batch_strides[0] | d.batch_strides[1] | product.n;

@@ -30,8 +30,7 @@ static Form form_of(const product &given)
     const matrix &bias = given.matrices[ROLE_BIAS];
     product rest = given;
     rest.options.activation = ACTIVATION_NONE;
-    if (bias.row_stride == 0 &&
-        (bias.dtype == DTYPE_F32 || bias.dtype == DTYPE_F16 || bias.dtype == DTYPE_BF16))
+    if (bias.row_stride == 0 && is_among(bias.dtype, {DTYPE_F32, DTYPE_F16, DTYPE_BF16}))
         rest.matrices[ROLE_BIAS].data = nullptr;
     return product_is_plain(&rest) && given.accumulator == DTYPE_F32 ? FORM_LAYER : FORM_GENERAL;
 }

@@ -119,12 +119,14 @@ static DEVICE void wgmma_stage(Part (&sums)[PARTS], uint32_t a_tile, uint32_t b_
             WGMMA("k32.f32.e5m2.e5m2", ", 1, 1");
         else if constexpr (In::A == DTYPE_I8 && In::B == DTYPE_I8)
             WGMMA("k32.s32.s8.s8", "");
-        else if constexpr (In::A == DTYPE_I8)
+        else if constexpr (In::A == DTYPE_I8 && In::B == DTYPE_U8)
             WGMMA("k32.s32.s8.u8", "");
-        else if constexpr (In::B == DTYPE_I8)
+        else if constexpr (In::A == DTYPE_U8 && In::B == DTYPE_I8)
             WGMMA("k32.s32.u8.s8", "");
-        else
+        else if constexpr (In::A == DTYPE_U8 && In::B == DTYPE_U8)
             WGMMA("k32.s32.u8.u8", "");
+        else
+            static_assert(In::A == DTYPE_NONE, "no instruction is listed for these types");
     }
 }
 

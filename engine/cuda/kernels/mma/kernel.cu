@@ -203,6 +203,8 @@ cudaError_t mma_f64_128x128(const tile_job *job, const target *target)
 
 cudaError_t mma_half_128x128(const tile_job *job, const target *target)
 {
+    if (!is_among(job->a.dtype, {DTYPE_F16, DTYPE_BF16}))
+        return cudaErrorInvalidValue;
     return job->a.dtype == DTYPE_F16 ? mma_launch<MmaHalf<DTYPE_F16>>(job, target)
                                      : mma_launch<MmaHalf<DTYPE_BF16>>(job, target);
 }

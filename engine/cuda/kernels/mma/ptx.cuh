@@ -48,6 +48,7 @@ static DEVICE void mma_half(float *sums, const uint32_t (&a)[4], uint32_t b_low,
         " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"                         \
         : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])                               \
         : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b_low), "r"(b_high))
+    static_assert(DTYPE == DTYPE_F16 || DTYPE == DTYPE_BF16);
     if constexpr (DTYPE == DTYPE_F16)
         MMA_HALF(".f16.f16");
     else
