@@ -45,6 +45,19 @@ def test_a_reader_waits_for_a_writer_of_its_memory(g, after_writing, alias):
     assert after_writing(x, lambda: g.submit(ALIASES[alias](x), np.ones(4))) == 12
 
 
+@pytest.mark.parametrize(
+    "listed",
+    [list, tuple, lambda x: [[x[0], [3, x[1, 1, ...]]]], lambda x: [memoryview(x)]],
+)
+def test_arrays_in_a_list_are_read_in_their_turn(g, after_writing, listed):
+    x, steps = np.zeros(4), g.batch()
+    rows = listed(x.reshape(2, 2))
+    copy = steps.put(rows)
+    assert (after_writing(x, lambda: g.submit(rows, np.ones(2))) == 6).all()
+    x[:] = 0
+    assert (after_writing(x, lambda: steps.submit(copy)) == 3).all()
+
+
 def test_two_mappings_of_a_file_are_ordered(g, after_writing, tmp_path):
     first = np.memmap(tmp_path / "x", "f8", "w+", shape=4)
     second = np.memmap(tmp_path / "x", "f8", "r")

@@ -80,7 +80,7 @@ READS = {
     "get": lambda g, w: g.get(w),
     "get by name": lambda g, w: g.get(w.name),
     "get turned": lambda g, w: g.get(w.T),
-    "cut rows": lambda g, w: g.matmul(np.ones((200, 60), w.dtype), w),
+    "split rows": lambda g, w: g.matmul(np.ones((200, 60), w.dtype), w),
     "twice": lambda g, w: g.matmul(np.eye(60, dtype=w.dtype), w, c=w, beta=-1),
     "fetched": lambda g, w: g.matmul(np.ones((60, 1), w.dtype), np.ones((1, 40), w.dtype), c=w),
     "top_k": lambda g, w: g.matmul(np.ones((200, 40), w.dtype), w.T, top_k=9)[0],
@@ -137,12 +137,38 @@ def test_a_large_update_of_an_operand_is_one_request(g, rival):
     assert (np.asarray(x) == 2 * before + len(sent) - before).all()
 
 
-@pytest.mark.parametrize("dtype", ["i4", "i8", "u1"])
-def test_a_checked_update_of_an_operand_starts_again(g, rival, dtype):
-    x = g.put(np.zeros((2, 2), dtype), "x")
+@pytest.mark.parametrize("dtype", ["i4", "i1", "u1"])
+@pytest.mark.parametrize("role", ["a", "b", "bias", "scale_a"])
+def test_an_update_of_any_input_outlasts_a_client_that_keeps_adding(g, rival, role, dtype):
+    x, eye = g.put(np.zeros((2, 2), dtype), "x"), np.eye(2, dtype="i1")
+    inputs = {"a": eye, "b": eye * 0 + 1 if role == "scale_a" else eye * (role != "bias"), role: x}
+    with rival(adding(x)) as sent:
+        g.matmul(**inputs, uniform=7, out=x, deadline_ms=60_000)
+    assert_same(np.asarray(x), np.full((2, 2), len(sent) + 7, dtype))
+    with pytest.raises(gemmd.UnsupportedError, match="overflows"):
+        g.matmul(**inputs, uniform=int(np.iinfo(dtype).max), out=x)
+    assert (np.asarray(x) == len(sent) + 7).all()
+
+
+def test_an_update_that_needs_a_measure_starts_again(g, rival):
+    x = g.put(np.zeros((2, 2), "i8"), "x")
     with rival(itertools.islice(adding(x), 9)):
-        g.matmul(x, 2 * np.eye(2, dtype=dtype), out=x)
-    assert_same(np.asarray(x), np.full((2, 2), 18, dtype))
+        g.matmul(x, 2 * np.eye(2, dtype="i8"), out=x)
+    assert_same(np.asarray(x), np.full((2, 2), 18, "i8"))
+
+
+@pytest.mark.parametrize("way", ["operand", "once", "batch"])
+def test_an_update_that_always_conflicts_gives_up(g, rival, way):
+    x, ones, steps = g.put(np.zeros((2, 2), "i8"), "x"), np.ones((2, 2), "i8"), g.batch()
+    steps.matmul(ones, ones, c=x, keep="x")
+    update = {
+        "operand": lambda: g.matmul(x, ones, out=x),
+        "once": lambda: g.matmul(ones, ones, c=x, out=x, once=os.urandom(16)),
+        "batch": steps.run,
+    }[way]
+    with rival(adding(x)) as sent, pytest.raises(gemmd.ConflictError, match="nothing was done"):
+        update()
+    assert (np.asarray(x) == len(sent)).all()
 
 
 def test_clients_without_room_for_their_operands_lose_no_update(start_daemon):
@@ -295,6 +321,18 @@ def test_rows_of_integers_stay_exact(g, rival):
     c[:1] = 2**31 - 1
     with pytest.raises(gemmd.UnsupportedError, match="overflows int32"):
         g.matmul(np.ones((3, 1), "i1"), x, c=c, out=c)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "value"), [("e4m3", 1e3), ("e4m3", -np.inf), ("e5m2", 10**6), ("f16", -1e5)]
+)
+def test_rows_of_floats_refuse_an_overflow(g, dtype, value):
+    pytest.importorskip("ml_dtypes")
+    x = g.put(g.random((2, 2), dtype, seed=0), "x")
+    x[:] = [np.nan, 1.5]
+    with pytest.raises(gemmd.UnsupportedError, match="overflows"):
+        x[1:] = [1, value]
+    assert_array_equal(np.asarray(x).astype("f4"), [[np.nan, 1.5]] * 2)
 
 
 def test_rows_refuse_what_they_cannot_hold(g):

@@ -7,7 +7,8 @@ import mmap
 import os
 import sys
 import threading
-from collections.abc import Hashable
+from collections import deque
+from collections.abc import Hashable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -88,7 +89,7 @@ def as_array(value: Any, field: str = "value") -> Array:
     if torch and isinstance(value, torch.Tensor):
         value = _from_torch(torch, value, field)
     masked = sys.modules.get("numpy.ma")
-    if masked and _has_masked(masked, value, _MAX_AXES):
+    if masked and any(masked.is_masked(part) for _, part in parts_of(value)):
         raise UnsupportedError("masked elements have no value: use filled()", field)
     try:
         array = np.asarray(value)
@@ -98,13 +99,14 @@ def as_array(value: Any, field: str = "value") -> Array:
     return array
 
 
-def _has_masked(masked: Any, value: Any, axes: int) -> bool:
-    """Whether VALUE, or an array up to AXES lists deep in it, has a masked element."""
-    if not isinstance(value, (list, tuple)):
-        return bool(masked.is_masked(value))
-    if not axes or set(map(type, value)) <= {int, float, bool}:
-        return False
-    return any(_has_masked(masked, item, axes - 1) for item in value)
+def parts_of(value: Any, index: tuple[int, ...] = ()) -> Iterator[tuple[tuple[int, ...], Any]]:
+    """The arrays that VALUE is or, as a list of any depth, holds. Each comes after its index."""
+    if not isinstance(value, (list, tuple, deque)):
+        if not isinstance(value, (int, float, np.generic)):
+            yield index, value
+    elif len(index) < _MAX_AXES and not set(map(type, value)) <= {int, float, bool}:
+        for position, item in enumerate(value):
+            yield from parts_of(item, (*index, position))
 
 
 def _from_torch(torch: Any, tensor: Any, field: str) -> Any:
@@ -181,9 +183,8 @@ def copy(target: Array, source: Array) -> None:
             failures.append(error)
 
     axis = next((axis for axis, size in enumerate(target.shape) if size >= threads), 0)
-    parts = zip(np.array_split(target, threads, axis), np.array_split(source, threads, axis))
     helpers = []
-    for part in parts:
+    for part in zip(np.array_split(target, threads, axis), np.array_split(source, threads, axis)):
         helper = threading.Thread(target=copy_part, args=part, name="gemmd-copy", daemon=True)
         try:
             helper.start()

@@ -7,6 +7,9 @@ writes what it has read can then conflict again, and only because another client
 
 from __future__ import annotations
 
+import contextlib
+import random
+import time
 from collections.abc import Collection
 from typing import Callable, TypeVar
 
@@ -18,6 +21,8 @@ from ._tensor import Known, Tensor, amend, first_row, source_of
 from ._transfer import get, pin
 
 T = TypeVar("T")
+
+_MAX_ATTEMPTS = 64
 
 
 class Attempt:
@@ -42,7 +47,7 @@ class Attempt:
             raise ConflictError("the tensor has not been measured")
         return amend(tensor, version=known.version, magnitude=known.magnitude)
 
-    def doubt(self) -> None:
+    def demand_measuring(self) -> None:
         """Before refusing for a bound: start again, if measuring could lower it."""
         if self._assumed:
             raise ConflictError("a bound may be too high")
@@ -61,15 +66,16 @@ class Attempt:
         return largest
 
 
-def settle(exchange: Exchange, work: Callable[[Attempt], T], writes: Collection[str] = ()) -> T:
+def retry(exchange: Exchange, work: Callable[[Attempt], T], writes: Collection[str] = ()) -> T:
     """Attempt WORK, which WRITES those names, until nothing conflicts."""
-    measuring = False
-    while True:
-        scratch = set(exchange.scratch)
-        try:
-            return work(Attempt(exchange, measuring))
-        except ConflictError:
-            measuring = True
+    for count in range(_MAX_ATTEMPTS):
+        scratch, began = set(exchange.scratch), time.monotonic()
+        with contextlib.suppress(ConflictError):
+            return work(Attempt(exchange, count > 0))
         exchange.snapshots = {k: v for k, v in exchange.snapshots.items() if k not in writes}
         still_pinned = {snapshot.name for snapshot in exchange.snapshots.values()}
         exchange.free_scratch(exchange.scratch - scratch - still_pinned)
+        # Rivals' attempts take about as long as ours, so that is the unit of the back-off.
+        longest_s = (time.monotonic() - began) * min(2**count - 1, 16)
+        time.sleep(random.SystemRandom().uniform(0, min(longest_s, 1)))
+    raise ConflictError(f"other clients wrote it in all {_MAX_ATTEMPTS} attempts: nothing was done")

@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, overload
+from typing import TYPE_CHECKING, Any, Callable, overload
 
 import numpy as np
 
 from ._arrays import I32, Array
-from ._attempt import Attempt, settle
-from ._conv import to_geometry
+from ._attempt import Attempt, retry
 from ._errors import Error, InvalidError, UnsupportedError
 from ._evaluate import prove
 from ._exchange import Exchange, Step, new_job
-from ._matmul import Matmul, Options, footprint, to_value
+from ._matmul import Inputs, Matmul, Options, footprint
 from ._promotion import may_overflow
 from ._runner import Job
 from ._session import Session
@@ -33,24 +32,17 @@ class _Record:
 
     work: Matmul | Value
     result: Tensor
-    reads: list[Hashable]
+    inputs: Inputs
     indices: Source | None = None
 
 
-def _leaves(wanted: Any) -> Iterator[Tensor]:
+def _map_tensors(change: Callable[[Tensor], Any], wanted: Any) -> Any:
+    """WANTED with each tensor changed, and tuples for its lists."""
     if isinstance(wanted, Tensor):
-        yield wanted
-    elif isinstance(wanted, (tuple, list)):
-        for item in wanted:
-            yield from _leaves(item)
-    else:
+        return change(wanted)
+    if not isinstance(wanted, (tuple, list)):
         raise InvalidError(f"expected tensors, not {type(wanted).__name__}", "wanted")
-
-
-def _arrange(wanted: Any, arrays: Iterator[Value]) -> Any:
-    if isinstance(wanted, Tensor):
-        return next(arrays)
-    return tuple(_arrange(item, arrays) for item in wanted)
+    return tuple(_map_tensors(change, item) for item in wanted)
 
 
 class Batch:
@@ -93,7 +85,7 @@ class Batch:
     ) -> Any:
         """A step like Client.conv2d."""
         self._check_operands({**options, "x": x, "w": w})
-        geometry = to_geometry(stride=stride, padding=padding, dilation=dilation)
+        geometry = {"stride": stride, "padding": padding, "dilation": dilation}
         return self._record(Matmul(x, w, None, keep, {**options, "top_k": top_k}, geometry))
 
     def put(self, array: Any, name: str | None = None) -> Tensor:
@@ -101,9 +93,10 @@ class Batch:
         self._check_operands({"tensor": array})
         if not isinstance(name, (str, type(None))):
             raise InvalidError("a step stores a whole tensor: expected a string", "name")
-        value = to_value(array, "tensor")
+        inputs = Inputs()
+        value = inputs.add(array, "tensor")
         source = self._new_source(value.shape, np.dtype(value.dtype.type), name is not None, name)
-        self._records.append(_Record(value, Tensor(self._client, source), footprint(value)))
+        self._records.append(_Record(value, Tensor(self._client, source), inputs))
         return self._records[-1].result
 
     @overload
@@ -148,7 +141,7 @@ class Batch:
 
     def _record(self, call: Matmul) -> Tensor | tuple[Tensor, Tensor]:
         result = self._new_source(call.shape, call.dtype, call.keeps, call.name)
-        record = _Record(call, Tensor(self._client, result), call.reads)
+        record = _Record(call, Tensor(self._client, result), call.inputs)
         if call.ranks:
             record.indices = self._new_source(call.shape, I32, False)
             result.only_in_reply = record.indices.only_in_reply = True
@@ -157,21 +150,22 @@ class Batch:
         return (tensor, Tensor(self._client, record.indices)) if record.indices else tensor
 
     def _job(self, wanted: Any, deadline_ms: int | None, once: object) -> Job:
-        records, tensors = list(self._records), list(_leaves(wanted))
-        for tensor in tensors:
+        def check(tensor: Tensor) -> Tensor:
             check_owner(self._client, {"wanted": tensor}, self._mark)
             if source_of(tensor).only_in_reply and not is_whole(tensor):
                 raise InvalidError("the results of top_k can only be fetched whole", "wanted")
-        wanted = _arrange(wanted, iter(tensors))  # A copy, as the caller may change a list.
-        envelope = {"deadline_ms": deadline_ms, "once": once}
+            tensors.append(tensor)
+            return tensor
 
         def work(exchange: Exchange) -> Any:
-            arrays = settle(
-                exchange, lambda attempt: _run(attempt, records, tensors, envelope), kept
-            )
-            return _arrange(wanted, iter(arrays))
+            arrays = retry(exchange, lambda attempt: _run(attempt, records, tensors, terms), kept)
+            return _map_tensors(lambda _: arrays.pop(0), wanted)
 
-        reads = [key for record in records for key in record.reads] + footprint(*tensors)
+        tensors: list[Tensor] = []
+        # Copies, as the caller may go on to change the lists.
+        records, wanted = list(self._records), _map_tensors(check, wanted)
+        terms = {"deadline_ms": deadline_ms, "once": once}
+        reads = [key for record in records for key in record.inputs.reads] + footprint(*tensors)
         kept = [str(r.result.name) for r in records if source_of(r.result).batch is None]
         return new_job(self._session, work, reads, kept)
 
@@ -187,12 +181,13 @@ def _to_step(attempt: Attempt, record: _Record, in_reply: bool) -> Step:
             )
         product, bound = prove(attempt, product, result.dtype)
         if may_overflow(result.dtype, bound):  # Between steps the client can check nothing.
-            attempt.doubt()
+            attempt.demand_measuring()
             raise UnsupportedError(
                 f"the result could overflow {result.dtype.name}: ask for int64 or float64", "dtype"
             )
         request = product.request()
     else:
+        record.inputs.refresh()
         tensor, bound = describe_value(
             attempt.read(work, True) if isinstance(work, Tensor) else work
         )
@@ -211,7 +206,7 @@ def _plan(
 
     A result that nothing else needs comes in its own step's reply, and others by a get at the end.
     """
-    uses = collections.Counter(key for record in records for key in record.reads)
+    uses = collections.Counter(key for record in records for key in record.inputs.reads)
     uses.update(tensor.name for tensor in wanted)
     whole = {source_of(tensor) for tensor in wanted if is_whole(tensor)}
     steps: list[Step] = []

@@ -15,11 +15,10 @@ import numpy as np
 from ._arrays import Array, from_wire, is_integer, is_wide, to_dtype
 from ._batch import Batch
 from ._connection import Message
-from ._conv import to_geometry
 from ._errors import InvalidError, UnsupportedError
 from ._evaluate import to_array, to_best
-from ._exchange import Exchange, new_job, store
-from ._matmul import Matmul, Options, footprint, to_value
+from ._exchange import Exchange, convert, new_job
+from ._matmul import Inputs, Matmul, Options, footprint
 from ._runner import Job
 from ._session import Session, Settings
 from ._tensor import Source, Tensor, Value, check_owner, check_writable, is_whole
@@ -60,10 +59,6 @@ def connect(
     return client
 
 
-def _let_go(session: Session) -> None:
-    session.runner.stop(0)
-
-
 def _conform(value: Value, target: Tensor) -> Value:
     """VALUE with the shape and type of TARGET, as an assignment in NumPy would have it."""
     if (value.shape, value.dtype) == (target.shape, target.dtype):
@@ -75,8 +70,10 @@ def _conform(value: Value, target: Tensor) -> Value:
         value = np.broadcast_to(value, target.shape)
     except ValueError:
         raise InvalidError(f"{value.shape} does not broadcast to {wanted}", "tensor") from None
-    converted = np.empty(target.shape, target.dtype)
-    store(converted, value)
+    with np.errstate(all="ignore"):
+        converted = convert(value, target.dtype)
+    if any((test(converted) != test(value)).any() for test in (np.isnan, np.isinf)):
+        raise UnsupportedError(f"a value overflows {target.dtype.name}", "tensor")
     return converted
 
 
@@ -85,7 +82,7 @@ class Client:
 
     def __init__(self, session: Session) -> None:
         self._session = session
-        weakref.finalize(self, _let_go, session)
+        weakref.finalize(self, lambda: session.runner.stop(0))
 
     def __enter__(self) -> Client:
         return self
@@ -134,7 +131,7 @@ class Client:
         many of each row's largest values, descending, and their indices. The other keywords are
         `dtype`, `threshold`, `round`, `precision`, `split_k`, `deadline_ms` and `once`.
         """
-        return self._session.runner.call(self._matmul_job(a, b, out, keep, options))
+        return self._session.runner.call(self._product_job(a, b, out, keep, options))
 
     def submit(
         self,
@@ -147,7 +144,7 @@ class Client:
         **options: Unpack[Options],
     ) -> Future[Any]:
         """Start a matmul and return at once. Leave its arrays alone until the future is done."""
-        job = self._matmul_job(a, b, out, keep, {**options, "top_k": top_k})
+        job = self._product_job(a, b, out, keep, {**options, "top_k": top_k})
         return self._session.runner.submit(job)
 
     def conv2d(
@@ -168,22 +165,19 @@ class Client:
         `stride`, `padding` and `dilation` are each one number or (down, across). The other keywords
         and the result are those of matmul.
         """
-        check_owner(self, {**options, "x": x, "w": w, "out": out})
-        geometry = to_geometry(stride=stride, padding=padding, dilation=dilation)
-        call = Matmul(x, w, out, keep, {**options, "top_k": top_k}, geometry)
-        return self._session.runner.call(self._product_job(call, out))
+        geometry = {"stride": stride, "padding": padding, "dilation": dilation}
+        job = self._product_job(x, w, out, keep, {**options, "top_k": top_k}, **geometry)
+        return self._session.runner.call(job)
 
     def batch(self) -> Batch:
         """An empty list of steps, which run back to back in one request."""
         return Batch(self, self._session)
 
-    def _matmul_job(
-        self, a: Any, b: Any, out: Any, keep: bool | str, options: Mapping[str, Any]
+    def _product_job(
+        self, a: Any, b: Any, out: Any, keep: bool | str, given: Mapping[str, Any], **geometry: Any
     ) -> Job:
-        check_owner(self, {**options, "a": a, "b": b, "out": out})
-        return self._product_job(Matmul(a, b, out, keep, options), out)
-
-    def _product_job(self, call: Matmul, out: Any) -> Job:
+        check_owner(self, {**given, **dict(zip("xw" if geometry else "ab", (a, b))), "out": out})
+        call = Matmul(a, b, out, keep, given, geometry)
         target = self._new_tensor(call.shape, call.dtype, call.name) if call.keeps else call.out
 
         def work(exchange: Exchange) -> Any:
@@ -196,7 +190,8 @@ class Client:
                 result = to_array(exchange, product, call.dtype, target)
             return result if out is None else out
 
-        return new_job(self._session, work, call.reads, [] if target is None else footprint(target))
+        writes = [] if target is None else footprint(target)
+        return new_job(self._session, work, call.inputs.reads, writes)
 
     def _new_tensor(self, shape: tuple[int, ...], dtype: Any, name: str | None) -> Tensor:
         return Tensor(self, new_source(self._session, shape, dtype, name))
@@ -209,7 +204,8 @@ class Client:
         In place of a name, a resident Tensor or rows of one are overwritten, all at once.
         """
         check_owner(self, {"tensor": array, "name": name})
-        value = to_value(array, "tensor")
+        inputs = Inputs()
+        value = inputs.add(array, "tensor")
         if once is not None and name is None:
             raise InvalidError("it is for a tensor that has a name", "once")
         if isinstance(name, Tensor):
@@ -219,9 +215,10 @@ class Client:
         )
 
         def work(exchange: Exchange) -> None:
+            inputs.refresh()
             put(exchange, _conform(value, target) if target is name else value, target, once)
 
-        self._call(work, footprint(value), footprint(target))
+        self._call(work, inputs.reads, footprint(target))
         return target
 
     def get(self, tensor: Tensor | str) -> Array:

@@ -87,34 +87,28 @@ class _Pending:
 class Connection:
     def __init__(self, sock: socket.socket) -> None:
         """Take over SOCK, whose timeout bounds the handshake."""
-        self.local = sock.family == socket.AF_UNIX
         self.failure: Error | None = None
         self.token: str | None = None  # For every request, where they are relayed.
         self.on_close: Callable[[], None] | None = None
         self._socket = sock
         _connections.add(self)
-        self._prefix = b"\x01" if self.local else b""
+        self._prefix = b"\x01" if sock.family == socket.AF_UNIX else b""
         self._ids = itertools.count()
         self._pending: dict[int, _Pending] = {}
         self._sending = threading.Lock()
         self._timeout: float | None = None
         try:
-            self._shake_hands()
-        except Error:
+            sock.sendall(_CLIENT_HANDSHAKE)
+            answer = self._read(len(_DAEMON_HANDSHAKE))
+        except OSError as error:
             sock.close()
-            raise
+            raise ConnectError(f"no handshake from the daemon: {error}") from None
+        if answer != _DAEMON_HANDSHAKE:
+            sock.close()
+            raise ProtocolError("the peer is not gemmd: its handshake is wrong")
         sock.settimeout(None)
         sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, _timeval(_SILENCE_CHECK_S))
         threading.Thread(target=self._read_replies, name="gemmd-reader", daemon=True).start()
-
-    def _shake_hands(self) -> None:
-        try:
-            self._socket.sendall(_CLIENT_HANDSHAKE)
-            answer = self._read(len(_DAEMON_HANDSHAKE))
-        except OSError as error:
-            raise ConnectError(f"no handshake from the daemon: {error}") from None
-        if answer != _DAEMON_HANDSHAKE:
-            raise ProtocolError("the peer is not gemmd: its handshake is wrong")
 
     def set_timeout(self, seconds: float | None) -> None:
         """Bound each wait to send, and for a reply. Running out breaks the connection."""

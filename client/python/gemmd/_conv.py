@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
+from collections.abc import Mapping
 from typing import Any
 
 from ._connection import Message
@@ -15,7 +16,7 @@ _IMAGES, _FILTERS = -4, -1
 _LEAST = {"stride": 1, "padding": 0, "dilation": 1}
 
 
-def to_geometry(**given: Any) -> dict[str, tuple[int, int]]:
+def to_geometry(given: Mapping[str, Any]) -> dict[str, tuple[int, int]]:
     """Stride, padding and dilation, each as (down, across)."""
     geometry = {}
     for field, value in given.items():
@@ -30,7 +31,7 @@ def to_geometry(**given: Any) -> dict[str, tuple[int, int]]:
 
 
 class Convolution(Product):
-    """It is cut between images and between filters, never inside one."""
+    """It is split between images and between filters, never inside one."""
 
     def field(self, key: str) -> str:
         return {"a": "x", "b": "w"}.get(key, key)
@@ -60,7 +61,7 @@ class Convolution(Product):
             return (_IMAGES if key == "a" else _FILTERS, K, K, K)
         return super().labels(key)
 
-    def cuttable(self, shape: tuple[int, ...]) -> dict[int, int]:
+    def splittable(self, shape: tuple[int, ...]) -> dict[int, int]:
         return {label: shape[label] for label in (_IMAGES, _FILTERS)}
 
     def too_deep(self, exchange: Exchange) -> bool:

@@ -38,9 +38,9 @@ def _private_url() -> str:
     url = f"ipc://{folder}/gemmd.sock"
     try:
         status = os.lstat(folder)
+    except FileNotFoundError:
+        return url
     except OSError as error:
-        if isinstance(error, FileNotFoundError):
-            return url
         raise ConnectError(f"cannot use {url}: {error.strerror}") from None
     if not stat.S_ISDIR(status.st_mode) or status.st_uid != os.geteuid():
         raise ConnectError(f"cannot use {url}: it is not in a directory of this user's own")
@@ -77,7 +77,7 @@ def peer_is_silent(sock: socket.socket, for_s: float) -> bool:
     """Whether a TCP peer has acknowledged nothing for that long, though asked to.
 
     Keepalive covers only a connection with nothing to send. TCP_USER_TIMEOUT would cover the rest,
-    but also cuts off a daemon that is alive and merely not reading yet.
+    but also drops a daemon that is alive and merely not reading yet.
     """
     if sock.family == socket.AF_UNIX or not hasattr(socket, "TCP_INFO"):
         return False
@@ -102,11 +102,7 @@ def _read_token(path: str) -> str:
         if "\0" in text:
             raise UnicodeError
     except (OSError, UnicodeError) as error:
-        cause = (
-            error.strerror
-            if isinstance(error, OSError)
-            else "it is neither UTF-8 nor UTF-16 with a byte order mark"
-        )
+        cause = getattr(error, "strerror", "it is neither UTF-8 nor UTF-16 with a byte order mark")
         raise InvalidError(f"$GEMMD_TOKEN_FILE: {cause}", "token") from None
     lines = [re.sub(r"(^|\s)#.*", "", line).split() for line in text.splitlines()]
     entries = [words for words in lines if words]

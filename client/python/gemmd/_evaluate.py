@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from ._arrays import EXACT_IN_F64, F64, Array, DType, is_integer
-from ._attempt import Attempt, settle
+from ._attempt import Attempt, retry
 from ._errors import UnsupportedError
-from ._exchange import Exchange, carried_bytes, store
+from ._exchange import Exchange, carried_bytes, convert
 from ._product import Product, compute
 from ._promotion import keeps_integers, may_overflow
 from ._top_k import best
@@ -26,7 +26,7 @@ def prove(attempt: Attempt, product: Product, dtype: DType) -> tuple[Product, in
     product = product.map_tensors(lambda tensor: attempt.read(tensor, exact))
     bound = product.bound() if exact else None
     if bound and bound > EXACT_IN_F64:
-        attempt.doubt()
+        attempt.demand_measuring()
         raise UnsupportedError(
             "sums of these integers could pass 2**53 and be rounded: "
             'ask for dtype="float64" to accept that'
@@ -35,14 +35,9 @@ def prove(attempt: Attempt, product: Product, dtype: DType) -> tuple[Product, in
 
 
 def compute_apart(exchange: Exchange, product: Product, dtype: DType, bound: int | None) -> Array:
-    result = np.empty(product.shape(), dtype)
-    if may_overflow(dtype, bound):
-        exact = np.empty(result.shape, F64)
-        compute(exchange, product, exact)
-        store(result, exact)
-    else:
-        compute(exchange, product, result)
-    return result
+    result = np.empty(product.shape(), F64 if may_overflow(dtype, bound) else dtype)
+    compute(exchange, product, result)
+    return convert(result, dtype)
 
 
 def to_array(exchange: Exchange, product: Product, dtype: DType, out: Array | None = None) -> Array:
@@ -56,17 +51,13 @@ def to_array(exchange: Exchange, product: Product, dtype: DType, out: Array | No
             exchange.deliver(out, compute_apart(exchange, proved, dtype, bound))
         return out
 
-    return settle(exchange, work)
+    return retry(exchange, work)
 
 
 def to_best(exchange: Exchange, product: Product, dtype: DType) -> tuple[Array, Array]:
     def work(attempt: Attempt) -> tuple[Array, Array]:
         proved, bound = prove(attempt, product, dtype)
-        if not may_overflow(dtype, bound):
-            return best(exchange, proved, dtype)
-        exact, indices = best(exchange, proved, F64)
-        values = np.empty(exact.shape, dtype)
-        store(values, exact)
-        return values, indices
+        values, indices = best(exchange, proved, F64 if may_overflow(dtype, bound) else dtype)
+        return convert(values, dtype), indices
 
-    return settle(exchange, work)
+    return retry(exchange, work)

@@ -72,6 +72,14 @@ def store(target: Array, result: Array) -> None:
     copy(target, result)
 
 
+def convert(array: Array, dtype: DType) -> Array:
+    """ARRAY as DTYPE, by way of store()."""
+    if array.dtype == dtype:
+        return array
+    store(result := np.empty(array.shape, dtype), array)
+    return result
+
+
 class _Stage:
     """Lays arrays out one after another in a region, or without one in the message."""
 
@@ -179,7 +187,8 @@ class Exchange:
         """Send the STEPS of what the caller sees as one operation. Returns the last reply."""
         if len(steps) == 1:
             return self.call({**steps[0].request, "once": once})
-        envelope = {"once": once, "deadline_ms": steps[0].request.pop("deadline_ms", None)}
+        timed = next((step for step in steps if "deadline_ms" in step.request), steps[0])
+        envelope = {"once": once, "deadline_ms": timed.request.pop("deadline_ms", None)}
         try:
             return self.call_batch(steps, envelope)[-1]
         except Error as error:

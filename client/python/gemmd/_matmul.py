@@ -16,9 +16,10 @@ from ._arrays import (
     is_integer,
     is_wide,
     memory_of,
+    parts_of,
     to_dtype,
 )
-from ._conv import Convolution
+from ._conv import Convolution, to_geometry
 from ._errors import InvalidError, UnsupportedError
 from ._product import Product
 from ._promotion import keeps_integers, result_dtype, score_dtype
@@ -48,40 +49,35 @@ class Options(TypedDict, total=False):
 _TERMS = ("c", "bias", "scale_a", "scale_b")
 
 
-def to_value(value: Any, field: str) -> Value:
-    return value if isinstance(value, Tensor) else as_array(value, field)
-
-
 def footprint(*values: Value) -> list[Hashable]:
     """What jobs must not write and use at once: names, and the memory of arrays."""
     return [key for v in values for key in ([v.name] if isinstance(v, Tensor) else memory_of(v))]
+
+
+class Inputs:
+    """What a call reads. The arrays in a list, like all others, are read when its turn comes."""
+
+    def __init__(self) -> None:
+        self.reads: list[Hashable] = []
+        self._listed: list[tuple[Array, Array]] = []  # A place in a list's copy, and its source.
+
+    def add(self, given: Any, field: str) -> Any:
+        value: Any = given if isinstance(given, Tensor) else as_array(given, field)
+        listed = [(value[(*at, ...)], x) for at, x in parts_of(given) if at]
+        listed = [(place, as_array(x, field)) for place, x in listed if not isinstance(x, Tensor)]
+        self._listed += listed
+        self.reads += footprint(value, *(source for _, source in listed))
+        return value
+
+    def refresh(self) -> None:
+        for place, source in self._listed:
+            place[...] = source
 
 
 def infer(a: Any, b: Any, **options: Any) -> tuple[tuple[int, ...], DType]:
     """The shape and dtype of Client.matmul's result, after its checks. No daemon is needed."""
     call = Matmul(a, b, None, False, options)
     return call.shape, call.dtype
-
-
-def _sort_options(
-    given: Mapping[str, Any],
-) -> tuple[dict[str, Value], dict[str, Array], dict[str, Any]]:
-    """The tensors among the keywords, the arrays that hold one number, and the plain options."""
-    values, numbers, options = {}, {}, {}
-    for key, value in given.items():
-        if key not in Options.__annotations__:
-            raise TypeError(f"got an unexpected keyword argument {key!r}")
-        if value is None:
-            continue
-        if key in _TERMS or (key in ("alpha", "beta") and isinstance(value, Tensor)):
-            values[key] = to_value(value, key)
-        elif key == "dtype" or isinstance(value, (str, bytes, int, float)):
-            options[key] = value
-        elif (number := as_array(value, key)).size == 1:
-            numbers[key] = number
-        else:
-            raise InvalidError(f"expected one number, not shape {number.shape}", key)
-    return values, numbers, options
 
 
 def _read(numbers: Mapping[str, Array]) -> dict[str, Any]:
@@ -99,15 +95,28 @@ class Matmul:
         geometry: Mapping[str, Any] | None = None,
     ) -> None:
         """With GEOMETRY, the convolution of the images A with the filters B."""
-        terms, self._numbers, options = _sort_options(
-            {key: value for key, value in given.items() if key != "top_k"}
-        )
-        options.update(_read(self._numbers))
+        self.inputs = inputs = Inputs()
         first, second = ("x", "w") if geometry else ("a", "b")
-        values = {"a": to_value(a, first), "b": to_value(b, second), **terms}
+        values = {"a": inputs.add(a, first), "b": inputs.add(b, second)}
+        options: dict[str, Any] = {}
+        self._numbers: dict[str, Array] = {}  # The options that are arrays of one element.
+        for key, value in given.items():
+            if key not in Options.__annotations__ and key != "top_k":
+                raise TypeError(f"got an unexpected keyword argument {key!r}")
+            if value is None or key == "top_k":
+                continue
+            if key in _TERMS or (key in ("alpha", "beta") and isinstance(value, Tensor)):
+                values[key] = inputs.add(value, key)
+            elif key == "dtype" or isinstance(value, (str, bytes, int, float)):
+                options[key] = value
+            elif (number := inputs.add(value, key)).size == 1:
+                self._numbers[key] = as_array(number, key)
+            else:
+                raise InvalidError(f"expected one number, not shape {number.shape}", key)
+        options.update(_read(self._numbers))
         dtype, self.once = options.pop("dtype", None), options.pop("once", None)
         self._product = (Convolution if geometry else Product)(values, options)
-        options.update(geometry or {})
+        options.update(to_geometry(geometry or {}))
         self.shape = self._product.shape()
         self.ranks = given.get("top_k") is not None
         if self.ranks:
@@ -125,11 +134,11 @@ class Matmul:
             raise UnsupportedError(f"only a product of integers can be {self.dtype.name}", "dtype")
         if self.ranks and self.dtype.kind == "b":
             raise UnsupportedError('top_k cannot rank bools: ask for dtype="int32"', "dtype")
-        self.reads = footprint(*values.values(), *self._numbers.values())
         announce_write(out)
 
     def product(self) -> Product:
         """The product, with what its arrays hold now."""
+        self.inputs.refresh()
         product = self._product
         for key, value in product.values.items():
             if not isinstance(value, Tensor):
@@ -166,7 +175,7 @@ class Matmul:
         return count
 
     def _check_out(self, given: Any, keep: bool | str) -> Value:
-        out = to_value(given, "out")
+        out = given if isinstance(given, Tensor) else as_array(given, "out")
         if keep:
             raise InvalidError("give either out or keep", "out")
         if isinstance(out, Tensor):

@@ -1,7 +1,7 @@
-"""A product, and how it is cut into requests that fit.
+"""A product, and how it is split into requests that fit.
 
 Every axis of every tensor has a label: the negative index of the result's axis that it runs along,
-or K. Cutting a product along a label slices each tensor that has it.
+or K. Splitting a product along a label slices each tensor that has it.
 """
 
 from __future__ import annotations
@@ -19,8 +19,8 @@ from ._promotion import integer_bound, operand_carrier
 from ._tensor import Tensor, Value, describe, row_axis, take_rows
 from ._transfer import get, pin
 
-K = 0
-# Partial sums cost transfers and a request of their own, so k is cut only when far the longest.
+K, COLUMNS = 0, -1
+# Partial sums cost transfers and a request of their own, so k is split only if far the longest.
 _K_RELUCTANCE = 8
 INSIDE_THE_SUM = ("a", "b", "scale_a", "scale_b")
 _EPILOGUE = ("alpha", "beta", "uniform", "activation", "threshold", "round")
@@ -70,8 +70,8 @@ class Product:
         """The number of terms in each sum."""
         return self.values["a"].shape[-1]
 
-    def cuttable(self, shape: tuple[int, ...]) -> dict[int, int]:
-        """The labels along which a product whose result has SHAPE can be cut, and their sizes."""
+    def splittable(self, shape: tuple[int, ...]) -> dict[int, int]:
+        """The labels along which a product whose result has SHAPE can be split, and their sizes."""
         return {**dict(enumerate(shape, -len(shape))), K: self.depth()}
 
     def labels(self, key: str) -> tuple[int, ...]:
@@ -85,20 +85,20 @@ class Product:
         return (*batch, -kept, K) if key == "a" else (*batch, K, -1)
 
     def axes_along(self, label: int) -> dict[str, int]:
-        """For each tensor that a cut along LABEL slices, the axis."""
+        """For each tensor that a split along LABEL slices, the axis."""
         axes = {
             key: self.labels(key).index(label) for key in self.values if label in self.labels(key)
         }
         return {key: axis for key, axis in axes.items() if self.values[key].shape[axis] != 1}
 
-    def uncuttable(self, label: int) -> list[str]:
+    def unsliceable(self, label: int) -> list[str]:
         return [
             key
             for key, axis in self.axes_along(label).items()
             if isinstance(value := self.values[key], Tensor) and row_axis(value) != axis
         ]
 
-    def cut(self, label: int, part: slice) -> Product:
+    def take(self, label: int, part: slice) -> Product:
         values = dict(self.values)
         for key, axis in self.axes_along(label).items():
             value = values[key]
@@ -115,7 +115,7 @@ class Product:
     def fetch(self, exchange: Exchange, keys: list[str], but: str | None = None) -> Product:
         """The same product, ready for several requests, with the tensors under KEYS as arrays.
 
-        Every way of cutting passes here, where all residents BUT that one are pinned to a version.
+        Every split passes here, where all residents BUT that one are pinned to a version.
         """
         product = self.map_tensors(lambda t: t if t.name == but else pin(exchange, t))
         for key in keys:
@@ -194,13 +194,12 @@ def compute(exchange: Exchange, product: Product, target: Array) -> None:
     elif product.too_deep(exchange):
         _compute_each(exchange, product, target)
     else:
-        label = _choose_cut(exchange, product, target)
-        product = product.fetch(exchange, product.uncuttable(label))
+        label, product = prepare_split(exchange, product, carried_bytes(target))
         if label == K:
             _compute_in_sums(exchange, product, target)
             return
         for part in halves(target.shape[label]):
-            compute(exchange, product.cut(label, part), _slice(target, target.ndim + label, part))
+            compute(exchange, product.take(label, part), _slice(target, target.ndim + label, part))
 
 
 def halves(size: int) -> tuple[slice, slice]:
@@ -208,23 +207,26 @@ def halves(size: int) -> tuple[slice, slice]:
     return slice(0, middle), slice(middle, size)
 
 
-def _choose_cut(exchange: Exchange, product: Product, target: Array) -> int:
-    """The label along which a cut saves most bytes, if possible without fetching a tensor."""
-    uploads = product.uploads()
-    result_fits = exchange.fits(0, carried_bytes(target))
-    sent_fits = exchange.fits(product.sent_bytes(), 0)
-    sizes = product.cuttable(target.shape)
-    savings = {}
-    for label in (label for label, size in sizes.items() if size > 1):
+def prepare_split(exchange: Exchange, product: Product, result_bytes: int) -> tuple[int, Product]:
+    """The label along which a split saves most bytes, if possible without fetching a tensor."""
+    uploads, ranks = product.uploads(), "top_k" in product.options
+    result_fits = exchange.fits(0, result_bytes)
+    result_counts = not result_fits or exchange.fits(product.sent_bytes(), 0)
+    savings: dict[int, float] = {}
+    for label, size in product.splittable(product.shape()).items():
+        if size < 2 or (ranks and label == K):  # Only whole sums can be ranked.
+            continue
         saved = sum(uploads[key].nbytes for key in product.axes_along(label) if key in uploads)
-        if label == K:
-            savings[label] = saved / _K_RELUCTANCE if result_fits else 0
+        if label == (COLUMNS if ranks else K):  # Each part has a result as large as the whole.
+            savings[label] = result_fits * saved / (1 if ranks else _K_RELUCTANCE)
         else:
-            savings[label] = saved + (carried_bytes(target) if sent_fits or not result_fits else 0)
-    useful = [label for label, saved in savings.items() if saved]
-    if not useful:
-        raise TooLargeError("no part of this product fits a message; see --max-message")
-    return max(useful, key=lambda label: (not product.uncuttable(label), savings[label]))
+            savings[label] = saved + result_counts * result_bytes
+    if not any(savings.values()):
+        raise TooLargeError("no part of this product fits; see --max-message and --max-reply")
+    label = max(
+        filter(savings.get, savings), key=lambda x: (not product.unsliceable(x), savings[x])
+    )
+    return label, product.fetch(exchange, product.unsliceable(label))
 
 
 def _compute_each(exchange: Exchange, product: Product, target: Array) -> None:
@@ -243,7 +245,7 @@ def _compute_in_sums(exchange: Exchange, product: Product, target: Array) -> Non
     """Add up the halves of k in f64, then have the daemon apply the epilogue to that sum."""
     total, partial = np.zeros(target.shape, F64), np.empty(target.shape, F64)
     for part in halves(product.values["a"].shape[-1]):
-        compute(exchange, product.sum_only().cut(K, part), partial)
+        compute(exchange, product.sum_only().take(K, part), partial)
         with np.errstate(all="ignore"):
             total += partial
     compute(exchange, product.epilogue_of(total), target)

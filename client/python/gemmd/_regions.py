@@ -72,7 +72,8 @@ class RegionPool:
                 if self._total_bytes + rounded <= self.limit_bytes:
                     return self._attach(rounded)
                 if self._idle:
-                    self._detach(self._idle.pop(0))
+                    self._total_bytes -= len(self._idle[0].memory)
+                    self._connection.request({"op": "detach", "region": self._idle.pop(0).ident})
                 else:
                     self._changed.wait()
 
@@ -92,7 +93,3 @@ class RegionPool:
                 return None
         self._total_bytes += size
         return Region(reply["region"], memory)
-
-    def _detach(self, region: Region) -> None:
-        self._total_bytes -= len(region.memory)
-        self._connection.request({"op": "detach", "region": region.ident})

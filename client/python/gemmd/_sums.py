@@ -40,7 +40,7 @@ def sum_dtype(a: Array, b: Array, options: dict[str, Any]) -> str:
 
 
 def _pieces(pairs: Sequence[Sequence[Any]]) -> Iterator[tuple[Array, Array]]:
-    """The pairs of blocks, with those of bytes cut to a depth that the daemon takes."""
+    """The pairs of blocks, with those of bytes split to a depth that the daemon takes."""
     for first, second in pairs:
         a, b = as_array(first, "a"), as_array(second, "b")
         if not (_are_bytes(a, b) and a.shape[-1] > _BYTE_DEPTH):

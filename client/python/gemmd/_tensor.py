@@ -170,8 +170,9 @@ def first_row(tensor: Tensor) -> int | None:
     return None if tensor._rows is None else tensor._rows.start
 
 
-def same_view(x: Tensor, y: Tensor) -> bool:
-    return (x.name, x.shape, x._rows, x._transposed) == (y.name, y.shape, y._rows, y._transposed)
+def overwrites(target: Tensor, old: Tensor) -> bool:
+    """Whether TARGET, which has the name of OLD, keeps the type and shape of that tensor."""
+    return (target._source.shape, target.dtype) == (old._source.shape, old.dtype)
 
 
 def row_axis(tensor: Tensor) -> int | None:

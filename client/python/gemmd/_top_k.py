@@ -2,17 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 import numpy as np
 
 from ._arrays import F32, F64, I32, Array, DType, carrier, is_integer
 from ._errors import TooLargeError
 from ._exchange import Exchange, Step
-from ._product import K, Product, compute, elementwise, halves
+from ._product import COLUMNS, Product, compute, elementwise, halves, prepare_split
 from ._promotion import keeps_integers, operand_carrier
-
-_COLUMNS = -1
 
 
 def best(exchange: Exchange, product: Product, dtype: DType) -> tuple[Array, Array]:
@@ -32,19 +28,18 @@ def best(exchange: Exchange, product: Product, dtype: DType) -> tuple[Array, Arr
         compute(exchange, elementwise(scores, {}, options), values)
         return values, indices
 
-    label = _choose_cut(exchange, product, reply_bytes)
-    product = product.fetch(exchange, product.uncuttable(label))
+    if product.too_deep(exchange):
+        raise TooLargeError(f"an operand may have {exchange.link.max_rank} axes here", "top_k")
+    label, product = prepare_split(exchange, product, reply_bytes)
     found = []
     for part in halves(shape[label]):
-        piece = product.cut(label, part)
-        if label == _COLUMNS:
-            piece = replace(
-                piece, options={**piece.options, "top_k": min(count, part.stop - part.start)}
-            )
+        piece = product.take(label, part)
+        if label == COLUMNS:
+            piece.options = {**piece.options, "top_k": min(count, part.stop - part.start)}
         values, indices = best(exchange, piece, dtype)
-        found.append((values, indices + I32.type(part.start if label == _COLUMNS else 0)))
+        found.append((values, indices + I32.type(part.start if label == COLUMNS else 0)))
     values, indices = (np.concatenate(parts, label) for parts in zip(*found))
-    if label != _COLUMNS:
+    if label != COLUMNS:
         return values, indices
     # A stable sort leaves ties with the lower index, and NumPy too puts NaN last.
     order = np.argsort(-values.astype(F64), kind="stable")[..., :count]
@@ -58,24 +53,3 @@ def _ranking_dtype(product: Product, dtype: DType) -> DType:
     a, b = (product.values[key].dtype for key in "ab")
     wide = F64 in (operand_carrier(a, b), operand_carrier(b, a), dtype)
     return F64 if wide or (is_integer(a) and is_integer(b)) else F32
-
-
-def _choose_cut(exchange: Exchange, product: Product, reply_bytes: int) -> int:
-    """Never k, since only whole sums can be ranked."""
-    if product.too_deep(exchange):
-        raise TooLargeError(f"an operand may have {exchange.link.max_rank} axes here", "top_k")
-    uploads = product.uploads()
-    result_fits = exchange.fits(0, reply_bytes)
-    sent_fits = exchange.fits(product.sent_bytes(), 0)
-    savings = {}
-    for label, size in product.cuttable(product.shape()).items():
-        saved = sum(uploads[key].nbytes for key in product.axes_along(label) if key in uploads)
-        if not result_fits:
-            saved = 0
-        if label != _COLUMNS and (sent_fits or not result_fits):
-            saved += reply_bytes
-        if label != K and size > 1 and saved:
-            savings[label] = saved
-    if not savings:
-        raise TooLargeError("no part of this search fits; see --max-message and --max-reply")
-    return max(savings, key=lambda label: (not product.uncuttable(label), savings[label]))

@@ -10,30 +10,33 @@ import contextlib
 from dataclasses import replace
 
 from ._arrays import F64, I64, is_integer, magnitude
-from ._attempt import Attempt, settle
-from ._checked_add import add_checked, adds_to
+from ._attempt import Attempt, retry
+from ._checked_update import update_checked
 from ._errors import ConflictError, NoMemoryError, TooLargeError, UnsupportedError
 from ._evaluate import compute_apart, is_exact, prove, to_array
 from ._exchange import Exchange
 from ._product import INSIDE_THE_SUM, Product
 from ._promotion import may_overflow
-from ._tensor import Source, Tensor, view_of
+from ._tensor import Source, Tensor, is_whole, overwrites, view_of
 from ._transfer import put, remember, stage, write_steps
 
 
 def to_resident(exchange: Exchange, product: Product, target: Tensor, once: object) -> None:
     name = str(target.name)
-    keys = [key for key, v in product.values.items() if isinstance(v, Tensor) and v.name == name]
+    reads = {k: v for k, v in product.values.items() if isinstance(v, Tensor) and v.name == name}
+    keys = list(reads)
     if keys and (product.misread() or not product.fits(exchange, 0)):
         product = _shrink(exchange, product, target, keys)
-    adds = keys == ["c"] and adds_to(product, target) and is_exact(product, target.dtype)
+    in_place = any(overwrites(target, old) for old in reads.values())
+    checks = in_place and is_exact(product, target.dtype)
+    adds = checks and keys == ["c"] and is_whole(reads["c"])
 
     def work(attempt: Attempt) -> None:
-        if adds and once is None and add_checked(attempt, product, target):
+        if checks and once is None and update_checked(attempt, product, target, keys):
             return
         proved, bound = prove(attempt, product, target.dtype)
         if may_overflow(target.dtype, bound):
-            attempt.doubt()
+            attempt.demand_measuring()
         elif proved.fits(exchange, 0):
             reply = exchange.call_as_one(write_steps(exchange, proved.request(), target), once)
             # The version in a repeat's reply may hold the result of other inputs.
@@ -43,7 +46,7 @@ def to_resident(exchange: Exchange, product: Product, target: Tensor, once: obje
         put(exchange, compute_apart(exchange, pinned, target.dtype, bound), target, once)
 
     try:
-        settle(exchange, work, [name])
+        retry(exchange, work, [name])
     except UnsupportedError:
         if once is None or not keys or not _has_run(exchange, name, once):
             raise

@@ -135,7 +135,7 @@ class _Grid:
         self.arrays = {key: self._rechunk(key, array) for key, array in arrays.items()}
 
     def _choose(self, arrays: Mapping[str, Any], label: int, size: int) -> tuple[int, ...]:
-        """The finer of the operands' chunkings. Cutting at the edges of both leaves slivers."""
+        """The finer of the operands' chunkings. Taking the edges of both makes tiny chunks."""
         offers: list[tuple[int, ...]] = [
             arrays[key].chunks[self._labels[key].index(label)]
             for key in "ab"

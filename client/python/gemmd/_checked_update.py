@@ -1,56 +1,60 @@
-"""C += A*B in integers, as one batch that leaves C as it was if the result would overflow.
+"""An update of integers, as one batch that leaves the target as it was if it would overflow.
 
-A proof holds for one version of C, so a client that keeps adding would outrun every other client's
-proof. This needs none for C: the daemon computes in f64, tests the range, and selects.
+A proof holds for one version, so a client that keeps writing would outrun every other client's
+proof. This needs none for the target: the daemon computes in f64, tests the range, and selects.
 """
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from ._arrays import F32
+from ._arrays import F32, I32, I64
 from ._attempt import Attempt
 from ._connection import Message
 from ._errors import NoMemoryError, TooLargeError
 from ._exchange import Step
 from ._product import Product
 from ._promotion import may_overflow
-from ._tensor import Tensor, amend, describe, same_view, source_of
+from ._tensor import Source, Tensor, amend, describe, source_of, view_of
 from ._transfer import remember, write_steps
 
-# If the result and all other terms are within this, so nearly is C's, and f64 has rounded nothing.
+# If the result and all other terms are within this, so nearly is c's, and f64 has rounded nothing.
 _SAFE = 1 << 51
 
 
-def adds_to(product: Product, target: Tensor) -> bool:
-    c = product.values["c"]
-    return isinstance(c, Tensor) and same_view(c, target) and c.dtype == target.dtype != bool
+def update_checked(attempt: Attempt, product: Product, target: Tensor, keys: list[str]) -> bool:
+    """False if nothing was written: a plain request will do, or only measuring TARGET can decide.
 
-
-def add_checked(attempt: Attempt, product: Product, target: Tensor) -> bool:
-    """False if nothing was added: a plain request will do, or only measuring C can decide."""
-    exchange, known = attempt.exchange, source_of(target).bound.known
-    if product.misread() or not product.fits(exchange, F32.itemsize):
+    PRODUCT reads TARGET's name under KEYS, and keeps that tensor's type and shape.
+    """
+    exchange, known = attempt.exchange, not attempt.measuring and source_of(target).bound.known
+    if target.dtype == bool or not product.fits(exchange, F32.itemsize):
         return False
-    product = product.map_tensors(
-        lambda t: amend(t, magnitude=0) if t.name == target.name else attempt.read(t, True)
-    )
-    if known and not attempt.measuring:
-        assumed = replace(
-            product, values={**product.values, "c": amend(target, magnitude=known.magnitude)}
+    product = product.map_tensors(lambda t: t if t.name == target.name else attempt.read(t, True))
+
+    def assuming(largest: int | None) -> Product:
+        return product.map_tensors(
+            lambda t: amend(t, magnitude=largest) if t.name == target.name else t
         )
-        if not may_overflow(target.dtype, assumed.bound()):
-            return False
-    if product.bound() > _SAFE:
+
+    if known and not may_overflow(target.dtype, assuming(known.magnitude).bound()):
+        return False
+    if assuming(0 if keys == ["c"] else None).bound() > _SAFE:
+        return False
+    steps = []
+    for key in "ab":  # The daemon multiplies no int32.
+        if isinstance(factor := product.values[key], Tensor) and factor.dtype == I32:
+            steps.append(_step(f"${key}", "f64", {"op": "get", "tensor": describe(factor)}))
+            product.values[key] = view_of(factor, Source(factor.shape, I64, f"${key}"))
+    if product.misread():
         return False
 
     added = np.empty((), F32)
     select = _each(target.shape, scale_a=_named("$sum"), alpha=_named("$add"))
     select.update(c=describe(target), beta=_named("$stay"))
-    steps = [
+    steps += [
         _step("$sum", "f64", product.request()),
         *_test_range(target),
         Step({"op": "get", "tensor": _named("$add")}, added, "tensor"),
@@ -58,7 +62,7 @@ def add_checked(attempt: Attempt, product: Product, target: Tensor) -> bool:
     ]
     try:
         remember(target, exchange.call_as_one(steps), None)
-    except (NoMemoryError, TooLargeError):  # The temporaries are larger than C.
+    except (NoMemoryError, TooLargeError):  # The temporaries are larger than the target.
         return False
     return bool(added)
 
