@@ -72,6 +72,14 @@ def test_forms_of_one_matrix(text):
         ("1,2\n3,4\n", [[1, 2], [3, 4]]),
         ("0,1\n2,3\n", [[0, 1], [2, 3]]),
         ("0,1,2\n3,4,5\n", [[0, 1, 2], [3, 4, 5]]),
+        ("0 1\n0.5 0.5\n", [[0, 1], [0.5, 0.5]]),
+        ("1 2 3\n4.5 5 6\n7 8 9.5\n", [[1, 2, 3], [4.5, 5, 6], [7, 8, 9.5]]),
+        ("1,2,3\n4.5,5,6\n7,8,9.5\n", [[1, 2, 3], [4.5, 5, 6], [7, 8, 9.5]]),
+        ("1.5,2.5\n,\n4.5,5.5\n", [[1.5, 2.5], [4.5, 5.5]]),
+        ("0\n1\n1.5\n", [[0], [1], [1.5]]),
+        ("0,1\n0.5,1\n2,3\n", [[0, 1], [0.5, 1], [2, 3]]),
+        ("t,x\n0.5,7\n1.5,8\n", [[0.5, 7], [1.5, 8]]),
+        ("1\u00a0,\u00a02\n", [[1, 2]]),
         ("0,1\n-1,0\n", [[0, 1], [-1, 0]]),
         ("1,2,3\n4,5.5,6\n", [[1, 2, 3], [4, 5.5, 6]]),
         ("1,2,3\n2,4,6\n3,6,9.5\n", [[1, 2, 3], [2, 4, 6], [3, 6, 9.5]]),
@@ -142,6 +150,16 @@ def test_doubt_is_refused_and_a_flag_settles_it(text, message, options, expected
         (",id,a,b,c\n0,0,1.5,-2,3\n1,1,4,5,0.25\n", 2),
         ("id,a,b,c\n0,1.5,-2,3.0\n1,4.0,5,0.25\n", 1),
         ("ID,a,b,c\n907,1.5,-2,3\n15,4,5,0.25\n", 1),
+        ("id,a,b,c\n7.5,1.5,-2,3\n2.0,4,5,0.25\n", 1),
+        ("key,a,b,c\n0.0,1.5,-2,3\n1.0,4,5,0.25\n", 1),
+        *(
+            (saved(np.savetxt, np.c_[[9, 4], MATRIX], header="id,a,b,c", delimiter=mark), 1)
+            for mark in ", "
+        ),
+        ("g,i,a,b,c\n0,0,1.5,-2,3\n0,1,4,5,0.25\n", 2),
+        ("g,i,a,b,c\n10,5,1.5,-2,3\n10,8,4,5,0.25\n", 2),
+        ('"1" 1.5 -2 3\n"2" 4 5 0.25\n', 1),
+        ('"70",1.5,-2,3\n"12",4,5,0.25\n', 1),
         ("year;a;b;c\n2019;1,5;-2;3\n2020;4;5;0,25\n", 1),
         ("# step a b c\n1 1.5 -2 3\n2 4 5 0.25\n", 1),
         ("step no a b c\n1 1.5 -2 3\n2 4 5 0.25\n", 1),
@@ -164,8 +182,7 @@ def test_an_index_may_have_gaps_and_a_skipped_header():
     [
         ('"1","2","3"', MATRIX),
         ('"0.1","7","3"', MATRIX),
-        ("1,2,3", MATRIX),
-        ("400,450,500", MATRIX),
+        ("0,1,2", MATRIX),
         ("1990,2000,2010", [[7, 8, 9]]),
         ("2019,2020", [[7, 8]]),
         ("0", [[1.5]]),
@@ -318,6 +335,14 @@ def test_pandas(sep, decimal, labels):
         assert_same(read(bare), MATRIX)
     else:
         assert "--skip-rows 1" in refusal(bare)
+
+
+@pytest.mark.parametrize("options", [{}, {"skip_columns": 1}])
+@pytest.mark.parametrize("top", ["x,x,y", "0,1,2"])
+def test_a_second_header_of_numbers_over_an_index_is_refused(top, options):
+    text = f",{top}\n,7,8,7\n0,1.5,-2,3\n1,4,5,0.25\n"
+    assert "--skip-rows" in refusal(text, **options)
+    assert_same(read(text, skip_rows=2, skip_columns=1), MATRIX)
 
 
 @pytest.mark.parametrize("dtype", ["float64", "float32", "float16", "int32", "int8", "uint8"])

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "client/cli/files/table.h"
+#include "engine/base/arith.h"
 #include "proto/wire/text.h"
 
 #define FIRST_YEAR 1900
@@ -19,13 +20,13 @@ enum status doubt_delimiter(const struct table *table, struct error *error)
     /* FOUND: a pair that only one number explains. HINTED: one will do, if all rows may be one. */
     bool found = false, one_column = comma, thousands = true, hinted = table->above.width == 1;
     struct cell a, b, pair = {0};
-    int64_t line = 0;
+    long line = 0;
     struct cell_scanner data = table->first.start;
-    for (struct row row; !found && scan_row(&data, &row);) {
+    for (struct row row; !found && scan_filled_row(&data, &row);) {
         hinted |= row.cells == 1;
         one_column &= row.width <= 2;
         scan_cell(&row.start, &a);
-        for (int64_t column = 1; column < row.width && !found; column++, a = b) {
+        for (long column = 1; column < row.width && !found; column++, a = b) {
             line = row.start.line;
             scan_cell(&row.start, &b);
             pair = (struct cell){.text = a.text, .length = (size_t)(b.text - a.text) + b.length};
@@ -42,139 +43,150 @@ enum status doubt_delimiter(const struct table *table, struct error *error)
     if (!found && !(one_column && line && (hinted || thousands)))
         return STATUS_OK;
     char quoted[48];
-    return INVALID_LINE(error, line, ": \"%s\" may be one number or two; give --delimiter %s",
-                        text_quote(quoted, sizeof quoted, pair.text, pair.length),
-                        comma ? "comma for two, --decimal comma for a fraction, or --delimiter tab "
-                                "--decimal point for thousands"
-                              : "space for two, or save the numbers without grouping");
+    return INVALID(error, "line %ld: \"%s\" may be one number or two; give --delimiter %s", line,
+                   text_quote(quoted, sizeof quoted, pair.text, pair.length),
+                   comma ? "comma for two, --decimal comma for a fraction, or --delimiter tab "
+                           "--decimal point for thousands"
+                         : "space for two, or save the numbers without grouping");
 }
 
 /* Whether COMMENT declares anything but the matrix that was read. */
 static bool contradicts(const struct table *table, struct cell comment)
 {
     char truth[256];
-    (void)snprintf(truth, sizeof truth,
-                   "*: matrix|*: float matrix|*: bool*|*scalar|# rows: %" PRId64
-                   "|# columns: %" PRId64 "|*(%" PRId64 ", %" PRId64 ")*",
-                   table->rows, table->columns, table->rows, table->columns);
+    (void)snprintf(
+        truth, sizeof truth,
+        "*: matrix|*: float matrix|*: bool*|*scalar|# rows: %ld|# columns: %ld|*(%ld, %ld)*",
+        table->rows, table->columns, table->rows, table->columns);
     return cell_matches(comment, "# type:*|# nnz:*|# rows: [0-9]*|# columns: [0-9]*|"
                                  "*shape*([0-9]*, *|*sparse matrix*") &&
            !cell_matches(comment, truth);
 }
 
-/* Look at the comments and the empty rows. *ABOVE becomes the last line above the data. */
-static enum status doubt_skipped_lines(const struct table *table, struct row *above,
+/* Look at the comments and the empty rows. *NAMES becomes the last line above the data. */
+static enum status doubt_skipped_lines(const struct table *table, bool floats, struct row *names,
                                        struct error *error)
 {
-    const int64_t first = table->first.start.line;
-    const int64_t top = table->has_header ? table->above.start.line : first;
+    const long first = table->first.start.line;
     bool headed = false;
-    for (struct cell_scanner text = table->text; text.line < table->last_line;) {
-        struct cell_scanner rest = text;
+    for (struct cell_scanner text = table->text; text.line < table->last.start.line;) {
+        struct cell_scanner cells = text;
         const struct cell line = scan_line(&text);
-        const bool comment = line.length && line.text[0] == '#';
+        const bool above = text.line <= first, comment = above && line.text[0] == '#';
         const char *cause = NULL;
-        struct row row = {0};
-        rest.end = line.text + line.length;
-        rest.at += comment && rest.line < first;
-        const bool filled = scan_row(&rest, &row);
-        if (text.line <= first && filled)
-            *above = row;
-        headed |= comment && text.line <= first;
-        if (comment && text.line <= first && contradicts(table, line))
+        cells.at += comment;
+        const struct row row = scan_row(&cells);
+        *names = above && row.width ? row : *names;
+        headed |= comment;
+        if (comment && contradicts(table, line))
             cause = "declares something else than the matrix below it; save one full matrix";
-        else if (headed && text.line > first && !filled && cell_matches(line, "#[a-z]*|# [a-z]*"))
+        else if (headed && !above && !row.width && cell_matches(line, "#[a-z]*|# [a-z]*"))
             cause = "may start another matrix; save each in its own file";
-        else if (text.line > top && !filled && !table->integers && row.cells > 1 &&
-                 row.cells == table->first.cells && !table->first_column)
+        else if (table->has_header && text.line > table->above.start.line && !row.width && floats &&
+                 row.cells > 1 && row.cells == table->first.cells && !table->first_column)
             cause = "may be a row of missing values; write them as nan";
         if (cause && !table->given.has_skip_rows)
-            return INVALID_LINE(error, text.line - 1,
-                                " %s, or give --skip-rows %" PRId64 " to ignore the line", cause,
-                                first - 1);
+            return INVALID(error, "line %ld %s, or give --skip-rows %ld to ignore the line",
+                           text.line - 1, cause, first - 1);
     }
     return STATUS_OK;
 }
 
-bool resembles_header(const struct file_tensor *matrix, int64_t rows, int64_t columns,
-                      bool floats_below)
+bool resembles_header(const struct file_tensor *matrix, int64_t columns, bool floats_below)
 {
-    const double first = tensor_value(matrix, 0);
     double last = -1;
     for (int64_t i = 0; i < columns; i++) {
         const double value = tensor_value(matrix, i);
-        if (rows < 2 || value != floor(value) || value <= last)
+        if (value != floor(value) || value <= last)
             return false;
         last = value;
     }
     const bool numbered = last == (double)(columns - 1);
-    if (!numbered && (first < FIRST_YEAR || last > LAST_YEAR))
-        return floats_below && rows > 2 && columns > 2;
-    return floats_below || (columns > 1 + numbered && tensor_value(matrix, columns) != last + 1);
+    return (numbered || (tensor_value(matrix, 0) >= FIRST_YEAR && last <= LAST_YEAR)) &&
+           (floats_below || (columns > 1 + numbered && tensor_value(matrix, columns) != last + 1));
 }
 
-static enum status doubt_first_rows(const struct table *table, struct error *error)
+/* How many columns on the left order the rows as an index does, or 0. Where a row first differs
+ * from the one above, it counts up by one, or rises within the first INTEGERS columns. */
+static long ordered_columns(const struct table *table, long integers)
 {
-    const struct row *above = &table->above, *first = &table->first;
-    const int64_t line = first->start.line;
-    const char delimiter = first->start.delimiter;
-    const bool headless = !table->has_header && !table->has_index;
-    if (headless && above->width) {
-        const size_t length = (size_t)(first->start.at - above->start.at);
-        const bool prose = delimiter == ' ' || above->width == above->margin + 1 ||
-                           memmem(above->start.at, length, (char[]){delimiter, ' '}, 2);
-        if (!prose || (above->width <= table->given.skip_columns && above->cells >= first->width))
-            return INVALID_LINE(error, above->start.line,
-                                " is not as wide as line %" PRId64
-                                "; if it is a title, give --skip-rows %" PRId64,
-                                line, above->start.line);
+    bool counts = true, rises = true;
+    long levels = 0;
+    for (long i = 1; i < table->rows; i++) {
+        const double *row = table->numbers + i * table->columns, *above = row - table->columns;
+        long level = 0;
+        for (; above[level] == floor(above[level]) && row[level] == above[level]; level++) {
+            if (level == table->columns - 1)
+                return 0;
+        }
+        const bool whole = above[level] == floor(above[level]) && row[level] == floor(row[level]);
+        counts &= whole && row[level] == above[level] + 1;
+        rises &= whole && row[level] > above[level] && level < integers;
+        levels = max_i64(levels, level + 1);
     }
-    const struct file_tensor matrix = {.dtype = DTYPE_F64, .data = table->numbers};
-    const bool labels =
-        table->quoted_in_first_row == table->columns && table->quoted < (int64_t)table->count;
-    if (labels ||
-        (headless && table->first_row_is_integers &&
-         resembles_header(&matrix, table->rows, table->columns, table->rows_of_integers == 1)))
-        return INVALID_LINE(error, line,
-                            " may be a header of numbers; give --skip-rows %" PRId64
-                            " if so, or --skip-rows %" PRId64 " if it is data",
-                            line, line - 1);
-    return STATUS_OK;
+    return levels < table->columns && (counts || (rises && table->rows + levels > 3)) ? levels : 0;
 }
 
-/* Whether the first column, under NAMES, may be an index. */
-static bool resembles_index(const struct table *table, const struct row *names)
+/* How many columns on the left may be an index, given the NAMES over them. */
+static long index_columns(const struct table *table, struct row names, long integers)
 {
-    const int64_t width = table->first.width;
-    /* Spaces do not show which name is over which column. */
+    const long width = table->first.width, left = table->first_column;
+    /* A comment has its own delimiter, and spaces do not show which name is over which column. */
     const bool loose = table->above.width >= width - 1 && table->text.delimiter == ' ';
-    if (table->columns < 2 || table->integers_in_first_column < table->rows ||
-        (names->width != width && !loose))
-        return false;
-    const struct cell name = row_cell(names, names->width == width ? table->first_column : 0);
-    if (cell_matches(name, "|id|*_id|index"))
-        return true;
-    bool counts = table->rows > 1, rises = table->rows > 2 && !table->rows_of_integers;
-    for (size_t i = (size_t)table->columns; i < table->count; i += (size_t)table->columns) {
-        const double step = table->numbers[i] - table->numbers[i - (size_t)table->columns];
-        counts &= step == 1;
-        rises &= step > 0;
-    }
-    return (counts || rises) && !table->has_index && !is_number(name) && !cell_matches(name, "*:");
+    for (const char *own = ",; "; *own && names.width && names.width != width && !loose; own++)
+        names = scan_row(&(struct cell_scanner){names.start.at, names.start.line, *own});
+    if (names.width != width && !loose)
+        return 0;
+    const struct cell name = row_cell(&names, names.width == width ? left : 0);
+    const bool named = left == table->margin && !is_number(name) && !cell_matches(name, "*:");
+    return max_i64(max_i64(names.margin - left, cell_matches(name, "|Unnamed: *|id|*_id|index")),
+                   named ? ordered_columns(table, integers) : 0);
 }
 
+/* The first two rows and the last stand for how the numbers are written. */
 enum status doubt_numbers(const struct table *table, struct error *error)
 {
-    struct row line_above = {0};
-    if (doubt_skipped_lines(table, &line_above, error) ||
-        (!table->given.has_skip_rows && doubt_first_rows(table, error)))
+    const struct row *above = &table->above, *first = &table->first;
+    const long line = first->start.line, left = table->first_column, columns = table->columns;
+    const struct cell_counts top = count_cells(first, left), end = count_cells(&table->last, left);
+    const char delimiter = table->text.delimiter;
+    const bool open = !table->given.has_skip_rows, labelled = left > table->margin;
+    const bool headless = !table->has_header && (!labelled || table->given.has_skip_columns);
+    struct row names = {0};
+    if (doubt_skipped_lines(table, !top.integers && !end.integers, &names, error))
         return error->status;
-    const struct row *names = table->above.width ? &table->above : &line_above;
-    if (table->given.has_skip_columns || !resembles_index(table, names))
-        return STATUS_OK;
-    return INVALID_LINE(error, names->start.line,
-                        ": column %" PRId64
-                        " below it may be an index; give --skip-columns %" PRId64
-                        " if so, or --skip-columns %" PRId64 " if it is data",
-                        table->first_column + 1, table->first_column + 1, table->first_column);
+    const size_t length = above->width ? (size_t)(first->start.at - above->start.at) : 0;
+    const bool prose = !length || delimiter == ' ' || above->width == above->margin + 1 ||
+                       memmem(above->start.at, length, (char[]){delimiter, ' '}, 2);
+    if (headless &&
+        (!prose || (above->width <= table->given.skip_columns && above->cells >= first->width)))
+        return INVALID(
+            error, "line %ld is not as wide as line %ld; if it is a title, give --skip-rows %ld",
+            above->start.line, line, above->start.line);
+    const struct file_tensor matrix = {.dtype = DTYPE_F64, .data = table->numbers};
+    struct cell_scanner data = first->start;
+    struct row second;
+    const bool floats_below = scan_filled_row(&data, &second) && scan_filled_row(&data, &second) &&
+                              count_cells(&second, left).integers < columns &&
+                              end.integers < columns;
+    const bool integers = top.integers == columns;
+    const bool marked = memchr(row_cell(first, left).text, ',', row_cell(first, left).length);
+    if (open && ((top.quoted == columns && end.quoted < columns && !marked) ||
+                 (labelled && first->margin > table->margin) ||
+                 (headless && integers && table->rows > 1 &&
+                  resembles_header(&matrix, columns, floats_below && delimiter != ' '))))
+        return INVALID(error,
+                       "line %ld may be a header of numbers; give --skip-rows %ld if so, or "
+                       "--skip-rows %ld if it is data",
+                       line, line, line - 1);
+    const bool quoted = top.quoted == 1 && row_cell(first, left).quoted && end.quoted && !marked;
+    const long labels =
+        max_i64(quoted, index_columns(table, above->width ? *above : names,
+                                      integers || !floats_below ? 0 : top.integers));
+    if (labels && columns > 1 && !table->given.has_skip_columns)
+        return INVALID(error,
+                       "line %ld: the cells up to column %ld may be an index; give --skip-columns "
+                       "%ld if so, or --skip-columns %ld if they are data",
+                       line, left + labels, left + labels, left);
+    return STATUS_OK;
 }

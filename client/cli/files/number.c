@@ -8,7 +8,6 @@
 
 /* Room for any f64 that "%f" has written. */
 #define MAX_NUMBER_BYTES 512
-#define UNICODE_MINUS "\xe2\x88\x92"
 
 /* Whether the mark at AT, in the cell that runs from START to END, groups thousands. */
 static bool groups(const char *start, const char *at, const char *end)
@@ -25,17 +24,14 @@ static bool groups(const char *start, const char *at, const char *end)
 bool number_parse(struct cell cell, struct notation notation, double *value)
 {
     char plain[MAX_NUMBER_BYTES], *out = plain, *stop;
-    const char *digits = cell.text, *end = cell.text + cell.length;
     if (cell.length == 0 || cell.length >= sizeof plain)
         return false;
-    for (const char *at = cell.text; at < end; at++) {
-        const bool minus = end - at >= 3 && memcmp(at, UNICODE_MINUS, 3) == 0;
-        at += minus ? 2 : 0;
-        digits = out == plain && (minus || *at == '-' || *at == '+') ? at + 1 : digits;
+    const char *digits = cell.text + (*cell.text == '-' || *cell.text == '+');
+    for (const char *at = cell.text, *end = at + cell.length; at < end; at++) {
         if (is_digit(*at) || strchr("+-eEaAfFiInNtTyY", *at))
             *out++ = *at;
-        else if (minus || *at == notation.decimal)
-            *out++ = minus ? '-' : '.';
+        else if (*at == notation.decimal)
+            *out++ = '.';
         else if (*at == 'd' || *at == 'D') /* Fortran's exponent */
             *out++ = 'e';
         else if (!notation.grouped || !strchr(".,", *at) || !groups(digits, at, end))
@@ -58,10 +54,8 @@ bool is_number(struct cell cell)
 
 bool is_integer(struct cell cell)
 {
-    size_t at = cell.length > 1 && cell.text[0] == '-';
-    while (at < cell.length && is_digit(cell.text[at]))
-        at++;
-    return at && at == cell.length;
+    const size_t sign = cell.length > 1 && cell.text[0] == '-';
+    return cell.length && sign + strspn(cell.text + sign, "0123456789") == cell.length;
 }
 
 void number_format(char out[NUMBER_TEXT_BYTES], enum dtype dtype, double value)

@@ -9,8 +9,6 @@ struct notation {
     bool grouped; /* the other of the two may group thousands */
 };
 
-#define PLAIN_NOTATION ((struct notation){'.', false})
-
 /* Whether CELL is a number in NOTATION. VALUE may be NULL; one too large for f64 is infinite. */
 bool number_parse(struct cell cell, struct notation notation, double *value);
 

@@ -4,11 +4,10 @@
 
 #include "client/cli/files/stored.h"
 
-/* A place in text that has no zero bytes. Copy it to come back. */
+/* A place in text that is terminated, and whose lines end in "\n". Copy it to come back. */
 struct cell_scanner {
     const char *at;
-    const char *end;
-    int64_t line;   /* from 1 */
+    long line;      /* from 1 */
     char delimiter; /* a space stands for any run of spaces and tabs */
 };
 
@@ -22,9 +21,9 @@ struct cell {
 
 struct row {
     struct cell_scanner start;
-    int64_t margin; /* the empty cells before the first that is not */
-    int64_t width;  /* the cells up to the last that is not empty */
-    int64_t cells;  /* with the empty ones on the right */
+    long margin; /* the empty cells before the first that is not */
+    long width;  /* the cells up to the last that is not empty */
+    long cells;  /* with the empty ones on the right */
     bool unclosed;
 };
 
@@ -32,11 +31,6 @@ static inline bool is_digit(char c)
 {
     return c >= '0' && c <= '9';
 }
-
-#define CELL_STRING_BYTES 128
-
-/* Copy as much of CELL as fits to OUT, terminated, and return OUT. */
-char *cell_string(struct cell cell, char out[CELL_STRING_BYTES]);
 
 /* Whether CELL matches, in any case, one of the shell PATTERNS, which "|" separates. */
 bool cell_matches(struct cell cell, const char *patterns);
@@ -47,11 +41,12 @@ struct cell scan_line(struct cell_scanner *scanner);
 /* Read a cell, and return whether its row has another. */
 bool scan_cell(struct cell_scanner *scanner, struct cell *cell);
 
-/* Pass the next row that is neither empty nor a comment; false if there is none, and ROW's width
- * is then 0. */
-bool scan_row(struct cell_scanner *scanner, struct row *row);
+struct row scan_row(struct cell_scanner *scanner);
+
+/* Pass the next row that is neither empty nor a comment. If there is none, ROW's width is 0. */
+bool scan_filled_row(struct cell_scanner *scanner, struct row *row);
 
 /* The cell of ROW in COLUMN, which counts from 0 and is less than its width. */
-struct cell row_cell(const struct row *row, int64_t column);
+struct cell row_cell(const struct row *row, long column);
 
 #endif

@@ -86,17 +86,12 @@ static enum status write_safetensors(FILE *stream, const struct file_tensor *ten
     return STATUS_OK;
 }
 
-/* Whether each row but the first has a number that may be written with a point or an exponent. */
-static bool has_floats_below(const struct file_tensor *tensor, int64_t columns, int64_t count)
+/* Whether the last row has a number that may be written with a point or an exponent. */
+static bool ends_in_floats(const struct file_tensor *tensor, int64_t columns, int64_t count)
 {
-    bool floats = true;
-    for (int64_t row = columns; row < count && floats; row += columns) {
-        floats = false;
-        for (int64_t i = row; i < row + columns && !floats; i++) {
-            const double value = tensor_value(tensor, i);
-            floats = value != floor(value) || fabs(value) >= 1e7;
-        }
-    }
+    bool floats = false;
+    for (int64_t i = count - columns; i < count; i++)
+        floats |= fmod(tensor_value(tensor, i), 1) != 0 || fabs(tensor_value(tensor, i)) >= 1e7;
     return floats;
 }
 
@@ -123,8 +118,9 @@ static void write_text(FILE *stream, const struct file_tensor *tensor, const cha
         tensor->rank > 2 ? saturating_mul(columns, tensor->shape[tensor->rank - 2]) : count;
     if (columns == 0 || matrix == 0)
         return;
-    const bool mark_first = resembles_header(tensor, count / columns, columns,
-                                             has_floats_below(tensor, columns, count));
+    const bool mark_first =
+        count > columns &&
+        resembles_header(tensor, columns, ends_in_floats(tensor, columns, count));
     if (delimiter[0] == ',' && columns == 2 && resembles_one_column(tensor, count))
         delimiter = ", ";
     for (int64_t i = 1; i <= count && !ferror(stream); i++) {
