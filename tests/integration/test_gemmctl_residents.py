@@ -72,6 +72,17 @@ def test_rows_that_do_not_fit_are_refused(served):
     assert ctl.names() == ["corpus", "odd[0:2]"]
 
 
+@pytest.mark.parametrize("index", ["[2]", "[-2:]", "[2:4,:]", "[0:4:2]", "[i:j]", "[2:4", "[]"])
+def test_other_indices_make_no_tensor(served, index):
+    _, ctl = served
+    ctl("put", "corpus", "zeros:4x2")
+    assert "NAME[I:J]" in ctl.fails(2, "put", f"corpus{index}", "ones:2x2")
+    assert "NAME[I:J]" in ctl.fails(2, "matmul", "ones:2x2", "ones:2x2", "-o", f"@corpus{index}")
+    ctl("put", f"corpus{index}[:]", "ones:1")
+    ctl("put", "layers[0].w", "ones:1")
+    assert ctl.names() == ["corpus", f"corpus{index}", "layers[0].w"]
+
+
 @pytest.mark.parametrize(
     "requests",
     [
@@ -104,6 +115,66 @@ def test_no_addition_is_lost(served, dtype, target):
         list(pool.map(add, range(60)))
     assert ctl("get", "sum").split() == ["60" if rows == 2 else "0", "60"]
     assert ctl.json("ls")["tensors"][0]["dtype"] == dtype
+
+
+@pytest.mark.parametrize("target", ["@sum", "@sum[0:200]"])
+@pytest.mark.parametrize("dtype", ["i32", "e5m2"])
+def test_an_addition_outlasts_a_client_that_never_rests(served, dtype, target):
+    daemon, ctl = served
+    ctl("put", "sum", f"zeros:201x200,dtype={dtype}")
+    rewrite = put("sum", {"name": "sum", "rows": [200, 201]}, row=200)
+    a = f"ones:{201 if target == '@sum' else 200}x1"
+    with repeating(daemon, [rewrite]):
+        for _ in range(3):
+            ctl("matmul", a, "ones:1x200", "--c", target, "-o", target)
+    assert (read(ctl, "sum[0:200]") == 3).all()
+    assert ctl.names() == ["sum"]
+
+
+@pytest.mark.parametrize("shape", [(), (3,), (2, 3), (2, 1, 2, 3)])
+@pytest.mark.parametrize(("dtype", "sign"), [("i4", 1), ("i4", -1), ("u1", 1), ("u1", -1)])
+def test_one_element_past_its_limit_stops_a_sum(served, shape, dtype, sign):
+    _, ctl = served
+    values = np.full(shape, 50, dtype)
+    values.flat[-1] = (np.iinfo(dtype).max if sign > 0 else np.iinfo(dtype).min) - sign
+    for name, array in {"c": values, "a": np.full((*shape[:-1], 1), sign)}.items():
+        np.save(f"{name}.npy", array)
+    np.save("b.npy", np.ones((1, *shape[-1:])))
+    ctl("put", "sum", "c.npy")
+    add = ["matmul", "a.npy", "b.npy", "--c", "@sum", "-o", "@sum"]
+    ctl(*add)
+    assert "cannot hold" in ctl.fails(1, *add)
+    np.testing.assert_array_equal(read(ctl, "sum"), values.astype("i8") + sign)
+
+
+@pytest.mark.parametrize("rounding", ["nearest", "down"])
+@pytest.mark.parametrize("alpha", ["nan", "inf", "-1e-300"])
+def test_the_check_misses_no_value(served, rounding, alpha):
+    _, ctl = served
+    ctl("put", "sum", "zeros:1x1,dtype=u8")
+    add = ["matmul", "ones:1x1", "ones:1x1", "--round", rounding, "--c", "@sum", "-o", "@sum"]
+    np.save("alpha.npy", float(alpha))
+    assert "u8 cannot hold" in ctl.fails(1, *add, "--alpha=alpha.npy")
+    ctl(*add, "--alpha", "2.75" if rounding == "down" else "2")
+    assert read(ctl, "sum").item() == 2
+
+
+def test_a_sum_that_grows_is_checked_too(served):
+    _, ctl = served
+    ctl("put", "sum", "fill:1x1,value=250,dtype=u8")
+    add = ["matmul", "ones:2x1", "ones:1x2", "--c", "@sum", "-o", "@sum"]
+    assert "u8 cannot hold" in ctl.fails(1, *add, "--alpha=6")
+    assert read(ctl, "sum").tolist() == [[250]]
+    ctl(*add, "--alpha=5")
+    np.testing.assert_array_equal(read(ctl, "sum"), np.full((2, 2), 255, "u1"), strict=True)
+
+
+def test_a_refusal_keeps_an_infinity(served):
+    daemon, ctl = served
+    with daemon.connect() as client:
+        assert client.call(put("sum", {"dtype": "e5m2", "shape": [1, 1], "data": b"\x7c"}))["ok"]
+    ctl.fails(1, "matmul", "ones:1x1", "ones:1x1", "--c", "@sum", "-o", "@sum")
+    assert read(ctl, "sum").item() == np.inf
 
 
 @pytest.mark.parametrize(

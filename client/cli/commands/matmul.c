@@ -128,7 +128,6 @@ static int infer_result(struct cli_job *job)
     job->result = shape.result;
     job->result.dtype = chosen ? chosen : default_dtype(product, &shape);
     job->exact = !asked && kept && dtype_saturates(kept);
-    job->rounding = gemm.parameters.gemm.rounding;
     return GEMMD_OK;
 }
 

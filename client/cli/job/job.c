@@ -1,7 +1,6 @@
 /* Seeing a job through while other clients rebind its tensors, and checking an exact result. */
 #include "client/cli/job/job.h"
 
-#include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -28,16 +27,19 @@ static bool is_target(const struct cli_job *job, const struct cli_operand *opera
     return job->target && strcmp(operand->name, job->target->name) == 0;
 }
 
+static bool fits_view(const struct view *result, const struct view *view)
+{
+    return result->rank == view->rank && result->dtype == view->dtype &&
+           memcmp(result->shape, view->shape, (size_t)view->rank * sizeof *view->shape) == 0;
+}
+
 static int infer(struct cli_job *job)
 {
     job->result = job->operands->view;
     view_pack(&job->result, LAYOUT_ROW);
     const int code = job->infer ? job->infer(job) : GEMMD_OK;
     const struct cli_operand *rows = job->target && job->target->tensor.rows ? job->target : NULL;
-    if (code || !rows ||
-        (job->result.rank == rows->view.rank && job->result.dtype == rows->view.dtype &&
-         memcmp(job->result.shape, rows->view.shape, (size_t)rows->view.rank * sizeof(int64_t)) ==
-             0))
+    if (code || !rows || fits_view(&job->result, &rows->view))
         return code;
     char given[SHAPE_TEXT_BYTES];
     char wanted[SHAPE_TEXT_BYTES];
@@ -47,54 +49,49 @@ static int infer(struct cli_job *job)
                     dtype_name(rows->view.dtype));
 }
 
-/* Convert the f64 elements of JOB's data to DTYPE in place, unless one would be spoilt. */
-static int narrow(struct cli_job *job, enum dtype dtype)
+/* Compute into a temporary, which then replaces the target unless that has changed meanwhile. */
+static int attempt_by_copy(struct cli_job *job)
 {
-    const double least = decode_f64(dtype, encode_f64(dtype, ROUND_NEAREST, -INFINITY));
-    const double most = decode_f64(dtype, encode_f64(dtype, ROUND_NEAREST, INFINITY));
-    char *data = job->data;
-    for (int64_t i = 0; i < view_elements(&job->result); i++) {
-        const double value = element_get(DTYPE_F64, data, i).re;
-        const bool whole = job->rounding == ROUND_NEAREST ? value == trunc(value) : !isnan(value);
-        if (value < least || value > most || (dtype_is_integer(dtype) && !whole))
-            return job_fail(job, GEMMD_EUNSUPPORTED,
-                            "%s cannot hold %.17g, so nothing was written; give --out-dtype %s to "
-                            "round and saturate",
-                            dtype_name(dtype), value, dtype_name(dtype));
-        element_set(dtype, data, i, job->rounding, (struct scalar){value, 0});
-    }
-    return GEMMD_OK;
-}
-
-/* Bring the result here to check it. If it depends on the target, that must not change meanwhile.
- */
-static int attempt_exactly(struct cli_job *job)
-{
-    struct cli_operand *target = job->target;
-    const enum dtype dtype = job->result.dtype;
-    job->target = NULL;
-    job->result.dtype = DTYPE_F64;
-    int code = job_attempt(job, NULL);
-    job->target = target;
-    job->result.dtype = dtype;
-    if (!code)
-        code = narrow(job, dtype);
+    struct cli_operand *target = job->target, copy = {.label = "the result", .view = job->result};
+    const struct cli_operand *c = &job->operands[ROLE_C];
+    struct gemmd_output output;
+    int code = link_temporary(job->link, copy.name, &output);
     if (code)
+        return job_fail(job, code, "%s", gemmd_error_message(job->link->client));
+    copy.tensor = gemmd_resident(copy.name);
+    copy.tensor.dtype = job->result.dtype;
+    copy.lease = output.lease;
+    job->target = &copy;
+    code = job_attempt(job, NULL);
+    job->target = target;
+    if (code || !job->fits)
         return code;
-    const int64_t *if_version = NULL;
-    for (int i = job->operand_count - 1; i >= 0; i--)
-        if_version = is_target(job, &job->operands[i]) ? &job->operands[i].version : if_version;
-    struct cli_operand checked = {
-        .label = "the result", .tensor = tensor_like(&job->result), .view = job->result};
-    checked.tensor.data = job->data;
     struct cli_job store = {.link = job->link,
-                            .operands = &checked,
+                            .operands = &copy,
                             .operand_count = 1,
                             .target = target,
                             .result = job->result};
-    code = job_attempt(&store, if_version);
+    code = job_attempt(&store, is_target(job, c) ? &c->version : &target->version);
     job_fini(&store);
     return job_fail(job, code, "%s", store.message);
+}
+
+/* A check in place never conflicts, but when it fails it writes the old values back. That cannot be
+ * done to a tensor of another shape, and would saturate e5m2's infinities, so those try a copy. */
+static int attempt_exactly(struct cli_job *job, bool first)
+{
+    const struct cli_operand *old = job->target->range ? job->target : &job->operands[ROLE_C];
+    const enum dtype dtype = job->result.dtype;
+    const bool in_place = fits_view(&job->result, &old->view) &&
+                          (old == job->target || !old->range) && (dtype != DTYPE_E5M2 || !first);
+    job->fallback = in_place ? &old->tensor : NULL;
+    const int code = in_place ? job_attempt(job, NULL) : attempt_by_copy(job);
+    if (code || job->fits)
+        return code;
+    return job_fail(job, GEMMD_EUNSUPPORTED,
+                    "%s cannot hold the result, so %s is as it was; give --out-dtype %s to round "
+                    "and saturate",
+                    dtype_name(dtype), job->target->label, dtype_name(dtype));
 }
 
 static bool has_stale_operand(const struct cli_job *job)
@@ -127,15 +124,15 @@ static int refresh_operands(struct cli_job *job)
 
 int job_run(struct cli_job *job)
 {
-    for (bool reshaped = false;;) {
+    for (bool first = true;; first = false) {
         int code = infer(job);
         if (code)
             return code;
-        code = job->exact ? attempt_exactly(job) : job_attempt(job, NULL);
-        if (code != GEMMD_ECONFLICT &&
-            (code != GEMMD_EINVALID || reshaped || !has_stale_operand(job)))
+        code = job->exact ? attempt_exactly(job, first) : job_attempt(job, NULL);
+        const bool stale =
+            code == GEMMD_EINVALID ? has_stale_operand(job) : code == GEMMD_ECONFLICT;
+        if (!first || !stale)
             return code;
-        reshaped |= code == GEMMD_EINVALID;
         job_fini(job);
         job->message[0] = '\0';
         code = refresh_operands(job);

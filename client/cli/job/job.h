@@ -23,9 +23,11 @@ struct cli_job {
                               const struct gemmd_output *output);
     void *context;
     struct view result; /* packed and row-major */
-    /* Nobody asked for RESULT's type, so a value that it cannot hold is a failure. */
+    /* Nobody asked for RESULT's type, so a value that it cannot hold is a failure. So is a
+     * fraction, unless the step rounds in a direction. */
     bool exact;
-    enum rounding rounding; /* but a fraction is not, unless this is to nearest */
+    const struct gemmd_tensor *fallback; /* job.c's: what an exact result would replace, or NULL */
+    uint8_t fits;                        /* whether the type held it */
 
     /* Outcomes, which last until job_fini. */
     void *data;

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "client/cli/job/job.h"
+#include "client/cli/job/range_check.h"
 #include "client/cli/progress.h"
 #include "client/lib/base/split.h"
 
@@ -136,7 +136,8 @@ static int send_request(struct job_attempt *attempt, const struct gemmd_output *
 {
     static const char *const converted[ROLE_B + 1] = {"$a", "$b"};
     struct cli_job *job = attempt->job;
-    struct gemmd_step steps[COUNT_OF(converted) + 2];
+    struct gemmd_step steps[COUNT_OF(converted) + 2 + RANGE_CHECK_STEPS];
+    struct range_check check;
     struct gemmd_tensor sources[COUNT_OF(converted)];
     struct gemmd_output outputs[COUNT_OF(converted)];
     size_t count = 0;
@@ -154,6 +155,8 @@ static int send_request(struct job_attempt *attempt, const struct gemmd_output *
     if (!as_it_is)
         steps[count++] = job->step ? job->step(job, attempt->tensors, output)
                                    : gemmd_step_get(attempt->tensors, output);
+    if (job->exact)
+        count += range_check_add(&check, job, &steps[product]);
     const struct gemmd_tensor result = gemmd_resident(output->name);
     if (rows) {
         steps[count] = gemmd_step_put(rows->name, as_it_is ? attempt->tensors : &result);
@@ -177,6 +180,7 @@ static int store_result(struct job_attempt *attempt)
     const bool by_rows = target->tensor.rows != NULL;
     struct gemmd_output output = gemmd_output_resident(by_rows ? "$d" : target->name);
     output.dtype = attempt->job->result.dtype;
+    output.lease = target->lease;
     output.if_version = by_rows ? NULL : attempt->if_version;
     return send_request(attempt, &output, by_rows ? target : NULL);
 }

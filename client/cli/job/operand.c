@@ -130,6 +130,13 @@ int operand_open_target(struct cli_operand *operand, const struct link *link, co
 {
     *operand = (struct cli_operand){.label = word};
     const int status = parse_resident(operand, prefix ? prefix : "", bare_name(word));
+    const char *open = strrchr(word, '[');
+    if (!status && open && !find_range(word) &&
+        (!strchr(open, ']') || strrchr(open, ']')[1] == '\0'))
+        return REFUSE(EXIT_BAD_USAGE,
+                      "'%s': write rows as NAME[I:J], such as [2:3] for row 2, or add [:] if all "
+                      "of this is a name",
+                      word);
     return status || !operand->range ? status : describe(operand, link);
 }
 

@@ -16,6 +16,7 @@ struct cli_operand {
     char name[NAME_BYTES], snapshot[NAME_BYTES]; /* a resident's; empty where there is none */
     const char *range;                           /* as the user wrote it, or NULL */
     int64_t rows[2], version;
+    int64_t lease; /* of a target that is to end with the connection; else 0 */
     double fill, parameters[2];
     int32_t int_scale;
     struct gemmd_random random;

@@ -1,0 +1,27 @@
+/* Writing a result to a resident only if its type can hold all of it. The daemon computes in f64,
+ * tests every element and selects the new values or the old, all in one batch. So no other writer
+ * can come between, and there is nothing to try again. */
+#ifndef CLIENT_CLI_JOB_RANGE_CHECK_H
+#define CLIENT_CLI_JOB_RANGE_CHECK_H
+
+#include "client/cli/job/job.h"
+
+#define RANGE_CHECK_STEPS (7 + 2 * MAX_RANK)
+
+/* What the steps point to. */
+struct range_check {
+    struct gemmd_step *steps;
+    size_t count;
+    double limits[2];
+    struct range_step {
+        struct gemmd_tensor a, b, factor, term, alpha, beta;
+        struct gemmd_gemm_options options;
+        struct gemmd_output output;
+    } parts[RANGE_CHECK_STEPS + 1];
+};
+
+/* Put the check between STEPS[0], which is JOB's product, and its output. The steps set JOB's FITS,
+ * and write its FALLBACK if that is 0. Returns how many were added. */
+size_t range_check_add(struct range_check *check, struct cli_job *job, struct gemmd_step *steps);
+
+#endif
