@@ -134,7 +134,7 @@ static int exchange(const struct link *link, const msgpack_sbuffer *request)
     return code ? link_check(link, code, index >= 0 ? step : NULL) : printed;
 }
 
-static int read_request(const struct arguments *arguments, msgpack_sbuffer *bytes)
+static int call(struct link *link, const struct arguments *arguments)
 {
     const char *text = arguments->word_count > 0 ? arguments->words[0] : "-";
     json_error_t error;
@@ -148,20 +148,12 @@ static int read_request(const struct arguments *arguments, msgpack_sbuffer *byte
                       quotable ? "; put NaN, infinities and seeds from 2^63 in quotes" : "");
     }
     msgpack_packer packer;
-    msgpack_packer_init(&packer, bytes, msgpack_sbuffer_write);
+    msgpack_sbuffer bytes = {0};
+    msgpack_packer_init(&packer, &bytes, msgpack_sbuffer_write);
     const bool failed = ask_for_numbers(request) || pack(&packer, "", request);
     json_decref(request);
-    return failed ? REFUSE(EXIT_FAILURE, "out of memory") : 0;
-}
-
-static int call(struct link *link, const struct arguments *arguments)
-{
-    msgpack_sbuffer request;
-    msgpack_sbuffer_init(&request);
-    int status = read_request(arguments, &request);
-    if (!status)
-        status = exchange(link, &request);
-    msgpack_sbuffer_destroy(&request);
+    const int status = failed ? REFUSE(EXIT_FAILURE, "out of memory") : exchange(link, &bytes);
+    msgpack_sbuffer_destroy(&bytes);
     return status;
 }
 

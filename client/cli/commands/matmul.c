@@ -22,34 +22,20 @@ static bool is_number(const struct cli_operand *operand)
     return operand->tensor.fill && operand->view.rank == 0;
 }
 
-static int open_factor(struct product_command *product, const struct link *link, enum role role)
+static int open_operand(struct cli_operand *operand, const struct link *link,
+                        const struct arguments *arguments, enum role role)
 {
-    const struct arguments *arguments = product->arguments;
-    struct cli_operand *operand = &product->operands[role];
-    const struct operand_options options = {
-        .reading = &arguments->reading,
-        .dtype = arguments->dtypes[role] ? arguments->dtypes[role] : arguments->dtype,
-        .seed = role};
+    struct operand_options options = {.reading = &arguments->reading, .seed = role};
+    if (role > ROLE_B)
+        return arguments->operands[role]
+                   ? operand_open(operand, link, arguments->operands[role], &options)
+                   : 0;
+    options.dtype = arguments->dtypes[role] ? arguments->dtypes[role] : arguments->dtype;
     int status = operand_open(operand, link, arguments->words[role], &options);
     /* The daemon multiplies no i32, but f64 holds each exactly. */
     if (!status && operand->view.dtype == DTYPE_I32)
         status = operand_convert(operand, DTYPE_F64);
     operand->tensor.flags = arguments->transposed[role] ? GEMMD_TRANSPOSE : 0;
-    return status;
-}
-
-static int open_operands(struct product_command *product, const struct link *link)
-{
-    const struct arguments *arguments = product->arguments;
-    int status = 0;
-    for (enum role role = ROLE_A; role < ROLE_D && !status; role++) {
-        const struct operand_options options = {.reading = &arguments->reading, .seed = role};
-        if (role <= ROLE_B)
-            status = open_factor(product, link, role);
-        else if (arguments->operands[role])
-            status =
-                operand_open(&product->operands[role], link, arguments->operands[role], &options);
-    }
     return status;
 }
 
@@ -131,15 +117,6 @@ static int infer_result(struct cli_job *job)
     return GEMMD_OK;
 }
 
-static struct gemmd_window window_of(const struct conv *conv)
-{
-    struct gemmd_window window = GEMMD_INIT(gemmd_window);
-    memcpy(window.stride, conv->stride, sizeof window.stride);
-    memcpy(window.padding, conv->padding, sizeof window.padding);
-    memcpy(window.dilation, conv->dilation, sizeof window.dilation);
-    return window;
-}
-
 static struct gemmd_step step_of(struct cli_job *job, const struct gemmd_tensor *tensors,
                                  const struct gemmd_output *output)
 {
@@ -165,7 +142,11 @@ static struct gemmd_step step_of(struct cli_job *job, const struct gemmd_tensor 
     else
         options.beta_tensor = given[ROLE_BETA];
     product->options = options;
-    product->window = window_of(&product->arguments->conv);
+    const struct conv *conv = &product->arguments->conv;
+    product->window = (struct gemmd_window){.size = sizeof product->window,
+                                            .stride = {conv->stride[0], conv->stride[1]},
+                                            .padding = {conv->padding[0], conv->padding[1]},
+                                            .dilation = {conv->dilation[0], conv->dilation[1]}};
     if (product->convolves)
         return gemmd_step_conv2d(given[ROLE_A], given[ROLE_B], &product->window, output,
                                  &product->options);
@@ -183,7 +164,9 @@ static int compute(struct link *link, const struct arguments *arguments, bool co
                           .step = step_of,
                           .context = &product,
                           .ranks = arguments->gemm.top_k != 0};
-    int status = open_operands(&product, link);
+    int status = 0;
+    for (enum role role = ROLE_A; role < ROLE_D && !status; role++)
+        status = open_operand(&product.operands[role], link, arguments, role);
     if (!status) {
         (void)snprintf(product.subject, sizeof product.subject, "%s %s %s",
                        product.operands[ROLE_A].label, convolves ? "filtered by" : "times",

@@ -83,16 +83,6 @@ int command_info(const struct arguments *arguments)
     return link_run(arguments, show_info);
 }
 
-static int show_stats(struct link *link, const struct arguments *arguments)
-{
-    struct gemmd_value *stats;
-    int status = link_check(link, gemmd_stats(link->client, &stats), NULL);
-    if (!status)
-        status = print_reply(stats, arguments->json);
-    gemmd_value_free(stats);
-    return status;
-}
-
 /* Per second, from BEFORE to NOW. */
 static double rate(const struct gemmd_value *before, const struct gemmd_value *now, const char *key)
 {
@@ -118,8 +108,9 @@ static void print_rates(const struct gemmd_value *before, const struct gemmd_val
            size_text(gemmd_value_int(now, "resident_bytes", 0), size));
 }
 
-static int watch_stats(struct link *link, const struct arguments *arguments)
+static int show_stats(struct link *link, const struct arguments *arguments)
 {
+    const bool watch = arguments->watch || arguments->interval != 0 || arguments->count != 0;
     const double seconds = arguments->interval != 0 ? arguments->interval : 1;
     const struct timespec pause = {(time_t)seconds,
                                    (long)(1e9 * (seconds - (double)(time_t)seconds))};
@@ -128,13 +119,13 @@ static int watch_stats(struct link *link, const struct arguments *arguments)
     for (int64_t line = 1; !status; line++) {
         struct gemmd_value *now;
         status = link_check(link, gemmd_stats(link->client, &now), NULL);
-        if (!status && arguments->json)
-            status = print_reply(now, true);
+        if (!status && (arguments->json || !watch))
+            status = print_reply(now, arguments->json);
         else if (!status)
             print_rates(before, now);
         gemmd_value_free(before);
         before = now;
-        if (status || fflush(stdout) != 0 || line == arguments->count)
+        if (status || !watch || fflush(stdout) != 0 || line == arguments->count)
             break;
         nanosleep(&pause, NULL);
     }
@@ -147,6 +138,5 @@ int command_stats(const struct arguments *arguments)
     const double interval = arguments->interval;
     if (interval != 0 && !(interval >= 0.01 && interval <= 86400))
         return REFUSE(EXIT_BAD_USAGE, "--interval: %g is not from 0.01 to 86400", interval);
-    const bool watch = arguments->watch || interval != 0 || arguments->count != 0;
-    return link_run(arguments, watch ? watch_stats : show_stats);
+    return link_run(arguments, show_stats);
 }

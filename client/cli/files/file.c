@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "client/cli/files/stored.h"
+#include "engine/base/arith.h"
 
 struct file {
     struct bytes bytes;
@@ -60,16 +61,61 @@ static enum status map_or_read(struct file *file, int fd, struct error *error)
     return read_stream(file, fd, error);
 }
 
-static enum status fetch(struct file *file, const char *path, struct error *error)
+#define MAGIC(text)                                                                                \
+    {                                                                                              \
+        text, sizeof(text) - 1                                                                     \
+    }
+#define FROM_PYTHON "load it in Python and write it with numpy.save"
+#define FROM_SHEET "export the sheet as CSV"
+
+/* Formats that people will try and that have no reader, each with the way out. The first match
+ * wins. CLUE, if any, must be somewhere near the start. */
+static const struct {
+    struct bytes magic;
+    const char *clue;
+    const char *what;
+    const char *advice;
+} formats[] = {
+    {MAGIC("PK\3\4"), ".npy", "an .npz archive", "unzip it, and name one of its .npy files"},
+    {MAGIC("PK\3\4"), "data.pkl", "a PyTorch checkpoint", "save it as .safetensors"},
+    {MAGIC("PK\3\4"), "xl/", "an .xlsx workbook", FROM_SHEET},
+    {MAGIC("PK\3\4"), "opendocument", "an OpenDocument file", FROM_SHEET},
+    {MAGIC("PK\3\4"), NULL, "a zip archive or a workbook", "unzip it, or " FROM_SHEET},
+    {MAGIC("\xd0\xcf\x11\xe0"), NULL, "an .xls workbook", FROM_SHEET},
+    {MAGIC("\x80\2"), NULL, "a Python pickle", FROM_PYTHON},
+    {MAGIC("\x80\3"), NULL, "a Python pickle", FROM_PYTHON},
+    {MAGIC("\x80\4"), NULL, "a Python pickle", FROM_PYTHON},
+    {MAGIC("\x80\5"), NULL, "a Python pickle", FROM_PYTHON},
+    {MAGIC("MATLAB "), "MAT-file", "a MATLAB .mat file", "write CSV with writematrix"},
+    {MAGIC("\x89HDF"), NULL, "an HDF5 file", FROM_PYTHON},
+    {MAGIC("PAR1\x15"), NULL, "a Parquet file", FROM_PYTHON},
+    {MAGIC("ARROW1"), NULL, "an Arrow file", FROM_PYTHON},
+    {MAGIC("GGUF"), NULL, "a GGUF model", "use the model's .safetensors files"},
+    {MAGIC("\x1f\x8b"), NULL, "compressed with gzip", "pipe it from zcat, and name it -"},
+    {MAGIC("BZh"), "1AY&SY", "compressed with bzip2", "pipe it from bzcat, and name it -"},
+    {MAGIC("\3757zXZ"), NULL, "compressed with xz", "pipe it from xzcat, and name it -"},
+    {MAGIC("\x28\xb5\x2f\xfd"), NULL, "compressed with zstd",
+     "pipe it from zstdcat, and name it -"},
+    {MAGIC("%%MatrixMarket"), NULL, "a Matrix Market file", FROM_PYTHON},
+    {MAGIC("version https://git-lfs"), NULL, "a Git LFS pointer", "run git lfs pull"},
+    {MAGIC("{"), "\"weight_map\"", "the index of a sharded model",
+     "name the .safetensors files that it lists"},
+    {MAGIC("{"), "\":", "JSON", "save the numbers as CSV or .npy"},
+    {MAGIC("[["), NULL, "a nested list", "write one row on each line, without brackets"},
+};
+
+static enum status refuse_foreign(struct bytes file, struct error *error)
 {
-    if (strcmp(path, "-") == 0)
-        return map_or_read(file, STDIN_FILENO, error);
-    const int fd = open(path, O_RDONLY | O_CLOEXEC);
-    if (fd < 0)
-        return system_failure(error, "open");
-    const enum status status = map_or_read(file, fd, error);
-    close(fd);
-    return status;
+    const size_t near = (size_t)min_i64((int64_t)file.size, 4096);
+    for (size_t i = 0; i < COUNT_OF(formats); i++) {
+        const struct bytes magic = formats[i].magic;
+        const char *clue = formats[i].clue;
+        if (file.size >= magic.size && memcmp(file.data, magic.data, magic.size) == 0 &&
+            (!clue || memmem(file.data, near, clue, strlen(clue))))
+            return UNSUPPORTED(error, "this is %s, which gemmctl does not read; %s",
+                               formats[i].what, formats[i].advice);
+    }
+    return STATUS_OK;
 }
 
 /* NAMED is the format that the extension promises. It only ever explains a failure. */
@@ -82,11 +128,10 @@ static enum status parse(struct file *file, enum file_format named,
         return npy_read(file->bytes, &file->contents, error);
     if (safetensors_matches(file->bytes))
         return safetensors_read(file->bytes, &file->contents, error);
-    enum status status = foreign_refuse(file->bytes, error);
-    if (status)
-        return status;
-    status = table_read(file->bytes, options ? options : &(struct file_options){0}, &file->contents,
-                        error);
+    if (refuse_foreign(file->bytes, error))
+        return error->status;
+    const enum status status = table_read(
+        file->bytes, options ? options : &(struct file_options){0}, &file->contents, error);
     if (status == STATUS_INVALID && (named == FILE_NPY || named == FILE_SAFETENSORS))
         return INVALID(error, "the file does not start as %s does, and as text: %s",
                        named == FILE_NPY ? ".npy" : ".safetensors", error->message);
@@ -108,7 +153,11 @@ enum status file_open(const char *path, const struct file_options *options, stru
     *file = calloc(1, sizeof **file);
     if (!*file)
         return NO_MEMORY(error);
-    const enum status status = fetch(*file, path, error);
+    const int fd = strcmp(path, "-") == 0 ? dup(STDIN_FILENO) : open(path, O_RDONLY | O_CLOEXEC);
+    const enum status status =
+        fd < 0 ? system_failure(error, "open") : map_or_read(*file, fd, error);
+    if (fd >= 0)
+        close(fd);
     return conclude(status ? status : parse(*file, file_format_of(path), options, error), file);
 }
 
@@ -138,12 +187,12 @@ void file_close(struct file *file)
 
 size_t file_count(const struct file *file)
 {
-    return file->contents.count;
+    return file->contents.tensors ? file->contents.count : 1;
 }
 
 const char *file_name(const struct file *file, size_t index)
 {
-    return file->contents.tensors[index].name;
+    return file->contents.tensors ? file->contents.tensors[index].name : NULL;
 }
 
 enum status file_load(struct file *file, size_t index, enum dtype dtype, struct file_tensor *tensor,
@@ -151,5 +200,7 @@ enum status file_load(struct file *file, size_t index, enum dtype dtype, struct 
 {
     free(file->copy);
     file->copy = NULL;
-    return stored_load(&file->contents.tensors[index], dtype, tensor, &file->copy, error);
+    const struct stored *all =
+        file->contents.tensors ? file->contents.tensors : &file->contents.only;
+    return stored_load(&all[index], dtype, tensor, &file->copy, error);
 }

@@ -54,7 +54,7 @@ enum status file_open_bytes(const void *bytes, size_t size, const struct file_op
 /* Free FILE, which may be NULL, with its names and data. */
 void file_close(struct file *file);
 
-/* The count of tensors: 1, except in .safetensors. */
+/* The count of tensors: 1, or in .safetensors at least 1. */
 size_t file_count(const struct file *file);
 
 /* NULL outside .safetensors. It is the file's own text: quote it before printing it. */

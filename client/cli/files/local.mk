@@ -6,7 +6,6 @@ libfiles_a_SOURCES = \
 	client/cli/files/doubt.c \
 	client/cli/files/file.c \
 	client/cli/files/files.h \
-	client/cli/files/foreign.c \
 	client/cli/files/layout.c \
 	client/cli/files/npy.c \
 	client/cli/files/number.c client/cli/files/number.h \

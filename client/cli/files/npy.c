@@ -140,10 +140,7 @@ enum status npy_read(struct bytes file, struct contents *contents, struct error 
     if (length > file.size - start)
         return INVALID(error, "the file is truncated in its .npy header");
 
-    struct stored *stored = contents->tensors = malloc(sizeof *stored);
-    if (!stored)
-        return NO_MEMORY(error);
-    contents->count = 1;
+    struct stored *stored = &contents->only;
     *stored = (struct stored){.count = 1, .data = file.data + start + length};
     const enum status status =
         parse_header(&(struct npy_parser){file.data + start, stored->data}, stored, error);

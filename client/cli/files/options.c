@@ -6,19 +6,12 @@
 
 #include "client/cli/files/stored.h"
 #include "engine/base/arith.h"
+#include "proto/names.h"
 
 enum file_format file_format_parse(const char *name)
 {
-    static const char *const names[] = {
-        [FILE_NPY] = "npy", [FILE_SAFETENSORS] = "safetensors",
-        [FILE_CSV] = "csv", [FILE_TSV] = "tsv",
-        [FILE_TXT] = "txt",
-    };
-    for (size_t format = FILE_NPY; format < COUNT_OF(names); format++) {
-        if (strcasecmp(name, names[format]) == 0)
-            return (enum file_format)format;
-    }
-    return FILE_UNKNOWN;
+    static const char *const names[] = {"npy", "safetensors", "csv", "tsv", "txt", NULL};
+    return (enum file_format)(FILE_NPY + names_find(names, name, strlen(name)));
 }
 
 enum file_format file_format_of(const char *path)

@@ -36,9 +36,10 @@ struct stored {
     const char *data;
 };
 
-/* Zero to begin with. Whether or not a reader succeeds, its caller frees all three. */
+/* Zero to begin with. Whether or not a reader succeeds, its caller frees what it points to. */
 struct contents {
-    struct stored *tensors;
+    struct stored *tensors; /* of a .safetensors file; the others hold ONLY one */
+    struct stored only;
     size_t count;
     double *numbers;       /* of a text file */
     struct json_t *header; /* which holds the names of a .safetensors file */
@@ -63,9 +64,6 @@ bool safetensors_matches(struct bytes file);
 enum status safetensors_read(struct bytes file, struct contents *contents, struct error *error);
 enum status table_read(struct bytes file, const struct file_options *options,
                        struct contents *contents, struct error *error);
-
-/* Fail, with advice, if FILE is in a well-known format that has no reader. */
-enum status foreign_refuse(struct bytes file, struct error *error);
 
 /* Fill ERROR from errno, after "cannot ACTION". */
 enum status system_failure(struct error *error, const char *action);

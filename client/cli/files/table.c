@@ -147,18 +147,12 @@ enum status table_read(struct bytes file, const struct file_options *options,
         status = read_text(&table, copy, text.bytes, error);
     free(copy);
     contents->numbers = table.numbers;
-    if (status)
-        return status;
-    contents->tensors = malloc(sizeof *contents->tensors);
-    if (!contents->tensors)
-        return NO_MEMORY(error);
-    contents->count = 1;
-    *contents->tensors = (struct stored){
+    contents->only = (struct stored){
         .type = {DTYPE_F64, 'f', sizeof(double)},
         .rank = 2,
         .shape = {table.rows, table.columns},
         .count = table.rows * table.columns,
         .data = (const char *)table.numbers,
     };
-    return STATUS_OK;
+    return status;
 }

@@ -41,8 +41,7 @@ static int infer(struct cli_job *job)
     const struct cli_operand *rows = job->target && job->target->tensor.rows ? job->target : NULL;
     if (code || !rows || fits_view(&job->result, &rows->view))
         return code;
-    char given[SHAPE_TEXT_BYTES];
-    char wanted[SHAPE_TEXT_BYTES];
+    char given[SHAPE_TEXT_BYTES], wanted[SHAPE_TEXT_BYTES];
     return job_fail(job, GEMMD_EINVALID, "%s %s does not fit %s, which is %s %s",
                     view_shape_text(&job->result, given), dtype_name(job->result.dtype),
                     rows->label, view_shape_text(&rows->view, wanted),
@@ -97,8 +96,11 @@ static int attempt_exactly(struct cli_job *job, bool first)
 static bool has_stale_operand(const struct cli_job *job)
 {
     bool stale = false;
-    for (int i = 0; i < job->operand_count; i++)
-        stale |= job->operands[i].name[0] && operand_is_stale(&job->operands[i], job->link);
+    for (int i = 0; i < job->operand_count; i++) {
+        struct cli_operand now = job->operands[i];
+        if (now.name[0] && operand_describe(&now, job->link, NULL, 0) != GEMMD_ENOT_FOUND)
+            stale |= now.version != job->operands[i].version;
+    }
     return stale;
 }
 

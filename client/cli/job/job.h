@@ -10,10 +10,9 @@ struct cli_job {
     const struct link *link;
     struct cli_operand *operands; /* at most ROLE_D; those without a label are not given */
     int operand_count;
-    struct cli_operand
-        *target; /* the resident, or its rows, that gets the result; NULL to bring it here */
-    bool ranks;  /* whether indices come with it */
-    const char *subject; /* of a failure's message */
+    struct cli_operand *target; /* the resident or rows that get the result; NULL to fetch it */
+    bool ranks;                 /* whether indices come with it */
+    const char *subject;        /* of a failure's message */
 
     /* Where these two are NULL, the result is a copy of the only operand. The first sets the next
      * fields from the operands, and returns libgemmd's code. The second gives the request, with a

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "client/cli/job/job.h"
 #include "client/cli/job/range_check.h"
 #include "client/cli/progress.h"
 #include "client/lib/base/split.h"
@@ -156,7 +157,7 @@ static int send_request(struct job_attempt *attempt, const struct gemmd_output *
         steps[count++] = job->step ? job->step(job, attempt->tensors, output)
                                    : gemmd_step_get(attempt->tensors, output);
     if (job->exact)
-        count += range_check_add(&check, job, &steps[product]);
+        count += range_check_add(&check, &steps[product], job->result, job->fallback, &job->fits);
     const struct gemmd_tensor result = gemmd_resident(output->name);
     if (rows) {
         steps[count] = gemmd_step_put(rows->name, as_it_is ? attempt->tensors : &result);

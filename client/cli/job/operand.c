@@ -33,10 +33,7 @@ struct gemmd_output output_like(const struct view *view, void *data)
 /* Where a final "[BEGIN:END]" starts in WORD, or NULL. Either number may be left out. */
 static const char *find_range(const char *word)
 {
-    const char *open = strrchr(word, '[');
-    if (!open)
-        return NULL;
-    const char *colon = open + 1 + strspn(open + 1, DIGITS);
+    const char *open = strrchr(word, '['), *colon = open ? open + 1 + strspn(open + 1, DIGITS) : "";
     return *colon == ':' && strcmp(colon + 1 + strspn(colon + 1, DIGITS), "]") == 0 ? open : NULL;
 }
 
@@ -90,15 +87,6 @@ int operand_snapshot(struct cli_operand *operand, const struct link *link, const
     return code ? code : gemmd_get(link->client, &whole, &output);
 }
 
-bool operand_is_stale(const struct cli_operand *operand, const struct link *link)
-{
-    struct gemmd_value *reply;
-    gemmd_describe(link->client, operand->tensor.name, &reply);
-    const int64_t version = gemmd_value_int(reply, "version", operand->version);
-    gemmd_value_free(reply);
-    return version != operand->version;
-}
-
 /* "[:]" is all of a tensor, and serves to end a name that itself ends like a range. */
 static int parse_resident(struct cli_operand *operand, const char *prefix, const char *word)
 {
@@ -117,12 +105,6 @@ static int describe(struct cli_operand *operand, const struct link *link)
 {
     char message[1024];
     return link_report(operand_describe(operand, link, message, sizeof message), NULL, message);
-}
-
-static int open_resident(struct cli_operand *operand, const struct link *link, const char *word)
-{
-    const int status = parse_resident(operand, "", word);
-    return status ? status : describe(operand, link);
 }
 
 int operand_open_target(struct cli_operand *operand, const struct link *link, const char *prefix,
@@ -180,9 +162,7 @@ static const char *split_path(const char *word, char path[PATH_MAX])
 static int choose_tensor(struct cli_operand *operand, const char *path, const char *name)
 {
     const size_t count = file_count(operand->file);
-    const char *first = count > 0 ? file_name(operand->file, 0) : NULL;
-    if (count == 0)
-        return REFUSE(EXIT_FAILURE, "%s: it holds no tensors", path);
+    const char *first = file_name(operand->file, 0);
     if (!name && count > 1)
         return REFUSE(EXIT_FAILURE, "%s: it holds %zu tensors; choose one, such as '%s:%s'", path,
                       count, path, first);
@@ -224,7 +204,8 @@ int operand_open(struct cli_operand *operand, const struct link *link, const cha
     if (generator_matches(word)) {
         status = generator_parse(operand, word, options->seed);
     } else if (word[0] == '@' || options->names) {
-        status = open_resident(operand, link, bare_name(word));
+        status = parse_resident(operand, "", bare_name(word));
+        status = status ? status : describe(operand, link);
     } else if (parse_real(word, &operand->fill)) {
         operand->view.dtype = DTYPE_F64;
         operand->tensor = tensor_like(&operand->view);

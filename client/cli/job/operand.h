@@ -39,15 +39,13 @@ void operand_close(struct cli_operand *operand);
 int operand_open_target(struct cli_operand *operand, const struct link *link, const char *prefix,
                         const char *word);
 
-/* The next three are for residents, and the first two return libgemmd's code. */
+/* The next two are for residents, and return libgemmd's code. */
 
 /* Learn OPERAND's type, shape and version anew. A failure fills the BYTES of MESSAGE. */
 int operand_describe(struct cli_operand *operand, const struct link *link, char *message,
                      size_t bytes);
 /* Make OPERAND stand for a snapshot of SOURCE. It must then be described again. */
 int operand_snapshot(struct cli_operand *operand, const struct link *link, const char *source);
-/* Whether OPERAND has been written since it was described. */
-bool operand_is_stale(const struct cli_operand *operand, const struct link *link);
 
 /* Make an open OPERAND of another DTYPE. */
 int operand_convert(struct cli_operand *operand, enum dtype dtype);

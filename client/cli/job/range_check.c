@@ -78,14 +78,15 @@ static void add_get(struct range_check *check, const char *source, struct gemmd_
     check->steps[check->count - 1] = gemmd_step_get(&part->a, &part->output);
 }
 
-size_t range_check_add(struct range_check *check, struct cli_job *job, struct gemmd_step *steps)
+size_t range_check_add(struct range_check *check, struct gemmd_step *steps, struct view result,
+                       const struct gemmd_tensor *old, void *fits)
 {
     const struct gemmd_step product = steps[0];
-    const enum dtype dtype = job->result.dtype;
+    const enum dtype dtype = result.dtype;
     *check = (struct range_check){.steps = steps};
-    const struct gemmd_output *sum = &add_step(check, "$sum", DTYPE_F64)->output;
+    add_step(check, "$sum", DTYPE_F64);
     steps[0] = product;
-    steps[0].output = sum;
+    steps[0].output = &check->parts[0].output;
 
     /* An integer that is not to be rounded must equal its conversion. Else the limits are the
      * bounds, and they are what the infinities convert to. */
@@ -99,15 +100,15 @@ size_t range_check_add(struct range_check *check, struct cli_job *job, struct ge
         check->limits[side] =
             decode_f64(dtype, encode_f64(dtype, ROUND_NEAREST, side ? INFINITY : -INFINITY));
         limit.fill = &check->limits[side];
-        add_excess(check, side ? "$over" : "$under", job->result,
+        add_excess(check, side ? "$over" : "$under", result,
                    whole ? gemmd_resident(converted.name) : limit, side ? &one : &minus_one);
     }
     add_nor(check, "$fits", "$over", "$under");
     add_nor(check, "$stays", "$fits", "$fits");
-    add_get(check, "$fits", output_like(&(struct view){.dtype = DTYPE_U8}, &job->fits));
+    add_get(check, "$fits", output_like(&(struct view){.dtype = DTYPE_U8}, fits));
 
-    struct range_step *select = add_sum(check, NULL, job->result, "$sum",
-                                        job->fallback ? *job->fallback : gemmd_resident("$sum"));
+    struct range_step *select =
+        add_sum(check, NULL, result, "$sum", old ? *old : gemmd_resident("$sum"));
     select->alpha = gemmd_resident("$fits");
     select->beta = gemmd_resident("$stays");
     select->options.alpha_tensor = &select->alpha;

@@ -4,7 +4,7 @@
 #ifndef CLIENT_CLI_JOB_RANGE_CHECK_H
 #define CLIENT_CLI_JOB_RANGE_CHECK_H
 
-#include "client/cli/job/job.h"
+#include "client/cli/job/operand.h"
 
 #define RANGE_CHECK_STEPS (7 + 2 * MAX_RANK)
 
@@ -20,8 +20,9 @@ struct range_check {
     } parts[RANGE_CHECK_STEPS + 1];
 };
 
-/* Put the check between STEPS[0], which is JOB's product, and its output. The steps set JOB's FITS,
- * and write its FALLBACK if that is 0. Returns how many were added. */
-size_t range_check_add(struct range_check *check, struct cli_job *job, struct gemmd_step *steps);
+/* Put the check between STEPS[0], a product that gives RESULT, and its output. The steps set *FITS,
+ * and if that is 0 write any OLD in its place. Returns how many were added. */
+size_t range_check_add(struct range_check *check, struct gemmd_step *steps, struct view result,
+                       const struct gemmd_tensor *old, void *fits);
 
 #endif
