@@ -1,6 +1,6 @@
 #include "engine/cpu/copy.h"
 
-#include "engine/cpu/grid.h"
+#include "engine/cpu/gemm/grid.h"
 
 #define SHARE_ELEMENTS (1 << 17) /* the least that is worth waking a thread for */
 #define TRANSPOSE_COLS 64        /* few enough that the lines read stay cached for the next row */

@@ -5,11 +5,11 @@ AM_CFLAGS += -ftree-vectorize -fno-trapping-math
 libengine_a_SOURCES += \
 	engine/cpu/backend.c \
 	engine/cpu/copy.c engine/cpu/copy.h \
-	engine/cpu/grid.h \
+	engine/cpu/gemm/grid.h \
 	engine/cpu/philox.c engine/cpu/philox.h \
 	engine/cpu/processor.c engine/cpu/processor.h \
 	engine/cpu/step.c engine/cpu/step.h \
-	engine/cpu/storage.c engine/cpu/storage.h \
+	engine/cpu/gemm/storage.c engine/cpu/gemm/storage.h \
 	engine/cpu/gemm/few_rows.c \
 	engine/cpu/gemm/heap.c engine/cpu/gemm/heap.h \
 	engine/cpu/gemm/packed.c \

@@ -6,9 +6,9 @@
 
 #include "engine/cpu/copy.h"
 #include "engine/cpu/gemm/prepack.h"
+#include "engine/cpu/gemm/storage.h"
 #include "engine/cpu/gemm/top_k.h"
 #include "engine/cpu/philox.h"
-#include "engine/cpu/storage.h"
 
 #define RANDOM_GRAIN 16384
 

@@ -10,7 +10,7 @@ struct panel {
     int64_t needed_until; /* so many requests have finished; 0 while it is empty */
 };
 
-struct pipeline {
+struct offload_pipeline {
     struct gemmd *client;
     struct thread_pool *pool;
     char *workspace;
@@ -23,13 +23,13 @@ struct pipeline {
     struct panel panels[PLAN_MAX_PANELS];
 };
 
-static char *result_of(const struct pipeline *pipeline, int64_t request)
+static char *result_of(const struct offload_pipeline *pipeline, int64_t request)
 {
     const struct blas_plan *plan = pipeline->plan;
     return pipeline->workspace + request / plan->steps % plan->results * plan->result_bytes;
 }
 
-static void merge(struct pipeline *pipeline, const char *result)
+static void merge(struct offload_pipeline *pipeline, const char *result)
 {
     struct progress *progress = pipeline->progress;
     const struct blas_product block = plan_block(pipeline->plan, pipeline->product, progress->next);
@@ -43,7 +43,7 @@ static void merge(struct pipeline *pipeline, const char *result)
 }
 
 /* Wait until the first COUNT requests have finished. */
-static int finish(struct pipeline *pipeline, int64_t count)
+static int finish(struct offload_pipeline *pipeline, int64_t count)
 {
     while (pipeline->finished < count) {
         const int64_t request = pipeline->finished++;
@@ -65,7 +65,7 @@ static bool holds(const struct panel *panel, struct blas_factor source, int64_t 
 }
 
 /* The panel that holds ROWS of SOURCE, else the one that has gone unused for longest. */
-static int64_t choose_panel(const struct pipeline *pipeline, struct blas_factor source,
+static int64_t choose_panel(const struct offload_pipeline *pipeline, struct blas_factor source,
                             int64_t rows)
 {
     int64_t oldest = 0;
@@ -79,7 +79,8 @@ static int64_t choose_panel(const struct pipeline *pipeline, struct blas_factor 
 }
 
 /* Point *FACTOR at a staged copy of ROWS by DEPTH of it, for the next request. */
-static int stage(struct pipeline *pipeline, struct blas_factor *factor, int64_t rows, int64_t depth)
+static int stage(struct offload_pipeline *pipeline, struct blas_factor *factor, int64_t rows,
+                 int64_t depth)
 {
     const struct blas_plan *plan = pipeline->plan;
     const int64_t index = choose_panel(pipeline, *factor, rows);
@@ -100,7 +101,7 @@ static int stage(struct pipeline *pipeline, struct blas_factor *factor, int64_t 
 }
 
 /* The daemon's results are row-major, so it is asked for the transpose: B times A transposed. */
-static int submit(struct pipeline *pipeline, const struct blas_product *step, bool adds)
+static int submit(struct offload_pipeline *pipeline, const struct blas_product *step, bool adds)
 {
     const uint32_t dtype = step->element_bytes == sizeof(float) ? GEMMD_F32 : GEMMD_F64;
     const struct blas_factor *a = &step->a, *b = &step->b;
@@ -122,7 +123,8 @@ static int submit(struct pipeline *pipeline, const struct blas_product *step, bo
 }
 
 /* Submit the step of BLOCK that starts at column BEGIN of its factors. */
-static int start_step(struct pipeline *pipeline, const struct blas_product *block, int64_t begin)
+static int start_step(struct offload_pipeline *pipeline, const struct blas_product *block,
+                      int64_t begin)
 {
     const struct blas_plan *plan = pipeline->plan;
     const bool staged = plan->panels > 0;
@@ -144,13 +146,13 @@ int pipeline_run(struct gemmd *client, struct thread_pool *pool, void *workspace
                  struct exceptions *exceptions)
 {
     const struct blas_plan *plan = &progress->plan;
-    struct pipeline pipeline = {.client = client,
-                                .pool = pool,
-                                .workspace = workspace,
-                                .product = product,
-                                .plan = plan,
-                                .progress = progress,
-                                .exceptions = exceptions};
+    struct offload_pipeline pipeline = {.client = client,
+                                        .pool = pool,
+                                        .workspace = workspace,
+                                        .product = product,
+                                        .plan = plan,
+                                        .progress = progress,
+                                        .exceptions = exceptions};
     struct tile tile = {0, 0};
     do {
         const struct blas_product block = plan_block(plan, product, tile);

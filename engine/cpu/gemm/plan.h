@@ -4,7 +4,7 @@
 #ifndef ENGINE_CPU_GEMM_PLAN_H
 #define ENGINE_CPU_GEMM_PLAN_H
 
-#include "engine/cpu/grid.h"
+#include "engine/cpu/gemm/grid.h"
 
 /* Each thread's workspace. Every method limits its tiles to fit. */
 #define WORKSPACE_BYTES (12 << 20)

@@ -2,7 +2,7 @@
  * panels of all n columns. Nothing in that depends on m or on the tiles. */
 #include "engine/cpu/gemm/prepack.h"
 
-#include "engine/cpu/storage.h"
+#include "engine/cpu/gemm/storage.h"
 
 /* Elements that a thread packs at once. */
 #define GRAIN 65536

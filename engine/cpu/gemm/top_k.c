@@ -5,7 +5,7 @@
 #include <stdlib.h>
 
 #include "engine/cpu/gemm/heap.h"
-#include "engine/cpu/storage.h"
+#include "engine/cpu/gemm/storage.h"
 
 /* The most scores in a panel, and the most candidates unless one row alone has more. */
 #define PANEL_SCORES (1 << 20)

@@ -1,4 +1,4 @@
-#include "engine/cpu/storage.h"
+#include "engine/cpu/gemm/storage.h"
 
 #include <pthread.h>
 #include <stdlib.h>

@@ -1,6 +1,6 @@
 /* The CPU's "device" memory, which is the heap. Any thread may make any call. */
-#ifndef ENGINE_CPU_STORAGE_H
-#define ENGINE_CPU_STORAGE_H
+#ifndef ENGINE_CPU_GEMM_STORAGE_H
+#define ENGINE_CPU_GEMM_STORAGE_H
 
 #include "engine/runtime/buffer.h"
 

@@ -1,6 +1,6 @@
 /* A batch of matrices cut into tiles, which are numbered so that threads can share them out. */
-#ifndef ENGINE_CPU_GRID_H
-#define ENGINE_CPU_GRID_H
+#ifndef ENGINE_CPU_GEMM_GRID_H
+#define ENGINE_CPU_GEMM_GRID_H
 
 #include "engine/base/arith.h"
 #include "engine/cpu/loops/isa.h"
