@@ -20,9 +20,9 @@ libengine_a_SOURCES += \
 	engine/cpu/loops/all.h \
 	engine/cpu/loops/finish.h \
 	engine/cpu/loops/isa.h \
-	engine/cpu/loops/isa_avx2.c \
-	engine/cpu/loops/isa_avx512.c \
-	engine/cpu/loops/isa_portable.c \
+	engine/cpu/loops/avx2.c \
+	engine/cpu/loops/avx512.c \
+	engine/cpu/loops/portable.c \
 	engine/cpu/loops/multiply.h \
 	engine/cpu/loops/pack.h \
 	engine/cpu/loops/typed.h
