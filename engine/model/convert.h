@@ -93,10 +93,11 @@ PORTABLE float decode_f32(enum dtype dtype, uint64_t bits)
 /* The exact value of BITS. */
 PORTABLE double decode_f64(enum dtype dtype, uint64_t bits)
 {
-    if (!dtype_is_wide(dtype))
-        return decode_f32(dtype, bits);
-    return dtype_is_integer(dtype) ? decode_integer(dtype_traits(dtype), (uint32_t)bits)
-                                   : f64_from_bits(bits);
+    const struct dtype_traits type = dtype_traits(dtype);
+    if (type.bits == 64)
+        return f64_from_bits(bits);
+    return dtype_is_wide(dtype) ? (double)decode_integer(type, (uint32_t)bits)
+                                : decode_f32(dtype, bits);
 }
 
 PORTABLE double round_to_integer(double x, enum rounding rounding)

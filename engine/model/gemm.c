@@ -149,10 +149,12 @@ static enum status infer_conv_sizes(const struct operation *gemm, struct shape *
 /* The largest magnitude of one product of integer operands. */
 static int largest_product(const struct operation *gemm)
 {
-    const struct dtype_traits a = dtype_traits(gemm->tensors[ROLE_A].view.dtype);
-    const struct dtype_traits b = dtype_traits(gemm->tensors[ROLE_B].view.dtype);
-    return ((int)a.largest + (a.encoding == ENCODING_SIGNED)) *
-           ((int)b.largest + (b.encoding == ENCODING_SIGNED));
+    int product = 1;
+    for (enum role role = ROLE_A; role <= ROLE_B; role++) {
+        const struct dtype_traits type = dtype_traits(gemm->tensors[role].view.dtype);
+        product *= (int)type.largest + (type.encoding == ENCODING_SIGNED);
+    }
+    return product;
 }
 
 /* Whether the epilogue gives each sum itself, or else 0. */

@@ -154,10 +154,10 @@ enum status stored_load(const struct stored *stored, enum dtype dtype, struct fi
     };
     memcpy(tensor->shape, stored->shape, sizeof tensor->shape);
     const bool reorder = stored->fortran_order && stored->rank > 2;
-    if (stored->count == 0 ||
-        (tensor->dtype == stored->type.dtype && !stored->big_endian && !reorder))
+    const int64_t bytes = array_bytes(tensor->dtype, stored->count);
+    if (bytes == 0 || (tensor->dtype == stored->type.dtype && !stored->big_endian && !reorder))
         return STATUS_OK;
 
-    tensor->data = *copy = malloc((size_t)stored->count * (size_t)dtype_bytes(tensor->dtype));
+    tensor->data = *copy = malloc((size_t)bytes);
     return *copy ? convert(stored, reorder, tensor->dtype, *copy, error) : NO_MEMORY(error);
 }
