@@ -169,6 +169,15 @@ def test_a_sum_that_grows_is_checked_too(served):
     np.testing.assert_array_equal(read(ctl, "sum"), np.full((2, 2), 255, "u1"), strict=True)
 
 
+def test_checked_rows_may_be_empty_or_ranked(served):
+    _, ctl = served
+    ctl("put", "best", "zeros:2x1,dtype=u8")
+    np.savetxt("b.txt", [[3, 9, 4]])
+    ctl("matmul", "ones:0x1", "ones:1x1", "-o", "@best[1:1]")
+    ctl("matmul", "ones:1x1", "b.txt", "--top-k=1", "--indices=i.npy", "-o", "@best[1:]")
+    assert (read(ctl, "best").tolist(), np.load("i.npy").item()) == ([[0], [9]], 1)
+
+
 def test_a_refusal_keeps_an_infinity(served):
     daemon, ctl = served
     with daemon.connect() as client:

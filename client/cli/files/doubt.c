@@ -165,8 +165,8 @@ enum status doubt_numbers(const struct table *table, struct error *error)
             above->start.line, line, above->start.line);
     const struct file_tensor matrix = {.dtype = DTYPE_F64, .data = table->numbers};
     struct cell_scanner data = first->start;
-    struct row second;
-    const bool floats_below = scan_filled_row(&data, &second) && scan_filled_row(&data, &second) &&
+    struct row second = scan_row(&data);
+    const bool floats_below = scan_filled_row(&data, &second) &&
                               count_cells(&second, left).integers < columns &&
                               end.integers < columns;
     const bool integers = top.integers == columns;

@@ -25,8 +25,8 @@ struct cli_job {
     /* Nobody asked for RESULT's type, so a value that it cannot hold is a failure. So is a
      * fraction, unless the step rounds in a direction. */
     bool exact;
-    const struct gemmd_tensor *fallback; /* job.c's: what an exact result would replace, or NULL */
     uint8_t fits;                        /* whether the type held it */
+    const struct gemmd_tensor *fallback; /* job.c's: what an exact result would replace, or NULL */
 
     /* Outcomes, which last until job_fini. */
     void *data;

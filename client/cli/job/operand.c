@@ -95,7 +95,7 @@ static int parse_resident(struct cli_operand *operand, const char *prefix, const
     const size_t whole_length = strlen(prefix) + length;
     if (whole_length == 0 || whole_length >= sizeof operand->name)
         return REFUSE(EXIT_BAD_USAGE, "'%s': a name has 1 to 255 bytes", operand->label);
-    memcpy(stpcpy(operand->name, prefix), word, length);
+    *(char *)mempcpy(stpcpy(operand->name, prefix), word, length) = '\0';
     operand->range = range && strcmp(range, "[:]") != 0 ? range : NULL;
     operand->tensor.name = operand->name;
     return 0;
