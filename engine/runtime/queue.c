@@ -93,7 +93,7 @@ void queue_push(struct queue *queue, struct task *task)
     pthread_mutex_unlock(&queue->lock);
 }
 
-/* May return early. A sleeper is counted before it looks at the pile, and a task is piled before
+/* May return early. A sleeper is counted before it looks at the list, and a task is listed before
  * its pusher looks at the count, so one of the two sees the other. */
 static void doze(struct queue *queue)
 {

@@ -48,7 +48,7 @@ static double tile_cost(const struct cpu_plan *plan, const struct grid *grid)
 }
 
 /* The grid of at most DOWN x ACROSS tiles in a matrix, each of whole register tiles. */
-static struct grid cut(const struct cpu_plan *plan, int64_t down, int64_t across)
+static struct grid grid_of(const struct cpu_plan *plan, int64_t down, int64_t across)
 {
     const struct product *product = &plan->product;
     const int64_t rows = round_up(ceil_div(product->m, down), plan->kernels->mr);
@@ -65,7 +65,7 @@ static struct grid choose_grid(const struct cpu_plan *plan, int64_t threads)
 {
     const int64_t least_down = ceil_div(plan->product.m, plan->method->max_rows);
     const int64_t least_across = ceil_div(plan->product.n, plan->method->max_cols);
-    struct grid best = cut(plan, least_down, least_across);
+    struct grid best = grid_of(plan, least_down, least_across);
     const double work = (double)grid_tiles(&best) * tile_cost(plan, &best);
     threads = (int64_t)fmin((double)threads, work / THREAD_COST);
     if (threads <= 1)
@@ -75,7 +75,7 @@ static struct grid choose_grid(const struct cpu_plan *plan, int64_t threads)
     double best_time = INFINITY;
     for (int64_t down = least_down; down * least_across <= most; down++) {
         for (int64_t across = least_across; down * across <= most; across++) {
-            const struct grid grid = cut(plan, down, across);
+            const struct grid grid = grid_of(plan, down, across);
             const double time =
                 (double)ceil_div(grid_tiles(&grid), threads) * tile_cost(plan, &grid);
             if (time < best_time) {
