@@ -1,6 +1,85 @@
-/* libgemmd's layout helpers, which need no daemon. */
+/* libgemmd's structs and layout helpers, which need no daemon. */
 #include "client/gemmd.h"
 #include "tests/lib/unit.h"
+
+/* Released offsets never change. A struct ends with its last field and not with padding, which a
+ * caller may leave unset and a later field would take for its value. */
+#if UINTPTR_MAX == UINT64_MAX
+#define PIN(tag, field, offset) _Static_assert(offsetof(struct tag, field) == (offset), #field)
+#define PIN_LAST(tag, last, offset)                                                                \
+    PIN(tag, last, offset);                                                                        \
+    PIN(tag, last, sizeof(struct tag) - sizeof(__typeof__((struct tag){0}.last)))
+
+PIN(gemmd_options, timeout_ms, 4);
+PIN(gemmd_options, connect_timeout_ms, 8);
+PIN(gemmd_options, token, 16);
+PIN(gemmd_options, progress, 24);
+PIN_LAST(gemmd_options, progress_context, 32);
+
+PIN(gemmd_random, distribution, 4);
+PIN(gemmd_random, seed, 8);
+PIN(gemmd_random, parameters, 16);
+PIN_LAST(gemmd_random, int_scale, 24);
+
+PIN(gemmd_tensor, dtype, 4);
+PIN(gemmd_tensor, rank, 8);
+PIN(gemmd_tensor, layout, 12);
+PIN(gemmd_tensor, shape, 16);
+PIN(gemmd_tensor, flags, 48);
+PIN(gemmd_tensor, strides, 56);
+PIN(gemmd_tensor, data, 64);
+PIN(gemmd_tensor, name, 72);
+PIN(gemmd_tensor, rows, 80);
+PIN(gemmd_tensor, fill, 88);
+PIN(gemmd_tensor, random, 96);
+PIN_LAST(gemmd_tensor, if_version, 104);
+
+PIN(gemmd_output, dtype, 4);
+PIN(gemmd_output, rank, 8);
+PIN(gemmd_output, layout, 12);
+PIN(gemmd_output, shape, 16);
+PIN(gemmd_output, strides, 48);
+PIN(gemmd_output, data, 56);
+PIN(gemmd_output, name, 64);
+PIN(gemmd_output, if_version, 72);
+PIN_LAST(gemmd_output, lease, 80);
+
+PIN(gemmd_gemm_options, activation, 4);
+PIN(gemmd_gemm_options, rounding, 8);
+PIN(gemmd_gemm_options, precision, 12);
+PIN(gemmd_gemm_options, split_k, 16);
+PIN(gemmd_gemm_options, uniform, 24);
+PIN(gemmd_gemm_options, threshold, 32);
+PIN(gemmd_gemm_options, alpha, 40);
+PIN(gemmd_gemm_options, beta, 48);
+PIN(gemmd_gemm_options, c, 56);
+PIN(gemmd_gemm_options, bias, 64);
+PIN(gemmd_gemm_options, scale_a, 72);
+PIN(gemmd_gemm_options, scale_b, 80);
+PIN(gemmd_gemm_options, alpha_tensor, 88);
+PIN(gemmd_gemm_options, beta_tensor, 96);
+PIN(gemmd_gemm_options, deadline_ms, 104);
+PIN(gemmd_gemm_options, once, 112);
+PIN(gemmd_gemm_options, top_k, 120);
+PIN_LAST(gemmd_gemm_options, indices, 128);
+
+PIN(gemmd_window, stride, 8);
+PIN(gemmd_window, padding, 24);
+PIN_LAST(gemmd_window, dilation, 40);
+
+PIN(gemmd_step, op, 4);
+PIN(gemmd_step, a, 8);
+PIN(gemmd_step, b, 16);
+PIN(gemmd_step, output, 24);
+PIN(gemmd_step, options, 32);
+PIN(gemmd_step, window, 40);
+PIN(gemmd_step, name, 48);
+PIN(gemmd_step, row, 56);
+PIN_LAST(gemmd_step, if_version, 64);
+
+PIN(gemmd_batch_options, deadline_ms, 8);
+PIN_LAST(gemmd_batch_options, once, 16);
+#endif
 
 #define LIST(...) ((const int64_t[]){__VA_ARGS__})
 
