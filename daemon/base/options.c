@@ -87,12 +87,25 @@ const char options_help[] =
     "\n"
     "Example: gemmd --listen tcp://127.0.0.1:5555 --max-resident 16G\n";
 
+/* What a flag's value is. One that has none sets a bool. */
+enum option_kind {
+    AS_SWITCH,
+    AS_SIZE,
+    AS_COUNT,
+    AS_SECONDS,
+    AS_BACKEND,
+    AS_LEVEL,
+    AS_LISTEN,
+    AS_ADDRESS,
+    AS_FLEET,
+    AS_URL,
+    AS_PATH
+};
+
 struct daemon_flag {
     const char *name;
-    /* Stores what TEXT says in FIELD. NULL for a flag that takes no value and sets a bool. */
-    enum status (*parse)(const struct daemon_flag *flag, const char *text, void *field,
-                         struct error *error);
-    size_t offset;       /* of FIELD in struct options */
+    enum option_kind kind;
+    size_t offset;       /* of its field in struct options */
     int64_t least, most; /* of a size or a count */
 };
 
@@ -134,10 +147,8 @@ static enum status parse_size(const struct daemon_flag *flag, const char *text, 
     return STATUS_OK;
 }
 
-static enum status parse_seconds(const struct daemon_flag *flag, const char *text,
-                                 void *duration_ms, struct error *error)
+static enum status parse_seconds(const char *text, void *duration_ms, struct error *error)
 {
-    (void)flag;
     const char *rest = NULL;
     const double seconds = leading_number(text, &rest);
     if (*rest != '\0' || seconds < 0.001 || seconds > MAX_SECONDS)
@@ -162,45 +173,18 @@ static enum status parse_count(const struct daemon_flag *flag, const char *text,
     return STATUS_OK;
 }
 
-static enum status parse_backend(const struct daemon_flag *flag, const char *text, void *choice,
-                                 struct error *error)
+/* Store the index of TEXT in NAMES, which a failure spells as CHOICES. */
+static enum status parse_choice(const char *text, const char *const *names, const char *choices,
+                                void *choice, struct error *error)
 {
-    (void)flag;
-    static const char *const names[] = {
-        [CHOICE_AUTO] = "auto", [CHOICE_CUDA] = "cuda", [CHOICE_CPU] = "cpu", NULL};
     const int index = names_find(names, text, strlen(text));
-    if (index < 0)
-        return error_set(error, STATUS_INVALID, NULL, "'%s' is not auto, cuda or cpu", text);
-    *(enum backend_choice *)choice = (enum backend_choice)index;
-    return STATUS_OK;
+    memcpy(choice, &index, sizeof index);
+    return index < 0 ? error_set(error, STATUS_INVALID, NULL, "'%s' is not %s", text, choices)
+                     : STATUS_OK;
 }
 
-static enum status parse_listen(const struct daemon_flag *flag, const char *text, void *whole,
-                                struct error *error)
+static enum status parse_address(const char *text, struct url *url, struct error *error)
 {
-    (void)flag;
-    struct options *options = whole;
-    if (options->listen_count == MAX_LISTENERS)
-        return error_set(error, STATUS_INVALID, NULL, "at most %d endpoints", MAX_LISTENERS);
-    return url_parse(text, &options->listen[options->listen_count++], error);
-}
-
-static enum status parse_level(const struct daemon_flag *flag, const char *text, void *level,
-                               struct error *error)
-{
-    (void)flag;
-    const int index = names_find(log_level_names, text, strlen(text));
-    if (index < 0)
-        return error_set(error, STATUS_INVALID, NULL, "'%s' is not error, warning, info or debug",
-                         text);
-    *(enum log_level *)level = (enum log_level)index;
-    return STATUS_OK;
-}
-
-static enum status parse_address(const struct daemon_flag *flag, const char *text, void *url,
-                                 struct error *error)
-{
-    (void)flag;
     char spelt[URL_TEXT_BYTES];
     if (snprintf(spelt, sizeof spelt, "tcp://%s", text) >= URL_TEXT_BYTES ||
         url_parse(spelt, url, error) != STATUS_OK)
@@ -209,68 +193,46 @@ static enum status parse_address(const struct daemon_flag *flag, const char *tex
     return STATUS_OK;
 }
 
-static enum status parse_fleet(const struct daemon_flag *flag, const char *text, void *url,
-                               struct error *error)
-{
-    (void)flag;
-    return fleet_url_parse(text, url, error);
-}
-
-static enum status parse_url(const struct daemon_flag *flag, const char *text, void *url,
-                             struct error *error)
-{
-    (void)flag;
-    return url_parse(text, url, error);
-}
-
-static enum status parse_path(const struct daemon_flag *flag, const char *text, void *path,
-                              struct error *error)
-{
-    (void)flag;
-    *(const char **)path = text;
-    return *text ? STATUS_OK : error_set(error, STATUS_INVALID, NULL, "the path is empty");
-}
-
 #define FIELD(member) .offset = offsetof(struct options, member)
 
 static const struct daemon_flag flags[] = {
-    {"listen", parse_listen, .offset = 0},
-    {"token-file", parse_path, FIELD(tenants.token_file)},
-    {"no-auth", NULL, FIELD(no_auth)},
-    {"backend", parse_backend, FIELD(backend)},
-    {"device", parse_count, FIELD(device), 0, MAX_DEVICE},
-    {"metrics", parse_address, FIELD(metrics)},
-    {"fleet", parse_fleet, FIELD(fleet)},
-    {"advertise", parse_url, FIELD(advertise)},
-    {"log-level", parse_level, FIELD(log_level)},
-    {"threads", parse_count, FIELD(threads), 1, MAX_THREADS},
-    {"io-threads", parse_count, FIELD(io_threads), 1, MAX_IO_THREADS},
-    {"max-memory", parse_size, FIELD(max_memory), MIN_MEMORY_BYTES, MAX_SIZE_BYTES},
-    {"max-message", parse_size, FIELD(limits.max_message), MIN_MESSAGE_BYTES, MAX_SIZE_BYTES},
-    {"max-reply", parse_size, FIELD(limits.max_reply), 0, MAX_BIN_BYTES},
-    {"max-random", parse_size, FIELD(limits.max_random), 0, MAX_SIZE_BYTES},
-    {"max-flops", parse_count, FIELD(limits.max_flops), 1, MAX_FLOPS},
-    {"max-elements", parse_count, FIELD(limits.max_elements), 1, MAX_SIZE_BYTES},
-    {"max-rank", parse_count, FIELD(limits.max_rank), 1, MAX_RANK},
-    {"max-top-k", parse_count, FIELD(limits.max_top_k), 1, MAX_COUNT},
+    {"listen", AS_LISTEN, .offset = 0},
+    {"token-file", AS_PATH, FIELD(tenants.token_file)},
+    {"no-auth", AS_SWITCH, FIELD(no_auth)},
+    {"backend", AS_BACKEND, FIELD(backend)},
+    {"device", AS_COUNT, FIELD(device), 0, MAX_DEVICE},
+    {"metrics", AS_ADDRESS, FIELD(metrics)},
+    {"fleet", AS_FLEET, FIELD(fleet)},
+    {"advertise", AS_URL, FIELD(advertise)},
+    {"log-level", AS_LEVEL, FIELD(log_level)},
+    {"threads", AS_COUNT, FIELD(threads), 1, MAX_THREADS},
+    {"io-threads", AS_COUNT, FIELD(io_threads), 1, MAX_IO_THREADS},
+    {"max-memory", AS_SIZE, FIELD(max_memory), MIN_MEMORY_BYTES, MAX_SIZE_BYTES},
+    {"max-message", AS_SIZE, FIELD(limits.max_message), MIN_MESSAGE_BYTES, MAX_SIZE_BYTES},
+    {"max-reply", AS_SIZE, FIELD(limits.max_reply), 0, MAX_BIN_BYTES},
+    {"max-random", AS_SIZE, FIELD(limits.max_random), 0, MAX_SIZE_BYTES},
+    {"max-flops", AS_COUNT, FIELD(limits.max_flops), 1, MAX_FLOPS},
+    {"max-elements", AS_COUNT, FIELD(limits.max_elements), 1, MAX_SIZE_BYTES},
+    {"max-rank", AS_COUNT, FIELD(limits.max_rank), 1, MAX_RANK},
+    {"max-top-k", AS_COUNT, FIELD(limits.max_top_k), 1, MAX_COUNT},
     /* A shape is a list too. */
-    {"max-list", parse_count, FIELD(limits.max_list), MAX_RANK, MAX_COUNT},
-    {"max-batch", parse_count, FIELD(limits.max_batch), 1, MAX_BATCH},
-    {"max-tensors", parse_count, FIELD(limits.max_tensors), 0, MAX_COUNT},
-    {"max-regions", parse_count, FIELD(limits.max_regions), 0, MAX_COUNT},
-    {"max-connections", parse_count, FIELD(limits.max_connections), 1, MAX_COUNT},
-    {"max-resident", parse_size, FIELD(max_resident), 0, MAX_SIZE_BYTES},
-    {"max-shared", parse_size, FIELD(max_shared), 0, MAX_SIZE_BYTES},
-    {"max-buffered", parse_size, FIELD(max_buffered), 0, MAX_SIZE_BYTES},
-    {"tenant-resident", parse_size, FIELD(tenants.resident), 1, MAX_SIZE_BYTES},
-    {"tenant-tensors", parse_count, FIELD(tenants.tensors), 1, MAX_COUNT},
-    {"tenant-connections", parse_count, FIELD(tenants.connections), 1, MAX_COUNT},
-    {"tenant-shared", parse_size, FIELD(tenants.shared), 1, MAX_SIZE_BYTES},
-    {"max-once", parse_size, FIELD(tenants.max_once), MIN_ONCE_BYTES, MAX_SIZE_BYTES},
-    {"once-timeout", parse_seconds, FIELD(tenants.once_ms)},
-    {"stall-timeout", parse_seconds, FIELD(stall_timeout_ms)},
-    {"crowded-timeout", parse_seconds, FIELD(crowded_timeout_ms)},
-    {"stop-timeout", parse_seconds, FIELD(stop_timeout_ms)},
+    {"max-list", AS_COUNT, FIELD(limits.max_list), MAX_RANK, MAX_COUNT},
+    {"max-batch", AS_COUNT, FIELD(limits.max_batch), 1, MAX_BATCH},
+    {"max-tensors", AS_COUNT, FIELD(limits.max_tensors), 0, MAX_COUNT},
+    {"max-regions", AS_COUNT, FIELD(limits.max_regions), 0, MAX_COUNT},
+    {"max-connections", AS_COUNT, FIELD(limits.max_connections), 1, MAX_COUNT},
+    {"max-resident", AS_SIZE, FIELD(max_resident), 0, MAX_SIZE_BYTES},
+    {"max-shared", AS_SIZE, FIELD(max_shared), 0, MAX_SIZE_BYTES},
+    {"max-buffered", AS_SIZE, FIELD(max_buffered), 0, MAX_SIZE_BYTES},
+    {"tenant-resident", AS_SIZE, FIELD(tenants.resident), 1, MAX_SIZE_BYTES},
+    {"tenant-tensors", AS_COUNT, FIELD(tenants.tensors), 1, MAX_COUNT},
+    {"tenant-connections", AS_COUNT, FIELD(tenants.connections), 1, MAX_COUNT},
+    {"tenant-shared", AS_SIZE, FIELD(tenants.shared), 1, MAX_SIZE_BYTES},
+    {"max-once", AS_SIZE, FIELD(tenants.max_once), MIN_ONCE_BYTES, MAX_SIZE_BYTES},
+    {"once-timeout", AS_SECONDS, FIELD(tenants.once_ms)},
+    {"stall-timeout", AS_SECONDS, FIELD(stall_timeout_ms)},
+    {"crowded-timeout", AS_SECONDS, FIELD(crowded_timeout_ms)},
+    {"stop-timeout", AS_SECONDS, FIELD(stop_timeout_ms)},
 };
 
 /* What getopt_long returns for flags[0], and so on. */
@@ -283,21 +245,47 @@ static int next_code(int argc, char **argv)
 {
     struct option known[COUNT_OF(flags) + COUNT_OF(actions)];
     for (size_t i = 0; i < COUNT_OF(flags); i++)
-        known[i] = (struct option){flags[i].name, flags[i].parse ? required_argument : no_argument,
+        known[i] = (struct option){flags[i].name,
+                                   flags[i].kind == AS_SWITCH ? no_argument : required_argument,
                                    NULL, FIRST_FLAG_CODE + (int)i};
     memcpy(&known[COUNT_OF(flags)], actions, sizeof actions);
     return getopt_long(argc, argv, "+:hV", known, NULL);
 }
 
-static enum status apply(struct options *options, const struct daemon_flag *flag, const char *value,
+static enum status apply(struct options *options, const struct daemon_flag *flag, const char *text,
                          struct error *error)
 {
+    static const char *const backends[] = {
+        [CHOICE_AUTO] = "auto", [CHOICE_CUDA] = "cuda", [CHOICE_CPU] = "cpu", NULL};
     void *field = (char *)options + flag->offset;
-    if (!flag->parse)
+    switch (flag->kind) {
+    case AS_SIZE:
+        return parse_size(flag, text, field, error);
+    case AS_COUNT:
+        return parse_count(flag, text, field, error);
+    case AS_SECONDS:
+        return parse_seconds(text, field, error);
+    case AS_BACKEND:
+        return parse_choice(text, backends, "auto, cuda or cpu", field, error);
+    case AS_LEVEL:
+        return parse_choice(text, log_level_names, "error, warning, info or debug", field, error);
+    case AS_LISTEN:
+        if (options->listen_count == MAX_LISTENERS)
+            return error_set(error, STATUS_INVALID, NULL, "at most %d endpoints", MAX_LISTENERS);
+        return url_parse(text, &options->listen[options->listen_count++], error);
+    case AS_ADDRESS:
+        return parse_address(text, field, error);
+    case AS_FLEET:
+        return fleet_url_parse(text, field, error);
+    case AS_URL:
+        return url_parse(text, field, error);
+    case AS_PATH:
+        *(const char **)field = text;
+        return *text ? STATUS_OK : error_set(error, STATUS_INVALID, NULL, "the path is empty");
+    default:
         *(bool *)field = true;
-    else if (flag->parse(flag, value, field, error) != STATUS_OK)
-        return error_set(error, STATUS_INVALID, NULL, "--%s: %s", flag->name, error->message);
-    return STATUS_OK;
+        return STATUS_OK;
+    }
 }
 
 enum status options_parse(struct options *options, int argc, char **argv, struct error *error)
@@ -327,7 +315,8 @@ enum status options_parse(struct options *options, int argc, char **argv, struct
         if (code < FIRST_FLAG_CODE)
             options->action = code == 'h' ? ACTION_HELP : ACTION_VERSION;
         else if (apply(options, &flags[code - FIRST_FLAG_CODE], optarg, error) != STATUS_OK)
-            return error->status;
+            return error_set(error, STATUS_INVALID, NULL, "--%s: %s",
+                             flags[code - FIRST_FLAG_CODE].name, error->message);
     }
     if (optind < argc)
         return error_set(error, STATUS_INVALID, NULL, "unexpected argument '%s'", argv[optind]);
