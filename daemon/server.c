@@ -22,13 +22,12 @@
 #define LONGEST_TICK_MS 1000
 #define SHORTEST_TICK_MS 5
 
-static const int stop_signals[] = {SIGTERM, SIGINT};
+static const int watched_signals[] = {SIGTERM, SIGINT, SIGHUP};
 
 struct server {
     const struct options *options;
     uv_loop_t loop;
-    uv_signal_t signals[COUNT_OF(stop_signals)];
-    uv_signal_t hangup;
+    uv_signal_t signals[COUNT_OF(watched_signals)];
     uv_async_t completions;
     uv_timer_t tick;
     uv_timer_t heartbeat;
@@ -38,7 +37,6 @@ struct server {
     struct worker io_threads;
     struct conns conns;
     struct supervisor supervisor;
-    struct monitor *monitor; /* NULL without --metrics */
     struct url monitor_url;
     struct fleet fleet;
     bool stopping;
@@ -57,7 +55,7 @@ static bool open_monitor(struct server *server)
     struct error error;
     if (url->host[0] == '\0' ||
         monitor_open(&server->loop, url, options_may_expose(server->options), &server->service,
-                     &server->stopping, &server->monitor, &error) == STATUS_OK)
+                     &server->stopping, &error) == STATUS_OK)
         return true;
     char text[URL_TEXT_BYTES];
     log_line(LEVEL_ERROR, "cannot serve metrics on %s: %s", url_format(url, text), error.message);
@@ -111,18 +109,14 @@ static void begin_stopping(struct server *server)
 static void on_signal(uv_signal_t *handle, int number)
 {
     struct server *server = server_of(handle->loop);
-    if (server->stopping) {
+    if (number == SIGHUP) {
+        tenancy_reload(&server->service);
+    } else if (server->stopping) {
         server->deadline_ms = 0;
-        return;
+    } else {
+        log_line(LEVEL_INFO, "stopping on %s", number == SIGINT ? "SIGINT" : "SIGTERM");
+        begin_stopping(server);
     }
-    log_line(LEVEL_INFO, "stopping on %s", number == SIGINT ? "SIGINT" : "SIGTERM");
-    begin_stopping(server);
-}
-
-static void on_hangup(uv_signal_t *handle, int number)
-{
-    (void)number;
-    tenancy_reload(&server_of(handle->loop)->service);
 }
 
 /* On one of the engine's threads. */
@@ -201,7 +195,7 @@ static void announce(const struct server *server)
     char text[URL_TEXT_BYTES];
     for (int i = 0; i < server->listeners.count; i++)
         printf("gemmd: listening on %s\n", url_format(&server->listeners.all[i].url, text));
-    if (server->monitor)
+    if (url_is_given(&server->monitor_url))
         printf("gemmd: metrics on http%s\n", strchr(url_format(&server->monitor_url, text), ':'));
     (void)fflush(stdout);
     supervisor_tell(&server->supervisor, "READY=1");
@@ -251,15 +245,11 @@ static enum exit_code serve(struct server *server)
 static int watch_events(struct server *server)
 {
     int failure = uv_async_init(&server->loop, &server->completions, on_completions);
-    for (size_t i = 0; i < COUNT_OF(stop_signals) && failure == 0; i++) {
+    for (size_t i = 0; i < COUNT_OF(watched_signals) && failure == 0; i++) {
         failure = uv_signal_init(&server->loop, &server->signals[i]);
         if (failure == 0)
-            failure = uv_signal_start(&server->signals[i], on_signal, stop_signals[i]);
+            failure = uv_signal_start(&server->signals[i], on_signal, watched_signals[i]);
     }
-    if (failure == 0)
-        failure = uv_signal_init(&server->loop, &server->hangup);
-    if (failure == 0)
-        failure = uv_signal_start(&server->hangup, on_hangup, SIGHUP);
     return failure;
 }
 
@@ -273,7 +263,7 @@ static void close_handle(uv_handle_t *handle, void *context)
 /* The engine's threads have ended, so none is still inside notify. */
 static void close_loop(struct server *server)
 {
-    monitor_close(server->monitor);
+    monitor_close();
     listeners_close(&server->listeners);
     /* Closing a signal's handle restores its default action, which would spoil the exit code. */
     sigset_t all;

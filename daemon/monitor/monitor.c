@@ -30,9 +30,10 @@ struct monitor {
     struct MHD_Daemon *http;
     uv_poll_t poll; /* on the epoll descriptor of HTTP */
     uv_timer_t timer;
-    int open_handles;
     struct http_client visits[MAX_VISITS];
 };
+
+static struct monitor only_monitor; /* closed while it has no HTTP */
 
 /* libmicrohttpd then sees the end of the stream, and closes the connection. */
 static void end_visit(struct http_client *visit)
@@ -179,48 +180,32 @@ static bool start(struct monitor *monitor, uv_loop_t *loop, int listener)
     const int events = MHD_get_daemon_info(monitor->http, MHD_DAEMON_INFO_EPOLL_FD)->epoll_fd;
     if (uv_poll_init(loop, &monitor->poll, events) != 0) {
         MHD_stop_daemon(monitor->http);
+        monitor->http = NULL;
         return false;
     }
     uv_timer_init(loop, &monitor->timer);
     monitor->poll.data = monitor->timer.data = monitor;
-    monitor->open_handles = 2;
     on_rested(&monitor->timer);
     return true;
 }
 
 enum status monitor_open(uv_loop_t *loop, struct url *url, bool expose,
-                         const struct service *service, const bool *stopping,
-                         struct monitor **opened, struct error *error)
+                         const struct service *service, const bool *stopping, struct error *error)
 {
     int listener = -1;
     if (endpoint_open(url, expose, &listener, error) != STATUS_OK)
         return error->status;
-    struct monitor *monitor = malloc(sizeof *monitor);
-    if (!monitor) {
-        close(listener);
-        return error_set(error, STATUS_NO_MEMORY, NULL, "out of memory");
-    }
-    *monitor = (struct monitor){.service = service, .stopping = stopping};
-    if (!start(monitor, loop, listener)) {
-        free(monitor);
+    only_monitor = (struct monitor){.service = service, .stopping = stopping};
+    if (!start(&only_monitor, loop, listener))
         return error_set(error, STATUS_INTERNAL, NULL, "libmicrohttpd did not start");
-    }
-    *opened = monitor;
     return STATUS_OK;
 }
 
-static void on_closed(uv_handle_t *handle)
+void monitor_close(void)
 {
-    struct monitor *monitor = handle->data;
-    if (--monitor->open_handles == 0)
-        free(monitor);
-}
-
-void monitor_close(struct monitor *monitor)
-{
-    if (!monitor)
+    if (!only_monitor.http)
         return;
-    uv_close((uv_handle_t *)&monitor->poll, on_closed);
-    uv_close((uv_handle_t *)&monitor->timer, on_closed);
-    MHD_stop_daemon(monitor->http);
+    uv_close((uv_handle_t *)&only_monitor.poll, NULL);
+    uv_close((uv_handle_t *)&only_monitor.timer, NULL);
+    MHD_stop_daemon(only_monitor.http);
 }

@@ -7,15 +7,12 @@
 
 #include "daemon/state/service.h"
 
-struct monitor;
-
 /* Listen at URL, where a port of 0 becomes the real one. EXPOSE is as for endpoint_open. SERVICE
  * and STOPPING are read whenever LOOP runs. Fails in a build without libmicrohttpd. */
 enum status monitor_open(uv_loop_t *loop, struct url *url, bool expose,
-                         const struct service *service, const bool *stopping,
-                         struct monitor **opened, struct error *error);
+                         const struct service *service, const bool *stopping, struct error *error);
 
-/* Close its sockets now, and free it when the loop next runs. NULL does nothing. */
-void monitor_close(struct monitor *monitor);
+/* Close its sockets, if it was opened. A process has one monitor, and calls this once. */
+void monitor_close(void);
 
 #endif
