@@ -6,7 +6,6 @@ libdaemon_a_SOURCES = \
 	daemon/tenancy.c daemon/tenancy.h \
 	daemon/base/container.h \
 	daemon/base/defaults.c daemon/base/defaults.h \
-	daemon/base/descriptors.c daemon/base/descriptors.h \
 	daemon/base/log.c daemon/base/log.h \
 	daemon/base/options.c daemon/base/options.h \
 	daemon/base/supervisor.c daemon/base/supervisor.h \

@@ -2,15 +2,18 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include "daemon/base/container.h"
-#include "daemon/base/descriptors.h"
 #include "daemon/net/peer.h"
+#include "engine/base/arith.h"
 #include "proto/wire/socket.h"
 
 /* Connections that may wait to be told why they are not served. Further ones are just closed. */
 #define MAX_TURNED_AWAY 64
+/* Descriptors, for regions and for refusals. */
+#define MOST_KEPT_BACK 128
 
 static void on_turn(uv_idle_t *turn);
 
@@ -163,12 +166,22 @@ bool conns_are_full(const struct conns *conns)
     return conns->served >= conns->service->limits.max_connections;
 }
 
+/* The kernel hands out the lowest free number, so all below FD are in use. */
+static bool is_kept_back(int fd)
+{
+    struct rlimit files;
+    if (getrlimit(RLIMIT_NOFILE, &files) != 0 || files.rlim_cur == RLIM_INFINITY)
+        return false;
+    const int64_t limit = (int64_t)files.rlim_cur;
+    return fd >= limit - min_i64(limit / 8, MOST_KEPT_BACK);
+}
+
 static enum status check_seats(const struct conn *conn, struct error *error)
 {
     if (conns_are_full(conn->conns))
         return error_set(error, STATUS_BUSY, NULL,
                          "the daemon already serves max_connections; see --max-connections");
-    if (descriptor_is_among_last(conn->fd))
+    if (is_kept_back(conn->fd))
         return error_set(error, STATUS_BUSY, NULL, DESCRIPTORS_USED_UP);
     return STATUS_OK;
 }

@@ -3,23 +3,14 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <netdb.h>
-#include <netinet/in.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
-#include <sys/un.h>
 #include <unistd.h>
 
 #include "proto/wire/address.h"
 
 #define STREAM_SOCKET (SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC)
-
-union address {
-    struct sockaddr any;
-    struct sockaddr_in ipv4;
-    struct sockaddr_in6 ipv6;
-    struct sockaddr_un local;
-};
 
 static enum status system_error(struct error *error, const char *doing)
 {
@@ -63,9 +54,8 @@ static enum status check_reach(const struct sockaddr *address, bool expose, stru
 
 static int bound_port(int fd)
 {
-    union address address = {.local = {0}};
-    socklen_t length = sizeof address;
-    (void)getsockname(fd, &address.any, &length);
+    struct ip_address address = {.length = sizeof address.storage};
+    (void)getsockname(fd, &address.any, &address.length);
     return ntohs(address.any.sa_family == AF_INET ? address.ipv4.sin_port : address.ipv6.sin6_port);
 }
 
@@ -152,9 +142,8 @@ enum status endpoint_adopt(int fd, bool expose, struct url *url, struct error *e
 {
     if (socket_option(fd, SO_TYPE) != SOCK_STREAM || socket_option(fd, SO_ACCEPTCONN) != 1)
         return error_set(error, STATUS_INVALID, NULL, "it is not a listening stream socket");
-    union address address = {.local = {0}};
-    socklen_t length = sizeof address;
-    if (getsockname(fd, &address.any, &length) != 0)
+    struct ip_address address = {.length = sizeof address.storage};
+    if (getsockname(fd, &address.any, &address.length) != 0)
         return system_error(error, "getsockname");
     (void)fcntl(fd, F_SETFD, FD_CLOEXEC);
 
@@ -166,7 +155,8 @@ enum status endpoint_adopt(int fd, bool expose, struct url *url, struct error *e
     }
     *url = (struct url){.transport = TRANSPORT_TCP, .port = bound_port(fd)};
     if ((family != AF_INET && family != AF_INET6) ||
-        getnameinfo(&address.any, length, url->host, sizeof url->host, NULL, 0, NI_NUMERICHOST))
+        getnameinfo(&address.any, address.length, url->host, sizeof url->host, NULL, 0,
+                    NI_NUMERICHOST))
         return error_set(error, STATUS_UNSUPPORTED, NULL,
                          "it has neither a path nor an IP address");
     return check_reach(&address.any, expose, error);

@@ -19,13 +19,11 @@
 static void copy_end(const struct ip_address *end, __be32 host[4], __be16 *port)
 {
     if (end->any.sa_family == AF_INET) {
-        const struct sockaddr_in *ipv4 = (const struct sockaddr_in *)&end->storage;
-        *host = ipv4->sin_addr.s_addr;
-        *port = ipv4->sin_port;
+        *host = end->ipv4.sin_addr.s_addr;
+        *port = end->ipv4.sin_port;
     } else {
-        const struct sockaddr_in6 *ipv6 = (const struct sockaddr_in6 *)&end->storage;
-        memcpy(host, &ipv6->sin6_addr, sizeof ipv6->sin6_addr);
-        *port = ipv6->sin6_port;
+        memcpy(host, &end->ipv6.sin6_addr, sizeof end->ipv6.sin6_addr);
+        *port = end->ipv6.sin6_port;
     }
 }
 

@@ -154,15 +154,9 @@ enum start_result {
     ATTEMPT_NO_ROOM /* for its answer */
 };
 
-/* Make JOB wait if, run as PLAN says, it would share bytes of a region with an earlier job. */
-static bool wait_for_bytes(struct job *job, const struct job_plan *plan)
+static bool shares_bytes(const struct job *job, const struct job *earlier)
 {
-    if (job->footprint.count == 0 || plan->node_count == 0)
-        return false;
-    job->blocker = TAILQ_PREV(job, jobs, link);
-    while (job->blocker && !footprints_conflict(&job->footprint, &job->blocker->footprint))
-        job->blocker = TAILQ_PREV(job->blocker, jobs, link);
-    return job->blocker != NULL;
+    return footprints_conflict(&job->footprint, &earlier->footprint);
 }
 
 /* Whether started jobs, of any session, hold quota that JOB needs and that they may give back. */
@@ -213,7 +207,7 @@ static enum start_result try_to_start(struct job *job)
     }
     struct job_plan plan;
     job_plan(job, &plan);
-    if (wait_for_bytes(job, &plan))
+    if (job->footprint.count > 0 && plan.node_count > 0 && wait_behind(job, shares_bytes))
         return ATTEMPT_BLOCKED;
     /* An earlier job may be about to make room. */
     if (plan.over_quota && wait_behind(job, may_make_room))

@@ -78,7 +78,7 @@ void memory_withdraw(struct memory *memory, struct waiter *waiter)
 }
 
 /* Evicts copies if that is enough. One that a running step reads stays until the step ends. */
-static bool make_room(struct memory *memory, int64_t bytes)
+bool memory_make_room(struct memory *memory, int64_t bytes)
 {
     const int64_t spare = memory->limit - used_bytes(memory) - bytes;
     if (spare < 0 || !memory->holds_tensors)
@@ -104,7 +104,7 @@ static enum room find_room(struct memory *memory, int64_t bytes, int64_t stuck_b
 {
     if (bytes > memory->limit - stuck_bytes)
         return ROOM_NONE;
-    return is_next && make_room(memory, bytes) ? ROOM_NOW : ROOM_LATER;
+    return is_next && memory_make_room(memory, bytes) ? ROOM_NOW : ROOM_LATER;
 }
 
 static bool is_first(const struct waiters *line, const struct waiter *waiter)
@@ -167,11 +167,6 @@ bool memory_ask_for_upload(struct memory *memory, struct waiter *waiter, int64_t
                                ? find_small_room(memory, padded(bytes), lasting_bytes(memory))
                                : find_room(memory, padded(bytes), lasting_bytes(memory), is_next);
     return keep_in_line(memory, &memory->uploads, waiter, room) != ROOM_LATER;
-}
-
-bool memory_ask_for_region(struct memory *memory, int64_t bytes)
-{
-    return make_room(memory, bytes);
 }
 
 enum status memory_refuse(const struct memory *memory, const char *what, struct error *error)

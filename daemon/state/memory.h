@@ -59,8 +59,8 @@ enum room memory_ask_for_job(struct memory *memory, struct waiter *waiter, int64
  * fit does not wait, so refuse it first. */
 bool memory_ask_for_upload(struct memory *memory, struct waiter *waiter, int64_t bytes);
 bool memory_could_fit_upload(const struct memory *memory, int64_t bytes);
-/* Whether a region of BYTES, which cannot wait, fits now. */
-bool memory_ask_for_region(struct memory *memory, int64_t bytes);
+/* Whether BYTES that cannot wait, such as a region's, fit now. */
+bool memory_make_room(struct memory *memory, int64_t bytes);
 
 void memory_withdraw(struct memory *memory, struct waiter *waiter);
 

@@ -7,6 +7,8 @@
 
 #include <stdbool.h>
 
+#define DESCRIPTORS_USED_UP "the daemon is out of file descriptors; see its RLIMIT_NOFILE"
+
 /* The descriptors of one request. Only the first is kept open, since more are a mistake. */
 struct fd_list {
     int count; /* 2 stands for any more than one */

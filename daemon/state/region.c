@@ -7,11 +7,11 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/eventfd.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/vfs.h>
-
-#include "daemon/base/descriptors.h"
+#include <unistd.h>
 
 /* Touching a page that the file cannot supply would kill the daemon. The seal rules that out,
  * except on hugetlbfs, where a client can punch a hole that no free page is left to fill. */
@@ -79,7 +79,7 @@ static enum status check_room(const struct regions *regions, int64_t bytes, stru
     if (check_quota(sharing, bytes, error) != STATUS_OK ||
         check_quota(sharing->whole, bytes, error) != STATUS_OK)
         return error->status;
-    if (!memory_ask_for_region(sharing->whole->memory, bytes))
+    if (!memory_make_room(sharing->whole->memory, bytes))
         return memory_refuse(sharing->whole->memory, "the memfd", error);
     return check_backlog(sharing->whole, bytes, error);
 }
@@ -116,6 +116,14 @@ static struct region *region_new(struct sharing *sharing, int fd, struct region_
                               .refs = 1};
     count_region(region, 1);
     return region;
+}
+
+static bool descriptors_are_used_up(void)
+{
+    const int fd = eventfd(0, EFD_CLOEXEC);
+    if (fd >= 0)
+        close(fd);
+    return fd < 0;
 }
 
 /* The second test serves a kernel that drops descriptors without saying so. */

@@ -3,10 +3,10 @@
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 #include <sys/stat.h>
 
 #include "engine/base/arith.h"
+#include "engine/base/spelling.h"
 #include "proto/wire/text.h"
 
 struct secret secret_of(struct word token)
@@ -72,11 +72,6 @@ const struct drop *tokens_find_drop(const struct tokens *tokens, const char *ten
     return NULL;
 }
 
-static bool spells(struct word word, const char *text)
-{
-    return word.bytes == strlen(text) && strncasecmp(word.text, text, word.bytes) == 0;
-}
-
 static enum status check_line(const struct tokenfile *file, struct error *error)
 {
     const struct word tenant = file->words[0];
@@ -86,14 +81,14 @@ static enum status check_line(const struct tokenfile *file, struct error *error)
                          "line %d: expected the two words TENANT TOKEN, but found %d", file->line,
                          file->word_count);
     /* Taken at its word, a heading would admit anyone who tried "token". */
-    if (spells(token, "token"))
+    if (spells(token.text, token.bytes, "token"))
         return error_set(error, STATUS_INVALID, NULL, "line %d: a heading must start with #",
                          file->line);
     if (tenant.bytes > MAX_TENANT_BYTES || !text_is_clean(tenant.text, tenant.bytes))
         return error_set(error, STATUS_INVALID, NULL,
                          "line %d: the tenant must be at most %d bytes of printable UTF-8",
                          file->line, MAX_TENANT_BYTES);
-    const char *flaw = spells(token, DROP_WORD) ? NULL : token_flaw(token);
+    const char *flaw = spells(token.text, token.bytes, DROP_WORD) ? NULL : token_flaw(token);
     return flaw ? error_set(error, STATUS_INVALID, NULL, "line %d: the token %s", file->line, flaw)
                 : STATUS_OK;
 }
@@ -103,7 +98,7 @@ static enum status add_line(struct tokens *tokens, const struct tokenfile *file,
 {
     if (check_line(file, error) != STATUS_OK)
         return error->status;
-    if (spells(file->words[1], DROP_WORD)) {
+    if (spells(file->words[1].text, file->words[1].bytes, DROP_WORD)) {
         struct drop *drop = &tokens->drops[tokens->drop_count++];
         drop->line = file->line;
         memcpy(drop->tenant, file->words[0].text, file->words[0].bytes);

@@ -2,13 +2,18 @@
 #ifndef PROTO_WIRE_ADDRESS_H
 #define PROTO_WIRE_ADDRESS_H
 
+#include <netinet/in.h>
 #include <sys/socket.h>
+#include <sys/un.h>
 
 #include "proto/wire/url.h"
 
 struct ip_address {
     union {
         struct sockaddr any;
+        struct sockaddr_in ipv4;
+        struct sockaddr_in6 ipv6;
+        struct sockaddr_un local;
         struct sockaddr_storage storage;
     };
     socklen_t length;
