@@ -75,8 +75,8 @@ void engine_close(struct engine *engine)
         queue_close(engine->queue);
         allocator->backend->close(allocator->state);
     }
-    pack_cache_free(allocator->pack_cache);
-    queue_free(engine->queue);
+    free(allocator->pack_cache);
+    free(engine->queue);
     free(engine);
 }
 

@@ -185,8 +185,8 @@ struct thread_pool *thread_pool_new(int threads, int64_t workspace_bytes, int64_
         return NULL;
     /* It is held for moments, and by threads that all arrive at once. */
     pool->lock = (pthread_mutex_t)PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP;
-    pthread_cond_init(&pool->help_wanted, NULL);
-    pthread_cond_init(&pool->help_done, NULL);
+    pool->help_wanted = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
+    pool->help_done = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
     TAILQ_INIT(&pool->loops);
     pool->workspace_bytes = workspace_bytes;
     pool->busy_poll_ns = busy_poll_ns;
@@ -213,9 +213,6 @@ void thread_pool_free(struct thread_pool *pool)
         pthread_join(pool->helpers[i].thread, NULL);
         worker_fini(&pool->helpers[i].worker);
     }
-    pthread_cond_destroy(&pool->help_done);
-    pthread_cond_destroy(&pool->help_wanted);
-    pthread_mutex_destroy(&pool->lock);
     free(pool);
 }
 

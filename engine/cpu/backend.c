@@ -39,8 +39,6 @@ struct cpu {
 
 static void run_task(const struct cpu_runner *runner, struct task *task)
 {
-    task->error = (struct error){.status = STATUS_OK};
-    task->steps_done = 0;
     while (task->steps_done < task->step_count &&
            cpu_run_step(&runner->cpu->processor, &runner->worker, &task->steps[task->steps_done],
                         &task->error) == STATUS_OK)

@@ -32,23 +32,16 @@ static void *keep_house(void *housekeeper)
     return NULL;
 }
 
-static void destroy(struct housekeeper *housekeeper)
-{
-    pthread_cond_destroy(&housekeeper->changed);
-    pthread_mutex_destroy(&housekeeper->lock);
-    free(housekeeper);
-}
-
 struct housekeeper *housekeeper_new(void)
 {
     struct housekeeper *housekeeper = calloc(1, sizeof *housekeeper);
     if (!housekeeper)
         return NULL;
-    pthread_mutex_init(&housekeeper->lock, NULL);
-    pthread_cond_init(&housekeeper->changed, NULL);
+    housekeeper->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    housekeeper->changed = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
     STAILQ_INIT(&housekeeper->chores);
     if (pthread_create(&housekeeper->thread, NULL, keep_house, housekeeper) != 0) {
-        destroy(housekeeper);
+        free(housekeeper);
         return NULL;
     }
     return housekeeper;
@@ -63,7 +56,7 @@ void housekeeper_free(struct housekeeper *housekeeper)
     pthread_cond_signal(&housekeeper->changed);
     pthread_mutex_unlock(&housekeeper->lock);
     pthread_join(housekeeper->thread, NULL);
-    destroy(housekeeper);
+    free(housekeeper);
 }
 
 void housekeeper_post(struct housekeeper *housekeeper, struct chore *chore,

@@ -37,18 +37,10 @@ struct pack_cache *pack_cache_new(void)
     struct pack_cache *pack_cache = calloc(1, sizeof *pack_cache);
     if (!pack_cache)
         return NULL;
-    pthread_mutex_init(&pack_cache->lock, NULL);
+    pack_cache->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     TAILQ_INIT(&pack_cache->kept);
     TAILQ_INIT(&pack_cache->dead);
     return pack_cache;
-}
-
-void pack_cache_free(struct pack_cache *pack_cache)
-{
-    if (!pack_cache)
-        return;
-    pthread_mutex_destroy(&pack_cache->lock);
-    free(pack_cache);
 }
 
 static struct pack_cache *lock(struct pack_cache *pack_cache)

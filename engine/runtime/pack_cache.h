@@ -34,10 +34,8 @@ void packed_copy_unref(struct packed_copy *copy);
 
 /* For the engine. */
 
-/* NULL when memory has run out. */
+/* NULL when memory has run out. Once no copy is left, free ends it. */
 struct pack_cache *pack_cache_new(void);
-/* No copy may be left. NULL does nothing. */
-void pack_cache_free(struct pack_cache *pack_cache);
 
 void pack_cache_set_room(struct pack_cache *pack_cache, int64_t bytes);
 struct pack_cache_stats pack_cache_stats(struct pack_cache *pack_cache);

@@ -258,8 +258,8 @@ struct pool *pool_new(struct housekeeper *housekeeper, const struct backend *bac
                           .backend = backend,
                           .state = state,
                           .idle_limit_bytes = idle_limit_bytes};
-    pthread_mutex_init(&pool->lock, NULL);
-    pthread_cond_init(&pool->pin_tried, NULL);
+    pool->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    pool->pin_tried = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
     TAILQ_INIT(&pool->shared);
     TAILQ_INIT(&pool->idle);
 
@@ -273,14 +273,6 @@ struct pool *pool_new(struct housekeeper *housekeeper, const struct backend *bac
     return pool;
 }
 
-static void destroy(void *subject)
-{
-    struct pool *pool = subject;
-    pthread_cond_destroy(&pool->pin_tried);
-    pthread_mutex_destroy(&pool->lock);
-    free(pool);
-}
-
 void pool_free(struct pool *pool)
 {
     if (!pool)
@@ -291,7 +283,7 @@ void pool_free(struct pool *pool)
     if (!TAILQ_EMPTY(&pool->shared))
         retire(TAILQ_FIRST(&pool->shared));
     pthread_mutex_unlock(&pool->lock);
-    housekeeper_post(pool->housekeeper, &pool->freeing, destroy, pool);
+    housekeeper_post(pool->housekeeper, &pool->freeing, free, pool);
 }
 
 bool pool_take(struct pool *pool, int64_t bytes, struct piece *piece)

@@ -39,19 +39,10 @@ struct queue *queue_new(void)
     struct queue *queue = calloc(1, sizeof *queue);
     if (!queue)
         return NULL;
-    pthread_mutex_init(&queue->lock, NULL);
-    pthread_cond_init(&queue->changed, NULL);
+    queue->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    queue->changed = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
     TAILQ_INIT(&queue->turns);
     return queue;
-}
-
-void queue_free(struct queue *queue)
-{
-    if (!queue)
-        return;
-    pthread_cond_destroy(&queue->changed);
-    pthread_mutex_destroy(&queue->lock);
-    free(queue);
 }
 
 static struct bucket *bucket_of(struct queue *queue, uint64_t owner)

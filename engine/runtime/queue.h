@@ -9,8 +9,8 @@ struct queue;
 
 typedef bool (*task_filter)(const struct task *task, void *context);
 
+/* NULL when memory has run out. It owns nothing, so free ends it. */
 struct queue *queue_new(void);
-void queue_free(struct queue *queue);
 
 /* Takes the lock only to wake a sleeper, so a polling worker never holds the caller up. */
 void queue_push(struct queue *queue, struct task *task);

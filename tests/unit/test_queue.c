@@ -28,7 +28,7 @@ static void owners_take_turns(void **state)
     }
     assert_true(queue_is_empty(queue));
     assert_null(queue_take(queue, NULL, NULL));
-    queue_free(queue);
+    free(queue);
 }
 
 static void only_a_waiting_task_can_be_removed(void **state)
@@ -47,7 +47,7 @@ static void only_a_waiting_task_can_be_removed(void **state)
     assert_ptr_equal(queue_take(queue, NULL, NULL), &tasks[3]);
     assert_true(queue_remove(queue, &tasks[0]));
     assert_true(queue_is_empty(queue));
-    queue_free(queue);
+    free(queue);
 }
 
 static bool is_task(const struct task *task, void *wanted)
@@ -64,7 +64,7 @@ static void a_filter_passes_over_owners_but_not_their_tasks(void **state)
     assert_ptr_equal(queue_take(queue, is_task, &tasks[2]), &tasks[2]);
     assert_ptr_equal(queue_take(queue, NULL, NULL), &tasks[0]);
     assert_ptr_equal(queue_take(queue, is_task, &tasks[1]), &tasks[1]);
-    queue_free(queue);
+    free(queue);
 }
 
 struct latecomer {
@@ -89,7 +89,7 @@ static void a_push_does_not_wait_for_a_worker(void **state)
     struct latecomer latecomer = {queue_of("a", &refused), {.owner = 'a'}};
     assert_null(queue_take(latecomer.queue, push_meanwhile, &latecomer));
     assert_true(queue_remove(latecomer.queue, &latecomer.task));
-    queue_free(latecomer.queue);
+    free(latecomer.queue);
 }
 
 /* This push finds no sleeper to wake. */
@@ -99,7 +99,7 @@ static void a_push_just_before_a_sleep_is_seen(void **state)
     struct task refused;
     struct latecomer latecomer = {queue_of("a", &refused), {.owner = 'b'}};
     assert_ptr_equal(queue_await(latecomer.queue, push_meanwhile, &latecomer), &latecomer.task);
-    queue_free(latecomer.queue);
+    free(latecomer.queue);
 }
 
 static void count_done(struct task *task)
@@ -121,7 +121,7 @@ static void a_late_task_fails_without_being_handed_out(void **state)
         assert_int_equal(tasks[i].steps_done, i != 1);
         assert_int_equal(tasks[i].error.status, i == 1 ? STATUS_OK : STATUS_DEADLINE);
     }
-    queue_free(queue);
+    free(queue);
 }
 
 static void *work(void *queue)
@@ -155,7 +155,7 @@ static void workers_finish_each_task_once(void **state)
         assert_int_equal(tasks[i].steps_done, 1);
         assert_true(tasks[i].queue_ns >= 0 && tasks[i].compute_ns >= 0);
     }
-    queue_free(queue);
+    free(queue);
     free(tasks);
 }
 
