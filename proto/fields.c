@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "engine/base/arith.h"
 #include "proto/limits.h"
 #include "proto/names.h"
 #include "proto/wire/text.h"
@@ -48,22 +49,11 @@ enum status value_fail(const struct value *value, enum status status, const char
 
 const char *object_kind(const msgpack_object *object)
 {
-    switch (object->type) {
-    case MSGPACK_OBJECT_NIL:
-        return "nil";
-    case MSGPACK_OBJECT_BOOLEAN:
-        return "a boolean";
-    case MSGPACK_OBJECT_STR:
-        return "a string";
-    case MSGPACK_OBJECT_BIN:
-        return "bytes";
-    case MSGPACK_OBJECT_ARRAY:
-        return "a list";
-    case MSGPACK_OBJECT_MAP:
-        return "a map";
-    default:
-        return "a number";
-    }
+    static const char *const kinds[] = {
+        [MSGPACK_OBJECT_NIL] = "nil",      [MSGPACK_OBJECT_BOOLEAN] = "a boolean",
+        [MSGPACK_OBJECT_STR] = "a string", [MSGPACK_OBJECT_BIN] = "bytes",
+        [MSGPACK_OBJECT_ARRAY] = "a list", [MSGPACK_OBJECT_MAP] = "a map"};
+    return object->type < COUNT_OF(kinds) && kinds[object->type] ? kinds[object->type] : "a number";
 }
 
 enum status value_mistyped(const struct value *value, const char *expected)

@@ -1,6 +1,5 @@
 #include "proto/overlap.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 #include "engine/base/arith.h"
@@ -25,16 +24,16 @@ static void add_axes(struct axes *axes, const struct view *view)
                                                     view->shape[axis] - 1};
 }
 
-static int compare_strides(const void *a, const void *b)
-{
-    const struct axis *first = a, *second = b;
-    return (first->stride_bytes > second->stride_bytes) -
-           (first->stride_bytes < second->stride_bytes);
-}
-
+/* By insertion, which for so few is quicker than a call of qsort. */
 static void sort_axes(struct axes *axes)
 {
-    qsort(axes->at, (size_t)axes->count, sizeof *axes->at, compare_strides);
+    for (int i = 1; i < axes->count; i++) {
+        const struct axis axis = axes->at[i];
+        int at = i;
+        for (; at > 0 && axes->at[at - 1].stride_bytes > axis.stride_bytes; at--)
+            axes->at[at] = axes->at[at - 1];
+        axes->at[at] = axis;
+    }
 }
 
 bool overlap_within(const struct view *view)

@@ -215,26 +215,33 @@ static void pack_shared(struct writer *writer, const struct request *request)
         pack_sizes_pair(writer, "strides", strides->at, strides->count);
 }
 
-/* With DELIVER_BYTES this ends in the bin's header, for the payload to follow. */
+/* An output that goes in the reply. D's bytes are left to follow their bin's header. */
+static void pack_inline(struct writer *writer, const struct request *request, enum role role,
+                        const char *data)
+{
+    const struct view *view = &request->operation.tensors[role].view;
+    pack_description(writer, view, role == ROLE_D ? request->layout : LAYOUT_ROW, 1);
+    write_text(writer, "data");
+    if (request->delivery == DELIVER_LIST) {
+        pack_numbers(writer, view, data);
+        return;
+    }
+    write_bin(writer, (size_t)view_span_bytes(view));
+    if (role != ROLE_D)
+        write_raw(writer, data, (size_t)view_span_bytes(view));
+}
+
 static void pack_result(struct writer *writer, const struct request *request, const char *data)
 {
     const struct view *view = &request->operation.tensors[ROLE_D].view;
     const struct operand *operand = &request->operands[ROLE_D];
-    if (operand->name.bytes > 0) {
+    if (operand->name.bytes > 0)
         pack_resident(writer, operand->name,
                       request->delivery == DELIVER_ROWS ? &operand->claimed : view);
-        return;
-    }
-    if (operand->shared) {
+    else if (operand->shared)
         pack_shared(writer, request);
-        return;
-    }
-    pack_description(writer, view, request->layout, 1);
-    write_text(writer, "data");
-    if (request->delivery == DELIVER_LIST)
-        pack_numbers(writer, view, data);
     else
-        write_bin(writer, (size_t)view_span_bytes(view));
+        pack_inline(writer, request, ROLE_D, data);
 }
 
 static void pack_times(struct writer *writer, const struct outcome *outcome)
@@ -247,21 +254,6 @@ static void pack_times(struct writer *writer, const struct outcome *outcome)
     write_text(writer, "time_us");
     write_map(writer, COUNT_OF(times));
     pack_counters(writer, times, COUNT_OF(times));
-}
-
-/* An output other than D. */
-static void pack_extra(struct writer *writer, const struct request *request, enum role role,
-                       const char *data)
-{
-    const struct view view = request->operation.tensors[role].view;
-    pack_description(writer, &view, LAYOUT_ROW, 1);
-    write_text(writer, "data");
-    if (request->delivery == DELIVER_LIST) {
-        pack_numbers(writer, &view, data);
-        return;
-    }
-    write_bin(writer, (size_t)view_span_bytes(&view));
-    write_raw(writer, data, (size_t)view_span_bytes(&view));
 }
 
 /* The bytes that must follow what pack_step wrote. */
@@ -291,7 +283,7 @@ static void pack_step(struct writer *writer, const struct request *step,
     while (count-- > 0) {
         write_text(writer, outputs[count]);
         if (count > 0)
-            pack_extra(writer, step, ROLE_D + count, outcome->outputs[count]);
+            pack_inline(writer, step, ROLE_D + count, outcome->outputs[count]);
         else
             pack_result(writer, step, outcome->outputs[0]);
     }

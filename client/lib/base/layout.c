@@ -1,4 +1,5 @@
 #include "client/lib/base/layout.h"
+#include "proto/overlap.h"
 
 #include <stdio.h>
 
@@ -55,22 +56,6 @@ void layout_order(const struct view *view, int order[MAX_RANK])
     }
 }
 
-bool layout_is_nested(const struct view *view)
-{
-    if (view_elements(view) == 0)
-        return true;
-    int order[MAX_RANK] = {0};
-    layout_order(view, order);
-    int64_t highest = 0;
-    for (int i = view->rank - 1; i >= 0; i--) {
-        const int axis = order[i];
-        if (view->shape[axis] > 1 && view->strides[axis] <= highest)
-            return false;
-        highest += (view->shape[axis] - 1) * view->strides[axis];
-    }
-    return true;
-}
-
 /* A view of one-byte elements, for the helpers that count in elements and report no text. */
 static int plain_view(uint32_t layout, uint32_t rank, const int64_t *shape, const int64_t *strides,
                       struct view *view)
@@ -122,7 +107,7 @@ int gemmd_coordinate(uint32_t rank, const int64_t *shape, const int64_t *strides
     const int code = plain_view(LAYOUT_ROW, rank, shape, strides, &view);
     if (code)
         return code;
-    if (!layout_is_nested(&view))
+    if (overlap_within(&view))
         return GEMMD_EINVALID;
     if (offset < 0 || offset >= view_span(&view))
         return GEMMD_ENOT_FOUND;

@@ -22,9 +22,6 @@ int layout_view(struct arrangement given, const char *owner, struct view *view,
 /* VIEW's axes from the largest stride to the smallest. */
 void layout_order(const struct view *view, int order[MAX_RANK]);
 
-/* Whether each axis steps over all that have smaller strides, so that no elements coincide. */
-bool layout_is_nested(const struct view *view);
-
 /* Fill ERROR for the field OWNER.KEY, which the message names before CAUSE, and return CODE. */
 int layout_refuse(struct error *error, int code, const char *owner, const char *key,
                   const char *cause);

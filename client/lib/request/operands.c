@@ -6,6 +6,7 @@
 #include "client/lib/base/abi.h"
 #include "client/lib/base/layout.h"
 #include "client/lib/request/share.h"
+#include "proto/overlap.h"
 
 int refuse_missing(const char *field, struct error *error)
 {
@@ -174,7 +175,7 @@ static int check_in_memory(const struct encoder *encoder, const char *key,
         return FAIL(error, GEMMD_EINVALID, key, "the output needs data or a name");
     if (view->dtype == DTYPE_NONE)
         return layout_refuse(error, GEMMD_EINVALID, key, "dtype", "is required with data");
-    if (!layout_is_nested(view))
+    if (overlap_within(view))
         return layout_refuse(error, GEMMD_EINVALID, key, "strides", "make axes overlap");
     return check_unwritten(encoder, key, output->data, view);
 }
