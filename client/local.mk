@@ -102,8 +102,7 @@ client/cli/libdir.h: Makefile
 finds_the_library = client/cli/commands/run.$(OBJEXT) tidy/client/cli/commands/run.c
 $(finds_the_library): client/cli/libdir.h
 CLEANFILES += client/cli/libdir.h
-gemmctl_LDADD = libgemmd.a libfiles.a libproto.la libmodel.la $(MSGPACK_LIBS) $(JANSSON_LIBS) \
-	$(NANOMSG_LIBS) -lm
+gemmctl_LDADD = libfiles.a $(client_parts) $(MSGPACK_LIBS) $(JANSSON_LIBS) $(NANOMSG_LIBS) -lm
 
 bashcompletiondir = $(datadir)/bash-completion/completions
 dist_bashcompletion_DATA = client/cli/gemmctl.bash

@@ -49,32 +49,6 @@ int link_run(const struct arguments *arguments,
     return status;
 }
 
-const struct gemmd_value *value_find(const struct gemmd_value *map, const char *key)
-{
-    for (size_t i = 0; i < gemmd_value_count(map, NULL); i++) {
-        const char *own = gemmd_value_key(map, NULL, i);
-        if (own && strcmp(own, key) == 0)
-            return gemmd_value_at(map, NULL, i);
-    }
-    return NULL;
-}
-
-struct view view_of_value(const struct gemmd_value *tensor)
-{
-    const char *dtype = gemmd_value_text(tensor, "dtype", "");
-    const size_t rank = gemmd_value_count(tensor, "shape");
-    if (rank > MAX_RANK)
-        return (struct view){0};
-    struct view view = {.dtype = dtype_parse(dtype, strlen(dtype)), .rank = (int)rank};
-    for (size_t axis = 0; axis < rank; axis++) {
-        view.shape[axis] = gemmd_value_int(gemmd_value_at(tensor, "shape", axis), NULL, -1);
-        if (view.shape[axis] < 0)
-            return (struct view){0};
-    }
-    view_pack(&view, LAYOUT_ROW);
-    return view;
-}
-
 int link_temporary(const struct link *link, char name[NAME_BYTES], struct gemmd_output *output)
 {
     *output = gemmd_output_resident(name);

@@ -4,6 +4,7 @@
 #define CLIENT_CLI_LINK_H
 
 #include "client/cli/command.h"
+#include "client/lib/reply/value.h"
 
 /* Holds any resident name, and the terminator. */
 #define NAME_BYTES 256
@@ -26,12 +27,6 @@ int link_check(const struct link *link, int code, const char *subject);
 /* Choose a NAME that ends with the connection, and make OUTPUT go there. Returns libgemmd's code.
  */
 int link_temporary(const struct link *link, char name[NAME_BYTES], struct gemmd_output *output);
-
-/* The item of MAP under KEY, or NULL. */
-const struct gemmd_value *value_find(const struct gemmd_value *map, const char *key);
-
-/* The type and shape of TENSOR, a map in a reply. Its dtype is DTYPE_NONE if it is malformed. */
-struct view view_of_value(const struct gemmd_value *tensor);
 
 /* WORD without the @ that may mark it as a resident's name. */
 static inline const char *bare_name(const char *word)

@@ -46,7 +46,8 @@ LAYERS = {
     ),
     "client/blas/offload": [*MODEL, "client", *under("client/lib", "base", "reply", "net")],
     "client/blas": ["client", "client/blas/offload"],
-    **stack([*PROTO, "client", "msgpack"], "client/cli/files", "client/cli"),
+    "client/cli/files": [*PROTO, "client", "msgpack"],
+    "client/cli": [*GEMMCTL, "client/lib/reply"],
     **stack([*GEMMCTL, "client/lib/base", "nanomsg"], "client/cli/job", "client/cli/commands"),
     "client/cli/bench": GEMMCTL,
 }

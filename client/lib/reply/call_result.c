@@ -19,30 +19,13 @@ static int read_refusal(const struct gemmd_value *reply, struct error *error)
     return (int)error->status;
 }
 
-/* Read the dtype and shape of the reply's TENSOR, and say whether they are well formed. */
-static bool read_view(const struct gemmd_value *tensor, struct view *view)
-{
-    const char *dtype = gemmd_value_text(tensor, "dtype", "");
-    const size_t rank = gemmd_value_count(tensor, "shape");
-    if (gemmd_value_kind(tensor, "shape") != GEMMD_KIND_ARRAY || rank > MAX_RANK)
-        return false;
-    *view = (struct view){.dtype = dtype_parse(dtype, strlen(dtype)), .rank = (int)rank};
-    for (size_t axis = 0; axis < rank; axis++) {
-        view->shape[axis] = gemmd_value_int(gemmd_value_at(tensor, "shape", axis), NULL, -1);
-        if (view->shape[axis] < 0)
-            return false;
-    }
-    return true;
-}
-
 static int check_tensor(const struct gemmd_value *reply, const struct destination *destination,
                         enum output_kind kind, struct error *error)
 {
     const struct view *wanted = &destination->view;
     const struct gemmd_value *tensor = value_find(reply, destination->key);
-    struct view view;
-    if (!read_view(tensor, &view) || view.dtype != wanted->dtype ||
-        value_object(tensor, "data")->type != MSGPACK_OBJECT_BIN)
+    const struct view view = view_of_value(tensor);
+    if (view.dtype != wanted->dtype || value_object(tensor, "data")->type != MSGPACK_OBJECT_BIN)
         return FAIL(error, GEMMD_EPROTOCOL, NULL, "a reply lacks the tensor that was asked for");
     if (view.rank != wanted->rank || memcmp(view.shape, wanted->shape, sizeof view.shape) != 0) {
         char have[SHAPE_TEXT_BYTES];

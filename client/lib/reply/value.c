@@ -130,6 +130,22 @@ bool value_lists(const struct gemmd_value *value, const char *path, const char *
     return false;
 }
 
+struct view view_of_value(const struct gemmd_value *tensor)
+{
+    const char *dtype = gemmd_value_text(tensor, "dtype", "");
+    const size_t rank = gemmd_value_count(tensor, "shape");
+    if (gemmd_value_kind(tensor, "shape") != GEMMD_KIND_ARRAY || rank > MAX_RANK)
+        return (struct view){0};
+    struct view view = {.dtype = dtype_parse(dtype, strlen(dtype)), .rank = (int)rank};
+    for (size_t axis = 0; axis < rank; axis++) {
+        view.shape[axis] = gemmd_value_int(gemmd_value_at(tensor, "shape", axis), NULL, -1);
+        if (view.shape[axis] < 0)
+            return (struct view){0};
+    }
+    view_pack(&view, LAYOUT_ROW);
+    return view;
+}
+
 uint32_t gemmd_value_kind(const struct gemmd_value *value, const char *path)
 {
     const msgpack_object *object = value_object(value, path);

@@ -5,6 +5,7 @@
 #include <msgpack.h>
 
 #include "client/lib/base/fail.h"
+#include "engine/model/tensor.h"
 
 /* Make *REPLY from the BYTES at TEXT, which came from malloc, has room for one more, and now
  * belongs to it. On failure TEXT is freed. */
@@ -15,6 +16,9 @@ const msgpack_object *value_object(const struct gemmd_value *value, const char *
 
 /* The same as a value, for further look-ups. */
 const struct gemmd_value *value_find(const struct gemmd_value *value, const char *path);
+
+/* The packed view of TENSOR, a map in a reply. Its dtype is DTYPE_NONE if it is malformed. */
+struct view view_of_value(const struct gemmd_value *tensor);
 
 /* Whether the array at PATH has TEXT. */
 bool value_lists(const struct gemmd_value *value, const char *path, const char *text);
