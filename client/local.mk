@@ -89,7 +89,7 @@ gemmctl_SOURCES = \
 	client/cli/job/job.c client/cli/job/job.h \
 	client/cli/job/job_attempt.c \
 	client/cli/job/operand.c client/cli/job/operand.h \
-	client/cli/job/output.c client/cli/job/output.h \
+	client/cli/job/output.c \
 	client/cli/job/range_check.c client/cli/job/range_check.h
 if HAVE_NANOMSG
 gemmctl_SOURCES += client/cli/commands/survey.c

@@ -71,11 +71,15 @@ struct flag {
 
 #define MAX_FLAG_GROUPS 6
 
+struct link;
+
 struct command {
     const char *name, *usage, *summary;
     int least_words, most_words;
-    int (*run)(const struct arguments *arguments); /* returns the exit status */
-    const struct flag *groups[MAX_FLAG_GROUPS];    /* each ends with a row that has no name */
+    /* Each is optional and returns an exit status. USE gets a connection, unless RUN has failed. */
+    int (*run)(const struct arguments *arguments);
+    int (*use)(struct link *link, const struct arguments *arguments);
+    const struct flag *groups[MAX_FLAG_GROUPS]; /* each ends with a row that has no name */
     const char *examples;
     enum {
         TAKES_NOTHING,
@@ -90,17 +94,22 @@ extern const struct command commands[];
 extern const struct flag common_flags[];
 
 int command_bench(const struct arguments *arguments);
-int command_call(const struct arguments *arguments);
-int command_conv2d(const struct arguments *arguments);
+int command_call(struct link *link, const struct arguments *arguments);
+int command_conv2d(struct link *link, const struct arguments *arguments);
 int command_fleet(const struct arguments *arguments);
-int command_get(const struct arguments *arguments);
-int command_info(const struct arguments *arguments);
-int command_ls(const struct arguments *arguments);
-int command_matmul(const struct arguments *arguments);
-int command_put(const struct arguments *arguments);
-int command_rm(const struct arguments *arguments);
+int command_get(struct link *link, const struct arguments *arguments);
+int command_info(struct link *link, const struct arguments *arguments);
+int command_ls(struct link *link, const struct arguments *arguments);
+int command_matmul(struct link *link, const struct arguments *arguments);
+int command_put(struct link *link, const struct arguments *arguments);
+int command_rm(struct link *link, const struct arguments *arguments);
 int command_run(const struct arguments *arguments);
-int command_stats(const struct arguments *arguments);
+int command_stats(struct link *link, const struct arguments *arguments);
+
+/* These refuse a command's flags before any work is done. */
+int check_output(const struct arguments *arguments);
+int check_rm(const struct arguments *arguments);
+int check_stats(const struct arguments *arguments);
 
 /* Write one line to standard error, with any odd bytes escaped. */
 void complain(const char *format, ...) __attribute__((format(printf, 1, 2)));

@@ -2,7 +2,6 @@
 #include <limits.h>
 
 #include "client/cli/command.h"
-#include "proto/names.h"
 
 /* The rest of a row, from its help on. Fields that it leaves out are zero. */
 #define FLAG(flag_name, value_name, flag_kind, field, ...)                                         \
@@ -118,7 +117,7 @@ static const struct flag bench_flags[] = {
 /* clang-format off */
 const struct command commands[] = {
     {"matmul", "A B", "compute D = activation(alpha * scales * A*B + beta * C + bias)",
-     2, 2, command_matmul,
+     2, 2, check_output, command_matmul,
      {output_flags, factor_flags, product_flags, epilogue_flags, reading_flags},
      "  gemmctl matmul a.csv b.csv\n"
      "  gemmctl matmul a.npy b.npy --bias v.npy --activation relu -o d.npy\n"
@@ -126,45 +125,45 @@ const struct command commands[] = {
      "  gemmctl matmul queries.npy @corpus --transpose-b --top-k 10\n",
      TAKES_OPERANDS},
     {"conv2d", "X W", "convolve images X [n,h,w,c] with filters W [k,r,s,c]",
-     2, 2, command_conv2d,
+     2, 2, check_output, command_conv2d,
      {output_flags, window_flags, product_flags, epilogue_flags, reading_flags},
      "  gemmctl conv2d x.npy w.npy --padding 1 --bias v.npy --activation relu -o d.npy\n"
      "  gemmctl conv2d random:1x8x8x3 @w --stride 2,1 -o @y\n",
      TAKES_OPERANDS},
     {"put", "[NAME] X", "keep a tensor in the daemon, or all of a .safetensors file",
-     1, 2, command_put, {conversion_flags, prefix_flags, reading_flags},
+     1, 2, NULL, command_put, {conversion_flags, prefix_flags, reading_flags},
      "  gemmctl put w b.npy --dtype bf16\n"
      "  gemmctl put model.safetensors --prefix model/\n",
      TAKES_OPERANDS},
     {"get", "NAME", "print or save a resident tensor",
-     1, 1, command_get, {output_flags, conversion_flags},
+     1, 1, check_output, command_get, {output_flags, conversion_flags},
      "  gemmctl get w -o w.npy\n"
      "  gemmctl get 'w[0:2]'\n",
      TAKES_NAMES},
     {"ls", "", "list the resident tensors",
-     0, 0, command_ls, {prefix_flags},
+     0, 0, NULL, command_ls, {prefix_flags},
      "  gemmctl ls --prefix model/\n",
      TAKES_NOTHING},
     {"rm", "[NAME]...", "free resident tensors",
-     0, INT_MAX, command_rm, {prefix_flags, rm_flags},
+     0, INT_MAX, check_rm, command_rm, {prefix_flags, rm_flags},
      "  gemmctl rm w y\n"
      "  gemmctl rm --prefix model/\n",
      TAKES_NAMES},
     {"info", "", "show the daemon's version, devices and limits",
-     0, 0, command_info, {0},
+     0, 0, NULL, command_info, {0},
      "  gemmctl info --json\n",
      TAKES_NOTHING},
     {"stats", "", "show the daemon's counters, or watch its rates",
-     0, 0, command_stats, {stats_flags},
+     0, 0, check_stats, command_stats, {stats_flags},
      "  gemmctl stats --watch\n",
      TAKES_NOTHING},
     {"fleet", "URL", "list the daemons that answer a survey at URL",
-     1, 1, command_fleet, {fleet_flags},
+     1, 1, command_fleet, NULL, {fleet_flags},
      "  gemmctl fleet tcp://127.0.0.1:5550\n"
      "  gemmctl fleet 'tcp://*:5550' --json\n",
      TAKES_NOTHING},
     {"call", "[JSON]", "send any request as JSON, by default from standard input",
-     0, 1, command_call, {0},
+     0, 1, NULL, command_call, {0},
      "  gemmctl call '{\"op\": \"get\", \"tensor\": {\"name\": \"w\", \"rows\": [0, 1]}}'\n"
      "  gemmctl call '{\"op\": \"batch\", \"requests\": [\n"
      "    {\"op\": \"gemm\", \"a\": {\"name\": \"x\"}, \"b\": {\"name\": \"w1\"},\n"
@@ -172,11 +171,11 @@ const struct command commands[] = {
      "    {\"op\": \"gemm\", \"a\": {\"name\": \"$h\"}, \"b\": {\"name\": \"w2\"}}]}'\n",
      TAKES_NOTHING},
     {"run", "PROGRAM [ARGUMENT]...", "run a program, sending its large BLAS products to the daemon",
-     1, INT_MAX, command_run, {0},
+     1, INT_MAX, command_run, NULL, {0},
      "  gemmctl run -- python3 job.py\n",
      TAKES_PROGRAM},
     {"bench", "", "measure a daemon's rate and latency for one product",
-     0, 0, command_bench, {bench_flags},
+     0, 0, command_bench, NULL, {bench_flags},
      "  gemmctl bench --shape 8x4096x4096 --dtype bf16 --concurrency 12 --resident\n",
      TAKES_NOTHING},
     {0},

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "client/cli/link.h"
 #include "client/cli/progress.h"
 #include "client/cli/usage.h"
 #include "proto/wire/text.h"
@@ -53,7 +54,8 @@ static int dispatch(int count, char **words)
      * inherit this. */
     if (command->takes != TAKES_PROGRAM)
         (void)signal(SIGXFSZ, SIG_IGN);
-    return command->run(&arguments);
+    const int status = command->run ? command->run(&arguments) : 0;
+    return status || !command->use ? status : link_run(&arguments, command->use);
 }
 
 int main(int argc, char **argv)

@@ -2,7 +2,6 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <math.h>
-#include <msgpack.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
@@ -10,66 +9,53 @@
 #include "client/cli/json.h"
 #include "client/cli/link.h"
 #include "proto/names.h"
+#include "proto/wire/writer.h"
 
 /* The keys whose strings stand for numbers that JSON lacks. Elsewhere "NaN" is text. */
 static const char *const real_keys[] = {"data", "fill", "alpha", "beta",   "uniform", "threshold",
                                         "min",  "max",  "mean",  "stddev", NULL};
 
-static int pack_text(msgpack_packer *packer, const char *text, size_t bytes)
-{
-    return msgpack_pack_str(packer, bytes) || msgpack_pack_str_body(packer, text, bytes);
-}
-
-static int pack_string(msgpack_packer *packer, const char *key, const json_t *value)
+static void pack_string(struct writer *writer, const char *key, const json_t *value)
 {
     const char *text = json_string_value(value);
+    const bool is_seed = strcmp(key, "seed") == 0 && *text >= '0' && *text <= '9';
     char *rest = NULL;
     errno = 0;
-    if (strcmp(key, "seed") == 0 && *text >= '0' && *text <= '9') {
-        const uint64_t seed = strtoull(text, &rest, 10);
-        if (*rest == '\0' && errno == 0)
-            return msgpack_pack_uint64(packer, seed);
-    } else if (names_find(real_keys, key, strlen(key)) >= 0) {
-        const double number = strtod(text, &rest);
-        if (*rest == '\0' && errno == 0 && !isfinite(number))
-            return msgpack_pack_double(packer, number);
-    }
-    return pack_text(packer, text, json_string_length(value));
+    const uint64_t seed = is_seed ? strtoull(text, &rest, 10) : 0;
+    const double number = names_find(real_keys, key, strlen(key)) >= 0 ? strtod(text, &rest) : 0;
+    const bool is_whole = rest && *rest == '\0' && errno == 0;
+    if (is_whole && is_seed)
+        write_unsigned(writer, seed);
+    else if (is_whole && !isfinite(number))
+        write_real(writer, number);
+    else
+        write_string(writer, text, json_string_length(value));
 }
 
-/* Nonzero if memory runs out. KEY is that of the innermost object. Jansson has bounded the depth.
- */
-static int pack(msgpack_packer *packer, const char *key,
-                json_t *value) /* NOLINT(misc-no-recursion) */
+/* KEY is that of the innermost object. Jansson has bounded the depth. */
+static void pack(struct writer *writer, const char *key,
+                 json_t *value) /* NOLINT(misc-no-recursion) */
 {
-    int failed = 0;
-    switch (json_typeof(value)) {
-    case JSON_OBJECT:
-        failed = msgpack_pack_map(packer, json_object_size(value));
-        for (void *at = json_object_iter(value); at && !failed;
-             at = json_object_iter_next(value, at)) {
-            const char *own = json_object_iter_key(at);
-            failed = pack_text(packer, own, strlen(own)) ||
-                     pack(packer, own, json_object_iter_value(at));
+    if (json_is_object(value)) {
+        write_map(writer, json_object_size(value));
+        for (void *at = json_object_iter(value); at; at = json_object_iter_next(value, at)) {
+            write_text(writer, json_object_iter_key(at));
+            pack(writer, json_object_iter_key(at), json_object_iter_value(at));
         }
-        return failed;
-    case JSON_ARRAY:
-        failed = msgpack_pack_array(packer, json_array_size(value));
-        for (size_t i = 0; i < json_array_size(value) && !failed; i++)
-            failed = pack(packer, key, json_array_get(value, i));
-        return failed;
-    case JSON_STRING:
-        return pack_string(packer, key, value);
-    case JSON_INTEGER:
-        return msgpack_pack_int64(packer, json_integer_value(value));
-    case JSON_REAL:
-        return msgpack_pack_double(packer, json_real_value(value));
-    case JSON_TRUE:
-        return msgpack_pack_true(packer);
-    case JSON_FALSE:
-        return msgpack_pack_false(packer);
-    default:
-        return msgpack_pack_nil(packer);
+    } else if (json_is_array(value)) {
+        write_array(writer, json_array_size(value));
+        for (size_t i = 0; i < json_array_size(value); i++)
+            pack(writer, key, json_array_get(value, i));
+    } else if (json_is_string(value)) {
+        pack_string(writer, key, value);
+    } else if (json_is_integer(value)) {
+        write_int(writer, json_integer_value(value));
+    } else if (json_is_real(value)) {
+        write_real(writer, json_real_value(value));
+    } else if (json_is_boolean(value)) {
+        write_bool(writer, json_is_true(value));
+    } else {
+        msgpack_pack_nil(WRITER_PACKER(writer));
     }
 }
 
@@ -121,7 +107,7 @@ static json_t *json_of_refusal(const struct gemmd *client, int code)
     return json_pack("{s:b, s:o}", "ok", false, "error", error);
 }
 
-static int exchange(const struct link *link, const msgpack_sbuffer *request)
+static int exchange(const struct link *link, const struct writer *request)
 {
     struct gemmd_value *reply;
     const int code = gemmd_request(link->client, request->data, request->size, &reply);
@@ -134,7 +120,7 @@ static int exchange(const struct link *link, const msgpack_sbuffer *request)
     return code ? link_check(link, code, index >= 0 ? step : NULL) : printed;
 }
 
-static int call(struct link *link, const struct arguments *arguments)
+int command_call(struct link *link, const struct arguments *arguments)
 {
     const char *text = arguments->word_count > 0 ? arguments->words[0] : "-";
     json_error_t error;
@@ -147,17 +133,13 @@ static int call(struct link *link, const struct arguments *arguments)
                       error.column, error.text,
                       quotable ? "; put NaN, infinities and seeds from 2^63 in quotes" : "");
     }
-    msgpack_packer packer;
-    msgpack_sbuffer bytes = {0};
-    msgpack_packer_init(&packer, &bytes, msgpack_sbuffer_write);
-    const bool failed = ask_for_numbers(request) || pack(&packer, "", request);
+    struct writer bytes;
+    writer_init(&bytes);
+    const bool failed = ask_for_numbers(request);
+    pack(&bytes, "", request);
     json_decref(request);
-    const int status = failed ? REFUSE(EXIT_FAILURE, "out of memory") : exchange(link, &bytes);
-    msgpack_sbuffer_destroy(&bytes);
+    const int status =
+        failed || bytes.failed ? REFUSE(EXIT_FAILURE, "out of memory") : exchange(link, &bytes);
+    writer_fini(&bytes);
     return status;
-}
-
-int command_call(const struct arguments *arguments)
-{
-    return link_run(arguments, call);
 }

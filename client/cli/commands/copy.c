@@ -3,11 +3,11 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "client/cli/job/output.h"
+#include "client/cli/job/job.h"
 #include "client/cli/json.h"
 #include "client/cli/progress.h"
 
-static int get(struct link *link, const struct arguments *arguments)
+int command_get(struct link *link, const struct arguments *arguments)
 {
     const struct operand_options options = {.dtype = arguments->dtype, .names = true};
     struct cli_operand operand;
@@ -19,11 +19,6 @@ static int get(struct link *link, const struct arguments *arguments)
     }
     operand_close(&operand);
     return status;
-}
-
-int command_get(const struct arguments *arguments)
-{
-    return output_check(arguments) ? EXIT_BAD_USAGE : link_run(arguments, get);
 }
 
 /* What a put has done so far. */
@@ -131,7 +126,7 @@ static int put_all(struct loading *loading)
     return status;
 }
 
-static int put(struct link *link, const struct arguments *arguments)
+int command_put(struct link *link, const struct arguments *arguments)
 {
     struct loading loading = {link, arguments, json_array(), json_array(), 0};
     int status = arguments->word_count == 2 ? put_one(&loading) : put_all(&loading);
@@ -141,9 +136,4 @@ static int put(struct link *link, const struct arguments *arguments)
     json_decref(loading.stored);
     json_decref(loading.skipped);
     return status;
-}
-
-int command_put(const struct arguments *arguments)
-{
-    return link_run(arguments, put);
 }

@@ -82,10 +82,6 @@ int command_fleet(const struct arguments *arguments)
     struct error error;
     if (fleet_url_parse(arguments->words[0], &url, &error) != STATUS_OK)
         return REFUSE(EXIT_BAD_USAGE, "%s", error.message);
-    struct census *census = calloc(1, sizeof *census);
-    if (!census)
-        return REFUSE(EXIT_FAILURE, "out of memory");
-    const int status = show_fleet(&url, (int)(1000 * seconds), arguments->json, census);
-    free(census);
-    return status;
+    static struct census census; /* too large for a stack */
+    return show_fleet(&url, (int)(1000 * seconds), arguments->json, &census);
 }

@@ -1,9 +1,8 @@
 /* `gemmctl matmul` and `gemmctl conv2d`. */
+#include "client/cli/job/job.h"
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-
-#include "client/cli/job/output.h"
 
 struct product_command {
     const struct arguments *arguments;
@@ -178,22 +177,12 @@ static int compute(struct link *link, const struct arguments *arguments, bool co
     return status;
 }
 
-static int multiply(struct link *link, const struct arguments *arguments)
+int command_matmul(struct link *link, const struct arguments *arguments)
 {
     return compute(link, arguments, false);
 }
 
-static int convolve(struct link *link, const struct arguments *arguments)
+int command_conv2d(struct link *link, const struct arguments *arguments)
 {
     return compute(link, arguments, true);
-}
-
-int command_conv2d(const struct arguments *arguments)
-{
-    return output_check(arguments) ? EXIT_BAD_USAGE : link_run(arguments, convolve);
-}
-
-int command_matmul(const struct arguments *arguments)
-{
-    return output_check(arguments) ? EXIT_BAD_USAGE : link_run(arguments, multiply);
 }

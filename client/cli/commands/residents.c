@@ -81,7 +81,7 @@ static int print_json(const struct resident_table *listing)
     return json_print(json_with(json_object(), "tensors", tensors));
 }
 
-static int list(struct link *link, const struct arguments *arguments)
+int command_ls(struct link *link, const struct arguments *arguments)
 {
     struct resident_table listing;
     int status = listing_init(&listing, link, arguments->prefix);
@@ -91,11 +91,6 @@ static int list(struct link *link, const struct arguments *arguments)
         print_table(&listing);
     listing_fini(&listing);
     return status;
-}
-
-int command_ls(const struct arguments *arguments)
-{
-    return link_run(arguments, list);
 }
 
 static int remove_one(const struct link *link, const char *name, bool force, json_t **removed)
@@ -119,7 +114,7 @@ static int remove_by_prefix(const struct link *link, const struct arguments *arg
     return status;
 }
 
-static int remove_all(struct link *link, const struct arguments *arguments)
+int command_rm(struct link *link, const struct arguments *arguments)
 {
     json_t *removed = json_array();
     int status = arguments->prefix ? remove_by_prefix(link, arguments, &removed) : 0;
@@ -133,12 +128,12 @@ static int remove_all(struct link *link, const struct arguments *arguments)
     return status ? status : printed;
 }
 
-int command_rm(const struct arguments *arguments)
+int check_rm(const struct arguments *arguments)
 {
     if ((arguments->word_count > 0) == (arguments->prefix != NULL))
         return REFUSE(EXIT_BAD_USAGE, "rm needs either names or --prefix; try 'gemmctl rm --help'");
     /* More likely an unset variable than a wish to free everything. */
     if (arguments->prefix && !*arguments->prefix && !arguments->force)
         return REFUSE(EXIT_BAD_USAGE, "an empty --prefix frees every tensor, and needs --force");
-    return link_run(arguments, remove_all);
+    return 0;
 }

@@ -73,14 +73,9 @@ static int print_reply(const struct gemmd_value *reply, bool json)
     return 0;
 }
 
-static int show_info(struct link *link, const struct arguments *arguments)
+int command_info(struct link *link, const struct arguments *arguments)
 {
     return print_reply(link->hello, arguments->json);
-}
-
-int command_info(const struct arguments *arguments)
-{
-    return link_run(arguments, show_info);
 }
 
 /* Per second, from BEFORE to NOW. */
@@ -108,7 +103,7 @@ static void print_rates(const struct gemmd_value *before, const struct gemmd_val
            size_text(gemmd_value_int(now, "resident_bytes", 0), size));
 }
 
-static int show_stats(struct link *link, const struct arguments *arguments)
+int command_stats(struct link *link, const struct arguments *arguments)
 {
     const bool watch = arguments->watch || arguments->interval != 0 || arguments->count != 0;
     const double seconds = arguments->interval != 0 ? arguments->interval : 1;
@@ -133,10 +128,10 @@ static int show_stats(struct link *link, const struct arguments *arguments)
     return status;
 }
 
-int command_stats(const struct arguments *arguments)
+int check_stats(const struct arguments *arguments)
 {
     const double interval = arguments->interval;
     if (interval != 0 && !(interval >= 0.01 && interval <= 86400))
         return REFUSE(EXIT_BAD_USAGE, "--interval: %g is not from 0.01 to 86400", interval);
-    return link_run(arguments, show_stats);
+    return 0;
 }

@@ -1,6 +1,5 @@
 /* Reading NumPy's .npy: a magic string, a version, a length, a Python dict and the elements. */
 #include <inttypes.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "client/cli/files/stored.h"

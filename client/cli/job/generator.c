@@ -1,7 +1,6 @@
 /* Operands that the daemon makes: KIND:SHAPE[,KEY=VALUE]... */
 #include <ctype.h>
 #include <errno.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 

@@ -41,6 +41,9 @@ struct cli_job {
 int job_run(struct cli_job *job);
 void job_fini(struct cli_job *job);
 
+/* Run JOB, deliver its result as ARGUMENTS say, and end it. Returns an exit status. */
+int output_run(const struct arguments *arguments, struct cli_job *job);
+
 /* Set JOB's message, and return CODE. */
 int job_fail(struct cli_job *job, int code, const char *format, ...)
     __attribute__((format(printf, 3, 4)));

@@ -1,5 +1,4 @@
 /* One try at a job: getting its tensors to the daemon, the request, and getting the result back. */
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 

@@ -1,11 +1,11 @@
-#include "client/cli/job/output.h"
-
+/* Where a result goes, by --output, --indices, --format and --json. */
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "client/cli/files/number.h"
+#include "client/cli/job/job.h"
 #include "client/cli/json.h"
 #include "engine/base/arith.h"
 
@@ -60,7 +60,7 @@ static int check_indices(const struct arguments *arguments)
     return check_format(arguments, path, "");
 }
 
-int output_check(const struct arguments *arguments)
+int check_output(const struct arguments *arguments)
 {
     const bool no_file = is_resident(arguments) || (arguments->json && is_printed(arguments));
     if (arguments->format && no_file && !arguments->indices)
