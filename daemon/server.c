@@ -57,8 +57,7 @@ static bool open_monitor(struct server *server)
         monitor_open(&server->loop, url, options_may_expose(server->options), &server->service,
                      &server->stopping, &error) == STATUS_OK)
         return true;
-    char text[URL_TEXT_BYTES];
-    log_line(LEVEL_ERROR, "cannot serve metrics on %s: %s", url_format(url, text), error.message);
+    log_line(LEVEL_ERROR, "cannot serve metrics on %s: %s", URL_TEXT(url), error.message);
     return false;
 }
 
@@ -73,8 +72,7 @@ static bool join_fleet(struct server *server)
         fleet_join(&server->fleet, &server->loop, &server->service, options, listeners,
                    server->listeners.count, &error) == STATUS_OK)
         return true;
-    char text[URL_TEXT_BYTES];
-    log_line(LEVEL_ERROR, "cannot join the fleet at %s: %s", url_format(&options->fleet, text),
+    log_line(LEVEL_ERROR, "cannot join the fleet at %s: %s", URL_TEXT(&options->fleet),
              error.message);
     return false;
 }
@@ -192,11 +190,10 @@ static void announce(const struct server *server)
     const struct engine_info *info = engine_info(server->service.engine);
     log_line(LEVEL_INFO, "version %s, %s back end on %s", PACKAGE_VERSION, info->backend,
              info->device_name);
-    char text[URL_TEXT_BYTES];
     for (int i = 0; i < server->listeners.count; i++)
-        printf("gemmd: listening on %s\n", url_format(&server->listeners.all[i].url, text));
+        printf("gemmd: listening on %s\n", URL_TEXT(&server->listeners.all[i].url));
     if (url_is_given(&server->monitor_url))
-        printf("gemmd: metrics on http%s\n", strchr(url_format(&server->monitor_url, text), ':'));
+        printf("gemmd: metrics on http%s\n", strchr(URL_TEXT(&server->monitor_url), ':'));
     (void)fflush(stdout);
     supervisor_tell(&server->supervisor, "READY=1");
 }

@@ -181,11 +181,9 @@ static enum status decode_data(const struct value *value, const struct view *vie
     const int64_t needed = is_list ? view_span(view) : view_span_bytes(view);
     if (strided ? length >= needed : length == needed)
         return STATUS_OK;
-    char shape[SHAPE_TEXT_BYTES];
     return value_fail(value, STATUS_INVALID, "has %" PRId64 " %s, but %s %s %s %" PRId64, length,
-                      is_list ? "numbers" : "bytes", view_shape_text(view, shape),
-                      dtype_name(view->dtype), strided ? "with these strides needs" : "needs",
-                      needed);
+                      is_list ? "numbers" : "bytes", SHAPE_TEXT(view), dtype_name(view->dtype),
+                      strided ? "with these strides needs" : "needs", needed);
 }
 
 enum status operand_check_size(const struct value *place, const struct view *view,
@@ -200,10 +198,9 @@ enum status operand_check_size(const struct value *place, const struct view *vie
         extent = saturating_mul(extent, max_i64(view->shape[axis], 1));
     if (extent <= MAX_EXTENT && view_elements(view) <= limits->max_elements)
         return STATUS_OK;
-    char shape[SHAPE_TEXT_BYTES];
     return value_fail(place, STATUS_TOO_LARGE,
                       "is %s, which is past max_elements (%" PRId64 "); see --max-elements",
-                      view_shape_text(view, shape), limits->max_elements);
+                      SHAPE_TEXT(view), limits->max_elements);
 }
 
 enum status operand_check_layout(const struct value *place, const struct view *view,

@@ -67,11 +67,9 @@ static enum status check_claim(const struct value *place, const struct view *cla
                           dtype_name(resident->dtype));
     if (claimed->rank < 0 || same_axes(claimed, resident, first))
         return STATUS_OK;
-    char given[SHAPE_TEXT_BYTES];
-    char actual[SHAPE_TEXT_BYTES];
     return value_fail(KEY_OF(place, "shape"), STATUS_INVALID,
-                      "is %s, but the resident tensor is %s", view_shape_text(claimed, given),
-                      view_shape_text(resident, actual));
+                      "is %s, but the resident tensor is %s", SHAPE_TEXT(claimed),
+                      SHAPE_TEXT(resident));
 }
 
 bool request_reads(const struct request *request, enum role role)
@@ -190,10 +188,8 @@ static enum status check_shape(const struct value *place, const struct sizes *sh
     memcpy(stated.shape, shape->at, sizeof stated.shape);
     if (stated.rank < 0 || same_axes(&stated, result, 0))
         return STATUS_OK;
-    char given[SHAPE_TEXT_BYTES];
-    char actual[SHAPE_TEXT_BYTES];
-    return value_fail(place, STATUS_INVALID, "is %s, but the result is %s",
-                      view_shape_text(&stated, given), view_shape_text(result, actual));
+    return value_fail(place, STATUS_INVALID, "is %s, but the result is %s", SHAPE_TEXT(&stated),
+                      SHAPE_TEXT(result));
 }
 
 /* Give ROLE_D the shape of NATURAL, and its dtype too unless `out` chose one. */

@@ -20,9 +20,8 @@ static json_t *json_of_number(double number)
 
 json_t *json_of_text(const char *text)
 {
-    char clean[1024];
     json_t *string = json_string(text);
-    return string ? string : json_string(text_quote(clean, sizeof clean, text, strlen(text)));
+    return string ? string : json_string(QUOTED(text, 1024));
 }
 
 json_t *json_with(json_t *object, const char *key, json_t *value)

@@ -14,13 +14,12 @@
 void complain(const char *format, ...)
 {
     char text[2048];
-    char clean[sizeof text];
     va_list arguments;
     va_start(arguments, format);
     (void)vsnprintf(text, sizeof text, format, arguments);
     va_end(arguments);
     progress_clear();
-    (void)fprintf(stderr, "gemmctl: %s\n", text_quote(clean, sizeof clean, text, strlen(text)));
+    (void)fprintf(stderr, "gemmctl: %s\n", QUOTED(text, sizeof text));
 }
 
 /* Through the environment, the library reads the file again whenever it connects. */

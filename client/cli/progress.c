@@ -44,12 +44,9 @@ static void advance(enum direction direction, uint64_t bytes)
     if (percent == 0 || percent == shown_percent)
         return;
     /* Short enough not to wrap, which would keep the line from being erased. */
-    char name[44];
-    char size[SIZE_TEXT_BYTES];
     (void)fprintf(stderr, ERASE_LINE "%s %s: %d%% of %s",
-                  direction == SENDING ? "sending" : "receiving",
-                  text_quote(name, sizeof name, meter->label, strlen(meter->label)), percent,
-                  size_text(meter->total, size));
+                  direction == SENDING ? "sending" : "receiving", QUOTED(meter->label, 44), percent,
+                  SIZE_TEXT(meter->total));
     shown_percent = percent;
 }
 

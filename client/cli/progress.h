@@ -5,7 +5,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* Write BYTES such as "1.5 GiB", and return TEXT. */
+/* BYTES such as "1.5 GiB". The text lasts to the end of the enclosing block. */
+#define SIZE_TEXT(bytes) size_text(bytes, (char[SIZE_TEXT_BYTES]){0})
 #define SIZE_TEXT_BYTES 24
 const char *size_text(int64_t bytes, char text[SIZE_TEXT_BYTES]);
 

@@ -63,8 +63,7 @@ static bool open_listener(struct listeners *listeners, struct url url)
     if (endpoint_open(&url, listeners->may_expose, &fd, &error) == STATUS_OK &&
         add_listener(listeners, &url, fd, endpoint_file(&url), &error) == STATUS_OK)
         return true;
-    char text[URL_TEXT_BYTES];
-    log_line(LEVEL_ERROR, "cannot listen on %s: %s", url_format(&url, text), error.message);
+    log_line(LEVEL_ERROR, "cannot listen on %s: %s", URL_TEXT(&url), error.message);
     return false;
 }
 

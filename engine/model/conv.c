@@ -19,12 +19,11 @@ static enum status check_pair(const char *name, const int64_t pair[2], int least
 static enum status check_images(const char *name, const char *field, const char *axes,
                                 const struct view *view, struct error *error)
 {
-    char own[SHAPE_TEXT_BYTES];
     if (view->rank == MAX_RANK && view->shape[1] > 0 && view->shape[2] > 0)
         return STATUS_OK;
     return error_set(error, STATUS_INVALID, field,
-                     "%s is %s, but must be %s with some height and width", name,
-                     view_shape_text(view, own), axes);
+                     "%s is %s, but must be %s with some height and width", name, SHAPE_TEXT(view),
+                     axes);
 }
 
 enum status conv_infer(const struct conv *conv, const struct view *x, const struct view *w,

@@ -94,11 +94,9 @@ static enum status check_operand(const struct operation *gemm, enum role role, s
 static enum status refuse_shapes(const struct operation *gemm, const char *cause,
                                  struct error *error)
 {
-    char a[SHAPE_TEXT_BYTES];
-    char b[SHAPE_TEXT_BYTES];
     return error_set(error, STATUS_INVALID, "b.shape", "a is %s but b is %s: %s",
-                     view_shape_text(&gemm->tensors[ROLE_A].view, a),
-                     view_shape_text(&gemm->tensors[ROLE_B].view, b), cause);
+                     SHAPE_TEXT(&gemm->tensors[ROLE_A].view),
+                     SHAPE_TEXT(&gemm->tensors[ROLE_B].view), cause);
 }
 
 static enum status infer_sizes(const struct operation *gemm, struct shape *shape,
@@ -249,11 +247,9 @@ static enum status check_term(const struct operation *gemm, const struct shape *
     const struct view matrices = with_vector_axes(gemm, shape->result);
     if (broadcasts_to(view, &matrices) || broadcasts_to(view, &shape->result))
         return STATUS_OK;
-    char own[SHAPE_TEXT_BYTES];
-    char result[SHAPE_TEXT_BYTES];
     return error_set(error, STATUS_INVALID, field_of(gemm, role, "shape").text,
                      "%s is %s, which does not broadcast to the result, %s", role_name(role),
-                     view_shape_text(view, own), view_shape_text(&shape->result, result));
+                     SHAPE_TEXT(view), SHAPE_TEXT(&shape->result));
 }
 
 static enum status check_scalar(const struct operation *gemm, enum role role, struct error *error)
@@ -261,10 +257,9 @@ static enum status check_scalar(const struct operation *gemm, enum role role, st
     const struct view *view = &gemm->tensors[role].view;
     if (view_elements(view) == 1)
         return STATUS_OK;
-    char own[SHAPE_TEXT_BYTES];
     return error_set(error, STATUS_INVALID, field_of(gemm, role, "shape").text,
                      "%s has shape %s, but must be a number or a tensor of one element",
-                     role_name(role), view_shape_text(view, own));
+                     role_name(role), SHAPE_TEXT(view));
 }
 
 static enum status check_epilogue(const struct operation *gemm, const struct shape *shape,

@@ -77,6 +77,8 @@ bool view_is_packed(const struct view *view, enum layout layout);
 /* Write the shape as messages spell it, such as "2x3", and return TEXT. */
 #define SHAPE_TEXT_BYTES 88
 const char *view_shape_text(const struct view *view, char text[SHAPE_TEXT_BYTES]);
+/* The same, in a buffer that lasts to the end of the enclosing block. */
+#define SHAPE_TEXT(view) view_shape_text(view, (char[SHAPE_TEXT_BYTES]){0})
 
 END_C_DECLS
 

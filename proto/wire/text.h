@@ -4,6 +4,7 @@
 
 #include <stdbool.h>
 #include <stddef.h>
+#include <string.h>
 
 #include "engine/base/error.h"
 
@@ -21,6 +22,8 @@ bool text_is_clean(const char *text, size_t length);
  * string. Each byte that is not clean becomes \xNN, and "..." replaces what does not fit. Returns
  * OUT. */
 const char *text_quote(char *out, size_t size, const char *text, size_t length);
+/* The same for a string, in SIZE bytes that last to the end of the enclosing block. */
+#define QUOTED(text, size) text_quote((char[size]){0}, size, text, strlen(text))
 
 /* Turn the bytes of a file, TEXT, into text without a byte order mark. Where a mark says UTF-16 or
  * UTF-32, TEXT becomes terminated UTF-8 in *COPY, which is the caller's to free, even on failure.

@@ -74,9 +74,7 @@ enum status url_parse(const char *text, struct url *url, struct error *error)
         fault = parse_path(text + SCHEME_BYTES, url);
     if (!fault)
         return STATUS_OK;
-    char quoted[160];
-    return error_set(error, STATUS_INVALID, NULL, "bad URL \"%s\": %s",
-                     text_quote(quoted, sizeof quoted, text, strlen(text)), fault);
+    return error_set(error, STATUS_INVALID, NULL, "bad URL \"%s\": %s", QUOTED(text, 160), fault);
 }
 
 const char *url_format(const struct url *url, char text[URL_TEXT_BYTES])

@@ -37,6 +37,8 @@ enum status url_parse(const char *text, struct url *url, struct error *error);
 
 /* Spell URL so that url_parse reads it back, and return TEXT. */
 const char *url_format(const struct url *url, char text[URL_TEXT_BYTES]);
+/* The same, in a buffer that lasts to the end of the enclosing block. */
+#define URL_TEXT(url) url_format(url, (char[URL_TEXT_BYTES]){0})
 
 /* The socket private to this user: $XDG_RUNTIME_DIR/gemmd/gemmd.sock, or /tmp/gemmd-UID/gemmd.sock
  * where that variable is unset, relative or too long. */

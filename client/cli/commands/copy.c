@@ -116,13 +116,12 @@ static int put_all(struct loading *loading)
     progress_clear();
     file_close(file);
     const size_t stored = json_array_size(loading->stored);
-    char size[SIZE_TEXT_BYTES];
     if (!status && stored == 0)
         return REFUSE(EXIT_FAILURE, "%s: it holds no tensor that can be stored", path);
     if (status && stored > 0)
         complain("%s: stopped with %zu of %zu tensors stored", path, stored, count);
     if (!status && !loading->arguments->json)
-        printf("stored %zu of %zu tensors, %s\n", stored, count, size_text(loading->bytes, size));
+        printf("stored %zu of %zu tensors, %s\n", stored, count, SIZE_TEXT(loading->bytes));
     return status;
 }
 

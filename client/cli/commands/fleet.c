@@ -50,11 +50,10 @@ static int print_table(const struct census *census)
            "HOST", "FREE");
     for (size_t i = 0; i < census->count; i++) {
         const struct report *report = &census->reports[i];
-        char size[SIZE_TEXT_BYTES];
         printf("%-*s  %-*s  %7" PRId64 "  %11" PRId64 "  %10s  %s:%" PRId64 " %s\n", address_width,
                report->address, host_width, report->host, report->pending_requests,
-               report->connections, size_text(report->free_bytes, size), report->backend,
-               report->device, report->device_name);
+               report->connections, SIZE_TEXT(report->free_bytes), report->backend, report->device,
+               report->device_name);
     }
     return 0;
 }
@@ -62,10 +61,8 @@ static int print_table(const struct census *census)
 static int show_fleet(const struct url *url, int wait_ms, bool json, struct census *census)
 {
     struct error error;
-    char text[URL_TEXT_BYTES];
     if (survey_run(url, wait_ms, census, &error) != STATUS_OK)
-        return REFUSE(EXIT_FAILURE, "cannot survey at %s: %s", url_format(url, text),
-                      error.message);
+        return REFUSE(EXIT_FAILURE, "cannot survey at %s: %s", URL_TEXT(url), error.message);
     if (census->ignored > 0)
         complain("replies ignored: %" PRId64 "; the last: %s", census->ignored,
                  census->cause.message);

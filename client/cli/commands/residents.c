@@ -54,20 +54,17 @@ static void listing_fini(struct resident_table *listing)
 /* Names come last, as their width on a screen is unknown. */
 static void print_table(const struct resident_table *listing)
 {
-    char shape[SHAPE_TEXT_BYTES];
     int width = (int)strlen("SHAPE");
     for (size_t i = 0; i < listing->count; i++) {
-        const int length = (int)strlen(view_shape_text(&listing->entries[i].view, shape));
+        const int length = (int)strlen(SHAPE_TEXT(&listing->entries[i].view));
         width = length > width ? length : width;
     }
     printf("%-5s  %-*s  %10s  %s\n", "DTYPE", width, "SHAPE", "SIZE", "NAME");
     for (size_t i = 0; i < listing->count; i++) {
         const struct entry *entry = &listing->entries[i];
-        char size[SIZE_TEXT_BYTES];
-        char name[4 * NAME_BYTES];
         printf("%-5s  %-*s  %10s  %s\n", dtype_name(entry->view.dtype), width,
-               view_shape_text(&entry->view, shape), size_text(view_span_bytes(&entry->view), size),
-               text_quote(name, sizeof name, entry->name, strlen(entry->name)));
+               SHAPE_TEXT(&entry->view), SIZE_TEXT(view_span_bytes(&entry->view)),
+               QUOTED(entry->name, 4 * NAME_BYTES));
     }
 }
 

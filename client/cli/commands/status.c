@@ -14,8 +14,7 @@
 
 static void print_text(const char *text, int width)
 {
-    char clean[1024];
-    printf("%-*s", width, text_quote(clean, sizeof clean, text, strlen(text)));
+    printf("%-*s", width, QUOTED(text, 1024));
 }
 
 static void print_scalar(const struct gemmd_value *value)
@@ -34,14 +33,13 @@ static void print_scalar(const struct gemmd_value *value)
 
 static void print_row(const char *path, const struct gemmd_value *value)
 {
-    char size[SIZE_TEXT_BYTES];
     print_text(path, KEY_WIDTH);
     if (gemmd_value_kind(value, NULL) != GEMMD_KIND_ARRAY)
         print_scalar(value);
     for (size_t i = 0; i < gemmd_value_count(value, NULL); i++)
         print_scalar(gemmd_value_at(value, NULL, i));
     if (strstr(path, "_bytes") && gemmd_value_int(value, NULL, 0) >= 1024)
-        printf(" (%s)", size_text(gemmd_value_int(value, NULL, 0), size));
+        printf(" (%s)", SIZE_TEXT(gemmd_value_int(value, NULL, 0)));
     printf("\n");
 }
 
@@ -90,7 +88,6 @@ static double rate(const struct gemmd_value *before, const struct gemmd_value *n
 /* Without an earlier sample of the same daemon, the rates are those since it started. */
 static void print_rates(const struct gemmd_value *before, const struct gemmd_value *now)
 {
-    char size[SIZE_TEXT_BYTES];
     if (!before)
         printf("%10s %10s %9s %10s %8s %11s %8s %10s\n", "REQUESTS/s", "GEMMS/s", "ERRORS/s",
                "GFLOP/s", "PENDING", "CONNECTIONS", "TENSORS", "RESIDENT");
@@ -100,7 +97,7 @@ static void print_rates(const struct gemmd_value *before, const struct gemmd_val
            rate(before, now, "requests"), rate(before, now, "gemms"), rate(before, now, "errors"),
            rate(before, now, "flops") / 1e9, gemmd_value_int(now, "pending_requests", 0),
            gemmd_value_int(now, "connections", 0), gemmd_value_int(now, "resident_tensors", 0),
-           size_text(gemmd_value_int(now, "resident_bytes", 0), size));
+           SIZE_TEXT(gemmd_value_int(now, "resident_bytes", 0)));
 }
 
 int command_stats(struct link *link, const struct arguments *arguments)

@@ -61,9 +61,8 @@ static bool listen_at(int socket, struct url url, const struct ip_address *addre
             return false;
     }
     /* libnanomsg binds to no names. */
-    char text[URL_TEXT_BYTES];
     address_spell_host(address, &url);
-    return nn_bind(socket, url_format(&url, text)) >= 0;
+    return nn_bind(socket, URL_TEXT(&url)) >= 0;
 }
 
 enum status survey_run(const struct url *url, int wait_ms, struct census *census,

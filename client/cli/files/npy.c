@@ -76,9 +76,7 @@ static enum status refuse_type(const char *descr, char kind, struct error *error
         if (kind && strchr(reasons[i][0], kind))
             reason = reasons[i][1];
     }
-    char quoted[32];
-    return UNSUPPORTED(error, "dtype '%s': this is %s",
-                       text_quote(quoted, sizeof quoted, descr, strlen(descr)), reason);
+    return UNSUPPORTED(error, "dtype '%s': this is %s", QUOTED(descr, 32), reason);
 }
 
 static enum status set_type(const char *descr, struct stored *stored, struct error *error)

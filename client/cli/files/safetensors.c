@@ -97,10 +97,8 @@ static enum status read_entries(struct bytes data, struct contents *contents, st
         const char *name = json_object_iter_key(at);
         struct stored *stored = &contents->tensors[contents->count];
         *stored = (struct stored){.name = name, .count = 1};
-        char quoted[128];
         if (read_entry(json_object_iter_value(at), data, stored, &spans[contents->count++], error))
-            return INVALID(error, "tensor \"%s\": %s",
-                           text_quote(quoted, sizeof quoted, name, strlen(name)), error->message);
+            return INVALID(error, "tensor \"%s\": %s", QUOTED(name, 128), error->message);
     }
     return check_cover(spans, contents->count, data.size, error);
 }
@@ -116,11 +114,10 @@ enum status safetensors_read(struct bytes file, struct contents *contents, struc
         return INVALID(error, "the file is truncated in its .safetensors header");
 
     json_error_t why;
-    char quoted[sizeof why.text];
     contents->header = json_loadb(file.data + LENGTH_BYTES, length, JSON_REJECT_DUPLICATES, &why);
     if (!contents->header)
         return INVALID(error, "the .safetensors header is damaged at byte %d: %s", why.position,
-                       text_quote(quoted, sizeof quoted, why.text, strlen(why.text)));
+                       QUOTED(why.text, sizeof why.text));
     json_object_del(contents->header, SAFETENSORS_METADATA);
     const size_t count = json_object_size(contents->header);
     if (count == 0)

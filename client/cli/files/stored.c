@@ -136,11 +136,9 @@ static enum dtype natural_dtype(struct element_type type)
 enum status stored_load(const struct stored *stored, enum dtype dtype, struct file_tensor *tensor,
                         void **copy, struct error *error)
 {
-    char quoted[32];
     if (!stored->type.kind)
-        return UNSUPPORTED(
-            error, "gemmd has no type for %s elements",
-            text_quote(quoted, sizeof quoted, stored->type_name, strlen(stored->type_name)));
+        return UNSUPPORTED(error, "gemmd has no type for %s elements",
+                           QUOTED(stored->type_name, 32));
     if (stored->rank > GEMMD_MAX_RANK)
         return UNSUPPORTED(error, "the tensor has %" PRId64 " axes, and the most is %d",
                            stored->rank, GEMMD_MAX_RANK);

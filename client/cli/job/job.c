@@ -41,11 +41,9 @@ static int infer(struct cli_job *job)
     const struct cli_operand *rows = job->target && job->target->tensor.rows ? job->target : NULL;
     if (code || !rows || fits_view(&job->result, &rows->view))
         return code;
-    char given[SHAPE_TEXT_BYTES], wanted[SHAPE_TEXT_BYTES];
     return job_fail(job, GEMMD_EINVALID, "%s %s does not fit %s, which is %s %s",
-                    view_shape_text(&job->result, given), dtype_name(job->result.dtype),
-                    rows->label, view_shape_text(&rows->view, wanted),
-                    dtype_name(rows->view.dtype));
+                    SHAPE_TEXT(&job->result), dtype_name(job->result.dtype), rows->label,
+                    SHAPE_TEXT(&rows->view), dtype_name(rows->view.dtype));
 }
 
 /* Compute into a temporary, which then replaces the target unless that has changed meanwhile. */

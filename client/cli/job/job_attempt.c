@@ -193,9 +193,7 @@ static int64_t indices_bytes(const struct cli_job *job)
 
 static int refuse_memory(struct cli_job *job, int64_t bytes)
 {
-    char size[SIZE_TEXT_BYTES];
-    return job_fail(job, GEMMD_ENO_MEMORY, "no memory here for a result of %s",
-                    size_text(bytes, size));
+    return job_fail(job, GEMMD_ENO_MEMORY, "no memory here for a result of %s", SIZE_TEXT(bytes));
 }
 
 static int fetch_result(struct job_attempt *attempt)

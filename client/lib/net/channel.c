@@ -56,9 +56,8 @@ int channel_close(struct channel *channel, const struct error *cause)
 
 int channel_lose(struct channel *channel, int number, struct error *error)
 {
-    char url[URL_TEXT_BYTES];
     (void)FAIL(error, GEMMD_EDISCONNECTED, NULL, "lost the connection to %s: %s",
-               dial_url_text(&channel->url, url), ERRNO_TEXT(number));
+               QUOTED_URL(&channel->url), ERRNO_TEXT(number));
     return channel_close(channel, error);
 }
 
@@ -229,9 +228,8 @@ int channel_pump(struct channel *channel, bool to_write, int64_t deadline_ns, st
     if (events < 0)
         return channel_lose(channel, errno, error);
     if (events == 0) {
-        char url[URL_TEXT_BYTES];
         (void)FAIL(error, GEMMD_ETIMEOUT, NULL, "timed out waiting for %s",
-                   dial_url_text(&channel->url, url));
+                   QUOTED_URL(&channel->url));
         return channel_close(channel, error);
     }
     return events == POLLOUT ? GEMMD_OK : receive(channel, error);

@@ -79,18 +79,9 @@ static int open_ipc(const struct url *url, int64_t deadline_ns, int *fd)
     return open_socket((const struct sockaddr *)&address, sizeof address, deadline_ns, fd);
 }
 
-const char *dial_url_text(const struct url *url, char text[URL_TEXT_BYTES])
-{
-    char raw[URL_TEXT_BYTES];
-    url_format(url, raw);
-    return text_quote(text, URL_TEXT_BYTES, raw, strlen(raw));
-}
-
 static int unreachable(const struct url *url, const char *cause, struct error *error)
 {
-    char text[URL_TEXT_BYTES];
-    return FAIL(error, GEMMD_ECONNECT, NULL, "cannot connect to %s: %s", dial_url_text(url, text),
-                cause);
+    return FAIL(error, GEMMD_ECONNECT, NULL, "cannot connect to %s: %s", QUOTED_URL(url), cause);
 }
 
 static int dial_tcp(const struct url *url, int64_t deadline_ns, int *fd, struct error *error)
@@ -149,11 +140,9 @@ static int dial_default(int64_t deadline_ns, int *fd, struct url *reached, struc
     const int system_errno = open_ipc(reached, deadline_ns, fd);
     if (!system_errno)
         return GEMMD_OK;
-    char text[URL_TEXT_BYTES];
     return FAIL(error, GEMMD_ECONNECT, NULL,
-                "no daemon at %s (%s) or %s (%s): start gemmd, or set GEMMD_URL",
-                dial_url_text(&own, text), ERRNO_TEXT(own_errno), URL_SYSTEM,
-                ERRNO_TEXT(system_errno));
+                "no daemon at %s (%s) or %s (%s): start gemmd, or set GEMMD_URL", QUOTED_URL(&own),
+                ERRNO_TEXT(own_errno), URL_SYSTEM, ERRNO_TEXT(system_errno));
 }
 
 int dial(const struct url *url, int64_t deadline_ns, int *fd, struct url *reached,

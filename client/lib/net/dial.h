@@ -3,6 +3,7 @@
 #define CLIENT_LIB_NET_DIAL_H
 
 #include "client/lib/base/fail.h"
+#include "proto/wire/text.h"
 #include "proto/wire/url.h"
 
 #define NO_DEADLINE INT64_MAX
@@ -17,8 +18,8 @@ int dial(const struct url *url, int64_t deadline_ns, int *fd, struct url *reache
  * has passed, or -1 with errno, which is ETIMEDOUT if a TCP peer has vanished. */
 int dial_poll(int fd, short events, int64_t deadline_ns);
 
-/* Spell URL for a message, with any odd bytes of its path escaped, and return TEXT. */
-const char *dial_url_text(const struct url *url, char text[URL_TEXT_BYTES]);
+/* URL for a message, with any odd bytes of its path escaped. */
+#define QUOTED_URL(url) QUOTED(URL_TEXT(url), URL_TEXT_BYTES)
 
 /* strerror without a shared buffer. The text lasts to the end of the enclosing block. */
 #define ERRNO_TEXT(number) strerror_r(number, (char[64]){0}, 64)

@@ -28,12 +28,10 @@ static int check_tensor(const struct gemmd_value *reply, const struct destinatio
     if (view.dtype != wanted->dtype || value_object(tensor, "data")->type != MSGPACK_OBJECT_BIN)
         return FAIL(error, GEMMD_EPROTOCOL, NULL, "a reply lacks the tensor that was asked for");
     if (view.rank != wanted->rank || memcmp(view.shape, wanted->shape, sizeof view.shape) != 0) {
-        char have[SHAPE_TEXT_BYTES];
-        char want[SHAPE_TEXT_BYTES];
         const bool indices = kind == OUTPUT_INDICES;
         return FAIL(error, GEMMD_EINVALID, indices ? "indices.shape" : "out.shape",
-                    "the result is %s but %s is %s", view_shape_text(&view, have),
-                    indices ? "indices" : "the output", view_shape_text(wanted, want));
+                    "the result is %s but %s is %s", SHAPE_TEXT(&view),
+                    indices ? "indices" : "the output", SHAPE_TEXT(wanted));
     }
     if (destination->state != BYTES_PLACED)
         return FAIL(error, GEMMD_EPROTOCOL, NULL, "a reply's data does not fit its shape");
