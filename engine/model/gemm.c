@@ -299,30 +299,15 @@ enum status gemm_keep_top_k(const struct operation *gemm, struct shape *shape, s
     return STATUS_OK;
 }
 
-typedef enum status size_rule(const struct operation *gemm, struct shape *shape,
-                              struct error *error);
-
-static enum status infer(size_rule *sizes, const struct operation *gemm, struct shape *shape,
-                         struct error *error)
+enum status gemm_infer(const struct operation *gemm, struct shape *shape, struct error *error)
 {
     *shape = (struct shape){0};
     if (check_operand(gemm, ROLE_A, error) || check_operand(gemm, ROLE_B, error) ||
-        sizes(gemm, shape, error) || infer_types(gemm, shape, error) ||
-        check_epilogue(gemm, shape, error))
+        (operation_convolves(gemm) ? infer_conv_sizes : infer_sizes)(gemm, shape, error) ||
+        infer_types(gemm, shape, error) || check_epilogue(gemm, shape, error))
         return error->status;
     view_pack(&shape->result, LAYOUT_ROW);
     return STATUS_OK;
-}
-
-enum status gemm_infer(const struct operation *gemm, struct shape *shape, struct error *error)
-{
-    return infer(infer_sizes, gemm, shape, error);
-}
-
-enum status gemm_infer_conv2d(const struct operation *gemm, struct shape *shape,
-                              struct error *error)
-{
-    return infer(infer_conv_sizes, gemm, shape, error);
 }
 
 bool gemm_needs(const struct operation *gemm, const struct shape *shape, enum role role)

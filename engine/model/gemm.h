@@ -9,11 +9,10 @@
 
 BEGIN_C_DECLS
 
+/* For a convolution too. */
 enum status gemm_infer(const struct operation *gemm, struct shape *shape, struct error *error);
-enum status gemm_infer_conv2d(const struct operation *gemm, struct shape *shape,
-                              struct error *error);
 
-/* Turn the SHAPE that either gave into that of each row's best values, and their indices. */
+/* Turn the SHAPE that it gave into that of each row's best values, and their indices. */
 enum status gemm_keep_top_k(const struct operation *gemm, struct shape *shape, struct error *error);
 
 /* ROLE's view, with an axis of size 1 in the place of each that a vector lacks or takes from the

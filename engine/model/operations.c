@@ -77,18 +77,11 @@ static enum status complete_product(struct parameters *parameters, uint64_t give
     return STATUS_OK;
 }
 
-static enum status infer_gemm_top_k(const struct operation *operation, struct shape *shape,
-                                    struct error *error)
+static enum status infer_top_k(const struct operation *operation, struct shape *shape,
+                               struct error *error)
 {
     return gemm_infer(operation, shape, error) ? error->status
                                                : gemm_keep_top_k(operation, shape, error);
-}
-
-static enum status infer_conv2d_top_k(const struct operation *operation, struct shape *shape,
-                                      struct error *error)
-{
-    return gemm_infer_conv2d(operation, shape, error) ? error->status
-                                                      : gemm_keep_top_k(operation, shape, error);
 }
 
 static int64_t top_k_flops(const struct shape *shape)
@@ -126,11 +119,11 @@ const struct operation_traits operations[OPERATION_COUNT] = {
     [OPERATION_GEMM] = {"gemm", NULL, gemm_keys, {"d"}, PRODUCT, .infer = gemm_infer,
                         .flops = gemm_flops},
     [OPERATION_TOP_K] = {"gemm", "top_k", gemm_keys, {"d", "indices"}, PRODUCT,
-                         .infer = infer_gemm_top_k, .flops = top_k_flops},
-    [OPERATION_CONV2D] = {"conv2d", NULL, conv2d_keys, {"d"}, CONV2D, .infer = gemm_infer_conv2d,
+                         .infer = infer_top_k, .flops = top_k_flops},
+    [OPERATION_CONV2D] = {"conv2d", NULL, conv2d_keys, {"d"}, CONV2D, .infer = gemm_infer,
                           .flops = gemm_flops},
     [OPERATION_CONV2D_TOP_K] = {"conv2d", "top_k", conv2d_keys, {"d", "indices"}, CONV2D,
-                                .infer = infer_conv2d_top_k, .flops = top_k_flops},
+                                .infer = infer_top_k, .flops = top_k_flops},
     [OPERATION_COPY] = {NULL, NULL, copy_keys, {"tensor"}, .infer = infer_copy, .needs = copy_needs,
                         .flops = no_flops},
 };
