@@ -21,7 +21,6 @@ libdaemon_a_SOURCES = \
 	daemon/net/listeners.c daemon/net/listeners.h \
 	daemon/net/peer.c daemon/net/peer.h \
 	daemon/net/reader.c daemon/net/reader.h \
-	daemon/net/stall_timer.h \
 	daemon/request/access.c daemon/request/access.h \
 	daemon/request/dataflow.c daemon/request/dataflow.h \
 	daemon/request/decode_cache.c daemon/request/decode_cache.h \

@@ -1,5 +1,6 @@
 #include "daemon/server.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <signal.h>
 #include <stdio.h>
@@ -164,11 +165,10 @@ static bool start_io_threads(struct server *server)
 {
     const int asked = (int)server->options->io_threads;
     const int usual = default_io_threads(engine_info(server->service.engine), usable_processors());
-    const int failure = io_threads_start(&server->io_threads, asked ? asked : usual);
-    if (failure)
-        log_line(LEVEL_ERROR, "cannot start the threads of --io-threads: %s",
-                 uv_strerror(-failure));
-    return !failure;
+    server->io_threads.thread_pool = thread_pool_new(asked ? asked : usual, 0, BUSY_POLL_NS);
+    if (!server->io_threads.thread_pool)
+        log_line(LEVEL_ERROR, "cannot start the threads of --io-threads: %s", uv_strerror(-errno));
+    return server->io_threads.thread_pool != NULL;
 }
 
 static void on_heartbeat(uv_timer_t *heartbeat)
@@ -198,20 +198,10 @@ static void announce(const struct server *server)
     supervisor_tell(&server->supervisor, "READY=1");
 }
 
-static enum exit_code serve(struct server *server)
+static void run_loop(struct server *server)
 {
     const struct options *options = server->options;
     struct service *service = &server->service;
-    struct engine *engine = open_engine(options);
-    if (!engine)
-        return EXIT_CANNOT_START;
-    service_init(service, engine, options, notify);
-    if (!tenancy_load(service) || !start_io_threads(server) || !join_fleet(server)) {
-        io_threads_stop(&server->io_threads);
-        service_fini(service);
-        engine_close(engine);
-        return EXIT_CANNOT_START;
-    }
     conns_init(&server->conns, &server->loop, service, &server->io_threads,
                options->stall_timeout_ms);
     const uint64_t tick_ms = (uint64_t)min_i64(
@@ -233,10 +223,22 @@ static enum exit_code serve(struct server *server)
         log_line(LEVEL_WARNING, "abandoning running requests: %" PRId64, service->job_count);
         _exit(EXIT_STOPPED);
     }
-    io_threads_stop(&server->io_threads);
+}
+
+static enum exit_code serve(struct server *server)
+{
+    struct service *service = &server->service;
+    struct engine *engine = open_engine(server->options);
+    if (!engine)
+        return EXIT_CANNOT_START;
+    service_init(service, engine, server->options, notify);
+    const bool ready = tenancy_load(service) && start_io_threads(server) && join_fleet(server);
+    if (ready)
+        run_loop(server);
+    thread_pool_free(server->io_threads.thread_pool);
     service_fini(service);
     engine_close(engine);
-    return EXIT_STOPPED;
+    return ready ? EXIT_STOPPED : EXIT_CANNOT_START;
 }
 
 static int watch_events(struct server *server)

@@ -8,7 +8,13 @@
 
 #include "daemon/net/io_batch.h"
 #include "daemon/net/reader.h"
-#include "daemon/net/stall_timer.h"
+
+/* When one direction of a connection last made progress. Starts zeroed. */
+struct stall_timer {
+    bool busy; /* the daemon waits for the peer */
+    int64_t bytes, messages;
+    uint64_t since_ms;
+};
 
 struct conn {
     int fd; /* -1 once it is closed */

@@ -5,6 +5,18 @@
 #include "engine/base/arith.h"
 #include "proto/wire/socket.h"
 
+/* Progress is to end a message, or to move this much. */
+#define PROGRESS_BYTES (INT64_C(256) << 10)
+
+/* Compare NOW with the LAST progress, which it may replace. */
+static int64_t stall_timer_ms(struct stall_timer *last, struct stall_timer now)
+{
+    if (!now.busy || !last->busy || now.messages != last->messages ||
+        now.bytes - last->bytes >= PROGRESS_BYTES)
+        *last = now;
+    return (int64_t)(now.since_ms - last->since_ms);
+}
+
 /* The longer of the times that CONN's two directions have gone without progress. */
 static int64_t stalled_ms(struct conn *conn)
 {

@@ -5,23 +5,9 @@
 #include <string.h>
 #include <sys/socket.h>
 
-#include "engine/engine.h"
-
 /* A call takes about as long as copying this much. */
 #define CALL_BYTES (16 << 10)
 #define LEAST_SHARED_BYTES (4 * CALL_BYTES)
-
-int io_threads_start(struct worker *worker, int threads)
-{
-    struct thread_pool *thread_pool = thread_pool_new(threads, 0, BUSY_POLL_NS);
-    return thread_pool ? worker_init(worker, thread_pool) : errno;
-}
-
-void io_threads_stop(struct worker *worker)
-{
-    worker_fini(worker);
-    thread_pool_free(worker->thread_pool);
-}
 
 /* libuv documents that its buffers may be cast so. */
 static struct msghdr message_of(const struct socket_io *socket_io)

@@ -27,10 +27,6 @@ struct socket_io {
     ssize_t result; /* as libuv reports a read: bytes, 0 for "try later", UV_EOF or an error */
 };
 
-/* Start WORKER's team, of THREADS with the caller's. Returns 0 or an errno value. */
-int io_threads_start(struct worker *worker, int threads);
-void io_threads_stop(struct worker *worker);
-
 /* Begin COUNT of IOS as LOOP, which worker_complete ends. Too little work is not shared. */
 void io_batch_begin(const struct worker *worker, struct loop *loop, struct socket_io *ios,
                     int count);

@@ -97,12 +97,6 @@ static void gather_outcomes(struct job *job, int count)
     }
 }
 
-static void describe(const struct name *name, struct reply *reply)
-{
-    reply_description(reply, &(struct listing){name->text, name->stored->view},
-                      name->stored->version);
-}
-
 /* Answer a job that was not refused as a whole, and of which COUNT nodes have finished. */
 static void encode(struct job *job, int count)
 {
@@ -139,7 +133,9 @@ static void encode(struct job *job, int count)
         if (count == 0)
             job->error = job->halt;
         else if (job->request.op == OP_DESCRIBE)
-            describe(dataflow->names, reply);
+            reply_description(
+                reply, &(struct listing){dataflow->names->text, dataflow->names->stored->view},
+                dataflow->names->stored->version);
         else
             reply_result(reply, &job->request, dataflow->outcomes);
     }

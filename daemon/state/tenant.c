@@ -141,11 +141,11 @@ struct unnamed tenants_settle(struct tenants *tenants)
     struct unnamed unnamed = {0};
     tenants->count = 0;
     for (struct tenant *each = LIST_FIRST(&tenants->listed); each; each = LIST_NEXT(each, link)) {
-        if (tokens_find_tenant(&tenants->tokens, each->name)) {
+        if (grants_find(tenants->tokens.grants, tenants->tokens.count, each->name)) {
             tenants->count++;
         } else if (has_nothing(each)) {
             each->unlisted = true;
-        } else if (tokens_find_drop(&tenants->tokens, each->name)) {
+        } else if (grants_find(tenants->tokens.drops, tenants->tokens.drop_count, each->name)) {
             add_holdings(&unnamed.dropped, each);
             each->unlisted = true;
         } else {

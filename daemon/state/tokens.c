@@ -56,19 +56,11 @@ bool tokens_have(const struct tokens *tokens, uint64_t serial)
     return false;
 }
 
-const struct grant *tokens_find_tenant(const struct tokens *tokens, const char *tenant)
+const struct grant *grants_find(const struct grant *lines, int count, const char *tenant)
 {
-    for (int i = 0; i < tokens->count; i++)
-        if (strcmp(tokens->grants[i].tenant, tenant) == 0)
-            return &tokens->grants[i];
-    return NULL;
-}
-
-const struct drop *tokens_find_drop(const struct tokens *tokens, const char *tenant)
-{
-    for (int i = 0; i < tokens->drop_count; i++)
-        if (strcmp(tokens->drops[i].tenant, tenant) == 0)
-            return &tokens->drops[i];
+    for (int i = 0; i < count; i++)
+        if (strcmp(lines[i].tenant, tenant) == 0)
+            return &lines[i];
     return NULL;
 }
 
@@ -98,14 +90,12 @@ static enum status add_line(struct tokens *tokens, const struct tokenfile *file,
 {
     if (check_line(file, error) != STATUS_OK)
         return error->status;
-    if (spells(file->words[1].text, file->words[1].bytes, DROP_WORD)) {
-        struct drop *drop = &tokens->drops[tokens->drop_count++];
-        drop->line = file->line;
-        memcpy(drop->tenant, file->words[0].text, file->words[0].bytes);
-        return STATUS_OK;
-    }
     struct grant grant = {.secret = secret_of(file->words[1]), .line = file->line};
     memcpy(grant.tenant, file->words[0].text, file->words[0].bytes);
+    if (spells(file->words[1].text, file->words[1].bytes, DROP_WORD)) {
+        tokens->drops[tokens->drop_count++] = grant;
+        return STATUS_OK;
+    }
     const struct grant *earlier = tokens_find(tokens, &grant.secret);
     if (earlier && strcmp(earlier->tenant, grant.tenant) != 0)
         return error_set(error, STATUS_INVALID, NULL,
@@ -120,7 +110,8 @@ static enum status add_line(struct tokens *tokens, const struct tokenfile *file,
 static enum status check_drops(const struct tokens *tokens, struct error *error)
 {
     for (int i = 0; i < tokens->drop_count; i++) {
-        const struct grant *grant = tokens_find_tenant(tokens, tokens->drops[i].tenant);
+        const struct grant *grant =
+            grants_find(tokens->grants, tokens->count, tokens->drops[i].tenant);
         if (grant)
             return error_set(error, STATUS_INVALID, NULL,
                              "line %d: it drops a tenant to which line %d gives a token",

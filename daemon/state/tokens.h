@@ -24,16 +24,10 @@ struct grant {
 /* Stands in a token's place, and is too short to be one. */
 #define DROP_WORD "drop-tensors"
 
-/* A line that says DROP_WORD. */
-struct drop {
-    char tenant[MAX_TENANT_BYTES + 1];
-    int line;
-};
-
 struct tokens {
     struct grant *grants; /* no two have the same secret */
     int count;
-    struct drop *drops; /* of tenants that have no grant */
+    struct grant *drops; /* lines that say DROP_WORD, of tenants that have no grant */
     int drop_count;
     bool exposed;   /* the file's mode lets every user read it */
     bool is_public; /* and no folder above it keeps them out */
@@ -49,9 +43,8 @@ void tokens_fini(struct tokens *tokens);
 void tokens_succeed(struct tokens *tokens, const struct tokens *old, uint64_t *last_serial);
 bool tokens_have(const struct tokens *tokens, uint64_t serial);
 
-/* TENANT's first grant, and the line that drops it; NULL if there is none. */
-const struct grant *tokens_find_tenant(const struct tokens *tokens, const char *tenant);
-const struct drop *tokens_find_drop(const struct tokens *tokens, const char *tenant);
+/* TENANT's first among the COUNT LINES, which are grants or drops; NULL if there is none. */
+const struct grant *grants_find(const struct grant *lines, int count, const char *tenant);
 
 /* What cannot be a token gives a secret that no table has. */
 struct secret secret_of(struct word token);
