@@ -62,19 +62,6 @@ enum status value_mistyped(const struct value *value, const char *expected)
                       object_kind(value->object));
 }
 
-bool object_number(const msgpack_object *object, double *number)
-{
-    if (object->type == MSGPACK_OBJECT_POSITIVE_INTEGER)
-        *number = (double)object->via.u64;
-    else if (object->type == MSGPACK_OBJECT_NEGATIVE_INTEGER)
-        *number = (double)object->via.i64;
-    else if (object->type == MSGPACK_OBJECT_FLOAT32 || object->type == MSGPACK_OBJECT_FLOAT64)
-        *number = object->via.f64;
-    else
-        return false;
-    return true;
-}
-
 static enum status read_number(const struct value *value, bool finite, double *number)
 {
     if (!object_number(value->object, number))
@@ -157,8 +144,6 @@ static enum status fail_choice(const struct value *value, const char *const *nam
 
 static enum status read_choice(const struct value *value, const char *const *names, int *choice)
 {
-    if (value->object->type != MSGPACK_OBJECT_STR)
-        return value_mistyped(value, "a string");
     const int found = names_find(names, value->object->via.str.ptr, value->object->via.str.size);
     if (found < 0)
         return fail_choice(value, names);
@@ -168,8 +153,6 @@ static enum status read_choice(const struct value *value, const char *const *nam
 
 static enum status read_dtype(const struct value *value, enum dtype *dtype)
 {
-    if (value->object->type != MSGPACK_OBJECT_STR)
-        return value_mistyped(value, "a string");
     *dtype = dtype_parse(value->object->via.str.ptr, value->object->via.str.size);
     if (*dtype != DTYPE_NONE)
         return STATUS_OK;
@@ -181,8 +164,6 @@ static enum status read_dtype(const struct value *value, enum dtype *dtype)
 
 static enum status read_name(const struct value *value, struct word *name)
 {
-    if (value->object->type != MSGPACK_OBJECT_STR)
-        return value_mistyped(value, "a string");
     const msgpack_object_str *text = &value->object->via.str;
     if (text->size == 0 || text->size > MAX_NAME_BYTES)
         return value_fail(value, STATUS_INVALID, "must have 1 to %d bytes, not %u", MAX_NAME_BYTES,
@@ -204,6 +185,10 @@ static enum status read_bool(const struct value *value, bool *flag)
 enum status field_read(const struct value *value, const struct field *field, void *target)
 {
     void *member = (char *)target + field->offset;
+    const bool is_text =
+        field->type == FIELD_CHOICE || field->type == FIELD_DTYPE || field->type == FIELD_NAME;
+    if (is_text && value->object->type != MSGPACK_OBJECT_STR)
+        return value_mistyped(value, "a string");
     switch (field->type) {
     case FIELD_BOOL:
         return read_bool(value, member);

@@ -8,6 +8,7 @@
 
 #include "engine/base/error.h"
 #include "engine/model/field.h"
+#include "proto/wire/scan.h"
 
 /* A value and where it stands. The root has no parent and no key. */
 struct value {
@@ -34,9 +35,6 @@ enum status value_fail(const struct value *value, enum status status, const char
 
 /* Fail because VALUE is not EXPECTED, such as "a map". */
 enum status value_mistyped(const struct value *value, const char *expected);
-
-/* Whether OBJECT is an integer or a float; if so NUMBER gets it. */
-bool object_number(const msgpack_object *object, double *number);
 
 /* What OBJECT is, for messages, such as "a string". */
 const char *object_kind(const msgpack_object *object);

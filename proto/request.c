@@ -121,16 +121,6 @@ static enum status decode_binding(struct request *request, const struct value *i
     return status ? status : operand_check_resident(lease, target->name);
 }
 
-static enum status decode_out_region(struct request *request, const struct value *values)
-{
-    for (int key = OUT_AS; key <= OUT_NAME; key++)
-        if (values[key].object)
-            return value_fail(&values[key], STATUS_INVALID, "does not apply with out.region");
-    request->delivery = DELIVER_REGION;
-    request->operands[ROLE_D].shared = true;
-    return STATUS_OK;
-}
-
 static enum status decode_out(struct request *request, const struct value *out)
 {
     struct value values[OUT_KEYS];
@@ -139,8 +129,14 @@ static enum status decode_out(struct request *request, const struct value *out)
         status = decode_binding(request, &values[OUT_IF_VERSION], &values[OUT_LEASE]);
     if (status)
         return status;
-    if (values[OUT_REGION].object)
-        return decode_out_region(request, values);
+    if (values[OUT_REGION].object) {
+        for (int key = OUT_AS; key <= OUT_NAME; key++)
+            if (values[key].object)
+                return value_fail(&values[key], STATUS_INVALID, "does not apply with out.region");
+        request->delivery = DELIVER_REGION;
+        request->operands[ROLE_D].shared = true;
+        return STATUS_OK;
+    }
     for (int key = OUT_OFFSET; key <= OUT_STRIDES; key++)
         if (values[key].object)
             return value_fail(&values[key], STATUS_INVALID, "applies only with out.region");

@@ -17,11 +17,6 @@ static struct value top_key(const char *key, struct error *error)
 #define KEY_OF(owner, name)                                                                        \
     (&(struct value){.parent = (owner), .key = (name), .error = (owner)->error})
 
-static struct value input_key(const struct request *request, enum role role, struct error *error)
-{
-    return top_key(operation_key(&request->operation, role), error);
-}
-
 /* The map that holds ROLE's name. */
 static struct value name_place(const struct request *request, enum role role, struct error *error)
 {
@@ -133,7 +128,7 @@ static enum status describe_rows(struct request *request, struct error *error)
     const struct view *rows = &request->operation.tensors[ROLE_A].view;
     struct tensor *target = &request->operation.tensors[ROLE_D];
     struct operand *operand = &request->operands[ROLE_D];
-    const struct value tensor = input_key(request, ROLE_A, error);
+    const struct value tensor = top_key(operation_key(&request->operation, ROLE_A), error);
     const struct value row = top_key("row", error);
     operand->claimed = target->view;
     const enum status status = check_claim(&tensor, rows, &target->view, 1);

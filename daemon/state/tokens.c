@@ -80,7 +80,11 @@ static enum status check_line(const struct tokenfile *file, struct error *error)
         return error_set(error, STATUS_INVALID, NULL,
                          "line %d: the tenant must be at most %d bytes of printable UTF-8",
                          file->line, MAX_TENANT_BYTES);
-    const char *flaw = spells(token.text, token.bytes, DROP_WORD) ? NULL : token_flaw(token);
+    if (spells(token.text, token.bytes, DROP_WORD))
+        return STATUS_OK;
+    const char *flaw = token_spelling_flaw(token);
+    if (!flaw && token.bytes < MIN_TOKEN_BYTES)
+        flaw = "must have at least 16 bytes: it is too easy to guess, or the file was cut off";
     return flaw ? error_set(error, STATUS_INVALID, NULL, "line %d: the token %s", file->line, flaw)
                 : STATUS_OK;
 }

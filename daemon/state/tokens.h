@@ -7,6 +7,7 @@
 #include "proto/wire/tokenfile.h"
 
 #define MAX_TENANT_BYTES 64
+#define MIN_TOKEN_BYTES 16 /* that a daemon grants; a client may send fewer */
 #define MAX_TOKENS 4096
 
 /* A token's length, its bytes, then zeros: all take equally long to compare. */

@@ -1,23 +1,17 @@
 #include "proto/wire/frame.h"
 
+#include <endian.h>
 #include <string.h>
 
 #define LENGTH_BYTES 8
 #define IPC_MESSAGE_TYPE 1
 #define LAST_WORD_BIT UINT32_C(0x80000000)
 
-static uint64_t read_big_endian(const uint8_t *data, size_t bytes)
+static uint32_t read_word(const uint8_t *data)
 {
-    uint64_t value = 0;
-    for (size_t i = 0; i < bytes; i++)
-        value = value << 8 | data[i];
-    return value;
-}
-
-static void write_big_endian(uint8_t *data, size_t bytes, uint64_t value)
-{
-    for (size_t i = 0; i < bytes; i++)
-        data[i] = (uint8_t)(value >> 8 * (bytes - 1 - i));
+    uint32_t word;
+    memcpy(&word, data, sizeof word);
+    return be32toh(word);
 }
 
 static size_t header_bytes(enum transport transport)
@@ -50,7 +44,7 @@ static enum frame_result parse_id(const uint8_t *words, size_t bytes, uint64_t l
          end += FRAME_WORD_BYTES) {
         if (bytes < end)
             return FRAME_SHORT;
-        if (read_big_endian(words + end - FRAME_WORD_BYTES, FRAME_WORD_BYTES) & LAST_WORD_BIT) {
+        if (read_word(words + end - FRAME_WORD_BYTES) & LAST_WORD_BIT) {
             *frame = (struct frame){.id.bytes = end, .body_bytes = (int64_t)(length - end)};
             memcpy(frame->id.words, words, end);
             return FRAME_READY;
@@ -68,7 +62,8 @@ enum frame_result frame_parse(enum transport transport, const void *data, size_t
         return FRAME_BROKEN;
     if (bytes < header)
         return FRAME_SHORT;
-    const uint64_t length = read_big_endian(start + header - LENGTH_BYTES, LENGTH_BYTES);
+    const uint64_t length = (uint64_t)read_word(start + header - LENGTH_BYTES) << 32 |
+                            read_word(start + header - FRAME_WORD_BYTES);
     if (length > INT64_MAX)
         return FRAME_BROKEN;
     return parse_id(start + header, bytes - header, length, frame);
@@ -85,8 +80,8 @@ size_t frame_write(enum transport transport, const struct frame *frame,
     const size_t header = header_bytes(transport);
     if (transport == TRANSPORT_IPC)
         prefix[0] = IPC_MESSAGE_TYPE;
-    write_big_endian(prefix + header - LENGTH_BYTES, LENGTH_BYTES,
-                     frame->id.bytes + (uint64_t)frame->body_bytes);
+    const uint64_t length = htobe64(frame->id.bytes + (uint64_t)frame->body_bytes);
+    memcpy(prefix + header - LENGTH_BYTES, &length, sizeof length);
     memcpy(prefix + header, frame->id.words, frame->id.bytes);
     return frame_prefix_bytes(transport, frame);
 }
@@ -94,12 +89,11 @@ size_t frame_write(enum transport transport, const struct frame *frame,
 struct frame_id frame_id_of(uint32_t number)
 {
     struct frame_id id = {.bytes = FRAME_WORD_BYTES};
-    write_big_endian(id.words, FRAME_WORD_BYTES, number | LAST_WORD_BIT);
+    memcpy(id.words, &(uint32_t){htobe32(number | LAST_WORD_BIT)}, FRAME_WORD_BYTES);
     return id;
 }
 
 uint32_t frame_id_number(const struct frame_id *id)
 {
-    const uint8_t *last = id->words + id->bytes - FRAME_WORD_BYTES;
-    return (uint32_t)read_big_endian(last, FRAME_WORD_BYTES) & ~LAST_WORD_BIT;
+    return read_word(id->words + id->bytes - FRAME_WORD_BYTES) & ~LAST_WORD_BIT;
 }

@@ -24,4 +24,18 @@ struct scan_bounds {
 enum status scan_unpack(const char *data, size_t bytes, const struct scan_bounds *bounds,
                         msgpack_unpacked *message, struct error *error);
 
+/* Whether OBJECT is an integer or a float; if so NUMBER gets it. */
+static inline bool object_number(const msgpack_object *object, double *number)
+{
+    if (object->type == MSGPACK_OBJECT_POSITIVE_INTEGER)
+        *number = (double)object->via.u64;
+    else if (object->type == MSGPACK_OBJECT_NEGATIVE_INTEGER)
+        *number = (double)object->via.i64;
+    else if (object->type == MSGPACK_OBJECT_FLOAT32 || object->type == MSGPACK_OBJECT_FLOAT64)
+        *number = object->via.f64;
+    else
+        return false;
+    return true;
+}
+
 #endif

@@ -115,11 +115,3 @@ const char *token_spelling_flaw(struct word token)
         return "may not be in quotes";
     return NULL;
 }
-
-const char *token_flaw(struct word token)
-{
-    const char *flaw = token_spelling_flaw(token);
-    if (!flaw && token.bytes < MIN_TOKEN_BYTES)
-        return "must have at least 16 bytes: it is too easy to guess, or the file was cut off";
-    return flaw;
-}

@@ -11,7 +11,6 @@
 #include "engine/base/error.h"
 #include "proto/wire/text.h"
 
-#define MIN_TOKEN_BYTES 16 /* that a daemon grants; a client may send fewer */
 #define MAX_TOKEN_BYTES 255
 
 struct tokenfile {
@@ -34,7 +33,5 @@ void tokenfile_close(struct tokenfile *file);
 
 /* Why TOKEN cannot be sent, in words that follow "the token"; NULL if it can. */
 const char *token_spelling_flaw(struct word token);
-/* The same for a token that a daemon is to accept, which must also be too long to guess. */
-const char *token_flaw(struct word token);
 
 #endif

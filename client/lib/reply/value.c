@@ -181,14 +181,8 @@ int64_t gemmd_value_int(const struct gemmd_value *value, const char *path, int64
 
 double gemmd_value_real(const struct gemmd_value *value, const char *path, double fallback)
 {
-    const msgpack_object *object = value_object(value, path);
-    if (object->type == MSGPACK_OBJECT_POSITIVE_INTEGER)
-        return (double)object->via.u64;
-    if (object->type == MSGPACK_OBJECT_NEGATIVE_INTEGER)
-        return (double)object->via.i64;
-    const bool real =
-        object->type == MSGPACK_OBJECT_FLOAT32 || object->type == MSGPACK_OBJECT_FLOAT64;
-    return real ? object->via.f64 : fallback;
+    double number;
+    return object_number(value_object(value, path), &number) ? number : fallback;
 }
 
 const char *gemmd_value_text(const struct gemmd_value *value, const char *path,
