@@ -90,7 +90,7 @@ void engine_submit(struct engine *engine, struct task *task)
     task->steps_done = 0;
     task->replayed = false;
     task->error = (struct error){.status = STATUS_OK};
-    pack_cache_begin_task(task);
+    pack_cache_count_writers(task, 1);
     queue_push(engine->queue, task);
 }
 
@@ -98,7 +98,7 @@ bool engine_withdraw(struct engine *engine, struct task *task)
 {
     if (!queue_remove(engine->queue, task))
         return false;
-    pack_cache_end_task(task);
+    pack_cache_count_writers(task, -1);
     return true;
 }
 

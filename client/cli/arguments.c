@@ -70,16 +70,6 @@ static int refuse_choice(const struct flag *flag, const char *value)
     return REFUSE(EXIT_BAD_USAGE, "--%s: '%s' is not one of%s", flag->name, value, choices);
 }
 
-static int set_count(const struct flag *flag, const char *value, int64_t *count)
-{
-    char *rest = NULL;
-    errno = 0;
-    *count = strtoll(value, &rest, 10);
-    if (*rest != '\0' || errno != 0 || *count < 1)
-        return REFUSE(EXIT_BAD_USAGE, "--%s: '%s' is not a whole number from 1", flag->name, value);
-    return 0;
-}
-
 /* "N" for both, or "DOWN,ACROSS". */
 static int set_pair(const struct flag *flag, const char *value, int64_t pair[2])
 {
@@ -108,7 +98,10 @@ static int set_value(const struct flag *flag, const char *value, void *field)
             return REFUSE(EXIT_BAD_USAGE, "--%s: '%s' is not a number", flag->name, value);
         return 0;
     case FLAG_COUNT:
-        return set_count(flag, value, field);
+        if (!parse_count(value, field) || *(int64_t *)field < 1)
+            return REFUSE(EXIT_BAD_USAGE, "--%s: '%s' is not a whole number from 1", flag->name,
+                          value);
+        return 0;
     case FLAG_PAIR:
         return set_pair(flag, value, field);
     case FLAG_WORD:

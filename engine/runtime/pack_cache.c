@@ -187,7 +187,7 @@ void pack_cache_forget(struct buffer *source)
     unlock(pack_cache);
 }
 
-static void count_writers(const struct task *task, int change)
+void pack_cache_count_writers(const struct task *task, int change)
 {
     for (int i = 0; i < task->step_count; i++) {
         struct buffer *target = task->steps[i].operation.tensors[ROLE_D].buffer;
@@ -198,16 +198,6 @@ static void count_writers(const struct task *task, int change)
         drop_all(buffer_packed_copies(target));
         unlock(pack_cache);
     }
-}
-
-void pack_cache_begin_task(const struct task *task)
-{
-    count_writers(task, 1);
-}
-
-void pack_cache_end_task(const struct task *task)
-{
-    count_writers(task, -1);
 }
 
 void pack_cache_set_room(struct pack_cache *pack_cache, int64_t bytes)

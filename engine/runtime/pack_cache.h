@@ -43,8 +43,7 @@ struct pack_cache_stats pack_cache_stats(struct pack_cache *pack_cache);
 /* Drop the copies of SOURCE, which is being released. */
 void pack_cache_forget(struct buffer *source);
 
-/* Between these two, the buffers that TASK writes have no copies. */
-void pack_cache_begin_task(const struct task *task);
-void pack_cache_end_task(const struct task *task);
+/* From a CHANGE of 1 until one of -1, the buffers that TASK writes have no copies. */
+void pack_cache_count_writers(const struct task *task, int change);
 
 #endif

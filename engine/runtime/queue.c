@@ -227,6 +227,6 @@ void task_finish(struct task *task)
 {
     task->queue_ns = task->started_ns - task->submitted_ns;
     task->compute_ns = clock_ns() - task->started_ns;
-    pack_cache_end_task(task);
+    pack_cache_count_writers(task, -1);
     task->done(task);
 }

@@ -112,9 +112,9 @@ static void a_buffer_has_no_copies_while_a_task_writes_it(void **state)
     assert_true(make(1, 100));
     struct packed_copy *unfinished = reserve(2, 100);
 
-    pack_cache_begin_task(&task);
+    pack_cache_count_writers(&task, 1);
     assert_false(make(3, 100));
-    pack_cache_end_task(&task);
+    pack_cache_count_writers(&task, -1);
     packed_copy_publish(unfinished);
     packed_copy_unref(unfinished);
     assert_false(exists(1) || exists(2));

@@ -12,11 +12,6 @@
 
 #define KEY_WIDTH 26
 
-static void print_text(const char *text, int width)
-{
-    printf("%-*s", width, QUOTED(text, 1024));
-}
-
 static void print_scalar(const struct gemmd_value *value)
 {
     const uint32_t kind = gemmd_value_kind(value, NULL);
@@ -28,12 +23,12 @@ static void print_scalar(const struct gemmd_value *value)
     else if (kind == GEMMD_KIND_BOOL)
         printf("%s", gemmd_value_int(value, NULL, 0) ? "yes" : "no");
     else
-        print_text(gemmd_value_text(value, NULL, "-"), 0);
+        printf("%s", QUOTED(gemmd_value_text(value, NULL, "-"), 1024));
 }
 
 static void print_row(const char *path, const struct gemmd_value *value)
 {
-    print_text(path, KEY_WIDTH);
+    printf("%-*s", KEY_WIDTH, QUOTED(path, 1024));
     if (gemmd_value_kind(value, NULL) != GEMMD_KIND_ARRAY)
         print_scalar(value);
     for (size_t i = 0; i < gemmd_value_count(value, NULL); i++)

@@ -36,6 +36,9 @@ struct file_options {
     int64_t skip_columns;
 };
 
+/* Whether all of VALUE is a whole number from 0, which then is *COUNT. */
+bool parse_count(const char *value, int64_t *count);
+
 /* Set the option that FLAG names ("delimiter", "decimal", "skip-rows" or "skip-columns") from the
  * command line's VALUE. The message of a failure names the flag. */
 enum status file_options_set(struct file_options *options, const char *flag, const char *value,

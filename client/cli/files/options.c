@@ -33,7 +33,7 @@ static bool parse_mark(const char *value, const char *allowed, char *mark)
     return strlen(value) == 1 && strchr(allowed, value[0]);
 }
 
-static bool parse_count(const char *value, int64_t *count)
+bool parse_count(const char *value, int64_t *count)
 {
     char *end;
     errno = 0;

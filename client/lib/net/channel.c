@@ -204,9 +204,10 @@ static ssize_t read_in_place(int fd, struct strided_iter *iter)
 /* Read once: long runs of a body straight to their place, and all else through the buffer. */
 static int receive(struct channel *channel, struct error *error)
 {
-    struct strided_iter *part = channel->receiving ? body_result(&channel->body) : NULL;
+    struct strided_iter *part = &channel->body.result;
     ssize_t bytes;
-    if (part && part->run_bytes >= STRIDED_ITER_SHORT_RUN_BYTES) {
+    if (channel->receiving && part->left_bytes > 0 &&
+        part->run_bytes >= STRIDED_ITER_SHORT_RUN_BYTES) {
         bytes = read_in_place(channel->socket.fd, part);
     } else {
         bytes = read(channel->socket.fd, channel->input + channel->input_end,

@@ -84,12 +84,6 @@ static void add_piece(struct sender *sender, struct iovec piece)
         sender->pieces[sender->count++] = piece;
 }
 
-static void add_strided_iter(struct sender *sender, struct strided_iter iter)
-{
-    while (iter.left_bytes > 0 && !sender->code)
-        add_piece(sender, strided_iter_take(&iter, iter.left_bytes));
-}
-
 static void send_frame(struct sender *sender, const struct frame *frame,
                        const struct message *message)
 {
@@ -100,7 +94,8 @@ static void send_frame(struct sender *sender, const struct frame *frame,
     const struct payload *payload;
     for (size_t i = 0; (payload = message_payload_at(message, i)); i++) {
         add_piece(sender, (struct iovec){message->text.data + done, payload->at - done});
-        add_strided_iter(sender, payload->iter);
+        for (struct strided_iter iter = payload->iter; iter.left_bytes > 0 && !sender->code;)
+            add_piece(sender, strided_iter_take(&iter, iter.left_bytes));
         done = payload->at;
     }
     add_piece(sender, (struct iovec){message->text.data + done, message->text.size - done});
@@ -110,7 +105,8 @@ static void send_frame(struct sender *sender, const struct frame *frame,
 int channel_send(struct channel *channel, struct message *message, int64_t deadline_ns,
                  struct gemmd_call **call, struct error *error)
 {
-    struct gemmd_call *sent = message_has_failed(message) ? NULL : calloc(1, sizeof *sent);
+    const bool is_cut_short = message->text.failed || message->payloads.failed;
+    struct gemmd_call *sent = is_cut_short ? NULL : calloc(1, sizeof *sent);
     if (!sent)
         return FAIL_NO_MEMORY(error);
     const struct frame frame = {frame_id_of(channel->next_id++), message_bytes(message)};

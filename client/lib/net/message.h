@@ -32,12 +32,6 @@ void message_init(struct message *message, enum op op);
 void message_init_encoded(struct message *message, struct strided_iter request);
 void message_fini(struct message *message);
 
-/* Whether memory ran out while MESSAGE was built. */
-static inline bool message_has_failed(const struct message *message)
-{
-    return message->text.failed || message->payloads.failed;
-}
-
 /* The payload at INDEX, or NULL past the last. */
 const struct payload *message_payload_at(const struct message *message, size_t index);
 

@@ -176,11 +176,6 @@ int body_take(struct body *body, const char *input, int64_t bytes, int64_t *take
     return GEMMD_OK;
 }
 
-struct strided_iter *body_result(struct body *body)
-{
-    return body->result.left_bytes > 0 ? &body->result : NULL;
-}
-
 bool body_is_whole(const struct body *body)
 {
     return body->left_bytes + body->keep_bytes + body->drop_bytes + body->result.left_bytes == 0;

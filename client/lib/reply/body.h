@@ -15,7 +15,7 @@ struct body {
     struct reply_path path;
     /* What is left of the current value. At most one of the three has bytes. */
     int64_t keep_bytes, drop_bytes;
-    struct strided_iter result;
+    struct strided_iter result; /* a tensor's, which the caller may put in place itself */
 };
 
 /* Prepare for a body of BYTES. DESTINATIONS must last until body_finish or body_fini. */
@@ -26,10 +26,6 @@ int body_init(struct body *body, struct destinations *destinations, int64_t byte
  * offered again with more, or lies past the body's end. */
 int body_take(struct body *body, const char *input, int64_t bytes, int64_t *taken,
               struct error *error);
-
-/* Where the next bytes go if they are a tensor's, else NULL. The caller may put them there itself.
- */
-struct strided_iter *body_result(struct body *body);
 
 bool body_is_whole(const struct body *body);
 
