@@ -87,6 +87,9 @@ static void begin_write(struct conn *conn)
         struct answer *answer = STAILQ_FIRST(ready);
         STAILQ_REMOVE_HEAD(ready, link);
         STAILQ_INSERT_TAIL(&conn->sending, answer, link);
+        /* What arrives from now on may have been sent in view of this reply. */
+        if (resends_is_last_reply(&conn->session.resends, answer) && !conn->session.has_input(conn))
+            resends_forget(&conn->session.resends);
         const struct frame frame = {
             answer->id, (int64_t)(answer->reply.head_bytes + answer->reply.payload_bytes)};
         answer->prefix_bytes = frame_write(conn->reader.transport, &frame, answer->prefix);

@@ -29,6 +29,13 @@ void resends_release(struct resends *resends, struct answer *answer)
         answer_free(answer);
 }
 
+bool resends_is_last_reply(const struct resends *resends, const struct answer *answer)
+{
+    return resends->kept && answer->resends == 0 &&
+           (resends->is_queued ? answer == resends->kept
+                               : same_id(&answer->id, &resends->kept->id));
+}
+
 bool resends_may_repeat(const struct resends *resends, const struct job *job,
                         const struct answer *answer)
 {

@@ -1,7 +1,7 @@
 /* A stock REQ socket sends a request again while its reply is late. One with the id and the bytes
- * of an unanswered request of its connection does not run, but gets that one's reply. So do the
- * copies that follow it, which the client may have queued long before. A client that awaits each
- * reply thus never seems to resend, even if it has only one id. Loop thread only. */
+ * of an unanswered request of its connection does not run, but gets that one's reply. So does each
+ * further copy that begins to arrive before the last of those replies leaves. A client that awaits
+ * each reply thus never seems to resend, even if it has only one id. Loop thread only. */
 #ifndef DAEMON_REQUEST_RESEND_H
 #define DAEMON_REQUEST_RESEND_H
 
@@ -23,6 +23,8 @@ bool resends_may_repeat(const struct resends *resends, const struct job *job,
                         const struct answer *answer);
 /* Absorb the copies of such a JOB that come next. */
 void resends_keep(struct resends *resends, const struct job *job, const struct answer *answer);
+/* Whether ANSWER is the last that is owed to those copies. */
+bool resends_is_last_reply(const struct resends *resends, const struct answer *answer);
 void resends_forget(struct resends *resends);
 
 /* Free ANSWER, which has been sent, unless it is the kept one. */

@@ -1,6 +1,7 @@
 """A request that repeats the id and the bytes of an unanswered one."""
 
 import numpy as np
+import pytest
 
 from residents import free, get, put
 from traffic import MIB, await_stats, filled, framed
@@ -83,9 +84,9 @@ def test_every_copy_behind_a_resend_gets_the_reply(start_daemon):
         client.sock.sendall(frame[:-10])
         client.sock.sendall(frame[-10:] + frame[:5])
         first = client.receive()
-        client.sock.sendall(frame[5:] + frame * 2)
+        client.sock.sendall(frame[5:] + frame * 2 + frame[:5])
         assert [client.receive() for _ in range(3)] == [first] * 3
-        client.sock.sendall(frame)
+        client.sock.sendall(frame[5:])
         assert client.receive() == first
         assert total(client) == SIDE
         await_stats(client, repeats=4, input_bytes=0, reply_bytes=0)
@@ -110,6 +111,25 @@ def test_a_client_that_awaits_each_reply_may_keep_one_id(start_daemon):
             client.sock.sendall(framed(client, ADD, 70))
             client.receive()
         assert total(client) == 3 * SIDE
+
+
+@pytest.mark.parametrize("late", [False, True])
+def test_a_request_that_follows_the_last_reply_is_no_resend(start_daemon, late):
+    daemon = start_daemon()
+    with daemon.connect() as client:
+        start_total(client)
+        frame = framed(client, ADD, 70)
+        if late:
+            client.sock.sendall(frame + frame[:-1])
+            client.receive()
+            client.sock.sendall(frame[-1:])
+            client.receive()
+        else:
+            exchange(daemon, client, (70, ADD), (70, ADD))
+        for _ in range(3):
+            client.sock.sendall(frame)
+            assert client.receive()[1]["ok"]
+        assert total(client) == 4 * SIDE
 
 
 def test_a_client_may_leave_with_resends_unanswered(start_daemon):
