@@ -1,5 +1,7 @@
 """Matrices in text, as people and their programs save them."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -217,8 +219,19 @@ def test_a_possible_header_of_numbers_is_refused(header, rows):
 )
 def test_a_skipped_line_that_may_matter_is_refused(text, message, skip_rows, shape):
     assert message in refusal(text)
-    assert f"--skip-rows {skip_rows} " in refusal(text)
+    flags = [f"--skip-rows {skip_rows}"] if "missing" in message else []
+    assert re.findall(r"--\S+ \S+", refusal(text)) == flags
     assert read(text, skip_rows=skip_rows).shape == shape
+
+
+@pytest.mark.parametrize("first", [(1, 1), (1, 2), (1, 3), (2, 2), (2, 3)])
+@pytest.mark.parametrize("second", [(1, 1), (1, 2), (2, 2)])
+def test_no_flag_is_offered_for_two_variables(first, second):
+    text = "".join(
+        octave("matrix", (" 7" * columns + "\n") * rows, rows=rows, columns=columns)
+        for rows, columns in (first, second)
+    )
+    assert "--" not in refusal(text)
 
 
 @pytest.mark.parametrize(

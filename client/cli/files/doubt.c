@@ -1,5 +1,5 @@
-/* Signs that a text file means something else than it seems to. Each names the flag that settles
- * it, and is not looked for once that flag is given. */
+/* Signs that a text file means something else than it seems to. Each names what settles it,
+ * and is not looked for once its flag is given. */
 #include <math.h>
 #include <stdio.h>
 #include <string.h>
@@ -78,16 +78,20 @@ static enum status doubt_skipped_lines(const struct table *table, bool floats, s
         const struct row row = scan_row(&cells);
         *names = above && row.width ? row : *names;
         headed |= comment;
+        if (table->given.has_skip_rows)
+            continue;
         if (comment && contradicts(table, line))
             cause = "declares something else than the matrix below it; save one full matrix";
         else if (headed && !above && !row.width && cell_matches(line, "#[a-z]*|# [a-z]*"))
             cause = "may start another matrix; save each in its own file";
         else if (table->has_header && text.line > table->above.start.line && !row.width && floats &&
                  row.cells > 1 && row.cells == table->first.cells && !table->first_column)
-            cause = "may be a row of missing values; write them as nan";
-        if (cause && !table->given.has_skip_rows)
-            return INVALID(error, "line %ld %s, or give --skip-rows %ld to ignore the line",
-                           text.line - 1, cause, first - 1);
+            return INVALID(error,
+                           "line %ld may be a row of missing values; write them as nan, or give "
+                           "--skip-rows %ld to ignore the line",
+                           text.line - 1, first - 1);
+        if (cause)
+            return INVALID(error, "line %ld %s", text.line - 1, cause);
     }
     return STATUS_OK;
 }
