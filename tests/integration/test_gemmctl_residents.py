@@ -72,6 +72,38 @@ def test_rows_that_do_not_fit_are_refused(served):
     assert ctl.names() == ["corpus", "odd[0:2]"]
 
 
+@pytest.mark.parametrize(
+    ("dtype", "source", "asked"),
+    [
+        ("u8", "random:2x2,min=300,max=400", 255),
+        ("u8", "random:2x2,min=1.1,max=1.2", 1),
+        ("e4m3", "fill:2x2,value=1000", 448),
+        ("e4m3", "random:2x2,min=-900,max=-800", -448),
+        ("e4m3", "random:2x2,mean=400,stddev=100", None),
+        ("f16", "fill:2x2,value=1e6", np.inf),
+        ("f32", "fill:2x2,value=1e300", np.inf),
+    ],
+)
+def test_generated_rows_saturate_only_if_asked(served, dtype, source, asked):
+    _, ctl = served
+    ctl("put", "x", f"zeros:2x2,dtype={dtype}")
+    ctl("put", "x[0:2]", "fill:2x2,value=3")
+    assert f"dtype={dtype}" in ctl.fails(1, "put", "x[0:2]", source)
+    assert "does not fit" in ctl.fails(1, "put", "x[0:2]", f"{source},dtype=f64")
+    assert ctl("get", "x").split() == ["3"] * 4
+    for words in ([source, "--dtype", dtype], [f"{source},dtype={dtype}"]):
+        ctl("put", "x[0:2]", "zeros:2x2")
+        ctl("put", "x[0:2]", *words)
+        assert asked is None or set(map(float, ctl("get", "x").split())) == {asked}
+
+
+def test_random_rows_take_a_type_that_holds_them(served):
+    _, ctl = served
+    ctl("put", "x", "zeros:2x2,dtype=e4m3")
+    ctl("put", "x[0:2]", "random:2x2,min=447,max=448")
+    assert ctl("get", "x").split() == ["448"] * 4
+
+
 @pytest.mark.parametrize("index", ["[2]", "[-2:]", "[2:4,:]", "[0:4:2]", "[i:j]", "[2:4", "[]"])
 def test_other_indices_make_no_tensor(served, index):
     _, ctl = served

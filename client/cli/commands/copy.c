@@ -65,11 +65,8 @@ static int put_one(struct loading *loading)
         operand_open_target(&target, loading->link, arguments->prefix, arguments->words[0]);
     if (status)
         return status;
-    /* Rows keep their type. A resident is not converted unasked, as nothing would check its range.
-     */
-    const enum dtype implied = word[0] == '@' ? DTYPE_NONE : target.view.dtype;
-    const struct operand_options options = {.reading = &arguments->reading,
-                                            .dtype = arguments->dtype ? arguments->dtype : implied};
+    const struct operand_options options = {
+        .reading = &arguments->reading, .dtype = arguments->dtype, .implied = target.view.dtype};
     struct cli_operand operand;
     status = operand_open(&operand, loading->link, word, &options);
     if (!status)

@@ -95,4 +95,7 @@ enum file_format file_format_of(const char *path);
 enum status file_write(const char *path, enum file_format format, const struct file_tensor *tensor,
                        struct error *error);
 
+/* Give VALUE as a DTYPE, and return whether it is in range and, for an integer type, whole. */
+bool encode_checked(enum dtype dtype, double value, uint64_t *bits);
+
 #endif

@@ -53,8 +53,7 @@ static bool decode(struct element_type type, uint64_t bits, double *value)
     return true;
 }
 
-/* Give VALUE as a DTYPE, and return whether it is in range and, for an integer type, whole. */
-static bool encode(enum dtype dtype, double value, uint64_t *bits)
+bool encode_checked(enum dtype dtype, double value, uint64_t *bits)
 {
     *bits = encode_f64(dtype, ROUND_NEAREST, value);
     const double result = decode_f64(dtype, *bits);
@@ -118,7 +117,7 @@ static enum status convert(const struct stored *stored, bool reorder, enum dtype
         if (dtype != stored->type.dtype) {
             double value;
             const bool exact = decode(stored->type, bits, &value);
-            if (!encode(dtype, value, &bits) || (!exact && dtype == DTYPE_F64))
+            if (!encode_checked(dtype, value, &bits) || (!exact && dtype == DTYPE_F64))
                 return refuse_element(stored, position, dtype, error);
         }
         element_write(dtype, out + i * dtype_bytes(dtype), bits);

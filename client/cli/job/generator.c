@@ -116,14 +116,28 @@ static int parse(struct generator_parser *parser, char *text)
     return 0;
 }
 
-int generator_parse(struct cli_operand *operand, const char *word, uint64_t seed)
+/* Whether OPERAND's type holds all that it may come to. No gaussian draw is 9 deviations out. */
+static bool is_in_range(const struct cli_operand *operand)
+{
+    const enum dtype dtype = operand->view.dtype;
+    const double a = operand->parameters[0], b = operand->parameters[1];
+    const bool gaussian = operand->random.distribution == GEMMD_DIST_GAUSSIAN;
+    uint64_t bits;
+    if (operand->tensor.fill)
+        return encode_checked(dtype, operand->fill, &bits);
+    return !dtype_is_integer(dtype) && encode_checked(dtype, gaussian ? a - 9 * b : a, &bits) &&
+           encode_checked(dtype, gaussian ? a + 9 * b : b, &bits);
+}
+
+int generator_parse(struct cli_operand *operand, const char *word,
+                    const struct operand_options *options)
 {
     struct generator_parser parser = {.operand = operand, .kind = (enum kind)kind_of(word)};
-    operand->view.dtype = DTYPE_F32;
+    operand->view.dtype = options->implied ? options->implied : DTYPE_F32;
     operand->fill = parser.kind == KIND_ONES;
     operand->parameters[1] = 1;
     operand->random = (struct gemmd_random){
-        .size = sizeof operand->random, .seed = seed, .parameters = operand->parameters};
+        .size = sizeof operand->random, .seed = options->seed, .parameters = operand->parameters};
     char *text = strdup(strchr(word, ':') + 1);
     const int status = text ? parse(&parser, text) : REFUSE(EXIT_FAILURE, "out of memory");
     free(text);
@@ -133,5 +147,10 @@ int generator_parse(struct cli_operand *operand, const char *word, uint64_t seed
         operand->tensor.random = &operand->random;
     else
         operand->tensor.fill = &operand->fill;
-    return status;
+    if (status || options->dtype || strstr(word, ",dtype=") || is_in_range(operand))
+        return status;
+    const char *name = dtype_name(operand->view.dtype);
+    return REFUSE(EXIT_FAILURE,
+                  "%s: %s may not hold its values; add dtype=%s to convert them anyway", word, name,
+                  name);
 }

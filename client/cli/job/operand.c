@@ -202,7 +202,7 @@ int operand_open(struct cli_operand *operand, const struct link *link, const cha
     *operand = (struct cli_operand){.label = word};
     int status = 0;
     if (generator_matches(word)) {
-        status = generator_parse(operand, word, options->seed);
+        status = generator_parse(operand, word, options);
     } else if (word[0] == '@' || options->names) {
         status = parse_resident(operand, "", bare_name(word));
         status = status ? status : describe(operand, link);
@@ -213,7 +213,8 @@ int operand_open(struct cli_operand *operand, const struct link *link, const cha
     } else {
         status = open_file(operand, word, options->reading);
     }
-    return status ? status : operand_convert(operand, options->dtype);
+    const enum dtype dtype = operand->file && !options->dtype ? options->implied : options->dtype;
+    return status ? status : operand_convert(operand, dtype);
 }
 
 void operand_close(struct cli_operand *operand)

@@ -24,9 +24,10 @@ struct cli_operand {
 
 struct operand_options {
     const struct file_options *reading;
-    enum dtype dtype; /* to convert to, unless it is DTYPE_NONE */
-    uint64_t seed;    /* for a random tensor that states none */
-    bool names;       /* a plain word is a resident's name, not a file's */
+    enum dtype dtype;   /* to convert to, unless it is DTYPE_NONE */
+    enum dtype implied; /* else that of a file, or a generator that states none, if it holds them */
+    uint64_t seed;      /* for a random tensor that states none */
+    bool names;         /* a plain word is a resident's name, not a file's */
 };
 
 /* Open WORD, which must outlive OPERAND. That needs operand_close after a failure too. */
@@ -55,7 +56,8 @@ void operand_borrow(struct cli_operand *operand, const struct file_tensor *tenso
 
 /* Whether WORD is such as "random:2x3" or "ones:4", and the parser of those that are. */
 bool generator_matches(const char *word);
-int generator_parse(struct cli_operand *operand, const char *word, uint64_t seed);
+int generator_parse(struct cli_operand *operand, const char *word,
+                    const struct operand_options *options);
 
 /* A tensor with VIEW's type and shape, and no source yet. */
 struct gemmd_tensor tensor_like(const struct view *view);
