@@ -145,27 +145,27 @@ static enum status flatten_filters(struct cpu_work *work, struct view *w, struct
 }
 
 /* Describe and plan WORK's product, and name its kernel. */
-static enum status plan_work(struct cpu_work *work, struct product *product, struct cpu_plan *plan,
-                             struct error *error)
+static bool plan_work(struct cpu_work *work, struct product *product, struct cpu_plan *plan,
+                      struct error *error)
 {
     struct step *step = work->step;
     struct operation gemm = step->operation;
     if (flattens_filters(&gemm) && step_uses(step, ROLE_B) &&
         flatten_filters(work, &gemm.tensors[ROLE_B].view, error))
-        return error->status;
+        return false;
     product_init(product, &gemm, &step->shape, work->operands.addresses);
     plan_init(plan, product, work->isa, work->processor->l2_bytes,
               thread_pool_threads(work->worker->thread_pool));
     snprintf(step->kernel, sizeof step->kernel, "%s_%s_%s", work->isa->name,
              dtype_name(product->accumulator), plan->method->name);
-    return STATUS_OK;
+    return true;
 }
 
 static enum status run_product(struct cpu_work *work, struct error *error)
 {
     struct product product;
-    struct cpu_plan plan = {0};
-    if (plan_work(work, &product, &plan, error))
+    struct cpu_plan plan;
+    if (!plan_work(work, &product, &plan, error))
         return error->status;
     const enum role role = plan.transposed ? ROLE_A : ROLE_B;
     const struct tensor *b = &work->step->operation.tensors[role];
@@ -180,7 +180,7 @@ static enum status run_top_k(struct cpu_work *work, struct error *error)
 {
     struct product product;
     struct cpu_plan plan;
-    if (plan_work(work, &product, &plan, error))
+    if (!plan_work(work, &product, &plan, error))
         return error->status;
     return cpu_search(work->worker, &plan, &product, work->step, error);
 }

@@ -10,8 +10,8 @@ struct cli_job {
     const struct link *link;
     struct cli_operand *operands; /* at most ROLE_D; those without a label are not given */
     int operand_count;
+    bool ranks;                 /* whether indices come with the result */
     struct cli_operand *target; /* the resident or rows that get the result; NULL to fetch it */
-    bool ranks;                 /* whether indices come with it */
     const char *subject;        /* of a failure's message */
 
     /* Where these two are NULL, the result is a copy of the only operand. The first sets the next

@@ -15,8 +15,8 @@ struct blocks {
     struct ranking ranking;   /* with top_k */
 };
 
-/* Given the product, its plan and a cut, make the blocks as small as their scratch requires, and
- * queue what comes before the first. */
+/* Given the product, its plan and a partition, make the blocks as small as their scratch requires,
+ * and queue what comes before the first. */
 cudaError_t blocks_begin(struct lane *lane, struct blocks *blocks);
 
 cudaError_t blocks_queue(struct lane *lane, const struct blocks *blocks,
