@@ -3,8 +3,8 @@
 #include <math.h>
 #include <stdio.h>
 
-#include "bench/service/crew.h"
 #include "bench/service/echo.h"
+#include "bench/service/workers.h"
 #include "engine/base/arith.h"
 #include "engine/base/clock.h"
 #include "proto/limits.h"
@@ -40,7 +40,7 @@ static struct load service_load(const struct service_bench *bench, struct dimens
 static struct outcome measure_with(const struct caller *caller, struct load load, int duration_ms)
 {
     load.caller = caller;
-    return crew_measure(&load, duration_ms);
+    return workers_measure(&load, duration_ms);
 }
 
 /* One row of the table. TARGET is the least ratio of the peer's time to ours. */
@@ -71,7 +71,7 @@ static void run_idle(const struct service_bench *bench, const char *name)
 {
     (void)name;
     const struct load load = service_load(bench, tiny);
-    const bool worked = crew_stop(crew_start(&load)).correct;
+    const bool worked = workers_stop(workers_start(&load)).correct;
     const double before_s = server_cpu_s(&bench->server);
     sleep_ms(IDLE_MS);
     const double share = (server_cpu_s(&bench->server) - before_s) / (IDLE_MS / 1e3);
@@ -87,7 +87,7 @@ static void run_merge(const struct service_bench *bench, const char *name)
     load.processes = USUAL_PROCESSES;
     load.resident_b = true;
     const struct outcome peer = measure_with(&cublas_caller, load, LONG_MS);
-    const struct outcome ours = crew_measure(&load, LONG_MS);
+    const struct outcome ours = workers_measure(&load, LONG_MS);
     compare(bench, (struct comparison){name, "12 callers", 5, ours.interval_us, peer.interval_us},
             &load, &ours, peer.correct);
 }
@@ -97,7 +97,7 @@ static void run_overlap(const struct service_bench *bench, const char *name, enu
 {
     const struct load load = service_load(bench, cube(bench, dtype, 8192));
     const struct outcome peer = measure_with(&cublas_caller, load, SHORT_MS);
-    const struct outcome ours = crew_measure(&load, SHORT_MS);
+    const struct outcome ours = workers_measure(&load, SHORT_MS);
     compare(bench, (struct comparison){name, "shared", target, ours.median_us, peer.median_us},
             &load, &ours, peer.correct);
 }
@@ -120,7 +120,7 @@ static void run_latency(const struct service_bench *bench, const char *name)
     for (int shared = 1; shared >= 0; shared--) {
         load.shared = shared;
         const struct outcome wire = measure_with(&socket_caller, load, SHORT_MS);
-        const struct outcome ours = crew_measure(&load, SHORT_MS);
+        const struct outcome ours = workers_measure(&load, SHORT_MS);
         const struct comparison row = {name, shared ? "shared" : "inline",
                                        shared ? 1 / 1.5 : NO_TARGET, ours.median_us,
                                        wire.median_us + device.median_us};
@@ -140,7 +140,7 @@ static void run_chain(const struct service_bench *bench, const char *name)
         loads[i].caller = callers[i];
     }
     struct outcome ours[COUNT_OF(callers)];
-    crew_alternate(loads, COUNT_OF(callers), ours);
+    workers_alternate(loads, COUNT_OF(callers), ours);
     const struct comparison blocking = {name, "3 blocking", 2, ours->median_us, ours[1].median_us};
     const struct comparison pipelined = {name, "3 pipelined", NO_TARGET, ours->median_us,
                                          ours[2].median_us};
@@ -155,7 +155,7 @@ static void run_inline(const struct service_bench *bench, const char *name, cons
     const struct outcome plain = measure_with(&socket_caller, load, SHORT_MS);
     load.socket_buffers = LARGE_SOCKET_BUFFERS;
     const struct outcome roomy = measure_with(&socket_caller, load, SHORT_MS);
-    const struct outcome ours = crew_measure(&load, SHORT_MS);
+    const struct outcome ours = workers_measure(&load, SHORT_MS);
     const double wire_us = fmin(plain.median_us, roomy.median_us);
     compare(bench, (struct comparison){name, "inline", 0.7, ours.median_us, wire_us}, &load, &ours,
             plain.correct && roomy.correct);
@@ -177,10 +177,10 @@ static void run_fair(const struct service_bench *bench, const char *name, bool r
     const struct load small = service_load(bench, tiny);
     struct load large = service_load(bench, cube(bench, DTYPE_BF16, 16384));
     large.resident_all = resident;
-    struct crew *stream = crew_start(&large);
-    crew_time(stream, SHORT_MS);
-    const struct outcome ours = crew_measure(&small, LONG_MS);
-    const struct outcome alone = crew_stop(stream);
+    struct workers *stream = workers_start(&large);
+    workers_time(stream, SHORT_MS);
+    const struct outcome ours = workers_measure(&small, LONG_MS);
+    const struct outcome alone = workers_stop(stream);
     compare(bench, (struct comparison){name, "p99", 1 / 0.25, ours.p99_us, alone.median_us}, &small,
             &ours, alone.correct);
 }
@@ -223,7 +223,7 @@ static void compare_crowds(const struct service_bench *bench, const char *name, 
     }
     struct outcome ours[2 * CROWD_COUNT];
     const struct outcome *bare = ours + CROWD_COUNT;
-    crew_alternate(loads, 2 * CROWD_COUNT, ours);
+    workers_alternate(loads, 2 * CROWD_COUNT, ours);
     echo_stop(&echoes[FEW]);
     echo_stop(&echoes[MANY]);
 
@@ -257,13 +257,13 @@ static void run_connections(const struct service_bench *bench, const char *name)
 /* NaN if the load fails. */
 static double peak_resident_mib(const struct server *server, const struct load *load)
 {
-    struct crew *crew = crew_start(load);
+    struct workers *workers = workers_start(load);
     double peak = NAN;
     for (const int64_t end = clock_ns() + SHORT_MS * NS_PER_MS; clock_ns() < end;) {
         peak = fmax(peak, server_resident_mib(server));
         sleep_ms(1);
     }
-    return crew_stop(crew).correct ? peak : NAN;
+    return workers_stop(workers).correct ? peak : NAN;
 }
 
 /* A daemon of its own, with budgets that the usual load fits and ten times that far exceeds. The

@@ -4,7 +4,7 @@ noinst_PROGRAMS += bench-service
 bench_service_SOURCES = bench/report.c bench/report.h engine/cpu/philox.c \
 	bench/service/call_cublas.c bench/service/call_service.c bench/service/call_socket.c \
 	bench/service/call_chain.c bench/service/cases.c bench/service/cases.h \
-	bench/service/crew.c bench/service/crew.h \
+	bench/service/workers.c bench/service/workers.h \
 	bench/service/echo.c bench/service/echo.h \
 	bench/service/load.h bench/service/main.c \
 	bench/service/operands.c bench/service/operands.h \
