@@ -46,7 +46,7 @@ def test_skips_are_counted_by_reason(tmp_path):
     command = [sys.executable, "run.py", "--build-dir=.", "--scripts=test_*.py", "test_program"]
     assert subprocess.check_output(command, cwd=tmp_path, text=True).splitlines()[-4:] == [
         "Skipped:",
-        "     3  no GPU (test_program, test_dataflow.py)",
+        "     3  no GPU (test_dataflow.py, test_program)",
         "     1  needs root (test_program)",
         "2 passed, 0 failed, 4 skipped",
     ]
