@@ -108,11 +108,12 @@ static int64_t top_k_cost(const struct step *step)
 
 static const struct isa *choose_isa(const struct processor *processor, const char *force)
 {
-    for (const struct isa *const *isa = processor->isas; force && *isa; isa++) {
-        if (strcmp((*isa)->name, force) == 0)
-            return *isa;
+    const struct isa *chosen = processor->isas[0];
+    for (int i = 1; force && processor->isas[i]; i++) {
+        if (strcmp(processor->isas[i]->name, force) == 0)
+            chosen = processor->isas[i];
     }
-    return processor->isas[0];
+    return chosen;
 }
 
 /* A step whose tensors have been located. */
