@@ -9,8 +9,8 @@ void session_init(struct session *session, struct service *service, void (*wake)
 {
     *session = (struct session){.service = service,
                                 .decode_cache.total_bytes = &service->decode_cache_bytes,
-                                .upload = {wake, context},
-                                .start = {wake, context},
+                                .upload = {.wake = wake, .context = context},
+                                .start = {.wake = wake, .context = context},
                                 .wake = wake,
                                 .context = context};
     TAILQ_INIT(&session->jobs);
