@@ -136,7 +136,7 @@ static long index_columns(const struct table *table, struct row names, long inte
 {
     const long width = table->first.width, left = table->first_column;
     /* A comment has its own delimiter, and spaces do not show which name is over which column. */
-    const bool loose = table->above.width >= width - 1 && table->text.delimiter == ' ';
+    const bool loose = table->above.width >= max_i64(width - 1, 1) && table->text.delimiter == ' ';
     for (const char *own = ",; "; *own && names.width && names.width != width && !loose; own++)
         names = scan_row(&(struct cell_scanner){names.start.at, names.start.line, *own});
     if (names.width != width && !loose)
