@@ -94,6 +94,9 @@ static void begin_write(struct conn *conn)
             answer->id, (int64_t)(answer->reply.head_bytes + answer->reply.payload_bytes)};
         answer->prefix_bytes = frame_write(conn->reader.transport, &frame, answer->prefix);
         bytes += (int64_t)answer->prefix_bytes + frame.body_bytes;
+        /* Nothing passes its copies: libnanomsg aborts if one follows the next request's reply. */
+        if (answer->resends > 0)
+            break;
     }
     conn->unwritten_bytes = conn->sending_bytes = bytes;
     conn->conns->service->totals.sent_bytes += bytes;

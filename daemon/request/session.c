@@ -436,7 +436,7 @@ void session_fail_waiting(struct session *session, const struct error *error)
 void session_release(struct session *session, struct answer *answer)
 {
     if (!session->abandoned && answer->resends-- > 0) {
-        STAILQ_INSERT_TAIL(&session->answers, answer, link);
+        STAILQ_INSERT_HEAD(&session->answers, answer, link);
         return;
     }
     set_charge(session, answer, 0);

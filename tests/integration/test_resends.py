@@ -46,6 +46,19 @@ def test_a_resend_runs_once_and_gets_the_reply(daemon, client):
     assert client.call({"op": "free", "name": "total"})["ok"]
 
 
+def test_the_next_reply_passes_no_copy_of_the_last(start_daemon):
+    daemon = start_daemon()
+    copies = 150
+    with daemon.connect() as client:
+        start_total(client)
+        with daemon.frozen():
+            client.sock.sendall(framed(client, ADD, 70) * copies)
+        numbers = [client.receive()[0]]
+        client.sock.sendall(framed(client, {"op": "hello"}, 71))
+        numbers += [client.receive()[0] for _ in range(copies)]
+        assert numbers == [LAST_WORD | 70] * copies + [LAST_WORD | 71]
+
+
 def test_other_requests_are_no_resends(start_daemon):
     daemon = start_daemon()
     with daemon.connect() as client:
