@@ -7,11 +7,12 @@ gemmd's. Without --url the benchmark starts the gemmd that is in PATH.
 import argparse
 import contextlib
 import importlib
+import math
 import re
 import statistics
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,7 +28,12 @@ Timer = Callable[[], float]
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 QUERIES, WIDTH, HITS = 64, 384, 10
-SEARCH_TARGET, CONV_TARGET = 1.0, 0.7
+SEARCH_TARGET, CONV_TARGET = 1.0, 1.0
+# Convolutions in a replayed unit. The daemon replays up to 0.3 ms, which six of any layer fit.
+FEW_REPEATS, MANY_REPEATS = 2, 6
+TURN_RUNS = 12
+# A new task may wait about a thousand runs for a place in a full graph cache.
+MOST_UNREPLAYED_RUNS = 1200
 # Two roundings to f16 of nearly equal sums are one place apart at most, which is under 2^-10.
 TOLERANCE = 2.0**-9
 
@@ -62,6 +68,13 @@ def resnet50_layers() -> list[Layer]:
     return list(dict.fromkeys(layers))
 
 
+@contextlib.contextmanager
+def connect(arguments: argparse.Namespace) -> Iterator[gemmd.Client]:
+    with contextlib.ExitStack() as stack:
+        url = arguments.url or stack.enter_context(own_daemon())["ipc"]
+        yield stack.enter_context(gemmd.connect(url))
+
+
 def ask(g: gemmd.Client, request: dict[str, Any]) -> dict[str, Any]:
     """A whole reply: the client's methods leave out the kernel's name and the daemon's times."""
     return g._call(lambda exchange: exchange.call(request))
@@ -74,11 +87,11 @@ def wall_us(run: Callable[[], object]) -> float:
 
 
 def device_timer(run: Callable[[], object], repeats: int) -> Timer:
-    """The time of RUN in PyTorch: on a GPU, from replaying a graph of REPEATS of them."""
+    """The time of REPEATS of RUN in PyTorch: on a GPU, from replaying a graph of them."""
     for _ in range(3):
         run()
     if DEVICE == "cpu":
-        return lambda: wall_us(run)
+        return lambda: sum(wall_us(run) for _ in range(repeats))
     torch.cuda.synchronize()
     graph = torch.cuda.CUDAGraph()
     # The context torch.cuda.graph would also collect garbage, which takes longer than a layer.
@@ -94,9 +107,36 @@ def device_timer(run: Callable[[], object], repeats: int) -> Timer:
         graph.replay()
         end.record()
         end.synchronize()
-        return float(start.elapsed_time(end)) * 1e3 / repeats
+        return float(start.elapsed_time(end)) * 1e3
 
     return replay
+
+
+class NotReplayedError(Exception):
+    pass
+
+
+def batch_timer(g: gemmd.Client, step: dict[str, Any], repeats: int) -> Timer:
+    """The daemon's time for a batch of REPEATS of STEP: on a GPU, of a run that it replayed."""
+    batch = {"op": "batch", "requests": [step] * repeats}
+    on_gpu = g.info()["backend"] == "cuda"
+
+    def replay() -> float:
+        before = g.stats()["replays"]
+        for _ in range(MOST_UNREPLAYED_RUNS):
+            us = ask(g, batch)["time_us"]["compute"]
+            if not on_gpu or g.stats()["replays"] > before:
+                return float(us)
+        raise NotReplayedError
+
+    return replay
+
+
+def steady(timer: Timer) -> Timer:
+    """The mean of the middle half of several runs in a row. That leaves out the first, which takes
+    the card from the other side, and resolves less than the daemon's whole microseconds."""
+    quarter = TURN_RUNS // 4
+    return lambda: statistics.fmean(sorted(timer() for _ in range(TURN_RUNS))[quarter:-quarter])
 
 
 def medians(timers: dict[str, Timer], rounds: int) -> dict[str, float]:
@@ -177,70 +217,103 @@ def search(g: gemmd.Client, arguments: argparse.Namespace) -> None:
 def convolve(g: gemmd.Client, layer: Layer, arguments: argparse.Namespace) -> float:
     """Print the layer's line, and return its ratio."""
     side, channels, filters, window, stride = layer
-    depth, repeats = window * window * channels, arguments.repeats
+    depth = window * window * channels
     x = torch.randn((arguments.images, side, side, channels), device=DEVICE).half()
     w = (torch.randn((filters, window, window, channels), device=DEVICE) / depth**0.5).half()
     held = {"x": g.put(x.cpu()), "w": g.put(w.cpu())}
     x, w = x.permute(0, 3, 1, 2), w.permute(0, 3, 1, 2)  # These views are channels_last.
     geometry = {"stride": stride, "padding": window // 2}
     step = {"op": "conv2d", **{key: {"name": t.name} for key, t in held.items()}, **geometry}
-    batch = {"op": "batch", "requests": [{**step, "out": {"name": "$d"}}] * repeats}
 
     def theirs() -> Any:
         return torch.nn.functional.conv2d(x, w, **geometry)
 
-    expected = theirs().permute(0, 2, 3, 1).float()
-    reply = ask(g, {**step, "out": {"name": "bench-workloads"}})
-    error = (torch.from_numpy(g.get("bench-workloads")).to(DEVICE) - expected).abs().max()
-    g.free("bench-workloads")
-    if not error <= TOLERANCE * expected.abs().max():
-        sys.exit(f"{layer}: {reply['kernel']} is off by {error:.1e}")
+    named = {**step, "out": {"name": "bench-workloads"}}
 
-    timers: dict[str, Timer] = {
-        "torch": device_timer(theirs, repeats),
-        "gemmd": lambda: ask(g, batch)["time_us"]["compute"] / repeats,
+    def check(images: int) -> None:
+        expected = theirs()[:images].permute(0, 2, 3, 1).float()
+        result = g.get(g.tensor("bench-workloads")[:images])
+        g.free("bench-workloads")
+        error = (torch.from_numpy(result).to(DEVICE) - expected).abs().max()
+        if not error <= TOLERANCE * expected.abs().max():
+            sys.exit(f"{layer}: {reply['kernel']} is off by {error:.1e}")
+
+    def replay_on_new_images() -> None:
+        """No earlier run has left the right result behind."""
+        for _ in range(MOST_UNREPLAYED_RUNS):
+            x[:1].normal_()
+            held["x"][:1] = x[:1].permute(0, 2, 3, 1).cpu().numpy()
+            before = g.stats()["replays"]
+            ask(g, {"op": "batch", "requests": [named] * FEW_REPEATS})
+            if g.stats()["replays"] > before or DEVICE == "cpu":
+                return
+        raise NotReplayedError
+
+    reply = ask(g, named)
+    check(arguments.images)
+
+    def each_us(timer_of: Callable[[int], Timer]) -> Timer:
+        """What one more convolution adds, which leaves out the cost of starting a replay."""
+        few, many = steady(timer_of(FEW_REPEATS)), steady(timer_of(MANY_REPEATS))
+        return lambda: (many() - few()) / (MANY_REPEATS - FEW_REPEATS)
+
+    timers = {
+        "torch": each_us(lambda repeats: device_timer(theirs, repeats)),
+        "gemmd": each_us(lambda repeats: batch_timer(g, {**step, "out": {"name": "$d"}}, repeats)),
     }
-    peer, own = medians(timers, arguments.rounds).values()
-    tflops = 2e-6 * expected.numel() * depth / own
+    try:
+        peer, own = medians(timers, arguments.rounds).values()
+        replay_on_new_images()
+        check(images=1)
+    except NotReplayedError:
+        print(f"{layer!s:<22}  NOT REPLAYED  {reply['kernel']}", flush=True)
+        return math.nan
+    tflops = 2e-6 * theirs().numel() * depth / own
     cells = f"{peer:10.1f}{own:10.1f}{peer / own:8.2f}{tflops:9.1f}"
     print(f"{layer!s:<22}{cells}  {reply['kernel']}", flush=True)
     return peer / own
 
 
-def conv(g: gemmd.Client, arguments: argparse.Namespace) -> None:
+def conv(arguments: argparse.Namespace) -> None:
     torch.backends.cudnn.benchmark = True
     print(f"\nResNet-50, {arguments.images} images, f16; cuDNN {torch.backends.cudnn.version()}")
     print(
         f"{'side:c>k window/stride':<22}{'torch us':>10}{'gemmd us':>10}{'ratio':>8}{'TFLOP/s':>9}"
+        "  kernel"
     )
     layers = [layer for layer in resnet50_layers() if re.search(arguments.only, str(layer))]
     if not layers:
         sys.exit(f"no layer matches {arguments.only}")
-    mean = statistics.geometric_mean([convolve(g, layer, arguments) for layer in layers])
+    ratios = []
+    for layer in layers:  # The graphs of earlier layers would keep a later one's out.
+        with connect(arguments) as g:
+            ratios.append(convolve(g, layer, arguments))
+    mean = statistics.geometric_mean(ratios)
+    if math.isnan(mean):
+        sys.exit("the daemon did not replay every layer, so the sides cannot be compared")
     print(f"geometric mean of {len(layers)} layers: {mean:.2f} (target {CONV_TARGET})")
 
 
 def main() -> None:
-    workloads = {"search": search, "conv": conv}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", metavar="search|conv", help="by default both")
     parser.add_argument("--url", help="a running daemon")
     parser.add_argument("--rows", type=int, default=4_000_000, help="of the corpus")
     parser.add_argument("--images", type=int, default=32, help="in each convolution")
-    parser.add_argument("--repeats", type=int, default=100, help="convolutions in a batch or graph")
     parser.add_argument("--rounds", type=int, default=7, help="turns; the search takes thrice that")
     parser.add_argument("--only", default="", metavar="REGEX", help="the layers to time")
     arguments = parser.parse_args()
-    if unknown := set(arguments.workloads) - workloads.keys():
+    if unknown := set(arguments.workloads) - {"search", "conv"}:
         parser.error(f"unknown workload: {', '.join(sorted(unknown))}")
 
     torch.manual_seed(0)
-    with contextlib.ExitStack() as stack:
-        url = arguments.url or stack.enter_context(own_daemon())["ipc"]
-        g = stack.enter_context(gemmd.connect(url))
+    wanted = arguments.workloads or ["search", "conv"]
+    with connect(arguments) as g:
         print(f"torch {torch.__version__} on {DEVICE}; gemmd on {g.info()['devices'][0]['name']}")
-        for name in arguments.workloads or workloads:
-            workloads[name](g, arguments)
+        if "search" in wanted:
+            search(g, arguments)
+    if "conv" in wanted:
+        conv(arguments)
 
 
 if __name__ == "__main__":

@@ -21,6 +21,7 @@ static struct layer {
 } layers[LAYERS];
 static struct gemmd_step steps[LAYERS];
 static struct gemmd *client;
+static const struct caller *form;
 static int64_t rows, width;
 static uint16_t *x, *y;
 
@@ -70,6 +71,7 @@ static void open_layer(int index, const char *hidden_prefix)
 
 static void open_chain(const struct load *load, const char *hidden_prefix)
 {
+    form = load->caller;
     rows = load->size.m;
     width = load->size.n;
     const size_t bytes = (size_t)(rows * width) * sizeof *x;
@@ -80,7 +82,6 @@ static void open_chain(const struct load *load, const char *hidden_prefix)
     x = memory;
     y = x + rows * width;
     draw(x, rows * width, 0, 1);
-    memset(y, 0xff, bytes);
     for (int i = 0; i < LAYERS; i++)
         open_layer(i, hidden_prefix);
 }
@@ -140,6 +141,9 @@ static uint16_t *apply(const struct layer *layer, const uint16_t *input)
 
 static bool finish_chain(char kernel[KERNEL_NAME_BYTES])
 {
+    draw(x, rows * width, 1 + 2 * LAYERS, 1);
+    memset(y, 0xff, (size_t)(rows * width) * sizeof *y);
+    form->call();
     const uint16_t *expected = x;
     for (int i = 0; i < LAYERS; i++)
         expected = apply(&layers[i], expected);

@@ -1,5 +1,6 @@
 /* The peer: one upload from pinned memory, the fastest of cuBLASLt's candidates, one download, and
- * a wait that spins. cuBLAS is column-major, so it computes D' = B' * A', the same memory. */
+ * a wait that spins. cuBLAS is column-major, so it computes D' = B' * A', the same memory.
+ * Threads share nothing but a resident B. */
 #include <cublasLt.h>
 #include <cuda_runtime_api.h>
 #include <stdio.h>
@@ -8,20 +9,29 @@
 #include "engine/base/clock.h"
 
 #define WORKSPACE_BYTES (32UL << 20)
-#define MAX_CANDIDATES 8
-#define TRIAL_NS 2000000
+#define MAX_CANDIDATES 16
+#define TRIAL_NS 20000000
 #define CUDA(call) check_cuda(call, #call)
 #define CUBLAS(call) check_cublas(call, #call)
 
-static struct operands host;
-static size_t upload_bytes;
-static char *device_a, *device_b, *device_d;
-static void *workspace;
-static cudaStream_t stream;
-static cublasLtHandle_t library;
-static cublasLtMatmulDesc_t matmul;
-static cublasLtMatrixLayout_t layout_a, layout_b, layout_d;
-static cublasLtMatmulAlgo_t fastest;
+/* For one number of rows. */
+struct plan {
+    cublasLtMatrixLayout_t a, d;
+    cublasLtMatmulHeuristicResult_t candidates[MAX_CANDIDATES];
+    int count;
+};
+
+static char *_Atomic resident_b;
+static _Thread_local struct operands host;
+static _Thread_local size_t b_upload_bytes;
+static _Thread_local char *device_a, *device_b, *device_d;
+static _Thread_local void *workspace;
+static _Thread_local cudaStream_t stream;
+static _Thread_local cublasLtHandle_t library;
+static _Thread_local cublasLtMatmulDesc_t matmul;
+static _Thread_local cublasLtMatrixLayout_t layout_b;
+static _Thread_local struct plan *plans; /* from the least rows to the most */
+static _Thread_local int chosen; /* among each plan's candidates, or past them for its first */
 
 static void check_cuda(cudaError_t status, const char *call)
 {
@@ -35,68 +45,94 @@ static void check_cublas(cublasStatus_t status, const char *call)
         caller_fail(call, cublasLtGetStatusName(status));
 }
 
-static cublasStatus_t multiply(const cublasLtMatmulAlgo_t *algorithm)
+static cublasStatus_t multiply(int64_t rows)
 {
+    const struct plan *plan = &plans[rows - host.least_rows];
+    const cublasLtMatmulAlgo_t *algorithm =
+        &plan->candidates[chosen < plan->count ? chosen : 0].algo;
     const float one = 1;
     const float zero = 0;
-    return cublasLtMatmul(library, matmul, &one, device_b, layout_b, device_a, layout_a, &zero,
-                          device_d, layout_d, device_d, layout_d, algorithm, workspace,
+    return cublasLtMatmul(library, matmul, &one, device_b, layout_b, device_a, plan->a, &zero,
+                          device_d, plan->d, device_d, plan->d, algorithm, workspace,
                           WORKSPACE_BYTES, stream);
+}
+
+static void call_cublas(void)
+{
+    const char *a = operands_next(&host);
+    const size_t column_bytes = (size_t)(host.rows * dtype_bytes(host.size.dtype));
+    CUDA(cudaMemcpyAsync(device_a, a, column_bytes * (size_t)host.size.k + b_upload_bytes,
+                         cudaMemcpyHostToDevice, stream));
+    CUBLAS(multiply(host.rows));
+    CUDA(cudaMemcpyAsync(host.d, device_d, column_bytes * (size_t)host.size.n,
+                         cudaMemcpyDeviceToHost, stream));
+    CUDA(cudaStreamSynchronize(stream));
 }
 
 static void describe(const struct dimensions *size)
 {
     const cudaDataType_t type = size->dtype == DTYPE_F32 ? CUDA_R_32F : CUDA_R_16BF;
     const cublasOperation_t transposed = CUBLAS_OP_T;
+    const size_t workspace_bytes = WORKSPACE_BYTES;
+    cublasLtMatmulPreference_t preference = NULL;
     CUBLAS(cublasLtCreate(&library));
     CUBLAS(cublasLtMatmulDescCreate(&matmul, CUBLAS_COMPUTE_32F, CUDA_R_32F));
     CUBLAS(cublasLtMatmulDescSetAttribute(matmul, CUBLASLT_MATMUL_DESC_TRANSA, &transposed,
                                           sizeof transposed));
-    CUBLAS(cublasLtMatrixLayoutCreate(&layout_a, type, size->k, size->m, size->k));
     CUBLAS(cublasLtMatrixLayoutCreate(&layout_b, type, size->k, size->n, size->k));
-    CUBLAS(cublasLtMatrixLayoutCreate(&layout_d, type, size->n, size->m, size->n));
-}
-
-/* The least of a few runs, the first of which loads the kernel. INT64_MAX if it does not run. */
-static int64_t trial_ns(const cublasLtMatmulAlgo_t *algorithm)
-{
-    int64_t least = INT64_MAX;
-    const int64_t end = clock_ns() + TRIAL_NS;
-    for (int run = 0; run < 3 || clock_ns() < end; run++) {
-        const int64_t start = clock_ns();
-        if (multiply(algorithm) != CUBLAS_STATUS_SUCCESS)
-            return INT64_MAX;
-        CUDA(cudaStreamSynchronize(stream));
-        const int64_t elapsed = clock_ns() - start;
-        if (elapsed < least)
-            least = elapsed;
-    }
-    return least;
-}
-
-static void choose_fastest(void)
-{
-    const size_t workspace_bytes = WORKSPACE_BYTES;
-    cublasLtMatmulPreference_t preference = NULL;
-    cublasLtMatmulHeuristicResult_t candidates[MAX_CANDIDATES];
-    int count = 0;
     CUBLAS(cublasLtMatmulPreferenceCreate(&preference));
     CUBLAS(cublasLtMatmulPreferenceSetAttribute(preference,
                                                 CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES,
                                                 &workspace_bytes, sizeof workspace_bytes));
-    CUBLAS(cublasLtMatmulAlgoGetHeuristic(library, matmul, layout_b, layout_a, layout_d, layout_d,
-                                          preference, MAX_CANDIDATES, candidates, &count));
+    plans = caller_memory((size_t)(host.most_rows - host.least_rows + 1) * sizeof *plans);
+    for (int64_t rows = host.least_rows; rows <= host.most_rows; rows++) {
+        struct plan *plan = &plans[rows - host.least_rows];
+        CUBLAS(cublasLtMatrixLayoutCreate(&plan->a, type, size->k, rows, size->k));
+        CUBLAS(cublasLtMatrixLayoutCreate(&plan->d, type, size->n, rows, size->n));
+        CUBLAS(cublasLtMatmulAlgoGetHeuristic(library, matmul, layout_b, plan->a, plan->d, plan->d,
+                                              preference, MAX_CANDIDATES, plan->candidates,
+                                              &plan->count));
+    }
     CUBLAS(cublasLtMatmulPreferenceDestroy(preference));
-    int64_t least = INT64_MAX;
-    for (int i = 0; i < count; i++) {
-        const int64_t elapsed = trial_ns(&candidates[i].algo);
-        if (elapsed < least) {
-            least = elapsed;
-            fastest = candidates[i].algo;
+}
+
+/* Whether some plan has the chosen candidate, and all run. This loads their kernels. */
+static bool chosen_runs(void)
+{
+    bool offered = false;
+    for (int64_t rows = host.least_rows; rows <= host.most_rows; rows++)
+        offered |= chosen < plans[rows - host.least_rows].count;
+    bool runs = offered;
+    for (int64_t rows = host.least_rows; rows <= host.most_rows && runs; rows++)
+        runs = multiply(rows) == CUBLAS_STATUS_SUCCESS;
+    CUDA(cudaStreamSynchronize(stream));
+    return runs;
+}
+
+static double calls_per_ns(void)
+{
+    const int64_t start = clock_ns();
+    int calls = 0;
+    for (; calls < 3 || clock_ns() < start + TRIAL_NS; calls++)
+        call_cublas();
+    return calls / (double)(clock_ns() - start);
+}
+
+/* All callers try each candidate at once: the fastest alone need not be so on a shared card. */
+static void choose_fastest(void)
+{
+    int fastest = 0;
+    double most = 0;
+    for (chosen = 0; chosen < MAX_CANDIDATES; chosen++) {
+        const double rate = caller_sum(!chosen_runs()) == 0 ? caller_sum(calls_per_ns()) : 0;
+        if (rate > most) {
+            most = rate;
+            fastest = chosen;
         }
     }
-    if (least == INT64_MAX)
+    if (most == 0)
         caller_fail("cuBLASLt", "no algorithm runs");
+    chosen = fastest;
 }
 
 static void open_cublas(const struct load *load, int index)
@@ -113,24 +149,26 @@ static void open_cublas(const struct load *load, int index)
     device_a = device;
     device_b = device_a + host.a_bytes;
     device_d = device_b + host.b_bytes;
-    upload_bytes = host.a_bytes + (load->resident_b ? 0 : host.b_bytes);
+    b_upload_bytes = load->resident_b ? 0 : host.b_bytes;
     CUDA(cudaMemcpyAsync(device, pinned, host.total_bytes, cudaMemcpyHostToDevice, stream));
+    CUDA(cudaStreamSynchronize(stream));
+    if (load->resident_b) {
+        /* The copy of the last thread to come serves the whole process. */
+        resident_b = device_b;
+        caller_sum(0);
+        device_b = resident_b;
+    }
     describe(&load->size);
     choose_fastest();
-}
-
-static void call_cublas(void)
-{
-    CUDA(cudaMemcpyAsync(device_a, host.a, upload_bytes, cudaMemcpyHostToDevice, stream));
-    CUBLAS(multiply(&fastest));
-    CUDA(cudaMemcpyAsync(host.d, device_d, host.d_bytes, cudaMemcpyDeviceToHost, stream));
-    CUDA(cudaStreamSynchronize(stream));
 }
 
 static bool finish_cublas(char kernel[KERNEL_NAME_BYTES])
 {
     snprintf(kernel, KERNEL_NAME_BYTES, "cuBLASLt");
-    return operands_are_solved(&host);
+    const bool solved = operands_are_solved(&host);
+    operands_refresh(&host);
+    call_cublas();
+    return solved && operands_are_solved(&host);
 }
 
 const struct caller cublas_caller = {open_cublas, call_cublas, finish_cublas};

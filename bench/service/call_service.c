@@ -14,7 +14,7 @@ static struct connection {
 } * connections;
 static int connection_count, turn;
 static struct operands operands;
-static struct gemmd_tensor a, b;
+static struct gemmd_tensor a, host_a, b;
 static struct gemmd_output d, host_d;
 
 static void check(const struct gemmd *client, int code)
@@ -62,7 +62,7 @@ static void open_service(const struct load *load, int index)
 
     const struct dimensions *size = &load->size;
     const uint32_t dtype = size->dtype == DTYPE_F32 ? GEMMD_F32 : GEMMD_BF16;
-    a = gemmd_matrix(dtype, size->m, size->k, operands.a);
+    a = host_a = gemmd_matrix(dtype, size->m, size->k, operands.a);
     b = gemmd_matrix(dtype, size->n, size->k, operands.b);
     d = host_d = gemmd_output_matrix(dtype, size->m, size->n, operands.d);
     if (load->resident_b || load->resident_all) {
@@ -97,6 +97,10 @@ static void call_service(void)
     struct connection *connection = &connections[turn];
     struct gemmd *client = connection->client;
     if (connection_count == 1) {
+        if (operands.size.varies) {
+            a.data = operands_next(&operands);
+            a.shape[0] = d.shape[0] = operands.rows;
+        }
         check(client, gemmd_gemm(client, &a, &b, &d, NULL, NULL));
         return;
     }
@@ -106,23 +110,30 @@ static void call_service(void)
     turn = (turn + 1) % connection_count;
 }
 
+static bool is_solved(struct gemmd *client)
+{
+    if (d.name) {
+        const struct gemmd_tensor result = gemmd_resident(d.name);
+        check(client, gemmd_get(client, &result, &host_d));
+    }
+    return operands_are_solved(&operands);
+}
+
 static bool finish_service(char kernel[KERNEL_NAME_BYTES])
 {
     struct gemmd *client = connections[0].client;
     for (int i = 0; i < connection_count; i++)
         collect(&connections[i]);
-    if (d.name) {
-        const struct gemmd_tensor result = gemmd_resident(d.name);
-        check(client, gemmd_get(client, &result, &host_d));
-    }
-    const bool solved = operands_are_solved(&operands);
+    const bool solved = is_solved(client);
 
-    /* The timed calls ask for no reply, so one more learns the kernel. */
+    operands_refresh(&operands);
+    if (a.name)
+        check(client, gemmd_put(client, a.name, &host_a));
     struct gemmd_value *reply = NULL;
     check(client, gemmd_gemm(client, &a, &b, &d, NULL, &reply));
     snprintf(kernel, KERNEL_NAME_BYTES, "%s", gemmd_value_text(reply, "kernel", ""));
     gemmd_value_free(reply);
-    return solved;
+    return solved && is_solved(client);
 }
 
 const struct caller service_caller = {open_service, call_service, finish_service};

@@ -10,25 +10,27 @@
 #include "proto/limits.h"
 
 #define SHORT_MS 250
+#define MEDIUM_MS 400
 #define LONG_MS 750
 #define IDLE_MS 2000
-#define USUAL_PROCESSES 12
+#define USUAL_CALLERS 12
 #define LARGE_SOCKET_BUFFERS (4 << 20)
 #define BUFFERED_MIB 64
 #define ALLOWANCE_MIB 0.25 /* of each budget, for each connection */
 #define NO_TARGET 0
 
-static const struct dimensions tiny = {DTYPE_BF16, 64, 64, 64};
+static const struct dimensions tiny = {DTYPE_BF16, .m = 64, .n = 64, .k = 64};
 
 static struct dimensions cube(const struct service_bench *bench, enum dtype dtype, int side)
 {
     side /= bench->divisor;
-    return (struct dimensions){dtype, side, side, side};
+    return (struct dimensions){dtype, .m = side, .n = side, .k = side};
 }
 
 static struct dimensions few_rows(const struct service_bench *bench)
 {
-    return (struct dimensions){DTYPE_BF16, 8, 4096 / bench->divisor, 4096 / bench->divisor};
+    const int width = 4096 / bench->divisor;
+    return (struct dimensions){DTYPE_BF16, .m = 8, .n = width, .k = width};
 }
 
 /* From one client, in shared memory. */
@@ -81,15 +83,41 @@ static void run_idle(const struct service_bench *bench, const char *name)
                   2);
 }
 
-static void run_merge(const struct service_bench *bench, const char *name)
+/* Our callers are always processes. The peer's are too, or else the THREADS of one. */
+static void compare_sharing(const struct service_bench *bench, struct comparison row,
+                            struct dimensions size, bool threads)
 {
-    struct load load = service_load(bench, few_rows(bench));
-    load.processes = USUAL_PROCESSES;
+    struct load load = service_load(bench, size);
+    load.processes = USUAL_CALLERS;
     load.resident_b = true;
-    const struct outcome peer = measure_with(&cublas_caller, load, LONG_MS);
-    const struct outcome ours = workers_measure(&load, LONG_MS);
-    compare(bench, (struct comparison){name, "12 callers", 5, ours.interval_us, peer.interval_us},
-            &load, &ours, peer.correct);
+    struct load peer_load = load;
+    if (threads) {
+        peer_load.processes = 1;
+        peer_load.threads = USUAL_CALLERS;
+    }
+    const struct outcome peer = measure_with(&cublas_caller, peer_load, MEDIUM_MS);
+    const struct outcome ours = workers_measure(&load, MEDIUM_MS);
+    row.ours_us = ours.interval_us;
+    row.peer_us = peer.interval_us;
+    compare(bench, row, &load, &ours, peer.correct);
+}
+
+static void run_merge_processes(const struct service_bench *bench, const char *name)
+{
+    compare_sharing(bench, (struct comparison){name, "12 callers", .target = 5}, few_rows(bench),
+                    false);
+}
+
+static void run_merge_threads(const struct service_bench *bench, const char *name)
+{
+    const struct dimensions repeated = few_rows(bench);
+    struct dimensions varied = repeated;
+    struct dimensions wide = repeated;
+    varied.varies = true;
+    wide.n = 14336 / bench->divisor;
+    compare_sharing(bench, (struct comparison){name, .label = "repeated"}, repeated, true);
+    compare_sharing(bench, (struct comparison){name, .label = "varied"}, varied, true);
+    compare_sharing(bench, (struct comparison){name, "wide", .target = 2.5}, wide, true);
 }
 
 static void run_overlap(const struct service_bench *bench, const char *name, enum dtype dtype,
@@ -136,7 +164,8 @@ static void run_chain(const struct service_bench *bench, const char *name)
                                       &chain_pipelined_caller};
     struct load loads[COUNT_OF(callers)];
     for (size_t i = 0; i < COUNT_OF(callers); i++) {
-        loads[i] = service_load(bench, (struct dimensions){DTYPE_BF16, 8, width, width});
+        loads[i] =
+            service_load(bench, (struct dimensions){DTYPE_BF16, .m = 8, .n = width, .k = width});
         loads[i].caller = callers[i];
     }
     struct outcome ours[COUNT_OF(callers)];
@@ -274,7 +303,7 @@ static void run_memory(const struct service_bench *bench, const char *name)
     char flag[32];
     snprintf(flag, sizeof flag, "--max-buffered=%dM", BUFFERED_MIB);
     struct server server = {.backend = bench->server.backend, .flag = flag};
-    const int processes = 10 * USUAL_PROCESSES;
+    const int processes = 10 * USUAL_CALLERS;
     double growth_mib = NAN;
     if (server_start(&server)) {
         struct load load = {&service_caller, cube(bench, DTYPE_BF16, 1024), .url = server.ipc_url};
@@ -291,7 +320,8 @@ const struct service_case service_cases[] = {
     {"idle", run_idle},
     {"latency", run_latency},
     {"chain", run_chain},
-    {"merge", run_merge},
+    {"merge-procs", run_merge_processes},
+    {"merge-thread", run_merge_threads},
     {"overlap-bf16", run_overlap_bf16},
     {"overlap-f32", run_overlap_f32},
     {"inline-ipc", run_inline_ipc},

@@ -10,6 +10,7 @@ struct load {
     const struct caller *caller;
     struct dimensions size;
     int processes;           /* 0 means 1 */
+    int threads;             /* of each process, for cublas_caller alone; 0 means 1 */
     int connections;         /* of each process, with one call in flight on each; 0 means 1 */
     const char *url;         /* the daemon's; the bare socket takes only its scheme */
     bool shared;             /* the operands are in shared memory, and so cross no socket */
@@ -19,13 +20,14 @@ struct load {
     const struct echo *echo; /* what bare sockets connect to; NULL gives each a thread */
 };
 
-/* One way to make a load's call. Each runs in a forked process of its own, which holds its state
- * and ends on any failure. */
+/* One way to make a load's call. Each runs in a forked process, which holds its state and ends on
+ * any failure. */
 struct caller {
-    /* INDEX tells the load's processes apart. */
+    /* INDEX tells the load's callers apart. */
     void (*open)(const struct load *load, int index);
     void (*call)(void);
-    /* Name what ran, and say whether the latest result is right. */
+    /* Name what ran, and say whether results are right. A product's caller repeats its latest
+     * request on new values, so that an old result cannot pass. */
     bool (*finish)(char kernel[KERNEL_NAME_BYTES]);
 };
 
@@ -38,6 +40,9 @@ extern const struct caller chain_batch_caller, chain_blocking_caller, chain_pipe
 
 /* For callers: say why on standard error, and end the process. */
 _Noreturn void caller_fail(const char *what, const char *why);
+
+/* For callers: wait until all of the load's have given a VALUE, and return the sum. */
+double caller_sum(double value);
 
 /* For callers: ordinary zeroed memory, in huge pages where there are any. */
 void *caller_memory(size_t bytes);

@@ -3,6 +3,7 @@
 #include <assert.h>
 #include <errno.h>
 #include <math.h>
+#include <pthread.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -18,7 +19,7 @@
 #include "engine/base/clock.h"
 #include "proto/limits.h"
 
-#define MAX_PROCESSES 128
+#define MAX_CALLERS 128
 #define MAX_SAMPLES (1 << 18)
 #define MIN_SAMPLES 5
 #define PERIODS 5
@@ -33,22 +34,31 @@
 /* Each process counts on a cache line of its own. */
 struct worker {
     _Alignas(64) atomic_long calls;
-    atomic_bool opened, finished;
-    bool correct;
+    atomic_int opened, correct; /* threads */
+    atomic_bool finished;
     pid_t pid; /* 0 once it is reaped */
 };
 
 /* Mapped in all the processes. */
 struct workers {
-    struct worker each[MAX_PROCESSES];
-    atomic_bool calling, timing, stopping;
+    struct worker each[MAX_CALLERS];
+    const struct load *load;
+    atomic_bool calling, timing, stopping, first_checked;
     bool failed;
-    int count;
+    int count, threads; /* processes, and the threads of each */
+    pthread_barrier_t barrier;
+    double terms[MAX_CALLERS]; /* of caller_sum */
     double interval_us;
     char kernel[KERNEL_NAME_BYTES];
     atomic_int sample_count;
     double samples_us[MAX_SAMPLES];
 };
+
+/* Which caller a thread is. */
+static _Thread_local struct seat {
+    struct workers *workers;
+    int index;
+} own;
 
 void sleep_ms(int duration_ms)
 {
@@ -76,13 +86,28 @@ void *caller_memory(size_t bytes)
     return memory;
 }
 
-static _Noreturn void work(struct workers *workers, const struct load *load, int index)
+double caller_sum(double value)
 {
-    struct worker *worker = &workers->each[index];
-    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    struct workers *workers = own.workers;
+    workers->terms[own.index] = value;
+    pthread_barrier_wait(&workers->barrier);
+    double sum = 0;
+    for (int i = 0; i < workers->count * workers->threads; i++)
+        sum += workers->terms[i];
+    pthread_barrier_wait(&workers->barrier);
+    return sum;
+}
+
+static void *work(void *seat)
+{
+    own = *(struct seat *)seat;
+    struct workers *workers = own.workers;
+    const struct load *load = workers->load;
+    const int index = own.index;
+    struct worker *worker = &workers->each[index / workers->threads];
     load->caller->open(load, index);
-    worker->opened = true;
-    while (!workers->stopping) {
+    worker->opened++;
+    while (!(index == 0 ? workers->stopping : workers->first_checked)) {
         if (!workers->calling) {
             sleep_ms(1);
             continue;
@@ -95,14 +120,32 @@ static _Noreturn void work(struct workers *workers, const struct load *load, int
         worker->calls++;
     }
     char kernel[KERNEL_NAME_BYTES] = "";
-    worker->correct = load->caller->finish(index == 0 ? workers->kernel : kernel);
-    worker->finished = true;
+    worker->correct += load->caller->finish(index == 0 ? workers->kernel : kernel);
+    workers->first_checked = true;
+    return NULL;
+}
+
+static _Noreturn void run_process(struct workers *workers, int process)
+{
+    struct seat seats[MAX_CALLERS];
+    pthread_t threads[MAX_CALLERS];
+    const int count = workers->threads;
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    for (int i = 0; i < count; i++) {
+        seats[i] = (struct seat){workers, process * count + i};
+        const int failure = pthread_create(&threads[i], NULL, work, &seats[i]);
+        if (failure)
+            caller_fail("pthread_create", strerror(failure));
+    }
+    for (int i = 0; i < count; i++)
+        pthread_join(threads[i], NULL);
+    workers->each[process].finished = true;
     _exit(EXIT_SUCCESS);
 }
 
 static bool is_open(const struct workers *workers, int index)
 {
-    return workers->each[index].opened;
+    return workers->each[index].opened == workers->threads;
 }
 
 static bool is_warm(const struct workers *workers, int index)
@@ -149,14 +192,21 @@ static void await(struct workers *workers, bool (*reached)(const struct workers 
 struct workers *workers_start(const struct load *load)
 {
     struct workers *workers = map(sizeof *workers, MAP_SHARED);
-    const int wanted = (int)max_i64(load->processes, 1);
+    workers->load = load;
+    workers->count = (int)max_i64(load->processes, 1);
+    workers->threads = (int)max_i64(load->threads, 1);
     workers->interval_us = NAN;
-    for (int index = 0; index < wanted && !workers->failed; index++) {
-        const pid_t pid = index < MAX_PROCESSES ? fork() : -1;
+    assert(workers->count * workers->threads <= MAX_CALLERS);
+    pthread_barrierattr_t shared;
+    pthread_barrierattr_init(&shared);
+    pthread_barrierattr_setpshared(&shared, PTHREAD_PROCESS_SHARED);
+    pthread_barrier_init(&workers->barrier, &shared, (unsigned)(workers->count * workers->threads));
+    for (int index = 0; index < workers->count && !workers->failed; index++) {
+        const pid_t pid = fork();
         if (pid == 0)
-            work(workers, load, index);
+            run_process(workers, index);
         if (pid > 0)
-            workers->each[workers->count++].pid = pid;
+            workers->each[index].pid = pid;
         else
             fail(workers, "could not be made", "starting");
     }
@@ -200,6 +250,7 @@ void workers_time(struct workers *workers, int duration_ms)
 
 struct outcome workers_stop(struct workers *workers)
 {
+    workers->calling = true;
     workers->stopping = true;
     await(workers, is_gone, CALL_LIMIT_MS, "finishing");
     struct outcome outcome = {NAN, NAN, NAN, .correct = !workers->failed};
@@ -207,7 +258,7 @@ struct outcome workers_stop(struct workers *workers)
         const struct worker *worker = &workers->each[i];
         if (worker->pid && kill(worker->pid, SIGKILL) == 0)
             waitpid(worker->pid, NULL, 0);
-        outcome.correct &= worker->correct;
+        outcome.correct &= worker->correct == workers->threads;
     }
     const int count = workers->sample_count;
     if (!workers->failed && count > 0) {

@@ -6,8 +6,8 @@
 #include "bench/service/load.h"
 
 struct outcome {
-    double median_us, p99_us; /* of one call, in the first process */
-    double interval_us;       /* between calls of all the processes: the median of a few periods */
+    double median_us, p99_us; /* of one call, of the first caller */
+    double interval_us;       /* between calls of all the callers: the median of a few periods */
     bool correct;
     char kernel[KERNEL_NAME_BYTES];
 };
@@ -20,7 +20,8 @@ struct workers *workers_start(const struct load *load);
 /* Time the calls for DURATION_MS, or for longer if they are too few. Call it once. */
 void workers_time(struct workers *workers, int duration_ms);
 
-/* Have the results checked, wait for the processes to end, and free WORKERS. */
+/* Have the results checked, the first caller's while the others still call. Then wait for the
+ * processes to end, and free WORKERS. */
 struct outcome workers_stop(struct workers *workers);
 
 /* All three in turn. */

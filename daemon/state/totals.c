@@ -22,6 +22,7 @@ void totals_count_answer(struct totals *totals, enum op op, enum status status,
     totals->errors += status != STATUS_OK;
     if (!product)
         return;
+    totals->replays += product->replayed;
     observe(&totals->queue_us, (double)product->queue_ns / NS_PER_US);
     observe(&totals->compute_us, (double)product->compute_ns / NS_PER_US);
     observe(&totals->merged, (double)max_i64(product->merged, 1));

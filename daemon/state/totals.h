@@ -15,7 +15,7 @@ struct doubling_histogram {
 
 /* Starts zeroed. */
 struct totals {
-    int64_t requests, errors, repeats, gemms, flops;
+    int64_t requests, errors, repeats, gemms, flops, replays;
     int64_t refused;                   /* connections that there was no room for */
     int64_t sessions, broken, stalled; /* connections: all, and those closed for either cause */
     int64_t received_bytes, sent_bytes;

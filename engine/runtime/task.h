@@ -5,7 +5,7 @@
 #include "engine/base/clock.h"
 #include "engine/model/operation.h"
 
-#define KERNEL_NAME_BYTES 48
+#define KERNEL_NAME_BYTES 64
 
 /* The operation has passed its row's infer, which gave SHAPE; a copy needs none. Each output is a
  * SOURCE_BUFFER of the shape inferred, and ROLE_D has any dtype and strides. It overlaps neither
@@ -26,8 +26,9 @@ static inline bool step_uses(const struct step *step, enum role role)
                          : operation_has(operation, role);
 }
 
-/* After a forced GPU kernel's name, this asks for clusters too, if the kernel has them. */
-#define FORCE_CLUSTER "+cluster"
+/* This and a number may follow a forced GPU kernel's name. They pick one of its plans, counting
+ * round and round, in the place of the fastest. */
+#define FORCE_NUMBER "#"
 
 /* Steps that run in order. Tasks are not ordered among themselves: submit one that depends on
  * another after that other is done. */

@@ -46,6 +46,19 @@ def test_stats_count_what_happened(start_daemon):
         assert client.call({"op": "stats"}).items() >= expected.items()
 
 
+def test_stats_count_replays(start_daemon):
+    daemon = start_daemon()
+    with daemon.connect() as client:
+        tensor = {"dtype": "f16", "shape": [64, 64], "random": {"seed": 1}}
+        assert client.call({"op": "put", "name": "x", "tensor": tensor})["ok"]
+        operands = {"a": {"name": "x"}, "b": {"name": "x", "transpose": True}}
+        batch = {"op": "batch", "requests": [{"op": "gemm", **operands, "out": {"name": "$d"}}] * 3}
+        for _ in range(100):
+            assert client.call(batch)["ok"]
+        expected = range(1, 100) if daemon.backend == "cuda" else [0]
+        assert client.call({"op": "stats"})["replays"] in expected
+
+
 def test_many_clients_each_get_their_own_answers(daemon):
     def converse(number):
         with daemon.connect(daemon.urls[number % 2]) as client:
