@@ -9,10 +9,10 @@ from html import escape
 from pathlib import Path
 from statistics import geometric_mean
 
-SUMMARISED = ("large", "sweep-64", "sweep-any")
+KINDS = ("16-bit", "f32", "f64", "fp8", "int8")
 DEFAULT_OUTPUT = Path(__file__).resolve().parent.parent / "docs" / "performance.svg"
 
-WIDTH, LEFT, RIGHT, TOP = 900, 320, 750, 84
+WIDTH, LEFT, RIGHT, TOP = 900, 200, 750, 84
 LINE_HEIGHT, GROUP_GAP = 19, 10
 INK, FAINT, WIN, LOSS = "#1f2328", "#d8dee4", "#0969da", "#d1420a"
 TICKS = (0.1, 0.25, 0.5, 0.75, 1, 1.5, 2, 3, 4, 6, 8, 12, 16, 32)
@@ -22,20 +22,15 @@ TICKS = (0.1, 0.25, 0.5, 0.75, 1, 1.5, 2, 3, 4, 6, 8, 12, 16, 32)
 class Case:
     name: str
     ratio: float
-    our_tflops: float
-    peer_tflops: float
 
 
 @dataclass(frozen=True)
 class Line:
-    """One line of the chart and of the table: a case, or a whole summarised group."""
+    """One line of the chart, and one cell of the table."""
 
-    group: str
+    family: str
+    kind: str  # Empty for a group of other cases.
     cases: list[Case]
-
-    @property
-    def label(self) -> str:
-        return self.cases[0].name if len(self.cases) == 1 else f"{len(self.cases)} cases"
 
     @property
     def mean(self) -> float:
@@ -55,10 +50,9 @@ def read_report(path: Path) -> tuple[str, list[Line]]:
         for row in members["rows"]:
             if not row["correct"] or not row["ratio"]:
                 raise ValueError(f"{row['name']} has a wrong result or no time")
-            ours, peer = (row["flops"] / row[key] / 1e6 for key in ("ours_us", "peer_us"))
-            cases.append(Case(row["name"], row["ratio"], ours, peer))
-        parts = [cases] if group in SUMMARISED else [[case] for case in cases]
-        lines += [Line(group, part) for part in parts]
+            cases.append(Case(row["name"], row["ratio"]))
+        family, _, kind = group.rpartition(" ")
+        lines.append(Line(family, kind, cases) if kind in KINDS else Line(group, "", cases))
     if not lines:
         raise ValueError("no case was measured")
     return f"gemmd against {report['peer']} on {report['device']}", lines
@@ -66,23 +60,20 @@ def read_report(path: Path) -> tuple[str, list[Line]]:
 
 def ratio_text(ratio: float) -> str:
     """Two decimals, never rounding a loss up to parity."""
-    return f"{min(ratio, 0.99) if ratio < 1 else ratio:.3f}"
+    return f"{min(ratio, 0.99) if ratio < 1 else ratio:.2f}"
 
 
 def table(lines: list[Line]) -> str:
-    rows = [
-        "| group | case | gemmd TFLOP/s | peer TFLOP/s | ratio | worst |",
-        "|---|---|--:|--:|--:|---|",
-    ]
-    for line in lines:
-        case, ratio = line.worst, ratio_text(line.mean)
-        if len(line.cases) == 1:
-            cells = [line.label, f"{case.our_tflops:.1f}", f"{case.peer_tflops:.1f}", ratio, ""]
-        else:
-            worst = f"{ratio_text(case.ratio)} ({case.name})"
-            cells = [f"geometric mean of {line.label}", "", "", ratio, worst]
-        rows.append(f"| {line.group} | {' | '.join(cells)} |")
-    return "\n".join(rows)
+    """Each group's geometric mean and, in brackets, its worst case."""
+    cells = {
+        (line.family, line.kind): f"{ratio_text(line.mean)} ({ratio_text(line.worst.ratio)})"
+        for line in lines
+    }
+    rows = [f"| family | {' | '.join(KINDS)} |", "|---|" + "--:|" * len(KINDS)]
+    for family in dict.fromkeys(line.family for line in lines if line.kind):
+        rows.append(f"| {family} | {' | '.join(cells.get((family, k), '') for k in KINDS)} |")
+    others = [f"{line.family}: {cells[line.family, '']}" for line in lines if not line.kind]
+    return "\n".join([*rows, "", *others])
 
 
 @dataclass(frozen=True)
@@ -109,10 +100,7 @@ def colour_of(ratio: float) -> str:
 
 def draw_line(line: Line, axis: Axis, y: int) -> list[str]:
     x, colour, figure = axis.x(line.mean), colour_of(line.mean), ratio_text(line.mean)
-    parts = [text(100, y, line.label), text(RIGHT + 14, y, figure, fill=colour)]
-    if len(line.cases) == 1:
-        dot = f'<circle cx="{x}" cy="{y}" r="4" fill="{colour}"/>'
-        return [*parts, stroke(axis.x(1), y, x, y, colour, 2), dot]
+    parts = [text(130, y, line.kind), text(RIGHT + 14, y, figure, fill=colour)]
     for i, case in enumerate(line.cases):
         parts.append(
             f'<circle cx="{axis.x(case.ratio)}" cy="{y + 2 * (i % 5 - 2)}" r="2.5" '
@@ -139,9 +127,10 @@ def chart(title: str, lines: list[Line]) -> str:
     ratios = [case.ratio for line in lines for case in line.cases]
     axis = Axis(min(0.5, *ratios) / 1.05, max(2, *ratios) * 1.05)
     marks, y, group = [], TOP, None
-    for line in lines:
-        if line.group != group:
-            group = line.group
+    families = list(dict.fromkeys(line.family for line in lines))
+    for line in sorted(lines, key=lambda line: families.index(line.family)):
+        if line.family != group:
+            group = line.family
             marks.append(stroke(12, y, WIDTH - 12, y, FAINT))
             marks.append(text(12, y + (LINE_HEIGHT + GROUP_GAP) // 2, group, 'font-weight="bold"'))
             y += GROUP_GAP

@@ -33,7 +33,7 @@ struct report *report_open(const char *device, const char *peer, const char *jso
     report->figures = json_object_get(report->document, "figures");
     report->groups = json_object_get(report->document, "groups");
     printf("device: %s\npeer:   %s\n\n", device, peer);
-    printf("%-12s %-30s %11s %9s %11s %9s %6s  %s\n", "group", "case", "ours us", "TFLOP/s",
+    printf("%-16s %-34s %11s %9s %11s %9s %6s  %s\n", "group", "case", "ours us", "TFLOP/s",
            "peer us", "TFLOP/s", "ratio", "kernel");
     return report;
 }
@@ -48,7 +48,7 @@ void report_row(struct report *report, const char *group, const char *name, cons
                 double flops, double ours_us, double peer_us, bool correct)
 {
     const double ratio = peer_us / ours_us;
-    printf("%-12s %-30s %11.1f %9.4g %11.1f %9.4g %6.3f  %s%s\n", group, name, ours_us,
+    printf("%-16s %-34s %11.1f %9.4g %11.1f %9.4g %6.3f  %s%s\n", group, name, ours_us,
            flops / ours_us / 1e6, peer_us, flops / peer_us / 1e6, ratio, kernel,
            correct ? "" : "  WRONG");
     fflush(stdout);
@@ -102,7 +102,7 @@ static void summarise(const char *name, json_t *group)
         }
     }
     const double mean = exp(log_sum / (double)count);
-    printf("%-12s geometric mean %.3f of %zu, worst %.3f (%s)\n", name, mean, count, worst,
+    printf("%-16s geometric mean %.3f of %zu, worst %.3f (%s)\n", name, mean, count, worst,
            worst_name);
     json_object_set_new(group, "geometric_mean", number_or_null(mean));
     json_object_set_new(group, "worst", number_or_null(worst));

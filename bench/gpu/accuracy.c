@@ -6,9 +6,6 @@
 
 #include "bench/gpu/peer.h"
 #include "engine/base/arith.h"
-#include "engine/cuda/run/multiply.h"
-
-#define SCRATCH_BYTES (1L << 30)
 
 static const char usage[] =
     "Usage: bench-accuracy\n"
@@ -33,7 +30,8 @@ static const struct input {
     {"elements 2^60", SPREAD_ELEMENTS, 60},
 };
 
-static const int64_t shapes[][3] = {{4096, 4096, 4096}, {2048, 2048, 256}, {1024, 1024, 16384}};
+static const int64_t shapes[][3] = {
+    {1024, 1024, 16}, {1024, 1024, 64}, {2048, 2048, 256}, {4096, 4096, 4096}, {1024, 1024, 16384}};
 
 /* One shape in f32 and in f64. Only each problem's first set is used. */
 struct study {
@@ -43,7 +41,7 @@ struct study {
 
 static int64_t elements(const struct problem *problem, enum role role)
 {
-    return view_elements(&problem->operation.tensors[role].view);
+    return view_elements(&problem->step.operation.tensors[role].view);
 }
 
 static void *new_array(const struct problem *problem, enum role role)
@@ -56,7 +54,7 @@ static void *new_array(const struct problem *problem, enum role role)
 static void copy_array(const struct problem *problem, enum role role, void *to, const void *from)
 {
     cudaStream_t stream = problem->lane->target.stream;
-    const size_t bytes = (size_t)view_span_bytes(&problem->operation.tensors[role].view);
+    const size_t bytes = (size_t)view_span_bytes(&problem->step.operation.tensors[role].view);
     MUST(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream));
     MUST(cudaStreamSynchronize(stream));
 }
@@ -98,7 +96,7 @@ static void draw_operand(const struct study *study, enum role role, const struct
 static void *peer_result(const struct problem *problem)
 {
     struct peer peer;
-    peer_init(&peer, problem);
+    peer_init(&peer, problem, PREPARE_NOTHING);
     problem_poison(problem);
     peer_queue(&peer, 0);
     void *result = download(problem, ROLE_D);
@@ -122,26 +120,11 @@ static double *wide_result(const struct study *study, bool magnitudes)
     return peer_result(&study->wide);
 }
 
-static float *our_result(const struct problem *problem, const struct plan *plan)
+static float *our_result(struct problem *problem)
 {
     problem_poison(problem);
-    MUST(multiply(problem->lane, problem_product(problem, 0), plan));
-    lane_recycle(problem->lane);
+    problem_queue(problem, 0);
     return download(problem, ROLE_D);
-}
-
-/* The device decides to fall back without telling the host, but the bits of RESULT show it. */
-static bool fell_back(const struct problem *problem, const struct plan *plan, const float *result)
-{
-    if (plan->arithmetic != ARITHMETIC_PIECES)
-        return false;
-    const struct plan fallback = plan_fallback(plan);
-    float *expected = our_result(problem, &fallback);
-    bool same = true;
-    for (int64_t i = elements(problem, ROLE_D) - 1; i >= 0 && same; i--)
-        same = f32_bits(result[i]) == f32_bits(expected[i]);
-    free(expected);
-    return same;
 }
 
 struct errors {
@@ -162,29 +145,26 @@ static struct errors errors_of(const float *result, const double *exact, const d
 }
 
 /* Print one row, and say whether our RMS error is no larger than the peer's. */
-static bool compare(const struct study *study, const struct input *input)
+static bool compare(struct study *study, const struct input *input)
 {
-    const struct problem *problem = &study->narrow;
+    struct problem *problem = &study->narrow;
     draw_operand(study, ROLE_A, input);
     draw_operand(study, ROLE_B, input);
-    const struct product product = problem_product(problem, 0);
-    const struct plan plan = plan_product(problem->lane->target.device, &product, NULL);
     double *exact = wide_result(study, false);
     double *magnitudes = wide_result(study, true);
-    float *our_d = our_result(problem, &plan);
+    float *our_d = our_result(problem);
     float *peer_d = peer_result(problem);
     const struct errors ours = errors_of(our_d, exact, magnitudes, elements(problem, ROLE_D));
     const struct errors peer = errors_of(peer_d, exact, magnitudes, elements(problem, ROLE_D));
 
     /* No f32 sum strays this far, so a peer beyond it means that the comparison is broken. */
-    MUST(!(peer.rms < (double)product.k * 0x1p-24));
+    MUST(!(peer.rms < (double)problem->bench->k * 0x1p-24));
     const bool good = ours.rms <= peer.rms;
     char name[128];
     bench_name(problem->bench, name, sizeof name);
-    printf("%-23s %-14s %9.3e %9.3e %6.3f %9.3e %9.3e %6.3f  %s s%d%s%s\n", name, input->name,
-           ours.rms, peer.rms, ours.rms / peer.rms, ours.largest, peer.largest,
-           ours.largest / peer.largest, plan.kernel->name, plan.slices,
-           fell_back(problem, &plan, our_d) ? " (fell back)" : "", good ? "" : "  WORSE");
+    printf("%-23s %-14s %9.3e %9.3e %6.3f %9.3e %9.3e %6.3f  %s%s\n", name, input->name, ours.rms,
+           peer.rms, ours.rms / peer.rms, ours.largest, peer.largest, ours.largest / peer.largest,
+           problem->step.kernel, good ? "" : "  WORSE");
     fflush(stdout);
     free(peer_d);
     free(our_d);
@@ -193,7 +173,7 @@ static bool compare(const struct study *study, const struct input *input)
     return good;
 }
 
-static bool study_shape(struct lane *lane, const int64_t shape[3])
+static bool study_shape(struct card *card, const int64_t shape[3])
 {
     const struct bench_case narrow = {.dtype = DTYPE_F32,
                                       .m = shape[0],
@@ -204,8 +184,8 @@ static bool study_shape(struct lane *lane, const int64_t shape[3])
     struct bench_case wide = narrow;
     wide.dtype = DTYPE_F64;
     struct study study;
-    problem_init(&study.narrow, &narrow, lane);
-    problem_init(&study.wide, &wide, lane);
+    problem_init(&study.narrow, &narrow, card);
+    problem_init(&study.wide, &wide, card);
     study.normals[ROLE_A] = download(&study.narrow, ROLE_A);
     study.normals[ROLE_B] = download(&study.narrow, ROLE_B);
 
@@ -226,19 +206,14 @@ int main(int argc, char **argv)
         fputs(usage, asked ? stdout : stderr);
         return asked ? EXIT_SUCCESS : 2;
     }
-    struct cudaDeviceProp properties;
-    struct device device;
-    MUST(device_open(0, &device, &properties));
-    printf("device: %s\npeer:   cuBLASLt %zu\n", properties.name, cublasLtGetVersion());
+    struct card *card = card_open();
+    printf("device: %s\npeer:   cuBLASLt %zu\n", card->properties.name, cublasLtGetVersion());
     puts("Errors are relative to each element's sum of |a*b|. Ratios are ours over the peer's.\n");
     printf("%-23s %-14s %9s %9s %6s %9s %9s %6s  %s\n", "case", "inputs", "ours rms", "peer rms",
            "ratio", "ours max", "peer max", "ratio", "kernel");
 
-    struct lane lane = {0};
-    MUST(lane_init(&lane, &device, SCRATCH_BYTES));
     bool good = true;
     for (size_t i = 0; i < COUNT_OF(shapes); i++)
-        good &= study_shape(&lane, shapes[i]);
-    lane_fini(&lane);
+        good &= study_shape(card, shapes[i]);
     return good ? EXIT_SUCCESS : EXIT_FAILURE;
 }

@@ -1,96 +1,102 @@
 /* bench-gpu: the CUDA back end against the fastest of cuBLASLt's candidates, on one card in one
- * run. Our calls are planned and packed exactly as a request's are. */
+ * run. Our calls take the path of a request whose tensors are resident. */
 #include <getopt.h>
-#include <stdio.h>
 #include <stdlib.h>
 
 #include "bench/gpu/peer.h"
+#include "bench/gpu/plans.h"
 #include "bench/gpu/replay.h"
 #include "bench/report.h"
-#include "engine/cuda/run/multiply.h"
+#include "engine/cuda/run/step.h"
 
-#define SCRATCH_BYTES (2L << 30) /* a graph cannot borrow from the pool as a request does */
-#define TRIAL_US 1500.0
-#define ROUND_US 5000.0
-#define ROUNDS 15
+#define ROUND_US 2000.0
+#define ROUNDS 9
+#define FINAL_ROUNDS 3 /* among the peer's finalists */
 #define FINALISTS 3
+#define PREPARATIONS 2 /* that a case may try */
+#define NAME_BYTES 128
+#define MEMORY_BOUND_BYTES 100e6
 
 static const char usage[] =
-    "Usage: bench-gpu [--json FILE] [--kernel NAME] [FILTER]...\n"
-    "Runs the cases whose \"GROUP NAME\" contains a FILTER, or all of them.\n"
+    "Usage: bench-gpu [OPTION]... [FILTER]...\n"
+    "Runs the cases whose \"GROUP NAME\" contains a FILTER, or all of them. A FILTER such as\n"
+    "\"bf16 777x6144x4096 rc\" or \"f32 8 of 64x64x64 rr\" adds that case.\n"
+    "  --seed N       draw the shapes from this seed, and not from the time\n"
+    "  --draws N      so many in each group (8)\n"
     "  --json FILE    also write the results there\n"
-    "  --kernel NAME  use that kernel of ours wherever it can serve\n";
+    "  --kernel NAME  use that kernel of ours wherever it can serve\n"
+    "  --plans FILE   instead, time many plans for each case, for bench-fit\n";
 
-struct ours {
-    const struct problem *problem;
-    const char *force;
-    struct plan plan;
+struct settings {
+    const char *json_path, *force, *plans_path;
+    uint32_t seed;
+    int draws;
 };
 
-static void ours_queue(void *context, int call)
-{
-    struct ours *ours = context;
-    struct lane *lane = ours->problem->lane;
-    const struct product product = problem_product(ours->problem, call);
-    ours->plan = plan_product(lane->target.device, &product, ours->force);
-    MUST(multiply(lane, product, &ours->plan));
-    lane_recycle(lane);
-}
-
-static bool solves(const struct problem *problem, queue_call queue, void *context)
+static bool solves(const struct problem *problem, struct contender contender)
 {
     problem_poison(problem);
-    queue(context, 0);
+    contender.queue(contender.context, 0);
     return problem_is_solved(problem);
 }
 
-/* Try every candidate, and record the fastest few that give the right result. Returns how many. */
-static int record_finalists(struct peer *peer, struct replay finalists[FINALISTS])
-{
-    double trial_us[PEER_MOST_CANDIDATES];
-    for (peer->chosen = 0; peer->chosen < peer->candidate_count; peer->chosen++) {
-        struct replay trial = replay_record(peer->problem, peer_queue, peer, TRIAL_US);
-        trial_us[peer->chosen] = replay_time_us(&trial);
-        replay_fini(&trial);
-    }
-    int count = 0;
-    for (int tried = 0; tried < peer->candidate_count && count < FINALISTS; tried++) {
-        peer->chosen = 0;
-        for (int i = 0; i < peer->candidate_count; i++)
-            peer->chosen = trial_us[i] < trial_us[peer->chosen] ? i : peer->chosen;
-        trial_us[peer->chosen] = INFINITY;
-        if (solves(peer->problem, peer_queue, peer))
-            finalists[count++] = replay_record(peer->problem, peer_queue, peer, ROUND_US);
-        else
-            fprintf(stderr, "cuBLASLt's candidate %d is outside the tolerance\n", peer->chosen);
-    }
-    MUST(count == 0);
-    return count;
-}
-
 /* Time the contenders in turn, starting each round with another, and give each one's median. */
-static void race(struct replay *contenders, int count, double *medians_us)
+static void race(struct replay *contenders, int count, int rounds, double *medians_us)
 {
     double times_us[FINALISTS][ROUNDS];
-    for (int round = 0; round < ROUNDS; round++) {
+    for (int round = 0; round < rounds; round++) {
         for (int turn = 0; turn < count; turn++) {
             const int i = (round + turn) % count;
             times_us[i][round] = replay_time_us(&contenders[i]);
         }
     }
-    for (int i = 0; i < count; i++) {
-        medians_us[i] = median(times_us[i], ROUNDS);
+    for (int i = 0; i < count; i++)
+        medians_us[i] = median(times_us[i], rounds);
+}
+
+/* Try every candidate of the PEERS, and record the fastest few that give the right result. Returns
+ * how many. */
+static int record_finalists(struct peer *peers, int peer_count, struct replay finalists[FINALISTS])
+{
+    double trial_us[PREPARATIONS * PEER_MOST_CANDIDATES];
+    const int places = peer_count * PEER_MOST_CANDIDATES;
+    for (int i = 0; i < places; i++) {
+        struct peer *peer = &peers[i / PEER_MOST_CANDIDATES];
+        peer->chosen = i % PEER_MOST_CANDIDATES;
+        trial_us[i] =
+            peer->chosen < peer->candidate_count
+                ? contender_try_us(peer->problem, (struct contender){peer_queue, peer, false})
+                : INFINITY;
     }
+    int count = 0;
+    for (int tried = 0; tried < places && count < FINALISTS; tried++) {
+        int best = 0;
+        for (int i = 0; i < places; i++)
+            best = trial_us[i] < trial_us[best] ? i : best;
+        struct peer *peer = &peers[best / PEER_MOST_CANDIDATES];
+        const struct contender contender = {peer_queue, peer, false};
+        peer->chosen = best % PEER_MOST_CANDIDATES;
+        if (isinf(trial_us[best]))
+            break;
+        if (solves(peer->problem, contender))
+            finalists[count++] =
+                replay_record_for(peer->problem, contender, trial_us[best], ROUND_US);
+        else
+            fprintf(stderr, "cuBLASLt's candidate %d is outside the tolerance\n", peer->chosen);
+        trial_us[best] = INFINITY;
+    }
+    MUST(count == 0);
+    return count;
 }
 
 /* The peer at its best. Choosing in a race of its own keeps the luck of that choice out of the
  * comparison. */
-static struct replay record_peer(struct peer *peer)
+static struct replay record_peer(struct peer *peers, int peer_count)
 {
     struct replay finalists[FINALISTS];
     double medians_us[FINALISTS];
-    const int count = record_finalists(peer, finalists);
-    race(finalists, count, medians_us);
+    const int count = record_finalists(peers, peer_count, finalists);
+    race(finalists, count, FINAL_ROUNDS, medians_us);
     int best = 0;
     for (int i = 1; i < count; i++) {
         const bool faster = medians_us[i] < medians_us[best];
@@ -100,80 +106,152 @@ static struct replay record_peer(struct peer *peer)
     return finalists[best];
 }
 
-static void measure(struct report *report, struct lane *lane, const struct bench_case *bench,
-                    const char *name, const char *force)
+/* Whether moving its tensors takes clearly longer than multiplying them, on a Hopper. */
+static bool is_bound_by_memory(const struct problem *problem)
 {
-    struct problem problem;
-    struct peer peer;
-    problem_init(&problem, bench, lane);
-    peer_init(&peer, &problem);
-    struct ours ours = {.problem = &problem, .force = force};
-    const bool correct = solves(&problem, ours_queue, &ours);
-
-    struct replay contenders[2] = {record_peer(&peer)};
-    double medians_us[2];
-    contenders[1] = replay_record(&problem, ours_queue, &ours, ROUND_US);
-    race(contenders, 2, medians_us);
-    replay_fini(&contenders[0]);
-    replay_fini(&contenders[1]);
-
-    char kernel[64];
-    snprintf(kernel, sizeof kernel, "%s c%d s%d", ours.plan.kernel->name, ours.plan.cluster,
-             ours.plan.slices);
-    report_row(report, bench->group, name, kernel, (double)gemm_flops(&problem.shape),
-               medians_us[1], medians_us[0], correct);
-    peer_fini(&peer);
-    problem_fini(&problem);
+    const int bytes = dtype_bytes(problem->bench->dtype);
+    const double flops_per_byte = bytes > 2 ? 8 : 200.0 / bytes;
+    return (double)problem->bytes >= MEMORY_BOUND_BYTES &&
+           (double)gemm_flops(&problem->step.shape) <= flops_per_byte * (double)problem->bytes;
 }
 
-static bool is_wanted(const char *group, const char *name, char **filters)
+static void measure(struct report *report, struct problem *problem, const char *name,
+                    double read_rate)
 {
-    char title[160];
-    snprintf(title, sizeof title, "%s %s", group, name);
+    const struct bench_case *bench = problem->bench;
+    const bool is_unaligned = strcmp(bench->family, "unaligned") == 0;
+    const bool is_transposed = dtype_bits(bench->dtype) == 8 && strcmp(bench->orders, "rc") != 0;
+    struct peer peers[PREPARATIONS];
+    const int peer_count = 1 + (is_unaligned || is_transposed);
+    peer_init(&peers[0], problem, PREPARE_NOTHING);
+    if (peer_count > 1)
+        peer_init(&peers[1], problem, is_unaligned ? PREPARE_PADDING : PREPARE_TRANSPOSES);
+
+    const struct contender ours = {problem_queue, problem, !step_is_short(&problem->step)};
+    bool correct = solves(problem, ours);
+    struct replay contenders[2] = {record_peer(peers, peer_count)};
+    contenders[1] = replay_record_for(problem, ours, contender_try_us(problem, ours), ROUND_US);
+    double medians_us[2];
+    race(contenders, 2, ROUNDS, medians_us);
+    problem_poison(problem);
+    replay_time_us(&contenders[1]);
+    correct &= problem_is_solved(problem);
+    replay_fini(&contenders[0]);
+    replay_fini(&contenders[1]);
+    for (int i = 0; i < peer_count; i++)
+        peer_fini(&peers[i]);
+
+    const double flops = (double)gemm_flops(&problem->step.shape);
+    const char *kernel = problem->step.kernel;
+    report_row(report, bench->group, name, kernel, flops, medians_us[1], medians_us[0], correct);
+    /* Transposing an operand moves more than its bytes. */
+    if (is_bound_by_memory(problem) && !is_transposed)
+        report_row(report, "memory's rate", name, kernel, flops, medians_us[1],
+                   (double)problem->bytes / read_rate, correct);
+}
+
+struct run {
+    struct card *card;
+    const char *force;
+    double read_rate;
+    struct report *report;
+    FILE *plans; /* in the report's place */
+};
+
+/* Returns how many of the timed plans were wrong. A report keeps its own count. */
+static int run_case(const struct run *run, const struct bench_case *bench)
+{
+    char name[NAME_BYTES];
+    bench_name(bench, name, sizeof name);
+    struct problem problem;
+    problem_init(&problem, bench, run->card);
+    problem.step.force = run->force;
+    const int wrong = run->plans && !bench->values ? plans_time(&problem, run->plans) : 0;
+    if (wrong)
+        printf("%s has a WRONG result\n", name);
+    if (run->report && !bench->side)
+        measure(run->report, &problem, name, run->read_rate);
+    problem_fini(&problem);
+    return wrong;
+}
+
+static bool is_wanted(const struct bench_case *bench, char **filters)
+{
+    char name[NAME_BYTES];
+    char title[2 * NAME_BYTES];
+    bench_name(bench, name, sizeof name);
+    snprintf(title, sizeof title, "%s %s", bench->group, name);
     bool wanted = !*filters;
     for (; *filters; filters++)
         wanted |= strstr(title, *filters) != NULL;
     return wanted;
 }
 
-int main(int argc, char **argv)
+static struct settings read_settings(int argc, char **argv)
 {
     static const struct option options[] = {{"json", required_argument, NULL, 'j'},
                                             {"kernel", required_argument, NULL, 'k'},
+                                            {"seed", required_argument, NULL, 's'},
+                                            {"draws", required_argument, NULL, 'd'},
+                                            {"plans", required_argument, NULL, 'p'},
                                             {"help", no_argument, NULL, 'h'},
                                             {0}};
-    const char *json_path = NULL;
-    const char *force = NULL;
+    struct settings settings = {.seed = (uint32_t)time(NULL), .draws = 8};
     for (int option; (option = getopt_long(argc, argv, "", options, NULL)) != -1;) {
-        if (option == 'j') {
-            json_path = optarg;
-        } else if (option == 'k') {
-            force = optarg;
-        } else {
+        char *end = "";
+        if (option == 'j')
+            settings.json_path = optarg;
+        else if (option == 'k')
+            settings.force = optarg;
+        else if (option == 'p')
+            settings.plans_path = optarg;
+        else if (option == 's')
+            settings.seed = (uint32_t)strtoul(optarg, &end, 10);
+        else if (option == 'd')
+            settings.draws = (int)min_i64(strtol(optarg, &end, 10), INT16_MAX);
+        if (option == 'h' || option == '?' || *end || settings.draws < 1) {
             fputs(usage, option == 'h' ? stdout : stderr);
-            return option == 'h' ? EXIT_SUCCESS : 2;
+            exit(option == 'h' ? EXIT_SUCCESS : 2);
         }
     }
+    return settings;
+}
 
-    struct device device;
-    struct cudaDeviceProp properties;
-    struct lane lane = {0};
-    MUST(device_open(0, &device, &properties));
-    MUST(lane_init(&lane, &device, SCRATCH_BYTES));
-    char peer_name[32];
-    snprintf(peer_name, sizeof peer_name, "cuBLASLt %zu", cublasLtGetVersion());
-    struct report *report = report_open(properties.name, peer_name, json_path);
-    if (!report)
+int main(int argc, char **argv)
+{
+    const struct settings settings = read_settings(argc, argv);
+    struct card *card = card_open();
+    const double read_rate = read_bytes_per_us(&card->runner.lane);
+    char peer_name[96];
+    snprintf(peer_name, sizeof peer_name, "cuBLASLt %zu, seed %u, memory read at %.2f TB/s",
+             cublasLtGetVersion(), settings.seed, read_rate / 1e6);
+    FILE *plans = settings.plans_path ? fopen(settings.plans_path, "wb") : NULL;
+    if (settings.plans_path && !plans) {
+        perror(settings.plans_path);
+        return EXIT_FAILURE;
+    }
+    struct report *report =
+        plans ? NULL : report_open(card->properties.name, peer_name, settings.json_path);
+    if (!plans && !report)
         return EXIT_FAILURE;
 
-    struct bench_case cases[MOST_CASES];
-    const int count = bench_cases(cases);
-    for (int i = 0; i < count; i++) {
-        char name[128];
-        bench_name(&cases[i], name, sizeof name);
-        if (is_wanted(cases[i].group, name, argv + optind))
-            measure(report, &lane, &cases[i], name, force);
+    const struct run run = {card, settings.force, read_rate, report, plans};
+    struct bench_case *cases = bench_cases(settings.seed, settings.draws);
+    if (!cases) {
+        perror("bench-gpu");
+        return EXIT_FAILURE;
     }
-    lane_fini(&lane);
-    return report_close(report);
+    int wrong = 0;
+    for (char **filter = argv + optind; *filter; filter++) {
+        struct bench_case given;
+        if (bench_parse(*filter, &given))
+            wrong += run_case(&run, &given);
+    }
+    for (const struct bench_case *bench = cases; bench->family; bench++) {
+        if (is_wanted(bench, argv + optind))
+            wrong += run_case(&run, bench);
+    }
+    free(cases);
+    engine_close(card->engine);
+    return plans ? fclose(plans) || wrong : report_close(report);
 }

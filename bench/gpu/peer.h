@@ -8,8 +8,19 @@
 
 #define PEER_MOST_CANDIDATES 16
 
+/* What the caller does around cuBLASLt, in the time that is measured. */
+enum preparation {
+    PREPARE_NOTHING,
+    PREPARE_PADDING,   /* copies A and B into sides that are multiples of 64, and D back out */
+    PREPARE_TRANSPOSES /* makes their lines run along K, with our kernel, as 8-bit types need */
+};
+
 struct peer {
     const struct problem *problem;
+    enum preparation preparation;
+    struct view views[ROLE_D + 1]; /* as cuBLASLt gets them */
+    char orders[2];
+    char *copies[ROLE_D + 1]; /* NULL where it gets the problem's own */
     cublasLtMatmulDesc_t matmul;
     cublasLtMatrixLayout_t layouts[ROLE_COUNT];
     cublasLtMatmulHeuristicResult_t candidates[PEER_MOST_CANDIDATES];
@@ -17,7 +28,8 @@ struct peer {
     int chosen;
 };
 
-void peer_init(struct peer *peer, const struct problem *problem);
+/* There may be no candidate. */
+void peer_init(struct peer *peer, const struct problem *problem, enum preparation preparation);
 void peer_fini(struct peer *peer);
 
 /* Queue call number CALL of the problem with the chosen candidate. CONTEXT is a struct peer. */

@@ -5,9 +5,11 @@
 
 #include "engine/base/arith.h"
 #include "engine/cuda/memory/operand.h"
+#include "engine/cuda/memory/place.h"
+#include "engine/cuda/run/step.h"
 
 #define ROTATED_BYTES (256L << 20)
-#define MOST_SETS 256
+#define MOST_SETS 128
 #define SAMPLES 12 /* along each axis of D */
 
 void must(int failure, const char *call)
@@ -17,6 +19,17 @@ void must(int failure, const char *call)
     fprintf(stderr, "%s failed with code %d (%s)\n", call, failure,
             cudaGetErrorString(cudaGetLastError()));
     exit(EXIT_FAILURE);
+}
+
+struct card *card_open(void)
+{
+    static struct card card = {.block_cache.lock = PTHREAD_MUTEX_INITIALIZER};
+    struct error error;
+    MUST(device_open(0, &card.device, &card.properties));
+    MUST(engine_open(&(struct engine_options){.backend = BACKEND_CUDA}, &card.engine, &error));
+    card.runner.lane.block_cache = &card.block_cache;
+    MUST(runner_init(&card.runner, &card.device, false));
+    return &card;
 }
 
 static struct tensor random_tensor(enum dtype dtype, int64_t batch, int64_t rows, int64_t cols,
@@ -36,45 +49,82 @@ static int64_t set_bytes(const struct tensor *tensor)
     return tensor->source ? round_up(view_span_bytes(&tensor->view), 256) : 0;
 }
 
-void problem_init(struct problem *problem, const struct bench_case *bench, struct lane *lane)
+static void make_convolution(struct operation *operation, const struct bench_case *bench)
 {
-    *problem = (struct problem){.bench = bench, .lane = lane};
-    problem->operation.parameters.gemm = (struct gemm_options){
+    const int64_t side = bench->side, channels = bench->k / 9;
+    struct view *x = &operation->tensors[ROLE_A].view, *w = &operation->tensors[ROLE_B].view;
+    *x = (struct view){bench->dtype, 4, {bench->m / (side * side), side, side, channels}, {0}};
+    *w = (struct view){bench->dtype, 4, {bench->n, 3, 3, channels}, {0}};
+    view_pack(x, LAYOUT_ROW);
+    view_pack(w, LAYOUT_ROW);
+    operation->kind = OPERATION_CONV2D;
+    operation->parameters.conv =
+        (struct conv){.stride = {1, 1}, .padding = {1, 1}, .dilation = {1, 1}};
+}
+
+void problem_init(struct problem *problem, const struct bench_case *bench, struct card *card)
+{
+    struct lane *lane = &card->runner.lane;
+    *problem = (struct problem){.bench = bench, .lane = lane, .pipeline = &card->runner.pipeline};
+    problem->step.operation.parameters.gemm = (struct gemm_options){
         .alpha.re = 1, .activation = bench->activation, .precision = bench->precision};
-    struct tensor *tensors = problem->operation.tensors;
+    struct tensor *tensors = problem->step.operation.tensors;
     tensors[ROLE_A] =
         random_tensor(bench->dtype, bench->batch, bench->m, bench->k, bench->orders[0]);
     tensors[ROLE_B] =
         random_tensor(bench->dtype, bench->batch, bench->k, bench->n, bench->orders[1]);
     if (bench->activation)
         tensors[ROLE_BIAS] = random_tensor(bench->dtype, 1, 1, bench->n, 'r');
+    if (bench->side)
+        make_convolution(&problem->step.operation, bench);
     struct error error;
-    MUST(gemm_infer(&problem->operation, &problem->shape, &error));
-    tensors[ROLE_D] =
-        random_tensor(bench_result_type(bench), bench->batch, bench->m, bench->n, 'r');
+    MUST(gemm_infer(&problem->step.operation, &problem->step.shape, &error));
+    tensors[ROLE_D] = (struct tensor){.view = problem->step.shape.result, .source = SOURCE_RANDOM};
+    tensors[ROLE_D].view.dtype = bench_result_type(bench);
+    view_pack(&tensors[ROLE_D].view, LAYOUT_ROW);
 
-    const int64_t input_bytes = set_bytes(&tensors[ROLE_A]) + set_bytes(&tensors[ROLE_B]);
-    problem->sets = (int)min_i64(ceil_div(ROTATED_BYTES, max_i64(input_bytes, 1)), MOST_SETS);
+    problem->bytes =
+        set_bytes(&tensors[ROLE_A]) + set_bytes(&tensors[ROLE_B]) + set_bytes(&tensors[ROLE_D]);
+    problem->sets = (int)min_i64(ceil_div(ROTATED_BYTES, max_i64(problem->bytes, 1)), MOST_SETS);
     for (enum role role = ROLE_A; role <= ROLE_D; role++) {
         struct tensor *tensor = &tensors[role];
         if (!tensor->source)
             continue;
-        MUST(lane_allocate(lane, problem->sets * set_bytes(tensor),
-                           (void **)&problem->arrays[role]));
+        const struct tensor stored = {
+            .view = tensor->view,
+            .source = SOURCE_BUFFER,
+            .buffer = buffer_new_device(card->engine, problem->sets * set_bytes(tensor))};
+        MUST(!stored.buffer);
+        MUST(place_room(lane, &stored, &problem->arrays[role]));
         for (int set = 0; set < problem->sets && role != ROLE_D; set++) {
             tensor->random.seed = (uint64_t)set * ROLE_COUNT + role;
-            MUST(launch_generate(tensor, problem->arrays[role] + set * set_bytes(tensor),
-                                 &lane->target));
+            char *data = problem->arrays[role] + set * set_bytes(tensor);
+            MUST(launch_generate(tensor, data, &lane->target));
+            MUST(values_transform((float *)data, view_elements(&tensor->view), bench->values, role,
+                                  lane->target.stream));
         }
+        *tensor = stored;
     }
 }
 
 void problem_fini(struct problem *problem)
 {
-    for (enum role role = ROLE_A; role <= ROLE_D; role++) {
-        if (problem->arrays[role])
-            MUST(cudaFreeAsync(problem->arrays[role], problem->lane->target.stream));
-    }
+    MUST(cudaStreamSynchronize(problem->lane->target.stream));
+    for (enum role role = ROLE_A; role <= ROLE_D; role++)
+        buffer_unref(problem->step.operation.tensors[role].buffer);
+}
+
+void problem_queue(void *context, int call)
+{
+    struct problem *problem = context;
+    struct step step = problem->step;
+    for (enum role role = ROLE_A; role <= ROLE_D; role++)
+        step.operation.tensors[role].offset =
+            call % problem->sets * set_bytes(&step.operation.tensors[role]);
+    do
+        MUST(step_queue(problem->lane, problem->pipeline, &step));
+    while (problem->pipeline->active);
+    memcpy(problem->step.kernel, step.kernel, sizeof step.kernel);
 }
 
 struct product problem_product(const struct problem *problem, int call)
@@ -82,18 +132,19 @@ struct product problem_product(const struct problem *problem, int call)
     char *addresses[ROLE_COUNT] = {0};
     for (enum role role = ROLE_A; role <= ROLE_D; role++) {
         if (problem->arrays[role])
-            addresses[role] = problem->arrays[role] +
-                              call % problem->sets * set_bytes(&problem->operation.tensors[role]);
+            addresses[role] =
+                problem->arrays[role] +
+                call % problem->sets * set_bytes(&problem->step.operation.tensors[role]);
     }
     struct product product;
-    product_init(&product, &problem->operation, &problem->shape, addresses);
+    product_init(&product, &problem->step.operation, &problem->step.shape, addresses);
     return product;
 }
 
 void problem_poison(const struct problem *problem)
 {
     MUST(cudaMemsetAsync(problem->arrays[ROLE_D], 0x7f,
-                         (size_t)set_bytes(&problem->operation.tensors[ROLE_D]),
+                         (size_t)set_bytes(&problem->step.operation.tensors[ROLE_D]),
                          problem->lane->target.stream));
 }
 
@@ -161,11 +212,17 @@ bool problem_is_solved(const struct problem *problem)
         const int j = sample % SAMPLES;
         const int64_t col = j * (p.n - 1) / (SAMPLES - 1);
         double sum = bias ? bias[col] : 0;
-        for (int64_t k = 0; k < p.k; k++)
-            sum += a[i * p.k + k] * b[j * p.k + k];
+        double squares = 0;
+        for (int64_t k = 0; k < p.k; k++) {
+            const double term = a[i * p.k + k] * b[j * p.k + k];
+            sum += term;
+            squares += term * term;
+        }
         const double want = activate(p.options.activation, sum);
-        solved &= fabs(d[i * p.n + col] - want) <=
-                  tolerance(problem->bench) * (fabs(want) + sqrt((double)p.k));
+        const double got = d[i * p.n + col];
+        solved &= isnan(want) ? isnan(got)
+                              : fabs(got - want) <=
+                                    tolerance(problem->bench) * (fabs(want) + sqrt(squares));
     }
     free(bias);
     free(d);

@@ -6,7 +6,7 @@
 #include <stdint.h>
 #include <string.h>
 
-#define MEMO_SLOTS 64
+#define MEMO_SLOTS 128
 
 /* Quick, and easy to make collide: a match proves nothing. */
 static inline uint64_t memo_hash(const void *key, size_t bytes)

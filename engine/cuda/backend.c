@@ -16,6 +16,7 @@
 #include "engine/cuda/run/step.h"
 
 #define GROUP_RUNNERS 4
+#define MOST_ALIKE 2 /* so that one multiplies while the other's rows cross the bus */
 /* Short tasks go first, but after so long without a pause they leave one for a long task's turn. */
 #define MOST_RUSH_NS 2000000
 #define MOST_BACK_OFF_NS 500000
@@ -39,10 +40,14 @@ struct cuda {
     const char *kernel_names[TILE_KERNEL_COUNT + 1];
 };
 
+/* More products on one B would only share the card, so they wait for each other and then merge. */
 static bool is_urgent(const struct task *task, void *context)
 {
-    (void)context;
-    return task_is_short(task) && task_is_ready(task);
+    const struct runner_group *group = context;
+    int alike = 0;
+    for (int i = 0; i < GROUP_RUNNERS; i++)
+        alike += merge_follows(&group->runners[i].lane, task, group->runners[i].tasks);
+    return alike < MOST_ALIKE && task_is_short(task) && task_is_ready(task);
 }
 
 /* One owner never gets the last runner, so its backlog leaves room for anybody else. */

@@ -9,7 +9,9 @@ libengine_a_SOURCES += \
 	engine/cuda/memory/packed.c engine/cuda/memory/packed.h \
 	engine/cuda/memory/place.c engine/cuda/memory/place.h \
 	engine/cuda/plan/catalog.c engine/cuda/plan/catalog.h \
+	engine/cuda/plan/choice.h \
 	engine/cuda/plan/copy2d.c engine/cuda/plan/copy2d.h \
+	engine/cuda/plan/cost.c engine/cuda/plan/cost.h \
 	engine/cuda/plan/estimate.c engine/cuda/plan/estimate.h \
 	engine/cuda/plan/partition.c engine/cuda/plan/partition.h \
 	engine/cuda/plan/partition_search.c \
@@ -25,7 +27,9 @@ libengine_a_SOURCES += \
 cuda_objects += \
 	engine/cuda/kernels/hopper/direct.o \
 	engine/cuda/kernels/simt/tiles.o \
-	engine/cuda/kernels/hopper/promoted.o \
+	engine/cuda/kernels/hopper/fp8.o \
+	engine/cuda/kernels/hopper/f32.o \
+	engine/cuda/kernels/hopper/f64.o \
 	engine/cuda/kernels/mma/kernel.o \
 	engine/cuda/kernels/finish.o \
 	engine/cuda/kernels/generate.o \

@@ -1,5 +1,6 @@
 """Small products against one resident B may share a launch, which must change nobody's bits."""
 
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -62,3 +63,31 @@ def test_replies_under_load_equal_replies_alone(daemon, client, dtype, n, k):
     assert not any("merged" in reply["kernel"] for reply in alone)
     if daemon.backend == "cuda":
         assert any("merged" in reply["kernel"] for reply in together)
+
+
+def test_products_that_cannot_merge_hold_up_none_that_can(daemon, client):
+    for name, shape in {"merge/w": [512, 512], "merge/x": [128, 512]}.items():
+        tensor = {"dtype": "bf16", "shape": shape, "random": {"seed": 1}}
+        assert client.call({"op": "put", "name": name, "tensor": tensor})["ok"]
+    tall = {"op": "gemm", "a": {"name": "merge/x"}, "b": {"name": "merge/w"}}
+    loading, answered = threading.Barrier(CLIENTS + 1, timeout=60), threading.Event()
+
+    def load(_):
+        with daemon.connect() as own:
+            for turn in range(200):
+                pipeline(own, [tall] * 20)
+                if turn == 0:
+                    loading.wait()
+                if answered.is_set():
+                    return True
+        return False
+
+    with ThreadPoolExecutor(CLIENTS) as pool:
+        outlasted = pool.map(load, range(CLIENTS))
+        loading.wait()
+        reply = client.call(tall | {"a": {"name": "merge/x", "rows": [0, 8]}})
+        answered.set()
+    assert reply["ok"]
+    assert all(outlasted)
+    for name in ("merge/w", "merge/x"):
+        client.call({"op": "free", "name": name})

@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <time.h>
 
+#include "engine/base/memo.h"
 #include "engine/model/gemm.h"
 #include "tests/lib/unit.h"
 
@@ -72,12 +73,13 @@ void run_step(struct engine *engine, struct step step)
         fail_msg("%s: %s", engine_info(engine)->backend, task.error.message);
 }
 
-const char *force_name(const struct engine *engine, const char *kernel, int64_t k)
+const char *force_name(const struct engine *engine, const char *kernel, const char *line)
 {
-    static char name[KERNEL_NAME_BYTES + sizeof FORCE_CLUSTER];
-    if (!kernel || k % 2 || !engine_is_gpu(engine))
+    static char name[2 * KERNEL_NAME_BYTES];
+    if (!kernel || !engine_is_gpu(engine))
         return kernel;
-    (void)snprintf(name, sizeof name, "%s" FORCE_CLUSTER, kernel);
+    const unsigned number = (unsigned)(memo_hash(line, strlen(line)) >> 40);
+    (void)snprintf(name, sizeof name, "%s" FORCE_NUMBER "%u", kernel, number);
     return name;
 }
 

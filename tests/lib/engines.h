@@ -13,9 +13,9 @@ int engines_close(void **state);
 
 bool engine_is_gpu(const struct engine *engine);
 
-/* What forces KERNEL, which may be NULL, on a product of depth K. On a GPU an even K asks for
- * clusters too, which the planner would not give to a small product. Lasts until the next call. */
-const char *force_name(const struct engine *engine, const char *kernel, int64_t k);
+/* What step.force should be for KERNEL, which may be NULL. On a GPU, a case's LINE picks among the
+ * kernel's plans, so that many cases try them all. Lasts until the next call. */
+const char *force_name(const struct engine *engine, const char *kernel, const char *line);
 
 /* Run TASK and wait for it. A task that hangs ends the program, naming WHAT. */
 void run_task(struct engine *engine, struct task *task, const char *what);

@@ -29,6 +29,9 @@ static const struct row table[] = {
     {"more_tiles_than_processors", "m=1100 n=1300 k=136 all=aligned ab=bf16 bias=[n]"},
     /* Large enough that Hopper pairs its blocks, with one left over, and each has several tiles. */
     {"clusters", "m=2060 n=2056 exact all=device {k=328 ab=bf16|k=400 ab=e4m3 b=col bias=[n]}"},
+    /* Each line gets other widths, clusters and slices of the kernels. */
+    {"schedules", "m={152|280} n={200|456} k=520 exact all=aligned:device ab={bf16|f32} "
+                  "out={f16|f32}:{row|col} {|bias={[n]|[m,1]} activation=relu}"},
     {"long_k", "m=130 n=40 k=1100 {|exact} all=aligned:device ab=" TYPE_FAMILY},
     {"tall_and_wide", "{m=9000 n=9|m=9 n=9000} k=16 exact ab={f32|bf16}"},
     {"skinny", SKINNY "exact all=aligned:device b={row|col} ab=" OPERAND_TYPE},

@@ -264,7 +264,7 @@ struct outcome trial_run(const struct trial *trial, struct engine *engine, const
     struct step steps[ROLE_COUNT + 2];
     struct task task = {.steps = steps};
     struct step step = trial->step;
-    step.force = force_name(engine, force, step.shape.k);
+    step.force = force_name(engine, force, trial->line);
     if (step.operation.parameters.top_k)
         step.operation.tensors[ROLE_INDICES] = poisoned_indices(trial, engine);
     for (int role = 0; role < ROLE_COUNT; role++) {

@@ -1,16 +1,18 @@
-/* What the CUDA back end promises bit for bit: f32 on tensor cores loses nothing, values that do
- * not split go to the FMA kernel, and a skinny product's row does not depend on its neighbours. */
+/* What the CUDA back end promises bit for bit: f32 on tensor cores loses nothing whatever its
+ * range, every plan gives exact sums alike, and a skinny product's row does not depend on its
+ * neighbours. */
 #include <float.h>
 #include <inttypes.h>
+#include <stdio.h>
 
 #include "tests/lib/describe.h"
 #include "tests/lib/engines.h"
 
-#define PIECES_KERNEL "hopper_f32"
-#define FMA_KERNEL "simt_f32_128x256"
-#define WHOLE_SIDE 1280 /* large enough for pieces to be chosen */
-#define RAGGED_SIDE 1291
-#define MOST_ROWS 128 /* of a skinny product */
+#define PIECES_KERNEL "hopper_f32_128x128"
+#define WHOLE_SIDE 640
+#define RAGGED_SIDE 651
+#define PLANS_TRIED 24 /* of each kernel, for one product */
+#define MOST_ROWS 128  /* of a skinny product */
 
 static struct engine *gpu;
 
@@ -53,7 +55,7 @@ struct result {
 static struct result compute(struct operation gemm, const char *force)
 {
     struct step step = {.operation = gemm, .shape = shape_of(gemm)};
-    step.force = force_name(gpu, force, step.shape.k);
+    step.force = force;
     const struct view view = VIEW(step.shape.accumulator, step.shape.m, step.shape.n);
     struct tensor poison = {.view = view, .source = SOURCE_FILL, .fill.re = -FLT_MAX};
     memset(poison.view.strides, 0, sizeof poison.view.strides);
@@ -73,8 +75,16 @@ static float *floats(struct buffer *buffer)
     return (float *)buffer_data(buffer);
 }
 
-/* Random signs, 24 significant bits, and exponents from -20 to 20. */
-static struct tensor full_mantissas(int64_t side, enum layout layout, uint64_t seed)
+/* Biased exponents: 0 is that of subnormals. */
+struct exponents {
+    uint32_t least, most;
+};
+
+static const struct exponents ordinary = {127 - 20, 127 + 20};
+
+/* Random signs and 24 significant bits. */
+static struct tensor full_mantissas(int64_t side, enum layout layout, struct exponents range,
+                                    uint64_t seed)
 {
     struct view view = F32(side, side);
     view_pack(&view, layout);
@@ -82,7 +92,8 @@ static struct tensor full_mantissas(int64_t side, enum layout layout, uint64_t s
     float *values = floats(tensor.buffer);
     for (int64_t i = 0; i < side * side; i++) {
         const uint64_t bits = next_random(&seed);
-        const uint32_t exponent = 127 - 20 + (uint32_t)(bits >> 32) % 41;
+        const uint32_t exponent =
+            range.least + (uint32_t)(bits >> 32) % (range.most - range.least + 1);
         values[i] = f32_from_bits(((uint32_t)bits & 0x807fffff) | exponent << 23 | 1);
     }
     return tensor;
@@ -90,7 +101,7 @@ static struct tensor full_mantissas(int64_t side, enum layout layout, uint64_t s
 
 static struct tensor identity(int64_t side, enum layout layout)
 {
-    const struct tensor tensor = full_mantissas(side, layout, 0);
+    const struct tensor tensor = full_mantissas(side, layout, ordinary, 0);
     float *values = floats(tensor.buffer);
     for (int64_t i = 0; i < side * side; i++)
         values[i] = i % (side + 1) == 0 ? 1 : 0;
@@ -117,26 +128,33 @@ static int64_t differences(struct buffer *left, struct buffer *right)
     return count;
 }
 
-static struct buffer *compute_expecting(struct operation gemm, const char *force,
-                                        const char *kernel)
+/* Compute GEMM by the plan of KERNEL that has some NUMBER. */
+static struct result compute_by_plan(struct operation gemm, const char *kernel, uint64_t number)
 {
-    const struct result result = compute(gemm, force);
-    if (!starts_with(result.kernel, kernel))
-        fail_msg("%s ran instead of %s", result.kernel, kernel);
-    return result.buffer;
+    char force[2 * KERNEL_NAME_BYTES];
+    (void)snprintf(force, sizeof force, "%s" FORCE_NUMBER "%" PRIu64, kernel, number >> 40);
+    return compute(gemm, force);
 }
 
-static void check_identity(int64_t side, enum layout layout)
+static struct result compute_in_pieces(struct operation gemm, uint64_t *seed)
 {
-    const struct tensor x = full_mantissas(side, layout, 1);
+    const struct result result = compute_by_plan(gemm, PIECES_KERNEL, next_random(seed));
+    assert_true(starts_with(result.kernel, PIECES_KERNEL));
+    return result;
+}
+
+static void check_identity(int64_t side, enum layout layout, struct exponents range, uint64_t *seed)
+{
+    const struct tensor x = full_mantissas(side, layout, range, 1);
     const struct tensor one = identity(side, layout);
-    const struct operation products[] = {product_of(x, one), product_of(one, x)};
-    for (size_t i = 0; i < COUNT_OF(products); i++) {
-        const int64_t wrong = differences(compute_expecting(products[i], NULL, PIECES_KERNEL),
-                                          fetch(gpu, x, DTYPE_F32, ROUND_NEAREST));
+    for (int i = 0; i < 8; i++) {
+        const struct result result =
+            compute_in_pieces(i % 2 ? product_of(one, x) : product_of(x, one), seed);
+        const int64_t wrong = differences(result.buffer, fetch(gpu, x, DTYPE_F32, ROUND_NEAREST));
         if (wrong)
-            fail_msg("%s of side %" PRId64 ", layout %d: %" PRId64 " elements changed",
-                     i ? "I*B" : "A*I", side, layout, wrong);
+            fail_msg("%s of side %" PRId64 ", layout %d, exponents %u to %u: %s changed %" PRId64,
+                     i % 2 ? "I*B" : "A*I", side, layout, range.least, range.most, result.kernel,
+                     wrong);
     }
     buffer_unref(x.buffer);
     buffer_unref(one.buffer);
@@ -146,62 +164,127 @@ static void test_identity_changes_no_bit(void **state)
 {
     (void)state;
     need_pieces();
-    for (enum layout layout = LAYOUT_ROW; layout <= LAYOUT_COL; layout++) {
-        check_identity(WHOLE_SIDE, layout);
-        check_identity(RAGGED_SIDE, layout);
+    const struct exponents ranges[] = {ordinary, {0, 40}, {0, 140}, {220, 254}, {0, 254}};
+    uint64_t seed = 1;
+    for (size_t i = 0; i < COUNT_OF(ranges); i++) {
+        for (enum layout layout = LAYOUT_ROW; layout <= LAYOUT_COL; layout++) {
+            check_identity(WHOLE_SIDE, layout, ranges[i], &seed);
+            check_identity(RAGGED_SIDE, layout, ranges[i], &seed);
+        }
     }
 }
 
-static int64_t differences_from_fma(struct operation gemm)
+/* Hold an element of D to the bound of docs/numerics.md, or to the right infinity or NaN. */
+static void check_element(const struct operation *gemm, const struct result *result, int64_t row,
+                          int64_t col)
 {
-    gemm.parameters.gemm.split_k = 1;
-    struct buffer *chosen = compute_expecting(gemm, NULL, PIECES_KERNEL);
-    return differences(chosen, compute_expecting(gemm, FMA_KERNEL, FMA_KERNEL));
+    const float *a = floats(gemm->tensors[ROLE_A].buffer);
+    const float *b = floats(gemm->tensors[ROLE_B].buffer);
+    double sum = 0;
+    double magnitudes = 0;
+    for (int64_t i = 0; i < RAGGED_SIDE; i++) {
+        const double term = (double)a[row * RAGGED_SIDE + i] * b[i * RAGGED_SIDE + col];
+        sum += term;
+        magnitudes += fabs(term);
+    }
+    const double got = floats(result->buffer)[row * RAGGED_SIDE + col];
+    const double want = isinf((float)sum) ? (float)sum : sum;
+    const double bound = isinf(want) ? 0 : (RAGGED_SIDE + 4) * 0x1p-23 * magnitudes;
+    if (!(isnan(want) ? isnan(got) : got == want || fabs(got - want) <= bound))
+        fail_msg("%s: row %" PRId64 " column %" PRId64 " is %a, not %a", result->kernel, row, col,
+                 got, want);
 }
 
-/* Put VALUE in turn at the start, inside and at the end of the operand ROLE. */
-static void check_fallback(struct operation gemm, enum role role, float value)
+/* Put VALUE in turn at the start, inside and at the end of the operand ROLE, and check the line of
+ * D that it reaches and one across that. */
+static void check_extreme(struct operation gemm, enum role role, float value, uint64_t *seed)
 {
     const int64_t count = view_elements(&gemm.tensors[role].view);
-    const int64_t places[] = {0, count / 3, count - 1};
+    const int64_t places[] = {0, count / 3 + 70, count - 1};
     float *values = floats(gemm.tensors[role].buffer);
     for (size_t i = 0; i < COUNT_OF(places); i++) {
-        const float ordinary = values[places[i]];
+        const float before = values[places[i]];
         values[places[i]] = value;
-        const int64_t wrong = differences_from_fma(gemm);
-        if (wrong)
-            fail_msg("%a at %" PRId64 " of %s: %" PRId64 " elements are not the FMA kernel's",
-                     (double)value, places[i], role_name(role), wrong);
-        values[places[i]] = ordinary;
+        const struct result result = compute_in_pieces(gemm, seed);
+        for (int64_t j = 0; j < RAGGED_SIDE; j++) {
+            check_element(&gemm, &result, places[i] / RAGGED_SIDE, j);
+            check_element(&gemm, &result, j, places[i] % RAGGED_SIDE);
+        }
+        buffer_unref(result.buffer);
+        values[places[i]] = before;
     }
 }
 
-static void test_extreme_values_fall_back_to_fma(void **state)
+static void test_extreme_values_keep_the_bound(void **state)
 {
     (void)state;
     need_pieces();
     const float extremes[] = {INFINITY, -INFINITY,        NAN,     FLT_TRUE_MIN,    -0x1.234p-130F,
                               FLT_MIN,  0x1.abcdeep-115F, FLT_MAX, -0x1.fe1234p127F};
-    const struct tensor a = full_mantissas(RAGGED_SIDE, LAYOUT_ROW, 1);
-    const struct tensor b = full_mantissas(RAGGED_SIDE, LAYOUT_ROW, 2);
-    const struct operation gemm = product_of(a, b);
+    const struct tensor a = full_mantissas(RAGGED_SIDE, LAYOUT_ROW, ordinary, 1);
+    const struct tensor b = full_mantissas(RAGGED_SIDE, LAYOUT_ROW, ordinary, 2);
+    uint64_t seed = 1;
     for (size_t i = 0; i < COUNT_OF(extremes); i++) {
-        check_fallback(gemm, ROLE_A, extremes[i]);
-        check_fallback(gemm, ROLE_B, extremes[i]);
+        check_extreme(product_of(a, b), ROLE_A, extremes[i], &seed);
+        check_extreme(product_of(a, b), ROLE_B, extremes[i], &seed);
     }
-    /* A step's kernel name does not show a fallback. This shows that ordinary values, such as the
-     * identity test's, do go through the pieces, even right after values that did not. */
-    assert_true(differences_from_fma(gemm) > 0);
     buffer_unref(a.buffer);
     buffer_unref(b.buffer);
 }
 
-static struct tensor gaussian(struct view view, enum layout layout, uint64_t seed)
+static struct tensor drawn(struct view view, enum layout layout, struct random_spec spec)
 {
     view_pack(&view, layout);
+    return on_device((struct tensor){.view = view, .source = SOURCE_RANDOM, .random = spec}, view);
+}
+
+/* Every sum of such numbers is exact, in any order. */
+static struct tensor whole_numbers(struct view view, uint64_t *seed)
+{
+    const struct random_spec spec = {.seed = next_random(seed), .min = -4, .max = 4};
+    return drawn(view, next_random(seed) % 2 ? LAYOUT_ROW : LAYOUT_COL, spec);
+}
+
+/* Products too large for the table's reference: several rounds of tiles, and slices of the last. */
+static void check_plans(enum dtype dtype, const int64_t sizes[3], uint64_t *seed)
+{
+    const struct operation gemm = product_of(whole_numbers(VIEW(dtype, sizes[0], sizes[2]), seed),
+                                             whole_numbers(VIEW(dtype, sizes[2], sizes[1]), seed));
+    const struct result plain = compute(gemm, dtype == DTYPE_F64  ? "simt_f64_64x64"
+                                              : dtype == DTYPE_I8 ? "simt_i32_64x64"
+                                                                  : "simt_f32_64x64");
+    assert_true(starts_with(plain.kernel, "simt"));
+    for (const char *const *kernel = engine_info(gpu)->kernels; *kernel; kernel++) {
+        bool serves = true;
+        for (int i = 0; i < (starts_with(*kernel, "hopper") ? PLANS_TRIED : 2) && serves; i++) {
+            const struct result result = compute_by_plan(gemm, *kernel, next_random(seed));
+            serves = starts_with(result.kernel, *kernel);
+            if (differences(result.buffer, buffer_ref(plain.buffer)))
+                fail_msg("%s is wrong at %" PRId64 "x%" PRId64 "x%" PRId64 " in %s", result.kernel,
+                         sizes[0], sizes[1], sizes[2], dtype_name(dtype));
+        }
+    }
+    buffer_unref(plain.buffer);
+    buffer_unref(gemm.tensors[ROLE_A].buffer);
+    buffer_unref(gemm.tensors[ROLE_B].buffer);
+}
+
+static void test_every_plan_gives_the_exact_sums(void **state)
+{
+    (void)state;
+    need_gpu();
+    const enum dtype dtypes[] = {DTYPE_BF16, DTYPE_F32, DTYPE_F64, DTYPE_E4M3, DTYPE_I8};
+    const int64_t sizes[][3] = {{1416, 1608, 1040}, {77, 5000, 1500}, {203, 264, 9000}};
+    uint64_t seed = 1;
+    for (size_t i = 0; i < COUNT_OF(dtypes) * COUNT_OF(sizes); i++)
+        check_plans(dtypes[i / COUNT_OF(sizes)], sizes[i % COUNT_OF(sizes)], &seed);
+}
+
+static struct tensor gaussian(struct view view, enum layout layout, uint64_t seed)
+{
     const struct random_spec spec = {
         .seed = seed, .distribution = DIST_GAUSSIAN, .stddev = 1, .int_scale = -1};
-    return on_device((struct tensor){.view = view, .source = SOURCE_RANDOM, .random = spec}, view);
+    return drawn(view, layout, spec);
 }
 
 /* GEMM with only ROWS rows of A, from FIRST on. */
@@ -281,7 +364,8 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_identity_changes_no_bit),
-        cmocka_unit_test(test_extreme_values_fall_back_to_fma),
+        cmocka_unit_test(test_extreme_values_keep_the_bound),
+        cmocka_unit_test(test_every_plan_gives_the_exact_sums),
         SKINNY_TEST("bf16", DTYPE_BF16, PRECISION_FULL),
         SKINNY_TEST("f16", DTYPE_F16, PRECISION_FULL),
         SKINNY_TEST("e4m3", DTYPE_E4M3, PRECISION_FULL),

@@ -1,11 +1,11 @@
-/* Blocks and patches, on a card that need not be present. */
+/* Blocks and their copies, on a card that need not be present. */
 #include "engine/cuda/plan/partition.h"
 #include "engine/cuda/run/step.h"
 #include "tests/lib/describe.h"
 
 #define ALL_STREAMED (1U << ROLE_A | 1U << ROLE_B | 1U << ROLE_D)
 
-static const struct device hopper = {90, 132, 227 * 1024};
+static const struct device hopper = {90, 132, 227 * 1024, 1700};
 
 /* Count a visit to each byte of COPY2D, taken in pieces of MOST_BYTES. */
 static void visit(char *visits, struct copy2d copy2d, int64_t most_bytes)
@@ -122,7 +122,7 @@ static void test_block_iters_move_a_batch_once_and_in_time(void **state)
     for (size_t i = 0; i < COUNT_OF(blocks); i++) {
         const int64_t *block = blocks[i];
         const struct partition partition = {
-            7, 6, block[0], block[1], {3, 5}, {block[2], block[3]}, ALL_STREAMED};
+            7, 6, block[0], block[1], {3, 5}, {block[2], block[3]}, .streamed = ALL_STREAMED};
         check_block_iter(&partition, &product, ROLE_A, &a);
         check_block_iter(&partition, &product, ROLE_B, &b);
         check_block_iter(&partition, &product, ROLE_D, &d);
@@ -202,10 +202,10 @@ static void test_groups_of_a_batch_hold_each_matrix_once(void **state)
     (void)state;
     const int64_t batches[][2] = {{2, 13}, {41, 2}, {1, 82}};
     for (size_t i = 0; i < COUNT_OF(batches); i++) {
-        const struct view view = F32(batches[i][0], batches[i][1], 2048, 2048);
+        const struct view view = F32(batches[i][0], batches[i][1], 512, 512);
         const struct product whole = product_of(view, view, view);
         const struct plan plan = plan_product(&hopper, &whole, NULL);
-        const struct partition partition = partition_product(&hopper, &whole, &plan, 0);
+        const struct partition partition = partition_product(&hopper, &whole, &plan, ALL_STREAMED);
         assert_true(partition_blocks(&partition) > 1);
         int64_t matrices = 0;
         for (struct block_iter block_iter = {0}; block_iter.index < partition_blocks(&partition);
@@ -213,7 +213,7 @@ static void test_groups_of_a_batch_hold_each_matrix_once(void **state)
             const struct product group = block_product(&block_iter, &partition, whole);
             assert_int_equal((uintptr_t)group.matrices[ROLE_D].data -
                                  (uintptr_t)whole.matrices[ROLE_D].data,
-                             matrices * 2048 * 2048 * sizeof(float));
+                             matrices * 512 * 512 * sizeof(float));
             matrices += group.batch[0] * group.batch[1];
         }
         assert_int_equal(matrices, batches[i][0] * batches[i][1]);
@@ -229,6 +229,16 @@ static void test_huge_matrices_of_a_batch_are_partition_too(void **state)
     const struct partition batch = partition_product(&hopper, &product, &plan, 0);
     const struct partition single = partition_of_cube(DTYPE_BF16, 16384, 0);
     assert_int_equal(partition_blocks(&batch), 2 * partition_blocks(&single));
+}
+
+static void test_no_launch_has_more_tiles_than_it_can_number(void **state)
+{
+    (void)state;
+    const struct product whole =
+        product_of(F32(65537, 1, 1, 8), F32(1, 32769, 8, 1), F32(65537, 32769, 1, 1));
+    const struct plan plan = plan_product(&hopper, &whole, NULL);
+    const struct partition partition = partition_product(&hopper, &whole, &plan, 0);
+    assert_in_range(partition.group[0] * partition.group[1], 1, INT32_MAX);
 }
 
 static bool is_short(struct operation gemm)
@@ -257,6 +267,16 @@ static void test_work_of_few_flops_can_be_long(void **state)
     assert_false(is_short(blur));
 }
 
+static void test_small_images_share_their_tiles(void **state)
+{
+    (void)state;
+    struct operation layer =
+        gemm_of(VIEW(DTYPE_F16, 256, 7, 7, 512), VIEW(DTYPE_F16, 512, 3, 3, 512));
+    layer.kind = OPERATION_CONV2D;
+    layer.parameters.conv = (struct conv){.stride = {1, 1}, .padding = {1, 1}, .dilation = {1, 1}};
+    assert_true(is_short(layer));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -267,7 +287,9 @@ int main(void)
         cmocka_unit_test(test_only_long_or_streamed_products_are_partition),
         cmocka_unit_test(test_groups_of_a_batch_hold_each_matrix_once),
         cmocka_unit_test(test_huge_matrices_of_a_batch_are_partition_too),
+        cmocka_unit_test(test_no_launch_has_more_tiles_than_it_can_number),
         cmocka_unit_test(test_work_of_few_flops_can_be_long),
+        cmocka_unit_test(test_small_images_share_their_tiles),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,5 +1,5 @@
-/* Long products, which run in blocks. Wherever the tensors lie the bits are the same, and nothing
- * between the elements of D is written. */
+/* Long products, which run in blocks. Unless K is split the bits are the same wherever the tensors
+ * lie, and nothing between the elements of D is written. */
 #include "tests/lib/describe.h"
 #include "tests/lib/engines.h"
 #include "tests/lib/sample.h"
@@ -59,9 +59,10 @@ static struct tensor duplicate(struct tensor tensor, bool on_host)
 
 /* Multiply copies of TENSORS, and return D on the host. */
 static struct tensor compute(const struct tensor tensors[ROLE_COUNT], unsigned on_host,
-                             bool in_place)
+                             bool in_place, int64_t split_k)
 {
-    struct step step = {.operation.parameters.gemm = {.alpha.re = 1, .beta.re = in_place}};
+    struct step step = {
+        .operation.parameters.gemm = {.alpha.re = 1, .beta.re = in_place, .split_k = split_k}};
     struct tensor *copies = step.operation.tensors;
     for (int role = 0; role < ROLE_COUNT; role++) {
         if (tensors[role].buffer)
@@ -107,8 +108,13 @@ static void check(struct job job)
     const struct tensor tensors[ROLE_COUNT] = {[ROLE_A] = draw(view_of(&job, ROLE_A), 1),
                                                [ROLE_B] = draw(view_of(&job, ROLE_B), 2),
                                                [ROLE_D] = draw(view_of(&job, ROLE_D), 3)};
-    const struct tensor resident = compute(tensors, 0, job.in_place);
-    const struct tensor streamed = compute(tensors, job.on_host, job.in_place);
+    for (int placed = 0; placed < 2; placed++) {
+        const struct tensor result = compute(tensors, placed ? job.on_host : 0, job.in_place, 0);
+        spot_check(&job, tensors, &result);
+        buffer_unref(result.buffer);
+    }
+    const struct tensor resident = compute(tensors, 0, job.in_place, 1);
+    const struct tensor streamed = compute(tensors, job.on_host, job.in_place, 1);
     spot_check(&job, tensors, &resident);
     if (memcmp(buffer_data(resident.buffer), buffer_data(streamed.buffer),
                (size_t)buffer_bytes(resident.buffer)) != 0)

@@ -9,14 +9,11 @@
 
 #define DRAWS 40 /* for each card and pair of types */
 
-static const struct device devices[] = {
-    {.capability = 75, .multiprocessors = 40, .shared_bytes = 64 * 1024},
-    {.capability = 80, .multiprocessors = 108, .shared_bytes = 163 * 1024},
-    {.capability = 86, .multiprocessors = 84, .shared_bytes = 99 * 1024},
-    {.capability = 90, .multiprocessors = 132, .shared_bytes = 227 * 1024},
-    {.capability = 90, .multiprocessors = 16, .shared_bytes = 227 * 1024},
-    {.capability = 120, .multiprocessors = 170, .shared_bytes = 99 * 1024},
-};
+/* A T4, an A100, an A40, an H100, two slices of one, and an RTX 5090. */
+static const struct device devices[] = {{75, 40, 64 * 1024, 200},  {80, 108, 163 * 1024, 1400},
+                                        {86, 84, 99 * 1024, 400},  {90, 132, 227 * 1024, 1700},
+                                        {90, 16, 227 * 1024, 210}, {90, 1, 227 * 1024, 13},
+                                        {120, 170, 99 * 1024, 750}};
 
 struct query {
     const struct device *device;
@@ -122,10 +119,10 @@ static void kernel_runs_on_the_card(struct query query)
 
 static void check_slices(const struct query *query, struct plan plan)
 {
-    EXPECT(query, plan.slices >= 1);
-    EXPECT(query, plan.slices * plan.slice_k >= query->k);
-    EXPECT(query, (plan.slices - 1) * plan.slice_k < query->k);
-    EXPECT(query, query->split_k == 0 || plan.slices <= query->split_k);
+    EXPECT(query, plan.schedule.slices >= 1);
+    EXPECT(query, plan.schedule.slices * plan.schedule.slice_k >= query->k);
+    EXPECT(query, (plan.schedule.slices - 1) * plan.schedule.slice_k < query->k);
+    EXPECT(query, query->split_k == 0 || plan.schedule.slices <= query->split_k);
 }
 
 static void slices_cover_k_within_split_k(struct query query)
@@ -148,21 +145,23 @@ static void ieee_f32_avoids_tensor_cores(struct query query)
         each_force(query, check_fma);
 }
 
-static void skinny_sums_ignore_m_and_batch(struct query query)
+static void skinny_sums_ignore_m(struct query query)
 {
+    query.batch = 1;
     const int64_t heights[] = {1, 16, 64, 65, SKINNY_ROWS, 1 + query.m % SKINNY_ROWS};
     struct query one_row = query;
-    one_row.batch = one_row.m = 1;
+    one_row.m = 1;
     const struct plan alone = plan_of(&one_row);
     for (size_t i = 0; i < COUNT_OF(heights); i++) {
         query.m = heights[i];
         const struct plan plan = plan_of(&query);
         EXPECT(&query, plan.arithmetic == alone.arithmetic);
+        EXPECT(&query, plan.kernel->family == alone.kernel->family);
+        EXPECT(&query, plan.schedule.whole_tiles == 0);
+        EXPECT(&query, plan.arithmetic != ARITHMETIC_PIECES || plan.transposed == alone.transposed);
+        EXPECT(&query, plan.schedule.slices == alone.schedule.slices);
         EXPECT(&query,
-               plan.kernel->family == alone.kernel->family ||
-                   plan.arithmetic == ARITHMETIC_F64); /* test_cuda_numerics compares these */
-        EXPECT(&query, plan.slices == alone.slices);
-        EXPECT(&query, plan.slices == 1 || plan.slice_k == alone.slice_k);
+               plan.schedule.slices == 1 || plan.schedule.slice_k == alone.schedule.slice_k);
     }
 }
 
@@ -176,18 +175,25 @@ static void halves_get_the_cards_tensor_cores(struct query query)
     EXPECT(&query, plan.kernel->family == (capability == 90 ? FAMILY_HOPPER : FAMILY_MMA));
 }
 
-static void clusters_can_be_forced(struct query query)
+static void every_numbered_plan_is_sound(struct query query)
 {
     for (size_t i = 0; i < TILE_KERNEL_COUNT; i++) {
-        query.force = tile_kernels[i].name;
-        const struct plan alone = plan_of(&query);
-        char name[KERNEL_NAME_BYTES + sizeof FORCE_CLUSTER];
-        (void)snprintf(name, sizeof name, "%s" FORCE_CLUSTER, query.force);
+        char name[2 * KERNEL_NAME_BYTES];
+        (void)snprintf(name, sizeof name, "%s" FORCE_NUMBER "%" PRId64, tile_kernels[i].name,
+                       query.m + query.k);
         query.force = name;
         const struct plan plan = plan_of(&query);
-        EXPECT(&query, plan.kernel == alone.kernel);
-        if (plan.kernel == &tile_kernels[i])
-            EXPECT(&query, plan.cluster == (plan.kernel->family == FAMILY_HOPPER ? 2 : 1));
+        const struct schedule *schedule = &plan.schedule;
+        const struct gpu_tiling tiling = plan_tiling(&plan);
+        const int64_t sliced = query.batch * tiling_count(tiling, query.m, query.n) -
+                               schedule->whole_tiles * tiling.tiles;
+        check_slices(&query, plan);
+        EXPECT(&query, schedule->width % WIDTH_UNIT == 0 && schedule->width <= plan.kernel->n);
+        EXPECT(&query, schedule->adds_slices || schedule->whole_tiles == 0);
+        EXPECT(&query, !schedule->adds_slices || (sliced > 0 && sliced <= MOST_ADDED_TILES));
+        EXPECT(&query, plan.kernel->family == FAMILY_HOPPER ||
+                           (tiling.tiles == 1 && !schedule->adds_slices &&
+                            schedule->width == plan.kernel->n));
     }
 }
 
@@ -209,8 +215,8 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         PROPERTY(kernel_runs_on_the_card),           PROPERTY(slices_cover_k_within_split_k),
-        PROPERTY(ieee_f32_avoids_tensor_cores),      PROPERTY(skinny_sums_ignore_m_and_batch),
-        PROPERTY(halves_get_the_cards_tensor_cores), PROPERTY(clusters_can_be_forced),
+        PROPERTY(ieee_f32_avoids_tensor_cores),      PROPERTY(skinny_sums_ignore_m),
+        PROPERTY(halves_get_the_cards_tensor_cores), PROPERTY(every_numbered_plan_is_sound),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -14,7 +14,9 @@ static DEVICE void add_slices(Place at, const matrix &sums, int slices, int64_t 
     using Part = Vector<Sum, Run::COUNT>;
     const Sum *next = (const Sum *)sums.data + offset_of(sums, at);
     const int64_t stride = outers * sums.batch_strides[0];
-    Total total[Run::COUNT] = {};
+    Total total[Run::COUNT];
+    UNROLLED (i, Run::COUNT)
+        total[i] = std::is_integral_v<Sum> || slices == 0 ? 0.0F : -0.0F; /* which changes no sum */
 #pragma unroll 1
     for (int first = 0; first < slices; first += TOGETHER) {
         Part parts[TOGETHER] = {};
@@ -25,7 +27,7 @@ static DEVICE void add_slices(Place at, const matrix &sums, int slices, int64_t 
         }
         UNROLLED (s, TOGETHER) {
             UNROLLED (i, Run::COUNT)
-                total[i] += parts[s].at[i];
+                total[i] = first + s < slices ? total[i] + parts[s].at[i] : total[i];
         }
     }
     UNROLLED (i, Run::COUNT)
@@ -37,11 +39,11 @@ static DEVICE void add_slices(Place at, const matrix &sums, int slices, int64_t 
 template <dtype DTYPE>
 static __global__ void __launch_bounds__(SWEEP_THREADS, 2)
     add_kernel(const matrix d, int64_t outers, int64_t cols, const matrix sums, int slices,
-               const Sweep sweep, const gate gate)
+               const Sweep sweep)
 {
     const Run at(sweep.place(thread_number()), sweep.rows, cols);
     await_earlier_kernels();
-    if (thread_number() >= sweep.count || gate_is_shut(gate))
+    if (thread_number() >= sweep.count)
         return;
     float values[Run::COUNT];
     if (slices > 4)
@@ -56,11 +58,11 @@ static __global__ void __launch_bounds__(SWEEP_THREADS, 2)
 template <typename real>
 static __global__ void __launch_bounds__(SWEEP_THREADS, 3)
     finish_kernel(const __grid_constant__ product product, const matrix sums, int slices,
-                  const Sweep sweep, const gate gate)
+                  const Sweep sweep)
 {
     const Run at(sweep.place(thread_number()), product.m, product.n);
     await_earlier_kernels();
-    if (thread_number() >= sweep.count || gate_is_shut(gate))
+    if (thread_number() >= sweep.count)
         return;
 
     real values[Run::COUNT] = {};
@@ -87,7 +89,7 @@ static __global__ void __launch_bounds__(SWEEP_THREADS, 3)
     fragment_store_bits(at, d, bits);
 }
 
-cudaError_t launch_finish(const product *product, const matrix *sums, int slices, gate gate,
+cudaError_t launch_finish(const product *product, const matrix *sums, int slices,
                           const target *target)
 {
     if (slices > 1 && !is_among(sums->dtype, {DTYPE_F32, DTYPE_I32, DTYPE_F64}))
@@ -101,7 +103,7 @@ cudaError_t launch_finish(const product *product, const matrix *sums, int slices
     const Grid grid = {ceil_div(sweep.count, threads), threads};
     const auto add = [&](auto dtype) {
         return launch<add_kernel<dtype.value>>(target, grid, d, extent[0], extent[3], *sums, slices,
-                                               sweep, gate);
+                                               sweep);
     };
     if (slices > 1 && sums->dtype == DTYPE_F32 && product_is_plain(product) &&
         product->options.rounding == ROUND_NEAREST) {
@@ -113,6 +115,6 @@ cudaError_t launch_finish(const product *product, const matrix *sums, int slices
             return add(std::integral_constant<dtype, DTYPE_F32>());
     }
     if (product_is_wide(product))
-        return launch<finish_kernel<double>>(target, grid, *product, *sums, slices, sweep, gate);
-    return launch<finish_kernel<float>>(target, grid, *product, *sums, slices, sweep, gate);
+        return launch<finish_kernel<double>>(target, grid, *product, *sums, slices, sweep);
+    return launch<finish_kernel<float>>(target, grid, *product, *sums, slices, sweep);
 }

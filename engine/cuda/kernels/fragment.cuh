@@ -170,6 +170,12 @@ static DEVICE uint32_t encode_pair(float low, float high)
     return bits;
 }
 
+/* Whether X is finite, but so large that its pieces, or their products, might not be. */
+static DEVICE bool is_large(float x)
+{
+    return fabsf(x) > 0x1p60F && isfinite(x);
+}
+
 /* encode_f64(DTYPE, ROUND_NEAREST, x), by the instruction for it where the card has one. */
 template <dtype DTYPE>
 static DEVICE uint32_t encode_nearest(float x)

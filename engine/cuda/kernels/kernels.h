@@ -12,12 +12,28 @@ BEGIN_C_DECLS
 #define LINE_ALIGNMENT 16
 /* An f32 is the exact sum of this many bf16 pieces. */
 #define F32_PIECES 3
+/* Times this, the last bit of even the smallest f32 is within bf16's range. */
+#define PIECE_SCALE 0x1p16F
+/* A split operand has this many flags. One is set if it has a finite value that might overflow. */
+#define LARGE_FLAGS 1024
+/* The width of a Hopper kernel's tiles is any multiple of this, up to the one in its name. */
+#define WIDTH_UNIT 16
+/* The counters that a Hopper kernel needs for each tile whose slices it adds. */
+#define ARRIVALS_PER_TILE 8
 
 struct device {
     int capability; /* 90 for Hopper */
     int multiprocessors;
-    int shared_bytes; /* the most that one block may have */
+    int shared_bytes;           /* the most that one block may have */
+    int memory_bytes_per_clock; /* at their peaks, for a multiprocessor's clock */
 };
+
+/* How many clusters of so many BLOCKS run together. Larger ones must fit within groups of
+ * multiprocessors, whose sizes vary from card to card: this holds for the least even. */
+static inline int clusters_at_once(const struct device *device, int blocks)
+{
+    return (blocks > 2 ? device->multiprocessors * 10 / 11 : device->multiprocessors) / blocks;
+}
 
 /* Where work goes. */
 struct target {
@@ -35,23 +51,40 @@ struct tile_operand {
     bool k_major;
 };
 
-/* Given two FLAGS on the device, a kernel does nothing unless their OR equals OPEN. */
-struct gate {
-    const int *flags[2];
-    int open;
+/* A Hopper kernel's blocks may form clusters, so many tiles DOWN and ACROSS: each a power of two.
+ * They load equal shares of what they have in common. */
+struct cluster {
+    int down, across;
 };
 
-/* One launch of a tile kernel. K is shared among SLICES: in runs of SLICE_K, except that Hopper's
- * take K's steps in turn. Slice s of the batch's outer index o goes to D's outer index
- * s * batch[0] + o. The epilogue must be one that tiles_can_finish() accepts. Only Hopper's kernels
- * take a product with a window: the lines of A and B are then the channels of X and W. */
+/* How a product is shared among blocks. A cluster's tiles count as one. */
+struct schedule {
+    int width;
+    struct cluster cluster;
+    /* Beyond the first WHOLE_TILES, each tile's K is shared among SLICES: in runs of SLICE_K,
+     * except that Hopper's take K's steps in turn. Only a kernel that adds slices has both sorts.
+     */
+    int64_t whole_tiles, slice_k;
+    int slices;
+    bool adds_slices; /* else slice s of the batch's outer index o goes to D's s * batch[0] + o */
+};
+
+/* One launch of a tile kernel. The epilogue must be one that tiles_can_finish() accepts. Only
+ * Hopper's kernels take a product with a window: the lines of A and B are then the channels of X
+ * and W. */
 struct tile_job {
     struct product product; /* its A and B are superseded by the next two */
     struct tile_operand a, b;
-    int64_t slice_k;
-    int slices;
-    int cluster; /* Hopper: how many blocks, stacked along M, share each tile of B */
-    struct gate gate;
+    struct schedule schedule;
+    int span,
+        spans; /* it does this one of so many runs of the tiles; the last has all the sliced */
+
+    /* To add slices: room for the sums of each, and counters that are zero before and after. */
+    char *partials;
+    unsigned *arrivals;
+    /* Where B is in pieces: as it was, and its flags. */
+    struct tile_operand unsplit_b;
+    const int *large_flags;
 };
 
 /* Tile kernels round to nearest, and compute the epilogue in the precision of their sums. */
@@ -69,14 +102,12 @@ typedef cudaError_t tile_launcher(const struct tile_job *job, const struct targe
 
 tile_launcher simt_f32_128x256, simt_f32_64x64, simt_f32_16x256, simt_f64_64x64, simt_i32_64x64;
 tile_launcher mma_f64_128x128, mma_half_128x128;
-tile_launcher hopper_128x256, hopper_128x192, hopper_128x128, hopper_128x64;
-tile_launcher hopper_64x128, hopper_64x64;
-tile_launcher hopper_fp8_128x256, hopper_fp8_128x128, hopper_fp8_64x128;
-tile_launcher hopper_f32_128x128;
+tile_launcher hopper_128x256, hopper_64x128, hopper_fp8_128x256, hopper_fp8_64x128;
+tile_launcher hopper_f32_128x128, hopper_f64_128x128, hopper_f64_64x128;
 
 /* Add the SLICES of SUMS in order, laid out as for a tile_job's D, and apply any epilogue. */
 cudaError_t launch_finish(const struct product *product, const struct matrix *sums, int slices,
-                          struct gate gate, const struct target *target);
+                          const struct target *target);
 
 /* A batch of matrices on its way from one place to another. */
 struct transfer {
@@ -84,15 +115,24 @@ struct transfer {
     int64_t extent[MAX_RANK]; /* outer, inner, rows, columns */
 };
 
+static inline void transfer_transpose(struct transfer *transfer)
+{
+    const int64_t rows = transfer->extent[2];
+    transfer->extent[2] = transfer->extent[3];
+    transfer->extent[3] = rows;
+    transfer->from = matrix_transposed(transfer->from);
+    transfer->to = matrix_transposed(transfer->to);
+}
+
 /* Move bits between any strides. The dtypes agree. */
 cudaError_t launch_copy(const struct transfer *transfer, const struct target *target);
 
 /* The same, faster, from contiguous rows to aligned ones, whose padding it may overwrite. */
 cudaError_t launch_realign(const struct transfer *transfer, const struct target *target);
 
-/* Split values, as f32, into bf16 pieces, PIECE_STRIDE elements apart in TO. Sets *UNFIT to 1 if a
- * value lies outside the range in which products of pieces are as good as f32's. */
-cudaError_t launch_split(const struct transfer *transfer, int64_t piece_stride, int *unfit,
+/* Split values, as f32 times PIECE_SCALE, into bf16 pieces, PIECE_STRIDE elements apart in TO, and
+ * write all the LARGE_FLAGS. */
+cudaError_t launch_split(const struct transfer *transfer, int64_t piece_stride, int *large_flags,
                          const struct target *target);
 
 /* Write the rows of PRODUCT's A, which has a window, to the aligned rows of TO. */

@@ -29,11 +29,6 @@ static DEVICE void await_earlier_kernels()
 #endif
 }
 
-static DEVICE bool gate_is_shut(gate gate)
-{
-    return gate.flags[0] && (*gate.flags[0] | *gate.flags[1]) != gate.open;
-}
-
 struct Grid {
     int64_t blocks;
     int threads;

@@ -33,14 +33,68 @@ static __global__ void __launch_bounds__(SWEEP_THREADS)
     each_element(transfer.to, [](T &shared, T &global) { global = shared; });
 }
 
-cudaError_t launch_copy(const transfer *transfer, const target *target)
+/* The same for bytes that change their major, which would be slow singly. They move as words, and
+ * each thread transposes squares of four by four. FROM's rows are contiguous, and TO's columns. */
+constexpr int BYTE_TILE = 4 * WARP;
+
+static __global__ void __launch_bounds__(SWEEP_THREADS)
+    transpose_bytes_kernel(const transfer transfer, const Sweep tiles)
 {
-    const int64_t *extent = transfer->extent;
-    const int64_t coarse[] = {extent[0], extent[1], ceil_div(extent[2], TILE), extent[3]};
-    const Sweep tiles(coarse, TILE);
+    constexpr int WARPS = SWEEP_THREADS / WARP;
+    __shared__ uint32_t tile[4][WARP][WARP + 1];
+    const int warp = threadIdx.x / WARP, lane = threadIdx.x % WARP;
+    Place corner = tiles.place(blockIdx.x);
+    corner.row *= BYTE_TILE;
+    const int rows = (int)min_i64(transfer.extent[2] - corner.row, BYTE_TILE);
+    const int cols = (int)min_i64(transfer.extent[3] - corner.col, BYTE_TILE);
+    const char *from = transfer.from.data + offset_of(transfer.from, corner) + 4 * lane;
+    char *to = transfer.to.data + offset_of(transfer.to, corner) + 4 * lane;
+    uint32_t words[WARP / WARPS][4] = {};
+    await_earlier_kernels();
+    UNROLLED (i, BYTE_TILE / WARPS) {
+        const int row = 4 * (warp + i / 4 * WARPS) + i % 4;
+        if (row < rows && 4 * lane < cols)
+            words[i / 4][i % 4] = *(const uint32_t *)(from + row * transfer.from.row_stride);
+    }
+    UNROLLED (i, BYTE_TILE / WARPS) {
+        const uint32_t *square = words[i / 4], pick = 0x40 + 0x11 * (i % 4);
+        tile[i % 4][lane][warp + i / 4 * WARPS] =
+            __byte_perm(__byte_perm(square[0], square[1], pick),
+                        __byte_perm(square[2], square[3], pick), 0x5410);
+    }
+    __syncthreads();
+    UNROLLED (i, BYTE_TILE / WARPS) {
+        const int col = warp + i * WARPS;
+        if (col < cols && 4 * lane < rows)
+            *(uint32_t *)(to + col * transfer.to.col_stride) = tile[col % 4][col / 4][lane];
+    }
+}
+
+static bool transposes_words(const transfer &transfer)
+{
+    const matrix &from = transfer.from, &to = transfer.to;
+    const int64_t steps = from.row_stride | from.batch_strides[0] | from.batch_strides[1] |
+                          to.col_stride | to.batch_strides[0] | to.batch_strides[1] |
+                          transfer.extent[2] | transfer.extent[3];
+    return dtype_bytes(from.dtype) == 1 && from.col_stride == 1 && to.row_stride == 1 &&
+           ((uintptr_t)from.data | (uintptr_t)to.data | steps) % sizeof(uint32_t) == 0;
+}
+
+cudaError_t launch_copy(const transfer *given, const target *target)
+{
+    transfer transfer = *given;
+    if (dtype_bytes(transfer.from.dtype) == 1 && transfer.from.row_stride == 1)
+        transfer_transpose(&transfer);
+    const bool by_words = transposes_words(transfer);
+    const int side = by_words ? BYTE_TILE : TILE;
+    const int64_t *extent = transfer.extent;
+    const int64_t coarse[] = {extent[0], extent[1], ceil_div(extent[2], side), extent[3]};
+    const Sweep tiles(coarse, side);
     const Grid grid = {tiles.count, SWEEP_THREADS};
-    return with_bits(transfer->from.dtype, [&](auto zero) {
-        return launch<copy_kernel<decltype(zero)>>(target, grid, *transfer, tiles);
+    if (by_words)
+        return launch<transpose_bytes_kernel>(target, grid, transfer, tiles);
+    return with_bits(transfer.from.dtype, [&](auto zero) {
+        return launch<copy_kernel<decltype(zero)>>(target, grid, transfer, tiles);
     });
 }
 
@@ -116,32 +170,15 @@ cudaError_t launch_gather(const gather *gather, const target *target)
 
 using SplitRun = Fragment<8>;
 
-/* Inside this range no piece is subnormal, no product of pieces that matters underflows, and no sum
- * of 2^31 products overflows. Infinity and NaN are outside it. */
-static DEVICE bool splits_well(float x)
+/* Infinity becomes (1, 0, infinity). The last piece meets only the other operand's first, which has
+ * that value's sign and is zero only if the value is. */
+static DEVICE void split_run(const SplitRun &at, float *rest, matrix to, int64_t piece_stride)
 {
-    return x == 0 || (fabsf(x) >= 0x1p-48F && fabsf(x) <= 0x1p48F);
-}
-
-static __global__ void __launch_bounds__(SWEEP_THREADS)
-    split_kernel(const transfer transfer, const Sweep sweep, int64_t piece_stride, int *unfit)
-{
-    const SplitRun at(sweep.place(thread_number()), transfer.extent[2], transfer.extent[3]);
-    await_earlier_kernels();
-    if (thread_number() >= sweep.count)
-        return;
-
-    float rest[SplitRun::COUNT];
-    fragment_load(at, transfer.from, rest);
-    UNROLLED (i, SplitRun::COUNT) {
-        if (!splits_well(rest[i]))
-            *unfit = 1;
-    }
-    matrix to = transfer.to;
     UNROLLED (piece, F32_PIECES) {
         uint32_t bits[SplitRun::COUNT];
         UNROLLED (i, SplitRun::COUNT) {
-            bits[i] = encode_nearest<DTYPE_BF16>(rest[i]);
+            const bool waits = piece < F32_PIECES - 1 && isinf(rest[i]);
+            bits[i] = encode_nearest<DTYPE_BF16>(waits ? copysignf(piece == 0, rest[i]) : rest[i]);
             rest[i] -= decode_f32(DTYPE_BF16, bits[i]);
         }
         at.scatter<uint16_t>(to, bits);
@@ -149,9 +186,38 @@ static __global__ void __launch_bounds__(SWEEP_THREADS)
     }
 }
 
-cudaError_t launch_split(const transfer *transfer, int64_t piece_stride, int *unfit,
+constexpr float MOST_SPLIT = 0x1.fep127F / PIECE_SCALE;
+constexpr int SPLIT_BLOCKS = 6; /* on each multiprocessor */
+
+static __global__ void __launch_bounds__(SWEEP_THREADS, SPLIT_BLOCKS)
+    split_kernel(const transfer transfer, const Sweep sweep, int64_t piece_stride, int *large_flags)
+{
+    await_earlier_kernels();
+    bool has_large = false;
+#pragma unroll 1
+    for (int64_t run = thread_number(); run < sweep.count; run += gridDim.x * SWEEP_THREADS) {
+        const SplitRun at(sweep.place(run), transfer.extent[2], transfer.extent[3]);
+        float values[SplitRun::COUNT];
+        fragment_load(at, transfer.from, values);
+        UNROLLED (i, SplitRun::COUNT) {
+            const bool too_large = is_large(values[i]) && fabsf(values[i]) > MOST_SPLIT;
+            has_large |= is_large(values[i]);
+            values[i] = too_large ? NAN : values[i] * PIECE_SCALE;
+        }
+        split_run(at, values, transfer.to, piece_stride);
+    }
+    has_large = __syncthreads_or(has_large);
+    for (int flag = blockIdx.x + threadIdx.x * gridDim.x; flag < LARGE_FLAGS;
+         flag += SWEEP_THREADS * gridDim.x)
+        large_flags[flag] = has_large;
+}
+
+cudaError_t launch_split(const transfer *transfer, int64_t piece_stride, int *large_flags,
                          const target *target)
 {
     const Sweep sweep(transfer->extent, SplitRun::COUNT);
-    return launch<split_kernel>(target, sweep.grid(), *transfer, sweep, piece_stride, unfit);
+    Grid grid = sweep.grid();
+    grid.blocks =
+        min_i64(grid.blocks, min_i64(SPLIT_BLOCKS * target->device->multiprocessors, LARGE_FLAGS));
+    return launch<split_kernel>(target, grid, *transfer, sweep, piece_stride, large_flags);
 }

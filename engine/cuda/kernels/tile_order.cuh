@@ -11,12 +11,15 @@
 struct Tile {
     Place corner;
     int64_t first_k, depth;
-    int slice;
+    int slice, slices;
+    uint32_t column; /* of tiles */
+    uint32_t number; /* among the sliced tiles */
 
-    /* The corner in D, where each slice has a batch of its own. */
+    /* The corner in D, where a slice that is not added has a batch of its own. */
     DEVICE Place output(const tile_job &job) const
     {
-        return {slice * job.product.batch[0] + corner.outer, corner.inner, corner.row, corner.col};
+        return {(job.schedule.adds_slices ? 0 : slice) * job.product.batch[0] + corner.outer,
+                corner.inner, corner.row, corner.col};
     }
 };
 
@@ -45,42 +48,68 @@ struct Divisor {
     }
 };
 
-/* Launches of more than INT32_MAX tiles are refused, so 32 bits hold every index here. */
+/* Numbers the units of work: the whole tiles, then each slice of the others in turn. Launches of
+ * more than INT32_MAX are refused, so 32 bits hold every index here. */
 struct TileOrder {
     static constexpr int BAND_ROWS = 2048;
 
     int tile_m, tile_n;
-    int64_t down, across, count;
+    int64_t down, across, tiles, whole;
+    int64_t first, end;      /* the units of this launch */
     Divisor band, last_band; /* their heights in tiles */
-    Divisor per_band, per_matrix, slices, inners;
+    Divisor per_band, per_matrix, sliced, inners;
 
-    TileOrder(const tile_job &job, int tile_m, int tile_n)
+    /* Spans begin where rounds of AT_ONCE units do. */
+    TileOrder(const tile_job &job, int tile_m, int tile_n, int at_once)
         : tile_m(tile_m), tile_n(tile_n), down(ceil_div(job.product.m, tile_m)),
           across(ceil_div(job.product.n, tile_n)),
-          count(down * across * job.slices * job.product.batch[0] * job.product.batch[1]),
+          tiles(down * across * job.product.batch[0] * job.product.batch[1]),
+          whole(job.schedule.slices > 1 ? job.schedule.whole_tiles : tiles),
+          first(ceil_div(whole, at_once) * job.span / job.spans * at_once),
+          end(job.span + 1 < job.spans
+                  ? ceil_div(whole, at_once) * (job.span + 1) / job.spans * at_once
+                  : whole + (tiles - whole) * job.schedule.slices),
           band(BAND_ROWS / tile_m), last_band((down - 1) % band.value + 1),
-          per_band(band.value * across), per_matrix(down * across), slices(job.slices),
-          inners(job.product.batch[1])
+          per_band(band.value * across), per_matrix(down * across),
+          sliced(max_i64(tiles - whole, 1)), inners(job.product.batch[1])
     {
+    }
+
+    /* For a unit beyond the whole tiles. */
+    DEVICE uint32_t slice_of(uint32_t index) const
+    {
+        return sliced.divide(index - (uint32_t)whole);
     }
 
     DEVICE Tile tile(const tile_job &job, uint32_t index) const
     {
-        uint32_t band_index = per_matrix.take_from(index);
-        uint32_t column = per_band.take_from(band_index);
-        const uint32_t top = band_index * band.value;
-        const Divisor height = top + band.value < (uint32_t)down ? band : last_band;
-        const uint32_t row = top + height.take_from(column);
-
-        Tile tile;
-        tile.corner.row = (int64_t)row * tile_m;
-        tile.corner.col =
-            (int64_t)(band_index % 2 ? (uint32_t)across - 1 - column : column) * tile_n;
-        tile.slice = slices.take_from(index);
-        tile.corner.inner = inners.take_from(index);
-        tile.corner.outer = index;
-        tile.first_k = tile.slice * job.slice_k;
-        tile.depth = min_i64(job.slice_k, job.product.k - tile.first_k);
+        Tile tile = {};
+        tile.slices = 1;
+        if (index >= (uint32_t)whole) {
+            uint32_t slice = index - (uint32_t)whole;
+            tile.number = sliced.take_from(slice);
+            tile.slice = slice;
+            tile.slices = job.schedule.slices;
+            index = (uint32_t)whole + tile.number;
+        }
+        /* With few steps to a tile, these divisions would take longer than its products. */
+        uint32_t row = index;
+        if ((uint32_t)tiles > per_matrix.value) {
+            row = per_matrix.take_from(index);
+            tile.corner.inner = inners.take_from(index);
+            tile.corner.outer = index;
+        }
+        if ((uint32_t)across > 1) {
+            uint32_t band_index = row, column = per_band.take_from(band_index);
+            const uint32_t top = band_index * band.value;
+            const Divisor height = top + band.value < (uint32_t)down ? band : last_band;
+            row = top + height.take_from(column);
+            tile.column = band_index % 2 ? (uint32_t)across - 1 - column : column;
+        }
+        tile.corner.row = (uint64_t)row * (uint32_t)tile_m;
+        tile.corner.col = (uint64_t)tile.column * (uint32_t)tile_n;
+        tile.first_k = tile.slice * job.schedule.slice_k;
+        tile.depth = min_i64(job.schedule.slice_k, job.product.k - tile.first_k);
         return tile;
     }
 };

@@ -2,7 +2,7 @@
 
 #include <assert.h>
 
-#include "engine/base/arith.h"
+#include "engine/cuda/plan/choice.h"
 
 #define ALIGNMENT 256
 
@@ -10,9 +10,16 @@ cudaError_t device_open(int ordinal, struct device *device, struct cudaDevicePro
 {
     CUDA_TRY(cudaSetDevice(ordinal));
     CUDA_TRY(cudaGetDeviceProperties(properties, ordinal));
+    int clock_khz = 0;
+    int memory_khz = 0;
+    CUDA_TRY(cudaDeviceGetAttribute(&clock_khz, cudaDevAttrClockRate, ordinal));
+    CUDA_TRY(cudaDeviceGetAttribute(&memory_khz, cudaDevAttrMemoryClockRate, ordinal));
+    const int64_t memory_rate = 2L * memory_khz * properties->memoryBusWidth / 8;
     *device = (struct device){.capability = 10 * properties->major + properties->minor,
                               .multiprocessors = properties->multiProcessorCount,
-                              .shared_bytes = (int)properties->sharedMemPerBlockOptin};
+                              .shared_bytes = (int)properties->sharedMemPerBlockOptin,
+                              .memory_bytes_per_clock =
+                                  (int)max_i64(memory_rate / max_i64(clock_khz, 1), 1)};
 
     /* The pool keeps this much for later requests, where by default it would keep nothing. */
     uint64_t kept_bytes = properties->totalGlobalMem / 4;
@@ -38,6 +45,9 @@ cudaError_t lane_init(struct lane *lane, const struct device *device, int64_t sc
     CUDA_TRY(cudaDeviceGetStreamPriorityRange(&lowest, &highest));
     CUDA_TRY(cudaStreamCreateWithPriority(&lane->target.stream, cudaStreamNonBlocking,
                                           lane->urgent ? highest : lowest));
+    const size_t arrival_bytes = sizeof *lane->arrivals * ARRIVALS_PER_TILE * MOST_ADDED_TILES;
+    CUDA_TRY(cudaMalloc((void **)&lane->arrivals, arrival_bytes));
+    CUDA_TRY(cudaMemsetAsync(lane->arrivals, 0, arrival_bytes, lane->target.stream));
     return cudaMalloc((void **)&lane->scratch, (size_t)scratch_bytes);
 }
 
@@ -46,6 +56,7 @@ void lane_fini(struct lane *lane)
     if (!lane->target.stream)
         return;
     cudaFree(lane->scratch);
+    cudaFree(lane->arrivals);
     cudaStreamDestroy(lane->target.stream);
 }
 

@@ -26,9 +26,10 @@ struct lane {
     struct packed packed;
     struct target target;
     struct block_cache *block_cache; /* of the device; needed only for buffers' storage */
-    bool urgent;       /* set before lane_init: its kernels go before those of other lanes */
-    bool reaches_host; /* kernels can use pinned memory at its own address */
-    bool is_capturing; /* for a replay, which may use no memory that it does not own for ever */
+    bool urgent;        /* set before lane_init: its kernels go before those of other lanes */
+    bool reaches_host;  /* kernels can use pinned memory at its own address */
+    bool is_capturing;  /* for a replay, which may use no memory that it does not own for ever */
+    unsigned *arrivals; /* see struct tile_job */
     char *scratch;
     int64_t scratch_bytes, scratch_used;
     void *loans[LANE_MOST_LOANS]; /* from the device's pool, for what does not fit in SCRATCH */

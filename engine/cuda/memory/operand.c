@@ -7,15 +7,6 @@
 #define LONG_LINE_BYTES 1024
 #define CACHE_LINE_BYTES 128
 
-static void transfer_transpose(struct transfer *transfer)
-{
-    const int64_t rows = transfer->extent[2];
-    transfer->extent[2] = transfer->extent[3];
-    transfer->extent[3] = rows;
-    transfer->from = matrix_transposed(transfer->from);
-    transfer->to = matrix_transposed(transfer->to);
-}
-
 cudaError_t transfer_run(struct lane *lane, struct transfer transfer, enum rounding rounding)
 {
     if (transfer.from.dtype == transfer.to.dtype)
@@ -31,7 +22,7 @@ cudaError_t transfer_run(struct lane *lane, struct transfer transfer, enum round
                                     .accumulator = wide ? DTYPE_F64 : DTYPE_F32,
                                     .options = {.alpha.re = 1, .rounding = rounding},
                                     .matrices[ROLE_D] = transfer.to};
-    return launch_finish(&product, &transfer.from, 1, (struct gate){0}, &lane->target);
+    return launch_finish(&product, &transfer.from, 1, &lane->target);
 }
 
 /* The start of a transfer from PRODUCT's A or B, with lines as rows. They run along K if *K_MAJOR
@@ -143,20 +134,18 @@ cudaError_t operand_prepare_channels(struct lane *lane, const struct product *pr
 }
 
 cudaError_t operand_split(struct lane *lane, const struct product *product, enum role role,
-                          struct tile_operand *operand, const int **unfit)
+                          struct tile_operand *operand, const int **large_flags)
 {
     bool k_major = false;
     struct transfer transfer = lines_of(product, role, &k_major);
     const int64_t piece_stride = lay_out_lines(&transfer, DTYPE_BF16);
     const int64_t flag_at = saturating_mul(piece_stride, F32_PIECES * sizeof(uint16_t));
     bool filled = false;
-    CUDA_TRY(packed_borrow(lane, &transfer, saturating_add(flag_at, sizeof(int)), &filled));
+    CUDA_TRY(packed_borrow(lane, &transfer, saturating_add(flag_at, LARGE_FLAGS * sizeof(int)),
+                           &filled));
     *operand = operand_of(&transfer.to, k_major);
     operand->piece_stride = piece_stride;
-    int *flag = (int *)(transfer.to.data + flag_at);
-    *unfit = flag;
-    if (filled)
-        return cudaSuccess;
-    CUDA_TRY(cudaMemsetAsync(flag, 0, sizeof *flag, lane->target.stream));
-    return launch_split(&transfer, piece_stride, flag, &lane->target);
+    int *flags = (int *)(transfer.to.data + flag_at);
+    *large_flags = flags;
+    return filled ? cudaSuccess : launch_split(&transfer, piece_stride, flags, &lane->target);
 }

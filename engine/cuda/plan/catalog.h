@@ -26,17 +26,23 @@ enum family {
 /* Kernels go through K in steps of this many bytes of A, or a fraction of it. */
 #define STEP_BYTES 128
 
+/* When memory keeps up. A tile of some fraction of the full width takes that fraction of STEP for
+ * each step, or if it is more LEAST_STEP and that of NARROW_STEP. To start and finish it takes
+ * LEAST_TILE and that fraction of TILE. */
+struct tile_clocks {
+    double step, narrow_step, least_step, tile, least_tile;
+};
+
 struct tile_kernel {
     const char *name;
     tile_launcher *launch;
     enum family family;
     unsigned arithmetics; /* a bit for each */
     int m, n;
-    int step_clocks; /* for one tile and one step, when memory keeps up */
-    int tile_clocks; /* to start and finish one tile */
+    struct tile_clocks clocks;
 };
 
-#define TILE_KERNEL_COUNT 17
+#define TILE_KERNEL_COUNT 14
 extern const struct tile_kernel tile_kernels[TILE_KERNEL_COUNT];
 
 bool kernel_runs_on(const struct tile_kernel *kernel, const struct device *device);

@@ -22,11 +22,15 @@ static double flops_per_ns(const struct operation *gemm)
 }
 
 /* A tile takes as long however little of it is used. */
-static double tiled_flops(const struct shape *shape)
+static double tiled_flops(const struct step *step)
 {
-    return 2.0 * (double)shape->batch[0] * (double)shape->batch[1] *
-           (double)max_i64(shape->m, LEAST_SIDE) * (double)max_i64(shape->n, LEAST_SIDE) *
-           (double)max_i64(shape->k, LEAST_SIDE);
+    const struct shape *shape = &step->shape;
+    const double batch = (double)shape->batch[0] * (double)shape->batch[1];
+    const bool spans_images = operation_convolves(&step->operation) &&
+                              view_is_packed(&step->operation.tensors[ROLE_A].view, LAYOUT_ROW);
+    const double rows = spans_images ? fmax(batch * (double)shape->m, LEAST_SIDE)
+                                     : batch * (double)max_i64(shape->m, LEAST_SIDE);
+    return 2 * rows * (double)max_i64(shape->n, LEAST_SIDE) * (double)max_i64(shape->k, LEAST_SIDE);
 }
 
 double estimate_copy(const struct step *step)
@@ -43,7 +47,7 @@ double estimate_copy(const struct step *step)
 
 double estimate_product(const struct step *step)
 {
-    return estimate_copy(step) + tiled_flops(&step->shape) / flops_per_ns(&step->operation);
+    return estimate_copy(step) + tiled_flops(step) / flops_per_ns(&step->operation);
 }
 
 double estimate_top_k(const struct step *step)

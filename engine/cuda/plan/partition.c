@@ -50,6 +50,8 @@ static int64_t blocks_in_group(const struct partition *partition)
 
 int64_t partition_blocks(const struct partition *partition)
 {
+    if (partition->spans)
+        return partition->spans;
     return ceil_div(partition->batch[0], partition->group[0]) *
            ceil_div(partition->batch[1], partition->group[1]) * blocks_in_group(partition);
 }
@@ -68,7 +70,9 @@ static bool grows_down(const struct block_iter *at, const struct partition *part
 
 void block_iter_next(struct block_iter *at, const struct partition *partition)
 {
-    if (++at->index % blocks_in_group(partition) == 0) {
+    if (partition->spans) {
+        at->index++;
+    } else if (++at->index % blocks_in_group(partition) == 0) {
         const bool wraps = at->inner + partition->group[1] >= partition->batch[1];
         *at = (struct block_iter){.index = at->index,
                                   .outer = at->outer + (wraps ? partition->group[0] : 0),

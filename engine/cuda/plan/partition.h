@@ -9,12 +9,13 @@
 /* Every block starts on a multiple of this, which keeps the alignment of every operand. */
 #define BLOCK_UNIT 256
 
-/* A block is a group of whole matrices of the batch, or a rectangle of one. */
+/* A block is a group of whole matrices of the batch, a rectangle of one, or a run of tiles. */
 struct partition {
     int64_t m, n;       /* of the whole */
     int64_t rows, cols; /* of each block but those at the far edges */
     int64_t batch[2], group[2];
     unsigned streamed; /* a bit for each role that crosses the bus block by block */
+    int spans; /* unless 0, the one block is computed in so many launches: see struct tile_job */
 };
 
 /* The size of each matrix of PRODUCT's ROLE. */

@@ -3,8 +3,9 @@
 
 #include "engine/base/arith.h"
 #include "engine/base/memo.h"
+#include "engine/cuda/plan/cost.h"
 
-/* Times are in one multiprocessor's clocks, as in plan.c. */
+/* Times are in one multiprocessor's clocks, as in cost.c. */
 #define TURN_CLOCKS 850e3 /* half a millisecond */
 #define BLOCK_CLOCKS 8000.0
 #define BUS_BYTES_PER_CLOCK 30.0
@@ -46,7 +47,7 @@ static bool is_packed_by_blocks(const struct partition *partition, const struct 
     const struct matrix matrix = role == ROLE_A ? given : matrix_transposed(given);
     const int64_t line_stride = max_i64(matrix.row_stride, matrix.col_stride);
     return !plan->implicit && !partition_prepares_whole(partition, product, role) &&
-           (dtype_bits(matrix.dtype) != dtype_bits(plan->dtype) ||
+           (dtype_bits(matrix.dtype) != dtype_bits(plan->dtype) || plan_splits(plan, role) ||
             (plan_needs_k_major(plan) && matrix.col_stride != 1) ||
             array_bytes(matrix.dtype, line_stride) % LINE_ALIGNMENT != 0);
 }
@@ -195,6 +196,16 @@ static struct bus_form bus_form_of(const struct partition *partition, const stru
                : (struct bus_form){DTYPE_NONE, 0, 0};
 }
 
+/* Whether a block would be just one launch of the tile kernel, which any run of tiles can be. */
+static bool needs_no_scratch(const struct partition *partition, const struct product *product,
+                             const struct plan *plan)
+{
+    return tiles_can_finish(product) && !product->top_k &&
+           (!product_has_window(product) || plan->implicit) &&
+           partition_prepares_whole(partition, product, ROLE_A) &&
+           partition_prepares_whole(partition, product, ROLE_B);
+}
+
 struct partition partition_product(const struct device *device, const struct product *product,
                                    const struct plan *plan, unsigned streamed)
 {
@@ -202,20 +213,32 @@ struct partition partition_product(const struct device *device, const struct pro
     if (product->k == 0)
         return best;
     best.streamed = streamed;
-    const int64_t steps = ceil_div(array_bytes(plan->dtype, plan->slice_k), STEP_BYTES);
+    struct gpu_tiling tiling = plan_tiling(plan);
+    const struct schedule *schedule = &plan->schedule;
+    const bool all_sliced = schedule->slices > 1 && schedule->whole_tiles == 0;
+    tiling.tiles *= all_sliced ? schedule->slices : 1;
     const struct partition_query query = {
         .multiprocessors = device->multiprocessors,
         .m = product->m,
         .n = product->n,
         .k = product->k,
-        .tiling = plan_tiling(plan),
-        .round_clocks = (double)steps * plan->kernel->step_clocks + plan->kernel->tile_clocks,
+        .tiling = tiling,
+        .round_clocks = plan_round_clocks(plan, product->k),
         .packs_a = is_packed_by_blocks(&best, product, plan, ROLE_A),
         .packs_b = is_packed_by_blocks(&best, product, plan, ROLE_B),
         .a = bus_form_of(&best, product, ROLE_A),
         .b = bus_form_of(&best, product, ROLE_B),
         .c = bus_form_of(&best, product, ROLE_C),
         .d = bus_form_of(&best, product, ROLE_D)};
+    /* Kernels number all of a product's tiles, and their slices, in 31 bits. */
+    const int64_t tiles = best.batch[0] * best.batch[1] * tiling_count(tiling, best.m, best.n);
+    if (!streamed && !all_sliced && tiles <= INT32_MAX / 2 &&
+        needs_no_scratch(&best, product, plan)) {
+        const int64_t rounds = max_i64(tiles / device->multiprocessors, 1);
+        const int64_t in_turn = max_i64(rounds_in_turn(&query), 1);
+        best.spans = rounds <= 2 * in_turn ? 1 : (int)ceil_div(rounds, in_turn);
+        return best;
+    }
     const int64_t matrices = best.batch[0] * best.batch[1] > 1 ? matrices_in_turn(&query) : 0;
     partition_set_group(&best, matrices);
     if (matrices == 0) {

@@ -1,37 +1,24 @@
 #include "engine/cuda/plan/plan.h"
 
-#include "engine/base/arith.h"
+#include <stdlib.h>
+
 #include "engine/base/memo.h"
+#include "engine/cuda/plan/cost.h"
 #include "engine/runtime/task.h"
 
-/* The cost model counts one multiprocessor's clocks. Its figures, like the catalog's, were fitted
- * so that it picks the fastest plan for a hundred shapes on an H200; they are weights, not peak
- * rates. */
-#define L2_BYTES_PER_CLOCK 11300.0 /* to all multiprocessors together */
-#define DRAM_BYTES_PER_CLOCK 3150.0
-#define LINE_CLOCKS 1.31       /* for one multiprocessor to load one line of one step */
-#define IM2COL_LINE_CLOCKS 4.6 /* likewise through a window, alongside B's lines */
-#define STRADDLE_FACTOR 2.29   /* when each such line lies across two cache lines */
-#define LAUNCH_CLOCKS 2760.0   /* what one more kernel in the stream costs */
-#define CLUSTER_CLOCKS 530.0
-
-/* Below this depth SGEMM's own error is too small for sums of pieces to match. */
-#define PIECES_LEAST_K 256
+/* The depth of one instruction on pieces. */
+#define PIECES_LEAST_K 16
+/* A skinny product sums as would suit one of so many rows. */
+#define TYPICAL_ROWS 32
+#define LEAST_SLICE_STEPS 2
+/* Skinny products often share the card, where slices take multiprocessors from the others. */
+#define SKINNY_SLICE_MARGIN 1.1
+/* The sums of the slices that a kernel adds leave room in a lane's scratch. */
+#define MOST_PARTIAL_BYTES (28 << 20)
 /* TMA's coordinates are 32 bits. */
-#define TENSOR_CORE_MOST_SIZE (INT32_MAX - 1024)
+#define TENSOR_CORE_MOST_SIZE (INT32_MAX - (1 << 20))
 #define IM2COL_MOST_OFFSET 127
 #define IM2COL_MOST_STRIDE 8
-
-/* All that a search sees of a product and a card, and so the key to the plans that are kept. */
-struct plan_query {
-    struct device device;
-    enum dtype a, b, accumulator;
-    enum precision precision;
-    int transposed; /* no bool, which would leave padding */
-    int64_t batch, m, n, k;
-    int64_t taps; /* of a window; else 0 */
-    int64_t split_k;
-};
 
 /* The arithmetic that is made for DTYPE. */
 static enum arithmetic own_arithmetic(enum dtype dtype)
@@ -90,206 +77,259 @@ static enum dtype operand_type(const struct plan_query *query, enum arithmetic a
     case ARITHMETIC_TF32: /* holds every narrower type exactly */
         return !has_f32 || query->precision == PRECISION_TF32 ? DTYPE_F32 : DTYPE_NONE;
     case ARITHMETIC_PIECES:
-        return has_f32 && query->precision == PRECISION_FULL ? DTYPE_BF16 : DTYPE_NONE;
+        return has_f32 && query->precision == PRECISION_FULL ? DTYPE_F32 : DTYPE_NONE;
     default:
         return DTYPE_NONE;
     }
 }
 
+static bool fits_tensor_cores(const struct plan_query *query)
+{
+    return max_i64(max_i64(query->m, query->n), query->k) <= TENSOR_CORE_MOST_SIZE;
+}
+
 static bool kernel_serves(const struct tile_kernel *kernel, const struct plan_query *query,
                           enum arithmetic arithmetic)
 {
-    const int64_t largest = max_i64(max_i64(query->m, query->n), query->k);
     return kernel->arithmetics >> arithmetic & 1 && kernel_runs_on(kernel, &query->device) &&
-           operand_type(query, arithmetic) != DTYPE_NONE &&
-           (kernel->family == FAMILY_SIMT || largest <= TENSOR_CORE_MOST_SIZE);
+           (kernel->family == FAMILY_SIMT || fits_tensor_cores(query));
 }
 
-static int64_t step_k(const struct plan *plan)
+static bool is_skinny(const struct plan_query *query)
 {
-    return array_length(plan->dtype, STEP_BYTES);
-}
-
-/* Divide K into at most SLICES of whole steps, none of them empty. */
-static void slice(struct plan *plan, const struct plan_query *query, int64_t slices)
-{
-    const int64_t allowed = query->split_k;
-    slices = max_i64(allowed ? min_i64(slices, allowed) : slices, 1);
-    plan->slice_k = round_up(ceil_div(query->k, slices), step_k(plan));
-    plan->slices = (int)ceil_div(query->k, plan->slice_k);
-}
-
-/* Enough slices for every multiprocessor to stream a part of B, each a few steps deep at least. */
-static int64_t skinny_slices(const struct plan *plan, const struct device *device, int64_t n,
-                             int64_t k)
-{
-    /* Half the multiprocessors can draw all of memory's bandwidth through TMA, and then a second
-     * pass costs more than it gains. */
-    const bool by_tma = device->capability == 90 && plan->arithmetic < ARITHMETIC_F32;
-    const int64_t strips = ceil_div(n, plan->arithmetic == ARITHMETIC_FP8 ? 128 : 64);
-    const int64_t blocks =
-        by_tma ? device->multiprocessors / 2
-               : device->multiprocessors * (plan->arithmetic == ARITHMETIC_F32 ? 8L : 2L);
-    const int64_t slices = min_i64(blocks / strips, k / (8 * step_k(plan)));
-    return by_tma && k < 32 * step_k(plan) ? 1 : slices;
-}
-
-bool plan_needs_k_major(const struct plan *plan)
-{
-    /* wgmma transposes 16-bit types only. */
-    return plan->kernel->family == FAMILY_HOPPER && dtype_bits(plan->dtype) != 16;
-}
-
-struct gpu_tiling plan_tiling(const struct plan *plan)
-{
-    const int64_t m = (int64_t)plan->kernel->m * plan->cluster;
-    const int64_t n = plan->kernel->n;
-    return (struct gpu_tiling){plan->transposed ? n : m, plan->transposed ? m : n,
-                               (int64_t)plan->cluster * plan->slices};
-}
-
-/* Three things at once take somewhat longer than the slowest of them. */
-static double overlapped(double a, double b, double c)
-{
-    return cbrt(a * a * a + b * b * b + c * c * c);
-}
-
-static double cost(const struct plan *plan, const struct plan_query *query)
-{
-    const struct tile_kernel *kernel = plan->kernel;
-    const int64_t m = plan->transposed ? query->n : query->m;
-    const int64_t n = plan->transposed ? query->m : query->n;
-    const int64_t batch = query->batch;
-    const int64_t tiles = batch * tiling_count(plan_tiling(plan), query->m, query->n);
-    const double rounds = (double)ceil_div(tiles, query->device.multiprocessors);
-    const double steps = (double)ceil_div(plan->slice_k, step_k(plan));
-    const int pieces = plan->arithmetic == ARITHMETIC_PIECES ? F32_PIECES : 1;
-    const double bytes = dtype_bits(plan->dtype) / 8.0;
-
-    /* Rows that are not even a multiple of LINE_ALIGNMENT get packed, onto whole cache lines. */
-    const int64_t row_bytes = array_bytes(plan->dtype, query->k);
-    const bool straddles = row_bytes % STEP_BYTES && row_bytes % LINE_ALIGNMENT == 0 && pieces == 1;
-    const int64_t own_lines = min_i64(m, kernel->m) + min_i64(n, kernel->n) / plan->cluster;
-    const double lines = (double)(own_lines * pieces) * (straddles ? STRADDLE_FACTOR : 1);
-    const int64_t taps = query->taps;
-    const double inputs =
-        (double)batch * ((double)m / (double)max_i64(taps, 1) + (double)n) * (double)query->k;
-    /* In im2col mode TMA pays for each pixel, so convolutions favour short, wide tiles. */
-    const double loading =
-        fmax(lines * LINE_CLOCKS, taps ? (double)min_i64(m, kernel->m) * IM2COL_LINE_CLOCKS : 0);
-    const double outputs = (double)batch * (double)m * (double)n;
-
-    double clocks = overlapped(rounds * steps * fmax(kernel->step_clocks, loading),
-                               (double)tiles * steps * lines * STEP_BYTES / L2_BYTES_PER_CLOCK,
-                               (inputs + outputs) * bytes / DRAM_BYTES_PER_CLOCK);
-    clocks += rounds * kernel->tile_clocks + (plan->cluster > 1 ? CLUSTER_CLOCKS : 0);
-    if (plan->slices > 1) /* each partial sum is written and read */
-        clocks += LAUNCH_CLOCKS + 8 * plan->slices * outputs / DRAM_BYTES_PER_CLOCK;
-    if (pieces > 1) /* each input is read, and its pieces are written */
-        clocks += 4 * LAUNCH_CLOCKS + 10 * inputs / DRAM_BYTES_PER_CLOCK;
-    return clocks;
+    return query->batch == 1 && query->m <= SKINNY_ROWS;
 }
 
 struct plan_search {
     const struct plan_query *query;
-    const char *force; /* NULL when kernels compete */
+    const char *force;       /* NULL when kernels compete */
+    const struct plan *like; /* unless NULL, plans must sum in its order */
+    plan_visitor *visit;     /* unless NULL, it gets each plan and none is chosen */
+    void *context;
+    int64_t count;
     struct plan best;
-    double least_cost;
+    double least_clocks;
 };
 
-static void consider(struct plan_search *search, struct plan plan, int64_t slices)
+static void offer(struct plan_search *search, const struct plan *plan)
 {
-    slice(&plan, search->query, slices);
-    /* A cluster shares only B, and it is A that keeps a convolution waiting. */
-    const bool may_cluster =
-        plan.kernel->family == FAMILY_HOPPER && (search->force || !search->query->taps);
-    const bool must_cluster = search->force && strstr(search->force, FORCE_CLUSTER);
-    for (plan.cluster = 1; plan.cluster <= 1 + may_cluster; plan.cluster++) {
-        const double clocks = cost(&plan, search->query);
-        if (!search->best.kernel || clocks < search->least_cost ||
-            (must_cluster && plan.cluster > 1)) {
-            search->best = plan;
-            search->least_cost = clocks;
+    search->count++;
+    if (search->visit) {
+        search->visit(search->context, plan);
+        return;
+    }
+    const bool is_wary = is_skinny(search->query) && plan->schedule.slices > 1;
+    const double clocks =
+        plan_clocks(plan, search->query, &fitted_costs) * (is_wary ? SKINNY_SLICE_MARGIN : 1);
+    if (search->count == 1 || clocks < search->least_clocks) {
+        search->best = *plan;
+        search->least_clocks = clocks;
+    }
+}
+
+/* Share the K of PLAN's tiles from WHOLE on, of TILES in all, among at most SLICES of whole steps,
+ * and offer each way to add those. Returns how many there are. */
+static int offer_slices(struct plan_search *search, struct plan plan, int64_t tiles, int64_t whole,
+                        int64_t slices, int done)
+{
+    const struct plan_query *query = search->query;
+    struct schedule *schedule = &plan.schedule;
+    slices = max_i64(query->split_k ? min_i64(slices, query->split_k) : slices, 1);
+    schedule->slice_k = round_up(ceil_div(query->k, slices), plan_step_k(&plan));
+    schedule->slices = (int)ceil_div(query->k, schedule->slice_k);
+    schedule->whole_tiles = whole;
+    if (schedule->slices <= done)
+        return done;
+    if (whole == 0)
+        offer(search, &plan);
+    const int64_t added = (tiles - whole) * plan_tiling(&plan).tiles;
+    schedule->adds_slices = true;
+    if (schedule->slices > 1 && plan.kernel->family == FAMILY_HOPPER && added <= MOST_ADDED_TILES &&
+        added * plan_partial_bytes(&plan) <= MOST_PARTIAL_BYTES)
+        offer(search, &plan);
+    return schedule->slices;
+}
+
+/* Enough slices for every multiprocessor to stream a part of B, each a few steps deep at least. */
+static int64_t skinny_slices(const struct plan *plan, const struct plan_query *query)
+{
+    const int64_t blocks =
+        query->device.multiprocessors * (plan->arithmetic == ARITHMETIC_F32 ? 8L : 2L);
+    return min_i64(blocks / ceil_div(query->n, 64), query->k / (8 * plan_step_k(plan)));
+}
+
+static void consider_tiles(struct plan_search *search, const struct plan *plan)
+{
+    const struct plan_query *query = search->query;
+    const struct gpu_tiling tiling = plan_tiling(plan);
+    const int64_t at_once = clusters_at_once(&query->device, (int)tiling.tiles);
+    const int64_t tiles = query->batch * tiling_count(tiling, query->m, query->n) / tiling.tiles;
+    const bool is_hopper = plan->kernel->family == FAMILY_HOPPER;
+    if (search->like || (search->force && query->split_k)) {
+        offer_slices(search, *plan, tiles, 0,
+                     search->like ? search->like->schedule.slices : at_once, 0);
+        return;
+    }
+    if (is_skinny(query) && !is_hopper) {
+        offer_slices(search, *plan, tiles, 0, skinny_slices(plan, query), 0);
+        return;
+    }
+    /* More slices pay only where they fill the last round of multiprocessors, or a few rounds. */
+    const int64_t whole = is_hopper && !is_skinny(query) ? tiles / at_once * at_once : 0;
+    const int64_t most = query->k / (LEAST_SLICE_STEPS * plan_step_k(plan));
+    /* Large clusters leave multiprocessors idle, which pays only in a round or two. */
+    const bool is_large = tiling.tiles > 2;
+    if (is_large && tiles > 2 * at_once)
+        return;
+    int done = offer_slices(search, *plan, tiles, 0, 1, 0);
+    for (int64_t rounds = 1; rounds <= (is_large ? whole == 0 : 3) && whole < tiles; rounds++)
+        done = offer_slices(search, *plan, tiles, whole,
+                            min_i64(rounds * at_once / (tiles - whole), most), done);
+}
+
+static const struct cluster clusters[] = {{1, 1}, {2, 1}, {1, 2}, {2, 2},
+                                          {4, 1}, {1, 4}, {4, 2}, {2, 4}};
+
+/* Each width and cluster of PLAN's kernel that could be of use. */
+static void consider_shapes(struct plan_search *search, struct plan plan)
+{
+    const struct plan_query *query = search->query;
+    const struct tile_kernel *kernel = plan.kernel;
+    struct schedule *schedule = &plan.schedule;
+    if (kernel->family != FAMILY_HOPPER) {
+        *schedule = (struct schedule){kernel->n, .cluster = {1, 1}};
+        consider_tiles(search, &plan);
+        return;
+    }
+    const int64_t m = plan.transposed ? query->n : query->m;
+    const int64_t n = plan.transposed ? query->m : query->n;
+    for (int width = kernel->n; width > 0; width -= WIDTH_UNIT) {
+        if (width > WIDTH_UNIT && width % 64 &&
+            ceil_div(n, width) == ceil_div(n, width - WIDTH_UNIT))
+            continue;
+        schedule->width = width;
+        if (!search->visit && search->count > 0 &&
+            plan_least_clocks(&plan, query) >= search->least_clocks)
+            continue;
+        for (size_t i = 0; i < COUNT_OF(clusters) && width < n + 64; i++) {
+            const struct cluster cluster = schedule->cluster = clusters[i];
+            const int blocks = cluster.down * cluster.across;
+            if (m > cluster.down * 5 / 8 * kernel->m && n > cluster.across * 5 / 8 * width &&
+                (cluster.across == 1 || !query->taps) &&
+                (blocks <= 2 || plan.arithmetic < ARITHMETIC_PIECES) &&
+                clusters_at_once(&query->device, blocks) > 0)
+                consider_tiles(search, &plan);
         }
     }
 }
 
-static void consider_kernel(struct plan_search *search, const struct tile_kernel *kernel,
-                            enum arithmetic arithmetic)
+/* Whether PLAN, of which the kernel, arithmetic and orientation are set, is in the running. */
+static bool competes(const struct plan_search *search, const struct plan *plan)
 {
     const struct plan_query *query = search->query;
-    const int64_t multiprocessors = query->device.multiprocessors;
-    const struct plan plan = {.kernel = kernel,
-                              .arithmetic = arithmetic,
-                              .dtype = operand_type(query, arithmetic),
-                              .transposed = query->transposed};
-
-    if (search->force && query->split_k) {
-        consider(search, plan, multiprocessors);
-    } else if (query->m <= SKINNY_ROWS) {
-        consider(search, plan, skinny_slices(&plan, &query->device, query->n, query->k));
-    } else {
-        /* More slices pay only where they fill a round of multiprocessors, or a few rounds. */
-        const int64_t tiles =
-            query->batch * ceil_div(query->m, kernel->m) * ceil_div(query->n, kernel->n);
-        consider(search, plan, 1);
-        for (int64_t rounds = 1; rounds <= 4 && tiles * 2 <= 4 * multiprocessors; rounds++)
-            consider(search, plan, rounds * multiprocessors / tiles);
-    }
-}
-
-/* Whether KERNEL is in the running. All that compete for a skinny product sum alike. */
-static bool competes(const struct plan_search *search, const struct tile_kernel *kernel,
-                     enum arithmetic arithmetic)
-{
-    const struct plan_query *query = search->query;
+    const bool is_hopper = plan->kernel->family == FAMILY_HOPPER;
+    const bool follows_d = !is_skinny(query) && query->d_arrangement & ARRANGED_ACROSS;
+    if (query->taps ? plan->transposed : !is_hopper && plan->transposed != follows_d)
+        return false;
     if (search->force) {
-        const size_t length = strlen(kernel->name);
-        return strncmp(search->force, kernel->name, length) == 0 &&
-               (!search->force[length] || strcmp(search->force + length, FORCE_CLUSTER) == 0);
+        const size_t length = strcspn(search->force, FORCE_NUMBER);
+        return strncmp(search->force, plan->kernel->name, length) == 0 &&
+               !plan->kernel->name[length];
     }
-    if (arithmetic == ARITHMETIC_PIECES)
-        return query->m > SKINNY_ROWS && query->k >= PIECES_LEAST_K;
-    const bool outclassed = kernel->family == FAMILY_MMA && arithmetic == ARITHMETIC_HALF &&
-                            query->device.capability == 90;
-    return !outclassed;
+    if (search->like && (plan->arithmetic != search->like->arithmetic ||
+                         plan->kernel->family != search->like->kernel->family))
+        return false;
+    /* Which operand is split in registers decides the bits. */
+    if (plan->arithmetic == ARITHMETIC_PIECES)
+        return query->k >= PIECES_LEAST_K &&
+               (!search->like || plan->transposed == search->like->transposed);
+    /* Where Hopper's kernels serve no others do, as those of one family sum alike. */
+    return is_hopper || query->device.capability != 90 || plan->arithmetic == ARITHMETIC_F32 ||
+           plan->arithmetic == ARITHMETIC_I32 || !fits_tensor_cores(query);
 }
 
 /* The plan has no kernel if the one that FORCE names cannot serve. */
-static struct plan search_plans(const struct plan_query *query, const char *force)
+static struct plan search_plans(struct plan_search *search)
 {
-    struct plan_search search = {.query = query, .force = force};
+    const struct plan_query *query = search->query;
     for (enum arithmetic arithmetic = 0; arithmetic < ARITHMETIC_COUNT; arithmetic++) {
-        for (const struct tile_kernel *kernel = tile_kernels;
-             kernel < tile_kernels + TILE_KERNEL_COUNT; kernel++) {
-            if (kernel_serves(kernel, query, arithmetic) && competes(&search, kernel, arithmetic))
-                consider_kernel(&search, kernel, arithmetic);
+        struct plan plan = {.arithmetic = arithmetic, .dtype = operand_type(query, arithmetic)};
+        for (int i = 0; i < 2 * TILE_KERNEL_COUNT && plan.dtype != DTYPE_NONE; i++) {
+            plan.kernel = &tile_kernels[i / 2];
+            plan.transposed = i % 2;
+            if (kernel_serves(plan.kernel, query, arithmetic) && competes(search, &plan))
+                consider_shapes(search, plan);
         }
         /* The first arithmetic that serves wins, except that pieces must beat plain f32. */
-        if (search.best.kernel && arithmetic != ARITHMETIC_PIECES)
+        if (search->count > 0 && arithmetic != ARITHMETIC_PIECES)
             break;
     }
-    return search.best;
+    return search->best;
 }
 
-/* A search takes as long as launching a kernel, so each thread keeps its latest ones. */
-static struct plan recall_or_search(const struct plan_query *query)
+void plan_each(const struct plan_query *query, plan_visitor *visit, void *context)
+{
+    search_plans(&(struct plan_search){query, .visit = visit, .context = context});
+}
+
+struct numbered_plan {
+    int64_t to_skip;
+    struct plan plan;
+};
+
+static void pick(void *context, const struct plan *plan)
+{
+    struct numbered_plan *numbered = context;
+    if (numbered->to_skip-- == 0)
+        numbered->plan = *plan;
+}
+
+static struct plan search_forced(const struct plan_query *query, const char *force)
+{
+    struct plan_search search = {query, .force = force};
+    const struct plan cheapest = search_plans(&search);
+    const char *number = strpbrk(force, FORCE_NUMBER);
+    if (!number || search.count == 0)
+        return cheapest;
+    struct numbered_plan numbered = {.to_skip = strtol(number + 1, NULL, 10) % search.count};
+    search_plans(&(struct plan_search){query, force, .visit = pick, .context = &numbered});
+    return numbered.plan;
+}
+
+/* A search takes longer than launching a kernel, so each thread keeps its latest ones. LIKE must
+ * follow from QUERY. */
+static struct plan recall_or_search(const struct plan_query *query, const struct plan *like)
 {
     static _Thread_local struct {
         struct plan_query query;
         struct plan plan;
-    } kept[MEMO_SLOTS];
+    } kept[2][MEMO_SLOTS];
     const size_t slot = memo_slot(query, sizeof *query);
-    if (memo_claim(&kept[slot].query, query, sizeof *query))
-        kept[slot].plan = search_plans(query, NULL);
-    return kept[slot].plan;
+    if (memo_claim(&kept[!like][slot].query, query, sizeof *query))
+        kept[!like][slot].plan = search_plans(&(struct plan_search){query, .like = like});
+    return kept[!like][slot].plan;
 }
 
-static bool is_better_transposed(const struct product *product)
+static struct plan choose(const struct plan_query *query)
 {
-    const struct matrix *d = &product->matrices[ROLE_D];
-    return product->m > SKINNY_ROWS && d->row_stride == 1 && d->col_stride > 1 &&
-           !product_has_window(product);
+    if (!is_skinny(query))
+        return recall_or_search(query, NULL);
+    struct plan_query typical = *query;
+    typical.m = TYPICAL_ROWS;
+    typical.d = query->accumulator;
+    typical.a_arrangement = typical.b_arrangement = typical.d_arrangement = 0;
+    const struct plan like = recall_or_search(&typical, NULL);
+    return recall_or_search(query, &like);
+}
+
+/* Of MATRIX, which has rows along M (for B, N) and columns along K (for D, N). */
+static unsigned arrangement_of(struct matrix matrix)
+{
+    const bool across = matrix.col_stride > 1 && matrix.row_stride <= 1;
+    const int64_t bytes = array_bytes(matrix.dtype, across ? matrix.col_stride : matrix.row_stride);
+    return (across ? ARRANGED_ACROSS : 0) |
+           (bytes % LINE_ALIGNMENT ? ARRANGED_UNALIGNED
+                                   : (bytes % STEP_BYTES ? ARRANGED_STRADDLED : 0));
 }
 
 /* Whether PRODUCT's window is within the limits of TMA's im2col mode, and worth it. */
@@ -310,45 +350,37 @@ static bool is_implicit(const struct plan *plan, const struct product *product)
             return false;
     }
     /* Each tap takes whole steps. */
-    return window->shape[3] * 4 >= step_k(plan);
+    return window->shape[3] * 4 >= plan_step_k(plan);
+}
+
+struct plan_query plan_query_of(const struct device *device, const struct product *product)
+{
+    const struct matrix *matrices = product->matrices;
+    return (struct plan_query){
+        .device = *device,
+        .a = matrices[ROLE_A].dtype,
+        .b = matrices[ROLE_B].dtype,
+        .d = product->top_k ? product->score_dtype : matrices[ROLE_D].dtype,
+        .accumulator = product->accumulator,
+        .precision = product->options.precision,
+        .a_arrangement = product_has_window(product) ? 0 : arrangement_of(matrices[ROLE_A]),
+        .b_arrangement = arrangement_of(matrix_transposed(matrices[ROLE_B])),
+        .d_arrangement = product->top_k ? 0 : arrangement_of(matrices[ROLE_D]),
+        .batch = product->batch[0] * product->batch[1],
+        .m = round_up(product->m, WIDTH_UNIT), /* which has the same tiles, and spares searches */
+        .n = product->n,
+        .k = product->k,
+        .taps = window_taps(&product->window),
+        .split_k = product->options.split_k};
 }
 
 struct plan plan_product(const struct device *device, const struct product *product,
                          const char *force)
 {
-    struct plan_query query = {.device = *device,
-                               .a = product->matrices[ROLE_A].dtype,
-                               .b = product->matrices[ROLE_B].dtype,
-                               .accumulator = product->accumulator,
-                               .precision = product->options.precision,
-                               .transposed = is_better_transposed(product),
-                               .batch = product->batch[0] * product->batch[1],
-                               .m = product->m,
-                               .n = product->n,
-                               .k = product->k,
-                               .taps = window_taps(&product->window),
-                               .split_k = product->options.split_k};
-    struct plan plan = force ? search_plans(&query, force) : (struct plan){0};
+    const struct plan_query query = plan_query_of(device, product);
+    struct plan plan = force ? search_forced(&query, force) : (struct plan){0};
     if (!plan.kernel)
-        plan = recall_or_search(&query);
+        plan = choose(&query);
     plan.implicit = is_implicit(&plan, product);
-    if (plan.arithmetic == ARITHMETIC_PIECES) {
-        query.precision = PRECISION_IEEE;
-        const struct plan fallback = recall_or_search(&query);
-        plan.fallback_kernel = fallback.kernel;
-        plan.fallback_slices = fallback.slices;
-        plan.fallback_slice_k = fallback.slice_k;
-    }
     return plan;
-}
-
-struct plan plan_fallback(const struct plan *plan)
-{
-    return (struct plan){.kernel = plan->fallback_kernel,
-                         .arithmetic = ARITHMETIC_F32,
-                         .dtype = DTYPE_F32,
-                         .transposed = plan->transposed,
-                         .cluster = 1,
-                         .slices = plan->fallback_slices,
-                         .slice_k = plan->fallback_slice_k};
 }

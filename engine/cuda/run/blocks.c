@@ -37,6 +37,12 @@ cudaError_t blocks_begin(struct lane *lane, struct blocks *blocks)
                         SCORES_BYTES / dtype_bytes(product->score_dtype));
         CUDA_TRY(begin_ranking(lane, blocks));
     }
+    /* Slices of the whole's last tiles are of no use to a part of it. */
+    struct schedule *schedule = &blocks->plan.schedule;
+    if (schedule->whole_tiles && !blocks->partition.spans &&
+        partition_blocks(&blocks->partition) > 1)
+        *schedule = (struct schedule){schedule->width, schedule->cluster, .slice_k = product->k,
+                                      .slices = 1};
     memset(blocks->factors, 0, sizeof blocks->factors);
     for (enum role role = ROLE_A; role <= ROLE_B && product->k > 0; role++) {
         const bool is_image = role == ROLE_A && product_has_window(product);
@@ -61,18 +67,20 @@ static cudaError_t compute(struct lane *lane, const struct blocks *blocks, struc
                            const struct block_iter *at)
 {
     if (block.k == 0)
-        return launch_finish(&block, &(struct matrix){0}, 0, (struct gate){0}, &lane->target);
+        return launch_finish(&block, &(struct matrix){0}, 0, &lane->target);
     if (unfolds(blocks)) {
         const struct product folded = block;
         block.window = (struct window){0};
         CUDA_TRY(borrow_rows(lane, &block, ROLE_A, block.k));
         CUDA_TRY(launch_unfold(&folded, &block.matrices[ROLE_A], &lane->target));
     }
+    const int spans = blocks->partition.spans;
     const struct factor *a = &blocks->factors[ROLE_A];
     return multiply_factors(lane, block, &blocks->plan,
                             blocks->plan.implicit ? *a
                                                   : factor_from(*a, at->outer, at->inner, at->row),
-                            factor_from(blocks->factors[ROLE_B], at->outer, at->inner, at->col));
+                            factor_from(blocks->factors[ROLE_B], at->outer, at->inner, at->col),
+                            spans ? (int)at->index : 0, spans ? spans : 1);
 }
 
 cudaError_t blocks_queue(struct lane *lane, const struct blocks *blocks,

@@ -50,6 +50,14 @@ static bool can_merge(const struct lane *lane, const struct task *task)
            is_stackable(lane, &tensors[ROLE_D], shape->n);
 }
 
+bool merge_follows(const struct lane *lane, const struct task *task, const struct task *running)
+{
+    return running && running->step_count == 1 && task->step_count == 1 &&
+           running->steps->operation.tensors[ROLE_B].buffer ==
+               task->steps->operation.tensors[ROLE_B].buffer &&
+           can_merge(lane, task) && can_merge(lane, running);
+}
+
 /* Whole structs are compared, so a new member is never overlooked, and stray bytes in their padding
  * could only cost a merge. */
 static bool same_bytes(const void *a, const void *b, size_t bytes)
@@ -145,7 +153,7 @@ void merge_waiting(struct lane *lane, struct queue *queue, struct task *first)
     const cudaError_t failure = queue_merged(lane, first, merger.rows);
     lane_recycle(lane);
     char kernel[KERNEL_NAME_BYTES];
-    snprintf(kernel, sizeof kernel, "%.32s_merged%d", first->steps->kernel, (uint8_t)count);
+    snprintf(kernel, sizeof kernel, "%.52s_merged%d", first->steps->kernel, (uint8_t)count);
     for (struct task *task = first; task; task = task->next) {
         memcpy(task->steps->kernel, kernel, sizeof kernel);
         task->merged = count;

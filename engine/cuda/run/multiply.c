@@ -3,62 +3,59 @@
 #include "engine/base/arith.h"
 #include "engine/cuda/memory/operand.h"
 
-/* Make JOB write its bare sums to scratch. */
-static cudaError_t divert_sums(struct lane *lane, struct tile_job *job)
+/* Make JOB write its bare sums to scratch, and add and finish them in a second pass. */
+static cudaError_t run_two_passes(struct lane *lane, struct tile_job job, const struct plan *plan,
+                                  int copies)
 {
-    struct product *product = &job->product;
+    /* That pass goes along D's contiguous axis, four sums at a time. */
+    struct product finished = job.product;
+    const bool turns =
+        finished.matrices[ROLE_D].col_stride != 1 && finished.matrices[ROLE_D].row_stride == 1;
+    if (turns)
+        product_transpose(&finished);
+    struct matrix sums = {.dtype = finished.accumulator};
+    CUDA_TRY(matrix_borrow(lane, &finished, round_up(finished.n, 4), copies, &sums));
+
     for (enum role role = ROLE_SCALE_A; role < ROLE_D; role++)
-        product->matrices[role] = (struct matrix){0};
-    product->options = (struct gemm_options){.alpha.re = 1};
-    struct matrix *sums = &product->matrices[ROLE_D];
-    sums->dtype = product->accumulator;
-    /* launch_finish reads four at a time. */
-    return matrix_borrow(lane, product, round_up(product->n, 4), job->slices, sums);
+        job.product.matrices[role] = (struct matrix){0};
+    job.product.options = (struct gemm_options){.alpha.re = 1};
+    job.product.matrices[ROLE_D] = turns ? matrix_transposed(sums) : sums;
+    CUDA_TRY(plan->kernel->launch(&job, &lane->target));
+    return launch_finish(&finished, &sums, copies, &lane->target);
 }
 
 /* Queue JOB's tiles as PLAN says, and a second pass if it needs one. */
 static cudaError_t run_tiles(struct lane *lane, struct tile_job job, const struct plan *plan)
 {
     const struct product product = job.product;
-    job.slice_k = plan->slice_k;
-    job.slices = plan->slices;
-    job.cluster = plan->cluster;
-    if (plan->slices == 1 && tiles_can_finish(&product))
-        return plan->kernel->launch(&job, &lane->target);
-    CUDA_TRY(divert_sums(lane, &job));
-    CUDA_TRY(plan->kernel->launch(&job, &lane->target));
-    return launch_finish(&product, &job.product.matrices[ROLE_D], plan->slices, job.gate,
-                         &lane->target);
-}
-
-/* Whether f32 operands split well is known only on the device. So the product is queued twice, in
- * pieces and whole, and the flags that splitting leaves behind let just one of them work. */
-static cudaError_t run_in_pieces(struct lane *lane, const struct product *product,
-                                 const struct plan *plan, const struct factor *a,
-                                 const struct factor *b)
-{
-    struct tile_job job = {*product, a->pieces, b->pieces, .gate.flags = {a->unfit, b->unfit}};
-    CUDA_TRY(run_tiles(lane, job, plan));
-
-    const struct plan fallback = plan_fallback(plan);
-    job.a = a->whole;
-    job.b = b->whole;
-    job.gate.open = 1;
-    return run_tiles(lane, job, &fallback);
+    const struct schedule *schedule = &plan->schedule;
+    job.schedule = *schedule;
+    if (schedule->adds_slices) {
+        const struct gpu_tiling tiling = plan_tiling(plan);
+        const int64_t tiles = product.batch[0] * product.batch[1] *
+                              (plan->transposed ? tiling_count(tiling, product.n, product.m)
+                                                : tiling_count(tiling, product.m, product.n));
+        job.arrivals = lane->arrivals;
+        CUDA_TRY(lane_borrow(
+            lane, (tiles - schedule->whole_tiles * tiling.tiles) * plan_partial_bytes(plan),
+            &job.partials));
+    }
+    const int copies = schedule->adds_slices ? 1 : schedule->slices;
+    return copies == 1 && tiles_can_finish(&product) ? plan->kernel->launch(&job, &lane->target)
+                                                     : run_two_passes(lane, job, plan, copies);
 }
 
 cudaError_t factor_prepare(struct lane *lane, const struct product *product,
                            const struct plan *plan, enum role role, struct factor *factor)
 {
-    const bool in_pieces = plan->arithmetic == ARITHMETIC_PIECES;
-    const enum dtype dtype = plan->arithmetic == ARITHMETIC_INT8
-                                 ? product->matrices[role].dtype
-                                 : (in_pieces ? DTYPE_F32 : plan->dtype);
+    const enum dtype dtype =
+        plan->arithmetic == ARITHMETIC_INT8 ? product->matrices[role].dtype : plan->dtype;
     if (plan->implicit)
         return operand_prepare_channels(lane, product, role, dtype, &factor->whole);
     CUDA_TRY(operand_prepare(lane, product, role, dtype, plan_needs_k_major(plan), &factor->whole));
-    return in_pieces ? operand_split(lane, product, role, &factor->pieces, &factor->unfit)
-                     : cudaSuccess;
+    return plan_splits(plan, role)
+               ? operand_split(lane, product, role, &factor->pieces, &factor->large_flags)
+               : cudaSuccess;
 }
 
 static void advance(struct tile_operand *operand, int64_t outer, int64_t inner, int64_t line)
@@ -77,7 +74,7 @@ struct factor factor_from(struct factor factor, int64_t outer, int64_t inner, in
 }
 
 cudaError_t multiply_factors(struct lane *lane, struct product product, const struct plan *plan,
-                             struct factor a, struct factor b)
+                             struct factor a, struct factor b, int span, int spans)
 {
     if (!a.whole.data)
         CUDA_TRY(factor_prepare(lane, &product, plan, ROLE_A, &a));
@@ -87,13 +84,17 @@ cudaError_t multiply_factors(struct lane *lane, struct product product, const st
         product_transpose(&product);
     const struct factor *left = plan->transposed ? &b : &a;
     const struct factor *right = plan->transposed ? &a : &b;
-    if (plan->arithmetic == ARITHMETIC_PIECES)
-        return run_in_pieces(lane, &product, plan, left, right);
-    return run_tiles(
-        lane, (struct tile_job){.product = product, .a = left->whole, .b = right->whole}, plan);
+    const struct tile_job job = {.product = product,
+                                 .a = left->whole,
+                                 .b = right->pieces.data ? right->pieces : right->whole,
+                                 .span = span,
+                                 .spans = spans,
+                                 .unsplit_b = right->whole,
+                                 .large_flags = right->large_flags};
+    return run_tiles(lane, job, plan);
 }
 
 cudaError_t multiply(struct lane *lane, struct product product, const struct plan *plan)
 {
-    return multiply_factors(lane, product, plan, (struct factor){0}, (struct factor){0});
+    return multiply_factors(lane, product, plan, (struct factor){0}, (struct factor){0}, 0, 1);
 }

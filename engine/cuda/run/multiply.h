@@ -8,8 +8,8 @@
 /* A or B in the forms that a plan's kernels read. Zeros mean that it is not prepared yet. */
 struct factor {
     struct tile_operand whole;
-    struct tile_operand pieces; /* with ARITHMETIC_PIECES */
-    const int *unfit;           /* likewise: see launch_split */
+    struct tile_operand pieces; /* if the plan splits it */
+    const int *large_flags;     /* likewise: see launch_split */
 };
 
 /* Queue whatever packing PLAN needs of PRODUCT's ROLE, which is A or B. */
@@ -23,8 +23,8 @@ struct factor factor_from(struct factor factor, int64_t outer, int64_t inner, in
  * second pass. After a failure D may have been written. */
 cudaError_t multiply(struct lane *lane, struct product product, const struct plan *plan);
 
-/* The same, where A or B may be prepared already. */
+/* The same, where A or B may be prepared already, for one of the SPANS of struct tile_job. */
 cudaError_t multiply_factors(struct lane *lane, struct product product, const struct plan *plan,
-                             struct factor a, struct factor b);
+                             struct factor a, struct factor b, int span, int spans);
 
 #endif

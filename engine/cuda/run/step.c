@@ -13,8 +13,20 @@
 
 void step_name_kernel(struct step *step, const struct plan *plan)
 {
-    snprintf(step->kernel, sizeof step->kernel, plan->slices > 1 ? "%s%s_split%d" : "%s%s",
-             plan->kernel->name, plan->implicit ? "_im2col" : "", plan->slices);
+    if (!plan->kernel) {
+        snprintf(step->kernel, sizeof step->kernel, "epilogue");
+        return;
+    }
+    const struct schedule *schedule = &plan->schedule;
+    char width[16] = "";
+    char slices[24] = "";
+    if (schedule->width != plan->kernel->n)
+        snprintf(width, sizeof width, "_n%d", schedule->width);
+    if (schedule->slices > 1)
+        snprintf(slices, sizeof slices, schedule->whole_tiles ? "_tail%d" : "_split%d",
+                 schedule->slices);
+    snprintf(step->kernel, sizeof step->kernel, "%.20s%.5s%s%s%.12s", plan->kernel->name, width,
+             plan->transposed ? "_swapped" : "", plan->implicit ? "_im2col" : "", slices);
 }
 
 /* Copy the elements of one view on the device to another. */
@@ -40,7 +52,7 @@ static bool ranks_aside(const struct step *step)
            !view_is_packed(&step->operation.tensors[ROLE_D].view, LAYOUT_ROW);
 }
 
-/* Describe and plan STEP, whose tensors are at ADDRESSES, and name its kernel. */
+/* Describe and plan STEP, whose tensors are at ADDRESSES. */
 static cudaError_t plan_step(struct lane *lane, struct step *step, char *addresses[ROLE_COUNT],
                              struct product *product, struct plan *plan)
 {
@@ -54,13 +66,7 @@ static cudaError_t plan_step(struct lane *lane, struct step *step, char *address
                            ROUND_NEAREST));
     }
     product_init(product, &gemm, &step->shape, addresses);
-    *plan = (struct plan){0};
-    if (product->k == 0) {
-        snprintf(step->kernel, sizeof step->kernel, "epilogue");
-        return cudaSuccess;
-    }
-    *plan = plan_product(lane->target.device, product, step->force);
-    step_name_kernel(step, plan);
+    *plan = product->k ? plan_product(lane->target.device, product, step->force) : (struct plan){0};
     return cudaSuccess;
 }
 
@@ -107,6 +113,7 @@ static cudaError_t queue_product(struct lane *lane, struct step *step)
     CUDA_TRY(plan_step(lane, step, addresses, &blocks.product, &blocks.plan));
     blocks.partition = partition_whole(&blocks.product);
     CUDA_TRY(blocks_begin(lane, &blocks));
+    step_name_kernel(step, &blocks.plan);
     for (struct block_iter at = {0}; at.index < partition_blocks(&blocks.partition);
          block_iter_next(&at, &blocks.partition))
         CUDA_TRY(blocks_queue(lane, &blocks, &at));
@@ -175,7 +182,7 @@ static cudaError_t start_product(struct lane *lane, struct pipeline *pipeline, s
             CUDA_TRY(may_stream(step, role) ? place_room(lane, &tensors[role], &addresses[role])
                                             : place_input(lane, &tensors[role], &addresses[role]));
     }
-    /* One plan for all blocks gives the bits of the whole product. */
+    /* One plan serves all blocks. */
     struct product product;
     struct plan plan;
     CUDA_TRY(plan_step(lane, step, addresses, &product, &plan));
@@ -189,7 +196,9 @@ static cudaError_t start_product(struct lane *lane, struct pipeline *pipeline, s
         else if (role != ROLE_D)
             CUDA_TRY(upload(lane, &tensors[role], addresses[role]));
     }
-    return pipeline_start(pipeline, &product, &plan, hosts);
+    CUDA_TRY(pipeline_start(pipeline, &product, &plan, hosts));
+    step_name_kernel(step, &pipeline->blocks.plan);
+    return cudaSuccess;
 }
 
 static cudaError_t start_copy(struct lane *lane, struct pipeline *pipeline, struct step *step)

@@ -1,246 +1,207 @@
-/* The Hopper kernel. One block stays on each multiprocessor and works through tiles. In it, one
- * producer thread keeps a ring of stages filled by TMA, and each consumer warpgroup multiplies 64
- * rows by wgmma and finishes them. The blocks of a cluster take tiles stacked along M; each loads a
- * share of their common tile of B and multicasts it. */
+/* The Hopper kernel. One block stays on each multiprocessor and works through tiles. In it, the
+ * producer warps keep a ring of stages filled by TMA, and the consumer warps run a Loop over them
+ * and finish its sums. The blocks of a cluster multicast their shares of what they have in common.
+ */
 #ifndef ENGINE_CUDA_KERNELS_HOPPER_KERNEL_CUH
 #define ENGINE_CUDA_KERNELS_HOPPER_KERNEL_CUH
 
-#include "engine/cuda/kernels/hopper/loops.cuh"
-#include "engine/cuda/kernels/hopper/windows.cuh"
+#include "engine/cuda/kernels/hopper/produce.cuh"
+#include "engine/cuda/kernels/hopper/slices.cuh"
 
-struct HopperJob {
-    CUtensorMap a_map, b_map, d_map;
-    tile_job job;
-    TileOrder order; /* of whole clusters' tiles */
-    int step_k, steps;
-    RingLayout layout;
-    WindowWalk windows;
-    Route route;
-    Form form;
-};
-
-/* Call VISIT for each of this block's tiles, with its depth in steps. Slices take K's steps in
- * turn, so that blocks which run together read neighbouring memory. */
-template <int M, typename Visit>
-static DEVICE void each_tile(const HopperJob &p, Visit visit)
+/* An instruction's width is part of its code, so BODY gets that of JOB's tiles as a constant. */
+template <int MOST, int LEAST = WIDTH_UNIT, typename Body>
+static DEVICE void with_width(const tile_job &job, Body body)
 {
-    const uint32_t paired = p.job.cluster - 1; /* a cluster has one block or two */
-    for (uint32_t i = blockIdx.x >> paired; i < (uint32_t)p.order.count; i += gridDim.x >> paired) {
-        Tile tile = p.order.tile(p.job, i);
-        tile.corner.row += (blockIdx.x & paired) * M;
-        visit(tile, (int)p.order.slices.divide(p.steps - 1 - tile.slice) + 1);
-    }
+    constexpr int MIDDLE = (LEAST + MOST) / (2 * WIDTH_UNIT) * WIDTH_UNIT;
+    if constexpr (LEAST == MOST)
+        body(std::integral_constant<int, MOST>());
+    else if (job.schedule.width <= MIDDLE)
+        with_width<MIDDLE, LEAST>(job, body);
+    else
+        with_width<MOST, MIDDLE + WIDTH_UNIT>(job, body);
 }
 
-/* This block's share of the boxes of A, or of B, for one tile. */
-template <int SIDE>
-struct Boxes {
-    bool k_major;
-    int first_line, position, size, inner, outer;
+/* What the kernel asks of a Loop, besides READS and run, which sums DEPTH steps of K for one warp.
+ * On wgmma each warp holds 16 whole rows. */
+template <int M_, int N_>
+struct WgmmaLoop {
+    static constexpr int M = M_, N = N_, WARPS = M / 16;
+    static constexpr int PIECES = 1; /* stages for each step along K */
+    using Sums = Part[N / PART_COLS];
+    using Epilogue = Outbox<N / PART_COLS>;
 
-    /* The tile spans SIDE from POSITION along an axis of SIZE, and SHARERS blocks load it. */
-    DEVICE Boxes(const tile_operand &operand, const Tile &tile, int64_t position, int64_t size,
-                 int sharers)
-        : k_major(operand.k_major),
-          first_line(sharers == 1 ? 0 : blockIdx.x % 2 * (k_major ? SIDE : 64) / 2),
-          position((int)position + (k_major ? first_line : 0)), size((int)size),
-          inner(operand.batch_strides[1] ? (int)tile.corner.inner : 0),
-          outer(operand.batch_strides[0] ? (int)tile.corner.outer : 0)
+    /* How many of a thread's sums a tile of WIDTH uses, and the first row of WARP's. */
+    static DEVICE int sums_in_use(int width)
     {
+        return width / 2;
     }
 
-    /* A box wholly past the edge loads very slowly. Its sums are never stored, so any other does.
-     */
-    DEVICE int inside(int start) const
+    static DEVICE int first_row(int warp)
     {
-        return start < size ? start : 0;
-    }
-
-    /* Call LOAD(offset in the tile, box) for each box of the step that starts at K. */
-    template <typename Load>
-    DEVICE void each(int k, int piece, Load load) const
-    {
-        const int offset = first_line * SWIZZLE_BYTES;
-        if (k_major)
-            return load(offset, Box{k, inside(position), inner, outer, piece});
-        UNROLLED (block, SIDE / 64)
-            load(offset + block * BLOCK_BYTES,
-                 Box{inside(position + 64 * block), k + first_line, inner, outer, piece});
+        return 16 * warp;
     }
 };
 
-/* Fill the stages of TILE. LOAD_B is how this block loads its share of B. */
-template <typename Loop, typename Load>
-static DEVICE void fill_from_matrices(const HopperJob &p, Ring &ring, const Tile &tile, int depth,
-                                      Load load_b)
+template <typename T, int PARTS, int COUNT>
+static DEVICE void clear(T (&sums)[PARTS][COUNT])
 {
-    const tile_job &job = p.job;
-    const Boxes<Loop::M> a(job.a, tile, tile.corner.row, job.product.m, 1);
-    const Boxes<Loop::N> b(job.b, tile, tile.corner.col, job.product.n, job.cluster);
-#pragma unroll 1
-    for (int step = 0; step < depth; step++) {
-        const int k = (step * job.slices + tile.slice) * p.step_k;
-#pragma unroll 1
-        for (int piece = Loop::PIECES - 1; piece >= 0; piece--) {
-            const int stage = ring.await_empty();
-            const uint32_t full = ring.full(stage);
-            barrier_expect(full, ring.stage_bytes);
-            b.each(k, piece, [&](int offset, Box box) {
-                load_b(ring.b_tile(stage) + offset, &p.b_map, box, full);
-            });
-            a.each(k, piece, [&](int offset, Box box) {
-                tma_load(ring.a_tile(stage) + offset, &p.a_map, box, full);
-            });
-        }
-    }
-}
-
-template <typename Loop, typename Load>
-static DEVICE void fill_from_image(const HopperJob &p, Ring &ring, const Tile &tile, int depth,
-                                   Load load_b)
-{
-    const tile_job &job = p.job;
-    const int64_t *dilation = job.product.window.conv.dilation;
-    const Pixel start = p.windows.start(job.product, tile.corner);
-    Boxes<Loop::N> b(job.b, tile, tile.corner.col, job.product.n, job.cluster);
-    b.k_major = true;
-#pragma unroll 1
-    for (int step = 0; step < depth; step++) {
-        uint32_t tap = step * job.slices + tile.slice;
-        const int channel = p.windows.chunks.take_from(tap) * p.step_k;
-        uint32_t down = tap;
-        const int across = p.windows.taps_across.take_from(down);
-        const int stage = ring.await_empty();
-        const uint32_t full = ring.full(stage);
-        barrier_expect(full, ring.stage_bytes);
-        b.each(channel, tap, [&](int offset, Box box) {
-            load_b(ring.b_tile(stage) + offset, &p.b_map, box, full);
-        });
-        tma_load_windows(ring.a_tile(stage), &p.a_map, channel, start, across * (int)dilation[1],
-                         down * (int)dilation[0], full);
-    }
-}
-
-template <typename Loop>
-static DEVICE void produce(const HopperJob &p, Ring ring)
-{
-    const tile_job &job = p.job;
-    each_tile<Loop::M>(p, [&](const Tile &tile, int depth) INLINED {
-        const auto fill_stages = [&](auto load_b) INLINED {
-            if (Loop::PIECES == 1 && product_has_window(&job.product))
-                fill_from_image<Loop>(p, ring, tile, depth, load_b);
-            else
-                fill_from_matrices<Loop>(p, ring, tile, depth, load_b);
-        };
-        if (job.cluster > 1)
-            fill_stages([](auto... where) { tma_multicast(where..., 2); });
-        else
-            fill_stages([](auto... where) { tma_load(where...); });
-    });
-    /* The block must outlive its peer's last arrivals on its barriers. */
-    if (job.cluster > 1) {
-        for (int i = 0; i < ring.stages; i++)
-            ring.await_empty();
-    }
+    UNROLLED (i, PARTS * COUNT)
+        sums[i / COUNT][i % COUNT] = 0;
 }
 
 template <typename Loop>
 static DEVICE void consume(const HopperJob &p, Ring ring, int warp)
 {
-    Outbox outbox = {p.job.product, &p.d_map, p.route, p.form, ring.outboxes(warp)};
-    each_tile<Loop::M>(p, [&](const Tile &tile, int depth) INLINED {
-        Place corner = tile.output(p.job);
-        corner.row += 16 * warp;
-        ColumnBias<Loop::PARTS> bias;
-        if (p.form == FORM_LAYER)
-            bias.fetch(p.job.product, corner);
+    const tile_job &job = p.job;
+    typename Loop::Epilogue epilogue(job.product, p.delivery, ring.outboxes(warp), warp);
+    const auto own_corner = [&](const Tile &tile) INLINED {
+        Place corner = tile.output(job);
+        corner.row += Loop::first_row(warp);
+        return corner;
+    };
+    each_unit(p, [&](uint32_t index, int depth) INLINED {
+        const Tile tile = own_tile<Loop::M>(p, index);
+        epilogue.begin(own_corner(tile));
         typename Loop::Sums sums;
-        Loop::run(p.job, ring, warp / 4 * BLOCK_BYTES, depth, sums);
-        outbox.finish<std::is_same_v<Loop, DirectLoop<128, 256>>>(corner, sums, bias);
+        Loop::run(job, ring, tile, warp, depth, sums);
+
+        const Place corner = own_corner(tile);
+        if (corner.row >= job.product.m || corner.col >= job.product.n)
+            return;
+        if (tile.slices > 1 && job.schedule.adds_slices &&
+            !add_slices<sizeof sums / sizeof **sums>(job, tile, tile.number * Loop::WARPS + warp,
+                                                     Loop::sums_in_use(job.schedule.width),
+                                                     sums[0]))
+            return;
+        epilogue.finish(corner, job.schedule.width, tile.column, sums);
     });
     tma_await_stores<0>();
 }
 
-/* The consumers come first. Beside two of them the producer is a whole warpgroup, so that it can
- * give them its registers. */
+/* The consumers come first, and get most of the producers' registers. */
 template <typename Loop>
-constexpr bool IS_TALL = Loop::M > WGMMA_M;
+constexpr int HOPPER_THREADS = (Loop::WARPS + PRODUCERS) * WARP;
 template <typename Loop>
-constexpr int HOPPER_THREADS = IS_TALL<Loop> ? 3 * WARPGROUP : WARPGROUP + WARP;
+constexpr bool IS_FULL = HOPPER_THREADS<Loop> > 2 * WARPGROUP;
 
 template <typename Loop>
-static __global__ void __launch_bounds__(HOPPER_THREADS<Loop>, 1)
+static __global__ void __launch_bounds__(HOPPER_THREADS<Loop>, IS_FULL<Loop> ? 1 : 2)
     hopper_kernel(const __grid_constant__ HopperJob p)
 {
-    constexpr int CONSUMER_WARPS = Loop::M / 16;
+    static_assert(Loop::WARPS <= ARRIVALS_PER_TILE);
     extern __shared__ __align__(1024) char shared[];
-    const Ring ring = {p.layout, (uint32_t)__cvta_generic_to_shared(shared), p.job.cluster};
+    const Member member(p.job.schedule.cluster);
+    const Ring ring = {p.layout, (uint32_t)__cvta_generic_to_shared(shared),
+                       member.row_ranks | member.column_ranks,
+                       Loop::WARPS * (p.a.sharers + p.b.sharers - 1), p.staggers};
     /* The shuffle shows the compiler that a warp agrees on this. */
-    const int warp = __shfl_sync(~0U, (int)threadIdx.x / WARP, 0);
-    if (warp == CONSUMER_WARPS && elect_one()) {
-        tma_prefetch_map(&p.a_map);
-        tma_prefetch_map(&p.b_map);
-        if (p.route == ROUTE_TMA)
-            tma_prefetch_map(&p.d_map);
+    const int warp = __shfl_sync(~0U, (int)threadIdx.x / WARP, 0), producer = warp - Loop::WARPS;
+    if (producer >= 0 && elect_one()) {
+        const CUtensorMap *maps[PRODUCERS] = {&p.a_map, &p.b_map, &p.delivery.map,
+                                              &p.delivery.tile_map};
+        UNROLLED (i, PRODUCERS) {
+            if (i == producer && i < 2 + p.delivery.maps)
+                tma_prefetch_map(maps[i]);
+        }
     }
-    ring.init(CONSUMER_WARPS);
+    ring.init(warp, Loop::WARPS, p.cluster_shift);
 
-    await_earlier_kernels();
-    if (gate_is_shut(p.job.gate))
-        return;
-
-    if (warp >= CONSUMER_WARPS) {
-        if constexpr (IS_TALL<Loop>)
-            registers_shrink<40>();
-        if (warp == CONSUMER_WARPS && elect_one())
-            produce<Loop>(p, ring);
+    if (producer >= 0) {
+        registers_shrink<40>();
+        if (elect_one()) {
+            prefetch_start<Loop>(p, producer);
+            await_earlier_kernels();
+            produce<Loop>(p, ring, producer);
+        }
     } else {
-        if constexpr (IS_TALL<Loop>)
-            registers_grow<232>();
+        registers_grow<IS_FULL<Loop> ? 232 : 216>();
+        await_earlier_kernels();
         consume<Loop>(p, ring, warp);
     }
 }
 
-constexpr int64_t STREAMED_BYTES = 12 << 20;
+/* Memory delivers fastest with about so much on order. */
+constexpr int64_t ORDERED_BYTES = 12 << 20;
+constexpr int LEAST_STREAMED_STEPS = 6, MOST_AHEAD = 64;
+
+/* Size the ring for BLOCKS that make so many ROUNDS, and say what is prefetched and what stays. */
+template <typename Loop>
+static void plan_ring(HopperJob &p, int64_t blocks, int64_t rounds, int shared_bytes)
+{
+    const TileOrder &order = p.order;
+    const int64_t per_tile = (int64_t)p.steps * Loop::PIECES;
+    const auto lay_out = [&](int64_t most_stages) {
+        p.layout = {p.a.lines, p.b.lines, Loop::WARPS, shared_bytes, most_stages};
+    };
+    /* A ring that is no larger than it must be may leave room for the next kernel to start. */
+    int64_t most_stages = rounds * per_tile;
+    if (order.down == 1 || order.across == 1) {
+        const int64_t bytes = blocks * (order.down == 1 ? p.b.lines : p.a.lines) * SWIZZLE_BYTES;
+        most_stages = min_i64(most_stages,
+                              Loop::PIECES * max_i64(ORDERED_BYTES / bytes, LEAST_STREAMED_STEPS));
+    }
+    lay_out(most_stages);
+
+    /* Every block reading one small operand for every tile would queue at a few slices of L2. */
+    const int64_t whole_stages = p.layout.stages / per_tile * per_tile;
+    if (!product_has_window(&p.job.product) && p.cluster_shift == 0 && p.slices.value == 1 &&
+        whole_stages >= LEAST_STAGES) {
+        p.a.stays = order.down == 1 && !p.job.a.batch_strides[0] && !p.job.a.batch_strides[1];
+        p.b.stays = order.across == 1 && !p.job.b.batch_strides[0] && !p.job.b.batch_strides[1];
+        if (p.a.stays || p.b.stays)
+            lay_out(whole_stages);
+    }
+
+    /* Where blocks read the same lines, their rings hold too few that differ. Over several rounds,
+     * the blocks that prefetch would fall behind. */
+    const int64_t distinct_lines =
+        blocks * p.a.lines / min_i64(order.across * p.a.sharers, blocks) +
+        blocks * p.b.lines / min_i64(order.down * p.b.sharers, blocks);
+    const int64_t ahead = min_i64(ORDERED_BYTES / (distinct_lines * SWIZZLE_BYTES), MOST_AHEAD);
+    p.ahead = rounds == 1 && ahead > p.layout.stages + PRODUCERS ? (int)ahead : 0;
+}
 
 template <typename Loop>
 static cudaError_t hopper_launch(const tile_job *job, const target *target)
 {
     const product &product = job->product;
+    const schedule &schedule = job->schedule;
     if (!is_among(job->a.dtype, Loop::READS) || !is_among(job->b.dtype, Loop::READS))
         return cudaErrorInvalidValue;
-    /* TMA is slow at rows that are not there, so a short A gets a short box. */
-    const int a_lines = job->a.k_major ? (int)min_i64(round_up(product.m, 8), Loop::M) : Loop::M;
-    const int step_k = (int)array_length(job->a.dtype, SWIZZLE_BYTES);
-    const TileOrder order(*job, Loop::M * job->cluster, Loop::N);
-    /* The fewest clusters that need no more rounds than all of them would. */
-    const int64_t rounds = ceil_div(order.count, target->device->multiprocessors / job->cluster);
-    const int64_t blocks = ceil_div(order.count, rounds) * job->cluster;
-    /* Memory delivers B, when it is read just once, fastest with a bounded amount on order. */
-    const int most_stages =
-        product.m > Loop::M
-            ? INT32_MAX
-            : (int)max_i64(STREAMED_BYTES / (blocks * Loop::N * SWIZZLE_BYTES), 2 * F32_PIECES);
-    const RingLayout layout(a_lines, Loop::N, Loop::M / 16, target->device->shared_bytes,
-                            most_stages);
-    const WindowWalk windows(product.window, step_k);
-    const int64_t taps = window_taps(&product.window);
-    const int steps = (int)(taps ? taps * windows.chunks.value : ceil_div(product.k, step_k));
-    HopperJob p = {{}, {}, {}, *job, order, step_k, steps, layout, windows};
-    if (p.order.count > INT32_MAX)
+    const Loading a(job->a, product.m, Loop::M, schedule.cluster.across);
+    const Loading b(job->b, product.n, schedule.width, schedule.cluster.down);
+    const int cluster = a.sharers * b.sharers, at_once = clusters_at_once(target->device, cluster);
+    const TileOrder order(*job, Loop::M * b.sharers, schedule.width * a.sharers, at_once);
+    if (order.end > INT32_MAX)
         return cudaErrorInvalidConfiguration;
+    /* The fewest clusters that need no more rounds than all of them would. */
+    const int64_t units = order.end - order.first, rounds = ceil_div(units, at_once);
+    const bool is_mixed = order.first < order.whole && order.whole < order.end;
+    const int64_t blocks = (is_mixed ? min_i64(units, at_once) : ceil_div(units, rounds)) * cluster;
+
+    const WindowDivisors windows(product.window, b.side);
+    const int64_t taps = window_taps(&product.window);
+    const int steps = (int)(taps ? taps * windows.chunks.value : ceil_div(product.k, b.side));
+    HopperJob p = {.job = *job,
+                   .order = order,
+                   .a = a,
+                   .b = b,
+                   .cluster_shift = __builtin_ctz(cluster),
+                   .steps = steps,
+                   .slices = schedule.slices,
+                   .windows = windows,
+                   .staggers = rounds > 1};
+    plan_ring<Loop>(p, blocks, rounds, target->device->shared_bytes);
     const bool mapped =
-        taps ? map_image(&p.a_map, *job, a_lines) &&
-                   map_filters(&p.b_map, *job, Loop::N / job->cluster)
-             : map_operand(&p.a_map, *job, job->a, product.m, a_lines, 1) &&
-                   map_operand(&p.b_map, *job, job->b, product.n, Loop::N, job->cluster);
+        taps ? map_image(&p.a_map, *job, a.lines) && map_filters(&p.b_map, *job, b.box_lines)
+             : map_operand(&p.a_map, product, job->a, a, Loop::PIECES == 1) &&
+                   map_operand(&p.b_map, product, job->b, b, true);
     if (!mapped)
         return cudaErrorInvalidValue;
-    p.route = map_result(&p.d_map, *job);
-    p.form = form_of(product);
-
-    const Grid grid = {blocks, HOPPER_THREADS<Loop>, layout.bytes, job->cluster};
-    return launch<hopper_kernel<Loop>>(target, grid, p);
+    p.delivery.route = choose_route(p.delivery, *job);
+    p.delivery.form = form_of(product);
+    return launch<hopper_kernel<Loop>>(target,
+                                       {blocks, HOPPER_THREADS<Loop>, p.layout.bytes, cluster}, p);
 }
 
 #endif

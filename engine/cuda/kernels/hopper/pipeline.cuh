@@ -1,35 +1,63 @@
-/* The ring of shared-memory stages between a block's producer and its consumers. A stage holds a
+/* The ring of shared-memory stages between a block's producers and its consumers. A stage holds a
  * tile of A and one of B, SWIZZLE_BYTES deep. Its `full` barrier counts the bytes that land in it,
- * and its `empty` barrier the consumer warps, of the whole cluster, that have finished with it. */
+ * and its `empty` barrier the consumer warps that have finished with it, in all the blocks that
+ * this one loads for. */
 #ifndef ENGINE_CUDA_KERNELS_HOPPER_PIPELINE_CUH
 #define ENGINE_CUDA_KERNELS_HOPPER_PIPELINE_CUH
 
 #include "engine/cuda/kernels/hopper/wgmma.cuh"
 
+/* One thread is too slow at issuing loads, so the warps of a warpgroup fill stages in turn. */
+constexpr int PRODUCERS = WARPGROUP / WARP, LEAST_STAGES = PRODUCERS;
+
 /* Results leave through two boxes, of a warp's 16 rows, for each consumer warp. */
 constexpr int OUTBOX_BYTES = 16 * SWIZZLE_BYTES, OUTBOXES = 2;
 
-/* A block's shared memory: the stages, the outboxes, then the barriers. A's tile may be shorter
- * than the rows that wgmma reads, which then come from B's tile and go to sums that nobody stores.
+/* A block's shared memory: the stages, the outboxes, then the barriers. A tile may be shorter than
+ * the lines that a loop reads, which then come from what follows and go to sums that nobody stores.
  */
 struct RingLayout {
     int a_bytes, stage_bytes, stages;
     int barriers_at, bytes;
 
-    RingLayout(int a_lines, int b_lines, int consumer_warps, int budget_bytes, int most_stages)
+    RingLayout() = default;
+
+    RingLayout(int a_lines, int b_lines, int consumer_warps, int budget_bytes, int64_t most_stages)
         : a_bytes(a_lines * SWIZZLE_BYTES), stage_bytes((a_lines + b_lines) * SWIZZLE_BYTES)
     {
         const int outbox_bytes = consumer_warps * OUTBOXES * OUTBOX_BYTES;
-        stages = (int)min_i64((budget_bytes - outbox_bytes) / (stage_bytes + 16), most_stages);
+        stages = (int)min_i64((budget_bytes - outbox_bytes - PRODUCERS * 8) / (stage_bytes + 16),
+                              min_i64(max_i64(most_stages, LEAST_STAGES), WARP));
         barriers_at = stages * stage_bytes + outbox_bytes;
-        bytes = barriers_at + stages * 16;
+        bytes = barriers_at + stages * 16 + PRODUCERS * 8;
+    }
+};
+
+/* A block's place in its cluster, where ranks run down first. That has at most 4 down and 8 in all.
+ */
+struct Member {
+    int blocks, down, across;
+    uint32_t row_ranks, column_ranks; /* a bit for each block that has the same A, or the same B */
+
+    DEVICE Member(cluster cluster) : blocks(cluster.down * cluster.across)
+    {
+        const int rank = blockIdx.x & (blocks - 1);
+        down = rank & (cluster.down - 1);
+        across = rank >> cluster.down / 2;
+        const uint32_t top_ranks = cluster.down == 1 ? 0xff : cluster.down == 2 ? 0x55 : 0x11;
+        row_ranks = (top_ranks & ((1 << blocks) - 1)) << down;
+        column_ranks = ((1 << cluster.down) - 1) << (rank - down);
     }
 };
 
 struct Ring : RingLayout {
-    uint32_t base; /* of shared memory, a multiple of 1024 as the swizzle needs */
-    int cluster;
-    int stage = 0, phase = 0;
+    uint32_t base;  /* of shared memory, a multiple of 1024 as the swizzle needs */
+    uint32_t peers; /* a bit for each rank that shares loads with this block, and for itself */
+    int arrivals;   /* that free a stage */
+    bool staggers;  /* the consumer warpgroups have yet to get out of step, for several rounds */
+    int stage = 0;
+    uint32_t laps = 0;
+    bool is_full = false; /* the next stage is known to be */
 
     DEVICE uint32_t a_tile(int which) const
     {
@@ -56,46 +84,79 @@ struct Ring : RingLayout {
         return full(which) + 8;
     }
 
-    /* For every thread of the cluster. */
-    DEVICE void init(int consumer_warps) const
+    /* Of the producer that fills this stage on the first lap. */
+    DEVICE uint32_t turn(uint32_t which) const
     {
-        if (threadIdx.x < stages) {
-            barrier_init(full(threadIdx.x), 1);
-            barrier_init(empty(threadIdx.x), consumer_warps * cluster);
+        return full(stages) + which % PRODUCERS * 8;
+    }
+
+    /* For every thread of the cluster. */
+    DEVICE void init(int warp, int consumer_warps, bool is_clustered) const
+    {
+        if (warp < consumer_warps && elect_one()) {
+#pragma unroll 1
+            for (int which = warp; which < stages; which += consumer_warps) {
+                barrier_init(full(which), 1);
+                barrier_init(empty(which), arrivals);
+            }
+            if (warp < PRODUCERS)
+                barrier_init(turn(warp), 1);
         }
         __syncthreads();
-        if (cluster > 1)
+        if (is_clustered)
             cluster_publish_barriers();
     }
 
-    DEVICE int advance()
+    DEVICE int before(int which) const
+    {
+        return (which ? which : stages) - 1;
+    }
+
+    DEVICE int advance(int count)
     {
         const int taken = stage;
-        if (++stage == stages) {
-            stage = 0;
-            phase ^= 1;
+        stage += count;
+        if (stage >= stages) {
+            stage -= stages;
+            laps++;
         }
         return taken;
     }
 
-    /* Producer: wait for the next stage to be free. At first they all are. */
+    /* Producer: wait for its next stage to be free. At first they all are. */
     DEVICE int await_empty()
     {
-        barrier_wait(empty(stage), phase ^ 1);
-        return advance();
+        barrier_wait(empty(stage), ~laps & 1);
+        return advance(PRODUCERS);
     }
 
-    /* Consumer: wait for the next stage's tiles. */
+    /* The same, to fill it. Taking the first lap's in order lets the first one's data arrive ahead
+     * of the others'. */
+    DEVICE int await_turn()
+    {
+        const uint32_t own = stage;
+        if (laps == 0) {
+            if (own > 0)
+                barrier_wait(turn(own), (own - 1) / PRODUCERS & 1);
+            barrier_arrive(turn(own + 1));
+        }
+        return await_empty();
+    }
+
+    /* Consumer: wait for the next stage's tiles. Asking takes time, so it asks a step ahead. */
     DEVICE int await_full()
     {
-        barrier_wait(full(stage), phase);
-        return advance();
+        if (!is_full)
+            barrier_wait(full(stage), laps & 1);
+        const int taken = advance(1);
+        is_full = barrier_has_passed(full(stage), laps & 1);
+        return taken;
     }
 
     /* Consumer warp: tell every producer that writes to this stage. */
     DEVICE void release(int which) const
     {
-        if (threadIdx.x % WARP < cluster)
+        if (peers >> threadIdx.x % WARP & 1)
             barrier_arrive(empty(which), threadIdx.x % WARP);
     }
 };

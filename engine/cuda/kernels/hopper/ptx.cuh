@@ -34,6 +34,11 @@ static DEVICE void barrier_expect(uint32_t barrier, int bytes)
                  : "memory");
 }
 
+static DEVICE void barrier_arrive(uint32_t barrier)
+{
+    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier) : "memory");
+}
+
 /* Arrive on BARRIER in the cluster's block of that RANK. */
 static DEVICE void barrier_arrive(uint32_t barrier, int rank)
 {
@@ -41,6 +46,17 @@ static DEVICE void barrier_arrive(uint32_t barrier, int rank)
                  "mbarrier.arrive.shared::cluster.b64 _, [there]; }" ::"r"(barrier),
                  "r"(rank)
                  : "memory");
+}
+
+static DEVICE bool barrier_has_passed(uint32_t barrier, int parity)
+{
+    uint32_t passed;
+    asm volatile("{ .reg .pred p; mbarrier.test_wait.parity.shared::cta.b64 p, [%1], %2;"
+                 "selp.u32 %0, 1, 0, p; }"
+                 : "=r"(passed)
+                 : "r"(barrier), "r"(parity)
+                 : "memory");
+    return passed;
 }
 
 /* Each try sleeps for a while. A pipeline that has stuck faults instead of hanging the card: by a
@@ -111,14 +127,21 @@ static DEVICE void tma_load(uint32_t to, const CUtensorMap *map, Box box, uint32
                  : "memory");
 }
 
-/* The same, to the same addresses in each of the cluster's first BLOCKS blocks. */
+static DEVICE void tma_prefetch(const CUtensorMap *map, Box box)
+{
+    asm volatile(
+        "cp.async.bulk.prefetch.tensor.5d.L2.global [%0, {%1, %2, %3, %4, %5}];" ::"l"(map),
+        "r"(box.along), "r"(box.line), "r"(box.inner), "r"(box.outer), "r"(box.piece));
+}
+
+/* Like tma_load, to the same addresses in each of the cluster's blocks that has a bit in RANKS. */
 static DEVICE void tma_multicast(uint32_t to, const CUtensorMap *map, Box box, uint32_t barrier,
-                                 int blocks)
+                                 uint32_t ranks)
 {
     asm volatile("cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes"
                  ".multicast::cluster [%0], [%1, {%2, %3, %4, %5, %6}], [%7], %8;" ::"r"(to),
                  "l"(map), "r"(box.along), "r"(box.line), "r"(box.inner), "r"(box.outer),
-                 "r"(box.piece), "r"(barrier), "h"((uint16_t)((1 << blocks) - 1))
+                 "r"(box.piece), "r"(barrier), "h"((uint16_t)ranks)
                  : "memory");
 }
 
@@ -161,13 +184,33 @@ static DEVICE void tma_await_stores()
     asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(PENDING) : "memory");
 }
 
-/* Store four 8x8 matrices of 16-bit elements; lane i gives the address of row i % 8 of matrix i
- * / 8. */
-static DEVICE void store_matrices(uint32_t row, const uint32_t *pairs)
+template <typename T>
+static DEVICE T &shared_at(uint32_t address)
 {
-    asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(row),
-                 "r"(pairs[0]), "r"(pairs[1]), "r"(pairs[2]), "r"(pairs[3])
-                 : "memory");
+    return *(T *)__cvta_shared_to_generic(address);
+}
+
+/* Where byte OFFSET of a box lies when its lines, of LINE_BYTES, are swizzled. */
+template <int LINE_BYTES = SWIZZLE_BYTES>
+static DEVICE uint32_t swizzled(uint32_t offset)
+{
+    return offset ^ (offset >> 3 & (LINE_BYTES - 16));
+}
+
+/* Store four 8x8 matrices of 16-bit elements. Lane i says where line i % 8 of matrix i / 8 goes:
+ * a row or, with TRANSPOSE, a column. */
+template <bool TRANSPOSE>
+static DEVICE void store_matrices(uint32_t line, const uint32_t *pairs)
+{
+#define STMATRIX(SUFFIX)                                                                           \
+    asm volatile("stmatrix.sync.aligned.m8n8.x4" SUFFIX                                            \
+                 ".shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(line),                                \
+                 "r"(pairs[0]), "r"(pairs[1]), "r"(pairs[2]), "r"(pairs[3])                        \
+                 : "memory")
+    if constexpr (TRANSPOSE)
+        STMATRIX(".trans");
+    else
+        STMATRIX("");
 }
 
 #endif

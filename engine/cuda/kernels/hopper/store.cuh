@@ -9,35 +9,46 @@
 
 /* How results reach D. */
 enum Route {
-    ROUTE_TMA,      /* aligned rows of 16- or 32-bit elements */
-    ROUTE_LINES,    /* other contiguous rows of 16-bit elements: the warp copies each line */
-    ROUTE_FRAGMENTS /* anything else, straight from registers */
+    ROUTE_TMA,         /* aligned rows of 16- or 32-bit elements */
+    ROUTE_TMA_COLUMNS, /* likewise columns */
+    ROUTE_LINES,       /* other contiguous rows of 16-bit elements: the warp copies each line */
+    ROUTE_FRAGMENTS    /* anything else, straight from registers */
 };
 
 /* How much of the epilogue a product needs. The shorter forms give the same bits, in less code and
  * without waiting for memory. */
 enum Form {
     FORM_PLAIN, /* the sums are D's values already, or its bits */
-    FORM_LAYER, /* an activation, after perhaps a 16- or 32-bit float bias for each column */
+    FORM_LAYER, /* an activation, after perhaps a 16- or 32-bit float bias for each column or row */
     FORM_GENERAL
 };
 
 static Form form_of(const product &given)
 {
     if (product_is_plain(&given) &&
-        (given.accumulator == DTYPE_F32 || given.matrices[ROLE_D].dtype == DTYPE_I32))
+        (given.accumulator == DTYPE_F32 || given.matrices[ROLE_D].dtype == given.accumulator))
         return FORM_PLAIN;
     const matrix &bias = given.matrices[ROLE_BIAS];
     product rest = given;
     rest.options.activation = ACTIVATION_NONE;
-    if (bias.row_stride == 0 && is_among(bias.dtype, {DTYPE_F32, DTYPE_F16, DTYPE_BF16}))
+    if ((bias.row_stride == 0 || bias.col_stride == 0) &&
+        is_among(bias.dtype, {DTYPE_F32, DTYPE_F16, DTYPE_BF16}))
         rest.matrices[ROLE_BIAS].data = nullptr;
     return product_is_plain(&rest) && given.accumulator == DTYPE_F32 ? FORM_LAYER : FORM_GENERAL;
 }
 
-/* A tile's bias, fetched before its main loop: each lane holds two columns of each part. */
+struct Delivery {
+    /* The second ends with each tile, for those whose last box would reach into the next. */
+    CUtensorMap map, tile_map;
+    int maps; /* how many of those are in use */
+    Route route;
+    Form form;
+};
+
+/* A tile's bias, fetched before its main loop: each lane holds two columns of each part, or else
+ * its two rows. */
 template <int PARTS>
-struct ColumnBias {
+struct Bias {
     uint32_t bits[PARTS][2] = {};
 
     DEVICE void fetch(const product &product, Place corner)
@@ -45,12 +56,19 @@ struct ColumnBias {
         const matrix &bias = product.matrices[ROLE_BIAS];
         if (!bias.data)
             return;
-        corner.col += unhoisted(threadIdx.x % WARP * 2);
-        const Fragment<2, 1, PARTS, PART_COLS> at(corner, INT32_MAX, product.n);
-        if (bias.dtype == DTYPE_F32)
-            at.template gather_singly<uint32_t>(bias, bits[0]);
-        else
-            at.template gather_singly<uint16_t>(bias, bits[0]);
+        const auto gather = [&](auto at) INLINED {
+            if (bias.dtype == DTYPE_F32)
+                at.template gather_singly<uint32_t>(bias, bits[0]);
+            else
+                at.template gather_singly<uint16_t>(bias, bits[0]);
+        };
+        const int64_t lane = unhoisted(threadIdx.x % WARP);
+        if (bias.row_stride) {
+            corner.row += lane / 4;
+            return gather(Fragment<1, 2>(corner, product.m, INT64_MAX));
+        }
+        corner.col += lane * 2;
+        gather(Fragment<2, 1, PARTS, PART_COLS>(corner, INT64_MAX, product.n));
     }
 
     /* Turn what was fetched into f32. Adding minus zero changes no value, not even a zero. */
@@ -64,8 +82,13 @@ struct ColumnBias {
         }
     }
 
-    DEVICE void add(int part, float *values) const
+    DEVICE void add(const matrix &bias, int part, float *values) const
     {
+        if (bias.row_stride) {
+            UNROLLED (i, PART_COLS / 2)
+                values[i] += f32_from_bits(bits[0][i / 2 % 2]);
+            return;
+        }
         uint32_t own[2];
         select_part(bits, part, own);
         UNROLLED (group, PART_COLS / 8) {
@@ -79,18 +102,30 @@ struct ColumnBias {
     }
 };
 
+template <int PARTS>
 struct Outbox {
+    using Sums = Part[PARTS];
+
     const product &job;
-    const CUtensorMap *map;
-    Route route;
-    Form form;
+    const Delivery &delivery;
     uint32_t boxes;
     int turn = 0;
+    Bias<PARTS> bias;
+    /* Of the tile that is being finished. */
+    int cols;
+    const CUtensorMap *map;
+    Box origin;
 
-    /* The address of 16-byte CHUNK of ROW in the box being filled. */
-    DEVICE uint32_t chunk_at(int row, int chunk) const
+    DEVICE Outbox(const product &job, const Delivery &delivery, uint32_t boxes, int)
+        : job(job), delivery(delivery), boxes(boxes)
     {
-        return boxes + turn * OUTBOX_BYTES + row * SWIZZLE_BYTES + (chunk ^ row % 8) * 16;
+    }
+
+    /* The address of byte OFFSET in the box being filled. */
+    template <int LINE_BYTES = SWIZZLE_BYTES>
+    DEVICE uint32_t at(uint32_t offset) const
+    {
+        return boxes + turn * OUTBOX_BYTES + swizzled<LINE_BYTES>(offset);
     }
 
     DEVICE void open() const
@@ -99,36 +134,38 @@ struct Outbox {
         __syncwarp();
     }
 
-    DEVICE void copy_lines(Place corner) const
+    DEVICE void copy_lines(Place corner, int col) const
     {
         const matrix &d = job.matrices[ROLE_D];
         const int lane = (int)unhoisted(threadIdx.x % WARP),
                   rows = (int)min_i64(job.m - corner.row, 16);
-        const int cols = (int)min_i64(job.n - corner.col, PART_COLS);
-        uint16_t *to = (uint16_t *)d.data + offset_of(d, corner) + lane;
+        uint16_t *to = (uint16_t *)d.data + offset_of(d, corner) + col + lane;
         __syncwarp();
 #pragma unroll 8
         for (int row = 0; row < 16; row++, to += d.row_stride) {
             UNROLLED (half, 2) {
-                const uint32_t from = chunk_at(row, half * 4 + lane / 8) + lane % 8 * 2;
-                const uint16_t bits = *(const uint16_t *)__cvta_shared_to_generic(from);
-                if (row < rows && half * WARP + lane < cols)
+                const uint16_t bits =
+                    shared_at<uint16_t>(at(row * SWIZZLE_BYTES + (half * WARP + lane) * 2));
+                if (row < rows && col + half * WARP + lane < cols)
                     to[half * WARP] = bits;
             }
         }
     }
 
-    DEVICE void send(Place corner)
+    /* Send the box that starts COL into the tile. */
+    template <bool BY_COLUMNS>
+    DEVICE void send(int col)
     {
+        Box box = origin;
+        (BY_COLUMNS ? box.line : box.along) += col;
         tma_fence();
         __syncwarp();
         if (elect_one())
-            tma_store(map, {(int)corner.col, (int)corner.row, (int)corner.inner, (int)corner.outer},
-                      chunk_at(0, 0));
+            tma_store(map, box, at(0));
         turn = (turn + 1) % OUTBOXES;
     }
 
-    template <dtype DTYPE>
+    template <dtype DTYPE, bool BY_COLUMNS>
     DEVICE void fill_16_bit(const float *values) const
     {
         const int lane = (int)unhoisted(threadIdx.x % WARP);
@@ -137,117 +174,156 @@ struct Outbox {
             uint32_t pairs[4];
             UNROLLED (i, 4)
                 pairs[i] = encode_pair<DTYPE>(values[8 * j + 2 * i], values[8 * j + 2 * i + 1]);
-            store_matrices(chunk_at(lane % 16, 2 * j + lane / 16), pairs);
+            const int col = 16 * j + lane / 16 * 8;
+            store_matrices<BY_COLUMNS>(BY_COLUMNS
+                                           ? at<32>((col + lane % 8) * 32 + lane / 8 % 2 * 16)
+                                           : at(lane % 16 * SWIZZLE_BYTES + col * 2),
+                                       pairs);
         }
     }
 
-    DEVICE void send_32_bit(Place corner, const float *values)
+    template <bool BY_COLUMNS>
+    DEVICE void send_32_bit(int first_col, const float *values)
     {
         const int lane = (int)unhoisted(threadIdx.x % WARP);
         UNROLLED (half, 2) {
+            if (half > 0 && first_col + PART_COLS / 2 >= cols)
+                break;
             open();
             UNROLLED (pair, 8) {
-                const uint32_t to = chunk_at(lane / 4 + pair % 2 * 8, pair / 2 * 2 + lane % 4 / 2);
+                const int row = lane / 4 + pair % 2 * 8, col = pair / 2 * 8 + lane % 4 * 2;
                 const float *from = &values[16 * half + 2 * pair];
-                *(float2 *)__cvta_shared_to_generic(to + lane % 2 * 8) = {from[0], from[1]};
+                if constexpr (BY_COLUMNS) {
+                    UNROLLED (i, 2)
+                        shared_at<float>(at<64>(col * 64 + row * 4) + i * 64) = from[i];
+                } else {
+                    shared_at<float2>(at(row * SWIZZLE_BYTES + col * 4)) = {from[0], from[1]};
+                }
             }
-            send(corner);
-            corner.col += PART_COLS / 2;
+            send<BY_COLUMNS>(first_col + half * PART_COLS / 2);
         }
     }
 
-    /* Send a part of 16- or 32-bit elements through shared memory. */
-    DEVICE void send_part(Place corner, dtype dtype, Route by, const float *values)
+    /* Send the part of 16- or 32-bit elements that starts at COL through shared memory. */
+    template <bool BY_COLUMNS>
+    DEVICE void send_part(Place corner, int col, dtype dtype, Route route, const float *values)
     {
         if (dtype_bytes(dtype) == 4)
-            return send_32_bit(corner, values);
-        dtype == DTYPE_F16 ? fill_16_bit<DTYPE_F16>(values) : fill_16_bit<DTYPE_BF16>(values);
-        by == ROUTE_TMA ? send(corner) : copy_lines(corner);
+            return send_32_bit<BY_COLUMNS>(col, values);
+        dtype == DTYPE_F16 ? fill_16_bit<DTYPE_F16, BY_COLUMNS>(values)
+                           : fill_16_bit<DTYPE_BF16, BY_COLUMNS>(values);
+        BY_COLUMNS || route == ROUTE_TMA ? send<BY_COLUMNS>(col) : copy_lines(corner, col);
     }
 
     /* Finish by TMA in a straight line: STEP(p, values) on each part, then rounding to DTYPE. */
-    template <dtype DTYPE, int PARTS, typename Step>
-    DEVICE void finish_straight(Place corner, const Part (&sums)[PARTS], Step step)
+    template <dtype DTYPE, bool BY_COLUMNS = false, typename Step>
+    DEVICE void finish_straight(const Sums &sums, Step step)
     {
         UNROLLED (p, PARTS) {
+            if (p * PART_COLS >= cols)
+                break;
             float values[PART_COLS / 2];
             decode_all<DTYPE_F32, PART_COLS / 2>(sums[p], values);
             step(p, values);
-            send_part(corner, DTYPE, ROUTE_TMA, values);
-            corner.col += PART_COLS;
+            send_part<BY_COLUMNS>({}, p * PART_COLS, DTYPE, ROUTE_TMA, values);
         }
     }
 
+    template <bool BY_COLUMNS>
+    DEVICE void finish_plain(const Sums &sums)
+    {
+        const dtype dtype = job.matrices[ROLE_D].dtype;
+        const auto nothing = [](int, float *) {};
+        if (dtype == DTYPE_BF16)
+            finish_straight<DTYPE_BF16, BY_COLUMNS>(sums, nothing);
+        else if (dtype == DTYPE_F16)
+            finish_straight<DTYPE_F16, BY_COLUMNS>(sums, nothing);
+        else
+            finish_straight<DTYPE_F32, BY_COLUMNS>(sums, nothing);
+    }
+
     /* A layer to 16 bits, with a straight line of code for each activation. */
-    template <int ACTIVATION = ACTIVATION_NONE, int PARTS>
-    DEVICE void finish_layer(Place corner, const Part (&sums)[PARTS], const ColumnBias<PARTS> &bias)
+    template <int ACTIVATION = ACTIVATION_NONE>
+    DEVICE void finish_layer(Place corner, const Sums &sums)
     {
         if constexpr (ACTIVATION + 1 < ACTIVATION_COUNT) {
             if (job.options.activation != ACTIVATION)
-                return finish_layer<ACTIVATION + 1>(corner, sums, bias);
+                return finish_layer<ACTIVATION + 1>(corner, sums);
         }
         gemm_options options = job.options;
         options.activation = (activation)ACTIVATION;
         const MmaFragment<PART_COLS> at(corner, job.m, job.n);
         const auto step = [&](int p, float *values) INLINED {
-            bias.add(p, values);
+            bias.add(matrix{}, p, values);
             epilogue_activate_f32(&options, &at, values);
         };
-        job.matrices[ROLE_D].dtype == DTYPE_F16 ? finish_straight<DTYPE_F16>(corner, sums, step)
-                                                : finish_straight<DTYPE_BF16>(corner, sums, step);
+        job.matrices[ROLE_D].dtype == DTYPE_F16 ? finish_straight<DTYPE_F16>(sums, step)
+                                                : finish_straight<DTYPE_BF16>(sums, step);
     }
 
     /* Each form has a loop of its own, which keeps the code that it runs close together. */
-    template <Form FORM, int PARTS>
-    DEVICE void finish_as(Place corner, const Part (&sums)[PARTS], const ColumnBias<PARTS> &bias)
+    template <Form FORM>
+    DEVICE void finish_as(Place corner, const Sums &sums)
     {
         const matrix &d = job.matrices[ROLE_D];
 #pragma unroll 1
-        for (int p = 0; p < PARTS && corner.col < job.n; p++, corner.col += PART_COLS) {
-            const MmaFragment<PART_COLS> at(mma_lane_place(corner), job.m, job.n);
+        for (int p = 0; p * PART_COLS < cols; p++) {
+            Place first = mma_lane_place(corner);
+            first.col += p * PART_COLS;
+            const MmaFragment<PART_COLS> at(first, job.m, corner.col + cols);
             Part bits;
             float values[PART_COLS / 2];
             select_part(sums, p, bits);
             decode_all<DTYPE_F32, PART_COLS / 2>(bits, values);
             if constexpr (FORM == FORM_LAYER) {
-                bias.add(p, values);
+                bias.add(job.matrices[ROLE_BIAS], p, values);
                 epilogue_activate_f32(&job.options, &at, values);
-            } else if (form != FORM_PLAIN) {
+            } else if (delivery.form != FORM_PLAIN) {
                 if (job.accumulator == DTYPE_I32)
                     decode_all<DTYPE_I32, PART_COLS / 2>(bits, values);
                 epilogue_apply_f32(&job, &at, values);
             }
-            if (FORM == FORM_GENERAL && route == ROUTE_FRAGMENTS)
+            if (FORM == FORM_GENERAL && delivery.route == ROUTE_FRAGMENTS)
                 fragment_store(at, d, values);
+            else if (delivery.route == ROUTE_TMA_COLUMNS)
+                send_part<true>(corner, p * PART_COLS, d.dtype, delivery.route, values);
             else
-                send_part(corner, d.dtype, route, values);
+                send_part<false>(corner, p * PART_COLS, d.dtype, delivery.route, values);
         }
     }
 
-    /* Straight-line code is the fastest but the largest, so only the widest tile, which large
-     * products get, has it for layers. */
-    template <bool WIDEST, int PARTS>
-    DEVICE void finish(Place corner, const Part (&sums)[PARTS], ColumnBias<PARTS> &bias)
+    /* Before the main loop of the tile in which the warp's rows start at CORNER. */
+    DEVICE void begin(Place corner)
     {
-        const dtype dtype = job.matrices[ROLE_D].dtype;
-        const auto nothing = [](int, float *) {};
-        if (corner.row >= job.m)
-            return;
-        if (form == FORM_PLAIN && route == ROUTE_TMA) {
-            if (dtype == DTYPE_BF16)
-                return finish_straight<DTYPE_BF16>(corner, sums, nothing);
-            if (dtype == DTYPE_F16)
-                return finish_straight<DTYPE_F16>(corner, sums, nothing);
-            return finish_straight<DTYPE_F32>(corner, sums, nothing);
-        }
-        if (form == FORM_GENERAL || route == ROUTE_FRAGMENTS)
-            return finish_as<FORM_GENERAL>(corner, sums, bias);
+        bias = {};
+        if (delivery.form == FORM_LAYER)
+            bias.fetch(job, corner);
+    }
+
+    /* The tile has that WIDTH, and so many before it in its row. */
+    DEVICE void finish(Place corner, int width, int column, const Sums &sums)
+    {
+        const Route route = delivery.route;
+        const bool is_clipped = width % PART_COLS && corner.col + width < job.n;
+        const int row = (int)corner.row, col = is_clipped ? 0 : (int)corner.col;
+        cols = (int)min_i64(job.n - corner.col, width);
+        map = is_clipped ? &delivery.tile_map : &delivery.map;
+        origin = {route == ROUTE_TMA ? col : row, route == ROUTE_TMA ? row : col, (int)corner.inner,
+                  (int)corner.outer, is_clipped ? column : 0};
+
+        if (delivery.form == FORM_PLAIN && route <= ROUTE_TMA_COLUMNS)
+            return route == ROUTE_TMA ? finish_plain<false>(sums) : finish_plain<true>(sums);
+        if (delivery.form == FORM_GENERAL || route == ROUTE_FRAGMENTS)
+            return finish_as<FORM_GENERAL>(corner, sums);
         bias.decode(job.matrices[ROLE_BIAS]);
-        if constexpr (WIDEST) {
-            if (route == ROUTE_TMA && dtype_bytes(dtype) == 2)
-                return finish_layer(corner, sums, bias);
+        /* Straight-line code is the fastest but the largest, so only the widest tiles, which large
+         * products get, have it for layers. */
+        if constexpr (PARTS == 4) {
+            if (route == ROUTE_TMA && dtype_bytes(job.matrices[ROLE_D].dtype) == 2 &&
+                !job.matrices[ROLE_BIAS].row_stride)
+                return finish_layer(corner, sums);
         }
-        finish_as<FORM_LAYER>(corner, sums, bias);
+        finish_as<FORM_LAYER>(corner, sums);
     }
 };
 

@@ -172,7 +172,7 @@ static __global__ void __launch_bounds__(THREADS, 1)
 {
     await_earlier_kernels();
     Sums<Mma> sums = {};
-    const Tile tile = order.tile(job, blockIdx.x);
+    const Tile tile = order.tile(job, order.first + blockIdx.x);
     with_majors(job, [&](auto a, auto b) { accumulate<Mma, a.value, b.value>(job, tile, sums); });
 
     const Place corner = tile.output(job);
@@ -191,9 +191,9 @@ static __global__ void __launch_bounds__(THREADS, 1)
 template <typename Mma>
 static cudaError_t mma_launch(const tile_job *job, const target *target)
 {
-    const TileOrder order(*job, SIDE, SIDE);
+    const TileOrder order(*job, SIDE, SIDE, target->device->multiprocessors);
     constexpr int BYTES = STAGES * 2 * PANEL_ELEMENTS<Mma> * sizeof(typename Mma::Element);
-    return launch<mma_kernel<Mma>>(target, {order.count, THREADS, BYTES}, *job, order);
+    return launch<mma_kernel<Mma>>(target, {order.end - order.first, THREADS, BYTES}, *job, order);
 }
 
 cudaError_t mma_f64_128x128(const tile_job *job, const target *target)

@@ -162,23 +162,22 @@ static __global__ void __launch_bounds__(SIMT_THREADS, 1)
     simt_kernel(const __grid_constant__ tile_job job, const TileOrder order)
 {
     extern __shared__ __align__(16) char shared[];
-    const Tile tile = order.tile(job, blockIdx.x);
+    const Tile tile = order.tile(job, order.first + blockIdx.x);
     await_earlier_kernels();
-    if (gate_is_shut(job.gate))
-        return;
     Block block;
     with_majors(job, [&](auto a, auto b) {
         block.template accumulate<a.value, b.value>(job, tile, (typename Block::Stage *)shared);
     });
-    block.finish(job.product, order.tile(job, (uint32_t)unhoisted(blockIdx.x)).output(job));
+    block.finish(job.product,
+                 order.tile(job, order.first + (uint32_t)unhoisted(blockIdx.x)).output(job));
 }
 
 template <typename T, int M, int N, int THREAD_M, int THREAD_N>
 static cudaError_t simt_launch(const tile_job *job, const target *target)
 {
     using Block = Simt<T, M, N, THREAD_M, THREAD_N>;
-    const TileOrder order(*job, M, N);
-    const Grid grid = {order.count, SIMT_THREADS, 2 * sizeof(typename Block::Stage)};
+    const TileOrder order(*job, M, N, target->device->multiprocessors);
+    const Grid grid = {order.end - order.first, SIMT_THREADS, 2 * sizeof(typename Block::Stage)};
     return launch<simt_kernel<Block>>(target, grid, *job, order);
 }
 

@@ -1,0 +1,86 @@
+/* What the planner chooses for a product, what it sees of it, and what follows from a choice. */
+#ifndef ENGINE_CUDA_PLAN_CHOICE_H
+#define ENGINE_CUDA_PLAN_CHOICE_H
+
+#include "engine/cuda/plan/catalog.h"
+
+/* How A, B or D lies in memory. */
+enum {
+    ARRANGED_ACROSS = 1,    /* its lines do not run along K or, in D, along N */
+    ARRANGED_STRADDLED = 2, /* they start within cache lines */
+    ARRANGED_UNALIGNED = 4  /* they do not start on multiples of LINE_ALIGNMENT */
+};
+
+/* All that a search sees of a product and a card, and so the key to the plans that are kept. */
+struct plan_query {
+    struct device device;
+    enum dtype a, b, d, accumulator;
+    enum precision precision;
+    unsigned a_arrangement, b_arrangement, d_arrangement;
+    int64_t batch, m, n, k;
+    int64_t taps; /* of a window; else 0 */
+    int64_t split_k;
+};
+
+/* The most tiles whose slices one launch adds. */
+#define MOST_ADDED_TILES 1024
+
+struct plan {
+    const struct tile_kernel *kernel;
+    enum arithmetic arithmetic;
+    enum dtype dtype; /* in which the kernel reads A, and B unless both are 8-bit integers */
+    bool transposed;  /* the kernel computes D' = B' * A' */
+    bool implicit;    /* the kernel reads a convolution's X through its window */
+    struct schedule schedule;
+};
+
+/* Whether PLAN's kernel reads ROLE, which is A or B, in pieces. */
+static inline bool plan_splits(const struct plan *plan, enum role role)
+{
+    return plan->arithmetic == ARITHMETIC_PIECES && (role == ROLE_A) == plan->transposed;
+}
+
+/* The depth of one of its steps along K. */
+static inline int64_t plan_step_k(const struct plan *plan)
+{
+    return array_length(plan->arithmetic == ARITHMETIC_PIECES ? DTYPE_BF16 : plan->dtype,
+                        STEP_BYTES);
+}
+
+/* Whether PLAN's kernel reads only operands whose lines run along K. */
+static inline bool plan_needs_k_major(const struct plan *plan)
+{
+    /* wgmma transposes 16-bit types only. */
+    return plan->kernel->family == FAMILY_HOPPER &&
+           (plan->arithmetic < ARITHMETIC_HALF || plan->arithmetic == ARITHMETIC_TF32);
+}
+
+/* Each ROWS x COLS piece of D, whole or not, takes so many TILES: one for each block of a cluster.
+ */
+struct gpu_tiling {
+    int64_t rows, cols, tiles;
+};
+
+static inline struct gpu_tiling plan_tiling(const struct plan *plan)
+{
+    const struct cluster cluster = plan->schedule.cluster;
+    const int64_t m = (int64_t)plan->kernel->m * cluster.down;
+    const int64_t n = (int64_t)plan->schedule.width * cluster.across;
+    return (struct gpu_tiling){plan->transposed ? n : m, plan->transposed ? m : n,
+                               (int64_t)cluster.down * cluster.across};
+}
+
+/* The tiles of one ROWS x COLS matrix of D. */
+static inline int64_t tiling_count(struct gpu_tiling tiling, int64_t rows, int64_t cols)
+{
+    return ceil_div(rows, tiling.rows) * ceil_div(cols, tiling.cols) * tiling.tiles;
+}
+
+/* The room for all the slices' sums of one tile. A kernel may round its width up. */
+static inline int64_t plan_partial_bytes(const struct plan *plan)
+{
+    const int64_t sums = plan->kernel->m * round_up(plan->schedule.width, 2L * WIDTH_UNIT);
+    return sums * plan->schedule.slices * (plan->arithmetic == ARITHMETIC_F64 ? 8 : 4);
+}
+
+#endif

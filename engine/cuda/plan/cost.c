@@ -1,0 +1,208 @@
+#include "engine/cuda/plan/cost.h"
+
+#define COST_VALUE(name, value) value,
+const struct cost_model fitted_costs = {COST_TERMS(COST_VALUE)};
+
+/* Work on separate resources overlaps, but less well the closer their times are. */
+static double overlapped(double a, double b, double c)
+{
+    return sqrt(sqrt(a * a * a * a + b * b * b * b + c * c * c * c));
+}
+
+static double step_clocks(const struct plan *plan)
+{
+    const struct tile_clocks *clocks = &plan->kernel->clocks;
+    const double share = (double)plan->schedule.width / plan->kernel->n;
+    return fmax(clocks->step * share, clocks->least_step + clocks->narrow_step * share);
+}
+
+static double tile_clocks(const struct plan *plan)
+{
+    const struct tile_clocks *clocks = &plan->kernel->clocks;
+    return clocks->least_tile + clocks->tile * plan->schedule.width / plan->kernel->n;
+}
+
+double plan_round_clocks(const struct plan *plan, int64_t k)
+{
+    const int64_t depth = plan->schedule.whole_tiles ? k : plan->schedule.slice_k;
+    return (double)ceil_div(depth, plan_step_k(plan)) * step_clocks(plan) + tile_clocks(plan);
+}
+
+/* One operand as the kernel sees it, whether or not the plan is transposed. */
+struct side {
+    int64_t size;
+    int tile, sharers;
+    unsigned arrangement;
+};
+
+static struct side side_of(const struct plan *plan, const struct plan_query *query, enum role role)
+{
+    const bool is_a = (role == ROLE_A) != plan->transposed;
+    const unsigned given = is_a ? query->a_arrangement : query->b_arrangement;
+    const struct schedule *schedule = &plan->schedule;
+    return (struct side){is_a ? query->m : query->n,
+                         role == ROLE_A ? plan->kernel->m : schedule->width,
+                         role == ROLE_A ? schedule->cluster.across : schedule->cluster.down,
+                         given & ARRANGED_ACROSS && plan_needs_k_major(plan) ? 0 : given};
+}
+
+/* Clocks for each step of one block. */
+struct loads {
+    double landing, fetching, fetched_lines;
+};
+
+static void add_loads(struct loads *loads, struct side side, int64_t line_length, int stages,
+                      const struct cost_model *costs)
+{
+    const bool across = side.arrangement & ARRANGED_ACROSS;
+    const bool straddles = side.arrangement & ARRANGED_STRADDLED ||
+                           (across && side.tile % line_length && side.size > side.tile);
+    const int64_t unit = across ? line_length : 8L * side.sharers;
+    const double lines = (double)(stages * round_up(min_i64(side.size, side.tile), unit)) *
+                         (straddles ? 1 + costs->straddling : 1);
+    const double fetched = lines / side.sharers;
+    loads->landing += lines * costs->landed_line;
+    loads->fetching += fetched * costs->fetched_line + (lines - fetched) * costs->shared_line;
+    loads->fetched_lines += fetched;
+}
+
+static bool is_clipped(const struct plan *plan, const struct plan_query *query)
+{
+    return plan->schedule.width % 64 != 0 &&
+           plan->schedule.width < side_of(plan, query, ROLE_B).size;
+}
+
+/* How much longer than the simplest a tile's stores take. */
+static double store_factor(const struct plan *plan, const struct plan_query *query,
+                           const struct cost_model *costs)
+{
+    const bool by_columns = plan->transposed != (bool)(query->d_arrangement & ARRANGED_ACROSS);
+    const bool is_unaligned = query->d_arrangement & ARRANGED_UNALIGNED;
+    return (1 + by_columns * costs->by_columns) *
+           (1 + is_unaligned * (1 + by_columns) * costs->by_elements) *
+           (1 + is_clipped(plan, query) * costs->by_clipping);
+}
+
+/* How a plan's tiles, and the parts of those that are sliced, fall into rounds. */
+struct rounds {
+    double tiles, parts, steps;
+    double count, sliced_count;
+    double depth; /* of all of them, in steps */
+    double busy;  /* the fraction of the multiprocessors that a round uses */
+};
+
+static struct rounds rounds_of(const struct plan *plan, const struct plan_query *query)
+{
+    const struct gpu_tiling tiling = plan_tiling(plan);
+    const double at_once =
+        (double)(tiling.tiles * clusters_at_once(&query->device, (int)tiling.tiles));
+    const double slices = plan->schedule.slices;
+    struct rounds r = {.tiles =
+                           (double)query->batch * (double)tiling_count(tiling, query->m, query->n),
+                       .steps = (double)ceil_div(query->k, plan_step_k(plan))};
+    const double whole = slices > 1 ? (double)(plan->schedule.whole_tiles * tiling.tiles) : r.tiles;
+    r.parts = (r.tiles - whole) * slices;
+    r.sliced_count = ceil(r.parts / at_once);
+    r.count = ceil(whole / at_once) + r.sliced_count;
+    r.depth = ceil(whole / at_once) * r.steps + r.sliced_count * ceil(r.steps / slices);
+    r.busy = (whole + r.parts) / r.count / query->device.multiprocessors;
+    return r;
+}
+
+static struct loads loads_of(const struct plan *plan, const struct plan_query *query,
+                             const struct rounds *rounds, const struct cost_model *costs)
+{
+    const struct side a = side_of(plan, query, ROLE_A), b = side_of(plan, query, ROLE_B);
+    const bool in_pieces = plan->arithmetic == ARITHMETIC_PIECES;
+    /* A shallow operand that is one tile wide stays in the ring. */
+    const bool may_stay = a.sharers * b.sharers == 1 && rounds->parts == 0 && query->batch == 1 &&
+                          !query->taps && rounds->steps <= (in_pieces ? 2 : 4) && rounds->count > 4;
+    struct loads loads = {0};
+    if (!may_stay || a.size > a.tile)
+        add_loads(&loads, a, array_length(plan->dtype, STEP_BYTES), in_pieces ? 2 : 1, costs);
+    if (!may_stay || b.size > b.tile)
+        add_loads(&loads, b, plan_step_k(plan), in_pieces ? F32_PIECES : 1, costs);
+    return loads;
+}
+
+static double output_count(const struct plan_query *query)
+{
+    return (double)query->batch * (double)query->m * (double)query->n;
+}
+
+static double kernel_clocks(const struct plan *plan, const struct plan_query *query,
+                            const struct rounds *r, const struct cost_model *costs)
+{
+    const struct loads loads = loads_of(plan, query, r, costs);
+    const int64_t cluster = plan_tiling(plan).tiles;
+    const double stores = store_factor(plan, query, costs);
+    const double mean_depth = r->tiles * r->steps / query->device.multiprocessors;
+    const double d_bytes = output_count(query) * dtype_bytes(query->d);
+    const double d_lines = d_bytes / STEP_BYTES / query->device.multiprocessors * stores;
+    const double input_bytes =
+        (double)query->batch * (double)query->k * dtype_bytes(plan->dtype) *
+        ((double)query->m / (double)max_i64(query->taps, 1) + (double)query->n);
+
+    const double computing = r->depth * overlapped(step_clocks(plan), loads.landing, 0) +
+                             r->count * tile_clocks(plan) * stores;
+    const double in_l2 = (mean_depth + (r->depth - mean_depth) * costs->crowding) * loads.fetching +
+                         d_lines * costs->stored_line;
+    const double in_memory = (input_bytes * costs->memory_read + d_bytes * costs->memory_write) *
+                             (1 + (1 - r->busy) * costs->idling) /
+                             query->device.memory_bytes_per_clock;
+    return overlapped(computing, in_l2, in_memory) + costs->launch +
+           (cluster > 1) * costs->cluster + is_clipped(plan, query) * costs->clipping +
+           (cluster > 2) * r->count * costs->large_cluster +
+           loads.fetched_lines * (r->busy * costs->first_line + mean_depth * costs->line_energy) +
+           d_lines / r->count * costs->last_line;
+}
+
+/* Of the passes that pack or split ROLE. */
+static double preparing_clocks(const struct plan *plan, const struct plan_query *query,
+                               enum role role, const struct cost_model *costs)
+{
+    const unsigned arrangement = role == ROLE_A ? query->a_arrangement : query->b_arrangement;
+    const bool packs = arrangement & ARRANGED_UNALIGNED ||
+                       (arrangement & ARRANGED_ACROSS && plan_needs_k_major(plan));
+    const double reading = (double)query->batch * (double)(role == ROLE_A ? query->m : query->n) *
+                           (double)query->k * dtype_bytes(plan->dtype) /
+                           query->device.memory_bytes_per_clock;
+    return packs * (costs->pass + reading * costs->packing) +
+           plan_splits(plan, role) * (costs->pass + reading * costs->splitting);
+}
+
+static double adding_clocks(const struct plan *plan, const struct plan_query *query,
+                            const struct rounds *rounds, const struct cost_model *costs)
+{
+    const double slices = plan->schedule.slices, processors = query->device.multiprocessors;
+    const double sum_lines = (double)dtype_bytes(query->accumulator) / STEP_BYTES;
+    if (!plan->schedule.adds_slices)
+        return costs->pass + slices * (costs->pass_slice + output_count(query) * sum_lines /
+                                                               processors * costs->pass_line);
+    const struct side a = side_of(plan, query, ROLE_A);
+    const double tile_lines = (double)min_i64(a.size, a.tile) * plan->schedule.width * sum_lines;
+    return rounds->sliced_count * costs->adding +
+           slices * (costs->adding_slice + tile_lines * costs->adding_line) +
+           rounds->parts * tile_lines / processors * costs->partial_line;
+}
+
+double plan_clocks(const struct plan *plan, const struct plan_query *query,
+                   const struct cost_model *costs)
+{
+    const struct rounds rounds = rounds_of(plan, query);
+    return preparing_clocks(plan, query, ROLE_A, costs) +
+           preparing_clocks(plan, query, ROLE_B, costs) +
+           kernel_clocks(plan, query, &rounds, costs) +
+           (rounds.parts > 0 ? adding_clocks(plan, query, &rounds, costs) : 0);
+}
+
+double plan_least_clocks(const struct plan *plan, const struct plan_query *query)
+{
+    const struct side a = side_of(plan, query, ROLE_A), b = side_of(plan, query, ROLE_B);
+    const double tiles =
+        (double)query->batch * (double)ceil_div(a.size, a.tile) * (double)ceil_div(b.size, b.tile);
+    const double steps = (double)ceil_div(query->k, plan_step_k(plan));
+    return preparing_clocks(plan, query, ROLE_A, &fitted_costs) +
+           preparing_clocks(plan, query, ROLE_B, &fitted_costs) + fitted_costs.launch +
+           tiles * (steps * step_clocks(plan) + tile_clocks(plan)) / query->device.multiprocessors;
+}
