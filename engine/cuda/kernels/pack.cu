@@ -187,7 +187,12 @@ static DEVICE void split_run(const SplitRun &at, float *rest, matrix to, int64_t
 }
 
 constexpr float MOST_SPLIT = 0x1.fep127F / PIECE_SCALE;
-constexpr int SPLIT_BLOCKS = 6; /* on each multiprocessor */
+/* On each multiprocessor. Turing's, which never split, hold fewer. */
+#if __CUDA_ARCH__ == 750
+constexpr int SPLIT_BLOCKS = 4;
+#else
+constexpr int SPLIT_BLOCKS = 6;
+#endif
 
 static __global__ void __launch_bounds__(SWEEP_THREADS, SPLIT_BLOCKS)
     split_kernel(const transfer transfer, const Sweep sweep, int64_t piece_stride, int *large_flags)
