@@ -31,7 +31,8 @@ EXTRA_DIST += build-aux/make-gpu-kit build-aux/gpu-kit-run
 # `all` runs a make of its own, so building the tests beside it would write the libraries twice at once.
 gpu-kit: test-packages all
 	@$(MAKE) $(AM_MAKEFLAGS) $(check_PROGRAMS) >/dev/null
-	$(AM_V_GEN)PROGRAMS='$(PROGRAMS) $(check_PROGRAMS)' C_TESTS='$(c_tests)' CC='$(CC)' STRIP='$(STRIP)' \
+	$(AM_V_GEN)PROGRAMS='$(filter-out bench-fit%,$(PROGRAMS)) $(check_PROGRAMS)' \
+		C_TESTS='$(c_tests)' CC='$(CC)' STRIP='$(STRIP)' \
 		PYTHON='$(PYTHON)' $(top_srcdir)/build-aux/make-gpu-kit $(top_srcdir) gpu-kit
 
 clean-local:
