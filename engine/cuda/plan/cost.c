@@ -158,8 +158,8 @@ static double kernel_clocks(const struct plan *plan, const struct plan_query *qu
 }
 
 /* Of the passes that pack or split ROLE. */
-static double preparing_clocks(const struct plan *plan, const struct plan_query *query,
-                               enum role role, const struct cost_model *costs)
+static double operand_clocks(const struct plan *plan, const struct plan_query *query,
+                             enum role role, const struct cost_model *costs)
 {
     const unsigned arrangement = role == ROLE_A ? query->a_arrangement : query->b_arrangement;
     const bool packs = arrangement & ARRANGED_UNALIGNED ||
@@ -169,6 +169,12 @@ static double preparing_clocks(const struct plan *plan, const struct plan_query 
                            query->device.memory_bytes_per_clock;
     return packs * (costs->pass + reading * costs->packing) +
            plan_splits(plan, role) * (costs->pass + reading * costs->splitting);
+}
+
+static double preparing_clocks(const struct plan *plan, const struct plan_query *query,
+                               const struct cost_model *costs)
+{
+    return operand_clocks(plan, query, ROLE_A, costs) + operand_clocks(plan, query, ROLE_B, costs);
 }
 
 static double adding_clocks(const struct plan *plan, const struct plan_query *query,
@@ -190,9 +196,7 @@ double plan_clocks(const struct plan *plan, const struct plan_query *query,
                    const struct cost_model *costs)
 {
     const struct rounds rounds = rounds_of(plan, query);
-    return preparing_clocks(plan, query, ROLE_A, costs) +
-           preparing_clocks(plan, query, ROLE_B, costs) +
-           kernel_clocks(plan, query, &rounds, costs) +
+    return preparing_clocks(plan, query, costs) + kernel_clocks(plan, query, &rounds, costs) +
            (rounds.parts > 0 ? adding_clocks(plan, query, &rounds, costs) : 0);
 }
 
@@ -202,7 +206,6 @@ double plan_least_clocks(const struct plan *plan, const struct plan_query *query
     const double tiles =
         (double)query->batch * (double)ceil_div(a.size, a.tile) * (double)ceil_div(b.size, b.tile);
     const double steps = (double)ceil_div(query->k, plan_step_k(plan));
-    return preparing_clocks(plan, query, ROLE_A, &fitted_costs) +
-           preparing_clocks(plan, query, ROLE_B, &fitted_costs) + fitted_costs.launch +
+    return preparing_clocks(plan, query, &fitted_costs) + fitted_costs.launch +
            tiles * (steps * step_clocks(plan) + tile_clocks(plan)) / query->device.multiprocessors;
 }

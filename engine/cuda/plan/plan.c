@@ -128,7 +128,8 @@ static void offer(struct plan_search *search, const struct plan *plan)
 }
 
 /* Share the K of PLAN's tiles from WHOLE on, of TILES in all, among at most SLICES of whole steps,
- * and offer each way to add those. Returns how many there are. */
+ * and offer each way to add those, unless they are no more than the DONE already offered. Returns
+ * the most slices offered so far. */
 static int offer_slices(struct plan_search *search, struct plan plan, int64_t tiles, int64_t whole,
                         int64_t slices, int done)
 {

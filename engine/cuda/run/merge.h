@@ -1,6 +1,6 @@
 /* Small products that wait on the same resident B run as one: their rows are stacked, multiplied in
- * one launch and handed back. Nobody's bits change, because a
- * skinny product's order of summation does not depend on its rows. */
+ * one launch and handed back. Nobody's bits change, because a skinny product's order of summation
+ * does not depend on its rows. */
 #ifndef ENGINE_CUDA_RUN_MERGE_H
 #define ENGINE_CUDA_RUN_MERGE_H
 
