@@ -20,6 +20,7 @@ enum op {
     OP_CONV2D,
     OP_BATCH,
     OP_DESCRIBE,
+    OP_CANCEL,
     OP_SAVE,   /* served with a state directory only */
     OP_LEASE,  /* from here on, not for relayed requests */
     OP_ATTACH, /* this and the next are served on ipc:// only */

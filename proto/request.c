@@ -25,6 +25,7 @@ enum key {
     KEY_LEASE,
     KEY_REGION,
     KEY_REQUESTS,
+    KEY_ID,
     KEY_OP,
     KEY_TOKEN,
     KEY_DEADLINE_MS,
@@ -69,6 +70,7 @@ static const struct field op_fields[OP_COUNT][KEY_COUNT] = {
     [OP_LIST] = {COMMON_FIELDS},
     [OP_STATS] = {COMMON_FIELDS},
     [OP_SAVE] = {COMMON_FIELDS},
+    [OP_CANCEL] = {COMMON_FIELDS, [KEY_ID] = {"id", AT(id), .type = FIELD_SIZE, .required = true}},
     [OP_LEASE] = {COMMON_FIELDS},
     [OP_ATTACH] = {COMMON_FIELDS},
     [OP_DETACH] = {COMMON_FIELDS,
@@ -374,6 +376,8 @@ static enum status decode_map(struct request *request, const struct value *root,
     if (!status)
         status = request->op == OP_BATCH ? decode_batch(request, &values[KEY_REQUESTS], limits)
                                          : refuse_temporaries(request, keys.values);
+    if (!status && request->id > UINT32_MAX)
+        status = value_fail(&values[KEY_ID], STATUS_INVALID, "must fit an id's word of 32 bits");
     if (!status && values[KEY_ONCE].object)
         status = decode_once(request, &values[KEY_ONCE]);
     return status;

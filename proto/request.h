@@ -52,6 +52,7 @@ struct request {
     enum layout layout;                  /* of the result */
     struct sizes out_shape, out_strides; /* the count is -1 where `out` has none */
     int64_t region; /* of `detach`; the daemon records here the one that `attach` made */
+    int64_t id;     /* of the request that `cancel` ends */
     int64_t lease;  /* that ROLE_D's name ends with, or 0; likewise, the one that `lease` gave */
     int64_t deadline_ms; /* INT64_MAX if there is none */
     struct once_key once;

@@ -19,6 +19,7 @@ const char *status_name(enum status status)
         [STATUS_DEVICE_LOST] = "device_lost",
         [STATUS_INTERNAL] = "internal",
         [STATUS_CONFLICT] = "conflict",
+        [STATUS_CANCELLED] = "cancelled",
     };
     return names[status];
 }
