@@ -210,7 +210,8 @@ void saver_ask(struct saver *saver, struct tenant *tenant)
 
 static void ask_if_changed(struct saver *saver, struct tenant *tenant)
 {
-    if (tenant->store.changes != tenant->saved_changes)
+    const bool is_saving = saver->archive && saver->tenant == tenant;
+    if (tenant->store.changes != (is_saving ? saver->changes : tenant->saved_changes))
         saver_ask(saver, tenant);
 }
 

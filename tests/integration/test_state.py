@@ -353,6 +353,20 @@ def test_a_stalled_disk_holds_up_only_saves_and_overwrites(start):
     assert loaded(start()) == {"corpus": tensor(ROWS[:500]), "other": tensor(ROWS)}
 
 
+@pytest.mark.parametrize("changes", [[], [put("later", ROWS)]])
+def test_a_save_that_outlasts_the_interval_is_repeated_only_for_changes(start, changes):
+    fill(start(), put("other", ROWS))
+    daemon = start("--save-interval", "0.01", faults={"STALL": 1}, stdin=subprocess.PIPE)
+    with daemon.connect() as client:
+        run(client, put("w", ROWS))
+        await_true(lambda: disk_calls(daemon))
+        run(client, *changes, {"op": "list"})
+        time.sleep(0.1)
+        daemon.process.stdin.close()
+    assert loaded(daemon) == loaded(start())
+    assert disk_calls(daemon).count(f"rename {MANIFEST}.new") == 1 + len(changes)
+
+
 def test_a_save_that_waits_for_rows_lets_other_tenants_pass(start, tmp_path):
     def ones(rows):
         return {"dtype": "f32", "shape": [rows, 4000], "fill": 1}
