@@ -8,8 +8,41 @@
 #include <sys/stat.h>
 #include <unistd.h>
 #include <zlib.h>
+#ifdef __x86_64__
+#include <immintrin.h>
+#endif
 
 #define MOST_DIGITS 15
+
+#ifdef __x86_64__
+/* crc32_z of two or more BLOCKS of 64 bytes, several times as fast. Carry-less products with x^544
+ * and x^480 modulo the polynomial fold each block into the next, which leaves zlib only the last.
+ */
+__attribute__((target("pclmul"))) static uLong fold(uLong crc, const __m128i_u *data, size_t blocks)
+{
+    const __m128i powers = _mm_set_epi64x(0x1c6e41596, 0x154442bd4);
+    __m128i lanes[4] = {data[0] ^ _mm_cvtsi32_si128((int)~crc), data[1], data[2], data[3]};
+    for (size_t block = 1; block < blocks; block++)
+#pragma GCC unroll 4
+        for (size_t i = 0; i < 4; i++)
+            lanes[i] = _mm_clmulepi64_si128(lanes[i], powers, 0x00) ^
+                       _mm_clmulepi64_si128(lanes[i], powers, 0x11) ^ data[4 * block + i];
+    const __m128i last[4] = {lanes[0], lanes[1], lanes[2], lanes[3]};
+    return crc32_z(UINT32_MAX, (const Bytef *)last, sizeof last);
+}
+#endif
+
+static void add_to_checksum(struct disk_file *file, const void *data, size_t bytes)
+{
+    size_t done = 0;
+#ifdef __x86_64__
+    if (bytes >= 128 && __builtin_cpu_supports("pclmul")) {
+        file->crc32 = (uint32_t)fold(file->crc32, data, bytes / 64);
+        done = bytes / 64 * 64;
+    }
+#endif
+    file->crc32 = (uint32_t)crc32_z(file->crc32, (const Bytef *)data + done, bytes - done);
+}
 
 enum status disk_failure(const char *name, const char *action, struct error *error)
 {
@@ -62,7 +95,7 @@ enum status disk_read(struct disk_file *file, void *data, size_t bytes, struct e
             return disk_failure(file->name, "read", error);
         done += count > 0 ? (size_t)count : 0;
     }
-    file->crc32 = (uint32_t)crc32_z(file->crc32, data, bytes);
+    add_to_checksum(file, data, bytes);
     return STATUS_OK;
 }
 
@@ -74,7 +107,7 @@ enum status disk_write(struct disk_file *file, const void *data, size_t bytes, s
             return disk_failure(file->name, "write", error);
         done += count > 0 ? (size_t)count : 0;
     }
-    file->crc32 = (uint32_t)crc32_z(file->crc32, data, bytes);
+    add_to_checksum(file, data, bytes);
     return STATUS_OK;
 }
 

@@ -124,6 +124,16 @@ def test_tensors_of_several_chunks_survive(daemon, start, shape, layout):
     assert loaded(start(backend=daemon.backend)) == before
 
 
+def test_checksums_are_zlibs_at_every_length(start, state):
+    data = np.random.default_rng(0).integers(0, 256, 5_000_001, "u1")
+    sizes = [*range(1, 260, 7), 127, 128, 129, 192, len(data)]
+    before = fill(start(), *(put(str(size), data[:size]) for size in sizes))
+    for record in records(state / "tenant-1"):
+        (part,) = record["parts"]
+        assert part["crc32"] == zlib.crc32((state / "tenant-1" / part["file"]).read_bytes())
+    assert loaded(start()) == before
+
+
 def test_a_save_follows_earlier_requests_and_leaves_out_leased_names(start):
     daemon = start()
     with daemon.connect() as client:
