@@ -26,12 +26,6 @@ static const char *lineage_key(int64_t lineage, char key[FILE_NAME_BYTES])
 
 #define LINEAGE_KEY(lineage) lineage_key(lineage, (char[FILE_NAME_BYTES]){0})
 
-static enum status lack_memory(struct error *error)
-{
-    errno = ENOMEM;
-    return disk_failure(MANIFEST_FILE, "be held in memory", error);
-}
-
 static enum status open_folder(const struct archive *archive, int root, int *folder,
                                struct error *error)
 {
@@ -110,7 +104,7 @@ static enum status save_rows(struct saving *saving, const struct archive_item *i
         rest += part.rows;
     for (size_t i = 0; i < count; i++)
         if (json_array_append(parts, json_array_get(saved, i)) != 0)
-            return lack_memory(error);
+            return disk_no_memory(MANIFEST_FILE, error);
     if (rest == 0)
         return STATUS_OK;
     char file[FILE_NAME_BYTES];
@@ -121,7 +115,7 @@ static enum status save_rows(struct saving *saving, const struct archive_item *i
     if (part_write(&part, saving->folder, saving->engine, resident_tensor(item->resident),
                    rows - rest, item->name, error))
         return error->status;
-    return parts_add(parts, part) ? STATUS_OK : lack_memory(error);
+    return parts_add(parts, part) ? STATUS_OK : disk_no_memory(MANIFEST_FILE, error);
 }
 
 static enum status save_record(struct saving *saving, const struct archive_item *item,
@@ -130,7 +124,7 @@ static enum status save_record(struct saving *saving, const struct archive_item 
     json_t *parts = json_array();
     if (json_object_set_new(saving->parts, LINEAGE_KEY(item->lineage), parts) != 0 ||
         !manifest_add_record(saving->manifest, &item->view, parts))
-        return lack_memory(error);
+        return disk_no_memory(MANIFEST_FILE, error);
     return view_elements(&item->view) > 0 ? save_rows(saving, item, parts, error) : STATUS_OK;
 }
 
@@ -154,7 +148,7 @@ static enum status save_items(struct saving *saving, const struct archive_item *
             return error->status;
         const struct saved_name name = {item->name, view_rows(&item->view), item->appended_rows};
         if (!manifest_add_name(saving->manifest, name))
-            return lack_memory(error);
+            return disk_no_memory(MANIFEST_FILE, error);
     }
     return STATUS_OK;
 }
@@ -164,7 +158,7 @@ static enum status replace_manifest(const struct saving *saving, struct error *e
 {
     char *text = manifest_encode(saving->manifest);
     if (!text)
-        return lack_memory(error);
+        return disk_no_memory(MANIFEST_FILE, error);
     (void)unlinkat(saving->folder, NEW_MANIFEST_FILE, 0);
     struct disk_file file;
     enum status status = disk_create(&file, saving->folder, NEW_MANIFEST_FILE, error);
@@ -194,7 +188,7 @@ static enum status begin_folder(struct saving *saving, int root, struct error *e
         disk_sync(root, "..", error))
         return error->status;
     archive->parts = json_object();
-    return archive->parts ? STATUS_OK : lack_memory(error);
+    return archive->parts ? STATUS_OK : disk_no_memory(MANIFEST_FILE, error);
 }
 
 static enum status save_all(struct saving *saving, const struct archive_item *items, size_t count,
@@ -219,8 +213,8 @@ enum status archive_save(struct archive *archive, int root, struct engine *engin
 {
     qsort(items, count, sizeof *items, compare_items);
     struct saving saving = {archive, engine, -1, manifest_new(archive->tenant), json_object()};
-    enum status status =
-        saving.manifest && saving.parts ? begin_folder(&saving, root, error) : lack_memory(error);
+    enum status status = saving.manifest && saving.parts ? begin_folder(&saving, root, error)
+                                                         : disk_no_memory(MANIFEST_FILE, error);
     if (status == STATUS_OK)
         status = save_all(&saving, items, count, error);
     if (saving.folder >= 0)
@@ -283,7 +277,8 @@ static enum status read_manifest(int folder, json_t **manifest, struct error *er
         return error->status;
     const size_t bytes = (size_t)file.bytes;
     char *text = malloc(bytes + 1);
-    enum status status = text ? disk_read(&file, text, bytes, error) : lack_memory(error);
+    enum status status =
+        text ? disk_read(&file, text, bytes, error) : disk_no_memory(MANIFEST_FILE, error);
     if (status == STATUS_OK)
         status = manifest_decode(text, bytes, manifest, error);
     free(text);
@@ -338,9 +333,9 @@ static enum status load_record(struct archive *archive, int folder, const json_t
     struct saved_name name;
     for (size_t i = 0; record_name(manifest, record, i, &name); i++)
         if (!bind_name(store, whole, name))
-            return lack_memory(error);
+            return disk_no_memory(MANIFEST_FILE, error);
     const bool noted = json_object_set(archive->parts, LINEAGE_KEY(whole->lineage), parts) == 0;
-    return noted ? STATUS_OK : lack_memory(error);
+    return noted ? STATUS_OK : disk_no_memory(MANIFEST_FILE, error);
 }
 
 static bool has_grown(const json_t *manifest, size_t record)
@@ -376,7 +371,7 @@ static enum status load_records(struct archive *archive, int folder, const json_
             whole->view = view;
         const enum status status =
             whole ? load_record(archive, folder, manifest, record, whole, error)
-                  : lack_memory(error);
+                  : disk_no_memory(MANIFEST_FILE, error);
         resident_unref(whole);
         if (status)
             return status;

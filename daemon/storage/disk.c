@@ -52,6 +52,11 @@ enum status disk_failure(const char *name, const char *action, struct error *err
                      name, action, strerror_r(errno, text, sizeof text));
 }
 
+enum status disk_no_memory(const char *name, struct error *error)
+{
+    return error_set(error, STATUS_NO_MEMORY, NULL, "%s: the daemon is out of host memory", name);
+}
+
 enum status disk_damage(const char *name, const char *cause, struct error *error)
 {
     return error_set(error, STATUS_INVALID, NULL, "%s is damaged: %s", name, cause);

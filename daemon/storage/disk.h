@@ -32,6 +32,8 @@ enum status disk_sync(int fd, const char *name, struct error *error);
 
 /* Fill ERROR from errno, as "NAME: cannot ACTION". */
 enum status disk_failure(const char *name, const char *action, struct error *error);
+/* Fill ERROR for a lack of host memory in handling NAME. */
+enum status disk_no_memory(const char *name, struct error *error);
 /* Fill ERROR as "NAME is damaged: CAUSE". */
 enum status disk_damage(const char *name, const char *cause, struct error *error);
 

@@ -1,6 +1,5 @@
 #include "daemon/storage/part.h"
 
-#include <errno.h>
 #include <semaphore.h>
 #include <stdlib.h>
 #include <string.h>
@@ -47,12 +46,6 @@ static enum status await_copy(struct staging *staging, struct error *error)
     if (failure->status == STATUS_OK)
         return STATUS_OK;
     return error_set(error, failure->status, NULL, "%s: %s", staging->file.name, failure->message);
-}
-
-static enum status lack_memory(const struct part *part, struct error *error)
-{
-    errno = ENOMEM;
-    return disk_failure(part->file, "make room for its bytes", error);
 }
 
 /* With COUNT buffers for chunks of BYTES in all. False when memory has run out; end it either way.
@@ -138,7 +131,7 @@ enum status part_write(struct part *part, int folder, struct engine *engine, str
     struct staging staging;
     enum status status = staging_init(&staging, engine, 1, packed_bytes(&tensor.view)) && header
                              ? disk_create(&staging.file, folder, part->file, error)
-                             : lack_memory(part, error);
+                             : disk_no_memory(part->file, error);
     if (status == STATUS_OK) {
         status = disk_write(&staging.file, header, header_bytes, error);
         if (status == STATUS_OK)
@@ -189,7 +182,7 @@ enum status part_read(const struct part *part, int folder, struct engine *engine
     struct staging staging;
     enum status status = staging_init(&staging, engine, 2, packed_bytes(&tensor.view))
                              ? disk_open(&staging.file, folder, part->file, error)
-                             : lack_memory(part, error);
+                             : disk_no_memory(part->file, error);
     if (status == STATUS_OK) {
         status = skip_header(&staging.file, packed_bytes(&tensor.view), error);
         if (status == STATUS_OK)

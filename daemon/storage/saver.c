@@ -45,13 +45,6 @@ static struct archive *add_archive(struct saver *saver, const struct archive *mo
     return archive;
 }
 
-static struct error lack_of_memory(void)
-{
-    struct error error;
-    error_set(&error, STATUS_NO_MEMORY, NULL, MANIFEST_FILE ": the daemon is out of host memory");
-    return error;
-}
-
 /* Tell TENANT, unless it is NULL, that its first CHANGES could not be saved in FOLDER. */
 static void report_failure(struct saver *saver, struct tenant *tenant, int64_t changes,
                            const char *folder, const struct error *error)
@@ -174,7 +167,7 @@ static void on_soon(uv_timer_t *soon)
         uv_queue_work(soon->loop, &saver->work, save, after_save);
         saver->wake(saver->service);
     } else {
-        saver->error = lack_of_memory();
+        disk_no_memory(MANIFEST_FILE, &saver->error);
         conclude(saver);
     }
 }
@@ -201,11 +194,13 @@ void saver_ask(struct saver *saver, struct tenant *tenant)
         memcpy(fresh.tenant, tenant->name, sizeof fresh.tenant);
         archive = add_archive(saver, &fresh);
     }
-    const struct error error = lack_of_memory();
-    if (archive)
+    if (archive) {
         make_due(saver, archive);
-    else
-        report_failure(saver, tenant, tenant->store.changes, fresh.folder, &error);
+        return;
+    }
+    struct error error;
+    disk_no_memory(MANIFEST_FILE, &error);
+    report_failure(saver, tenant, tenant->store.changes, fresh.folder, &error);
 }
 
 static void ask_if_changed(struct saver *saver, struct tenant *tenant)
@@ -273,10 +268,8 @@ static enum status load_tenant(struct saver *saver, const struct archive *found,
                          MANIFEST_FILE " has the same tenant as that in %s", twin->folder);
     struct tenant *tenant = is_named ? tenants_add(tenants, found->tenant) : &tenants->everyone;
     struct archive *archive = tenant ? add_archive(saver, found) : NULL;
-    if (!archive) {
-        *error = lack_of_memory();
-        return error->status;
-    }
+    if (!archive)
+        return disk_no_memory(MANIFEST_FILE, error);
     const enum status status =
         archive_load(archive, saver->root, manifest, &tenant->store, &saver->left_bytes, error);
     tenant->saved_changes = tenant->store.changes;
