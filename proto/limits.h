@@ -9,6 +9,9 @@
 /* MessagePack's longest bin, and so the ceiling of max_reply. */
 #define MAX_BIN_BYTES INT64_C(0xffffffff)
 
+/* No tensor, not even an empty one, has other axes that multiply to more. */
+#define MAX_EXTENT (INT64_MAX / (int64_t)sizeof(double))
+
 #define MAX_NAME_BYTES 255
 
 /* Deadlines and timeouts are stated in milliseconds, and kept in nanoseconds. */

@@ -8,8 +8,6 @@
 #include "proto/fields.h"
 #include "proto/names.h"
 
-/* No tensor, not even an empty one, has other axes that multiply to more. */
-#define MAX_EXTENT (INT64_MAX / (int64_t)sizeof(double))
 #define MAX_INT_SCALE 64
 
 /* A tensor's map, as it was sent. */

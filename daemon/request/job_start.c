@@ -142,12 +142,6 @@ static bool add_steps(struct job *job, struct node *node)
     return true;
 }
 
-/* Memory that takes a tensor's view only if it enters the store. */
-static struct resident *new_memory(struct job *job, int64_t bytes)
-{
-    return resident_new(&job->tenant->store, &(struct view){DTYPE_U8, 1, {bytes}, {1}});
-}
-
 static bool borrows(const struct job *job)
 {
     return job->request.op == OP_BATCH && job->promised.bytes > 0;
@@ -160,7 +154,7 @@ static bool hold_slot(struct job *job, struct slot *slot)
     else if (slot->base)
         slot->resident = resident_share(slot->base->resident);
     else
-        slot->resident = new_memory(job, slot->bytes);
+        slot->resident = resident_of_bytes(&job->tenant->store, slot->bytes);
     return slot->resident != NULL;
 }
 
@@ -174,7 +168,7 @@ static bool hold_all(struct job *job, const struct job_plan *plan)
         if (slot->base && !hold_slot(job, slot))
             return false;
     if (plan->scratch_bytes > 0) {
-        job->scratch = new_memory(job, plan->scratch_bytes);
+        job->scratch = resident_of_bytes(&job->tenant->store, plan->scratch_bytes);
         if (!job->scratch)
             return false;
     }

@@ -54,6 +54,11 @@ struct resident *resident_new(struct store *store, const struct view *view)
     return resident;
 }
 
+struct resident *resident_of_bytes(struct store *store, int64_t bytes)
+{
+    return resident_new(store, &(struct view){DTYPE_U8, 1, {bytes}, {1}});
+}
+
 struct resident *resident_share(const struct resident *base)
 {
     return resident_in(base->allocation, &base->view);

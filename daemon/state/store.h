@@ -129,6 +129,8 @@ void store_list(const struct store *store, struct listing *tensors);
 
 /* A tensor with no name, arbitrary contents and one reference. NULL when memory has run out. */
 struct resident *resident_new(struct store *store, const struct view *view);
+/* The same, as plain BYTES that may take a tensor's view later. */
+struct resident *resident_of_bytes(struct store *store, int64_t bytes);
 /* The same, but in the allocation of BASE, whose view it starts with. */
 struct resident *resident_share(const struct resident *base);
 /* Whether rows added to RESIDENT now would be the only ones that ever follow its own. */

@@ -354,19 +354,18 @@ static enum status load_records(struct archive *archive, int folder, const json_
     int64_t own_left = store->max_bytes - manifest_bytes(manifest);
     for (size_t record = 0; record < manifest_count(manifest); record++) {
         const struct view view = record_view(manifest, record);
-        if (view_span_bytes(&view) > store_free_bytes(store->whole))
+        const int64_t bytes = view_span_bytes(&view);
+        if (bytes > store_free_bytes(store->whole))
             return error_set(error, STATUS_NO_MEMORY, NULL,
                              MANIFEST_FILE
                              ": the saved tensors take more than max_resident's %" PRId64
                              " bytes; see --max-resident",
                              store->whole->max_bytes);
-        const int64_t bytes = view_span_bytes(&view);
         const int64_t spare =
             has_grown(manifest, record) ? store_spare_bytes(bytes, min_i64(*left, own_left)) : 0;
         *left -= spare;
         own_left -= spare;
-        struct resident *whole =
-            resident_new(store, &(struct view){DTYPE_U8, 1, {bytes + spare}, {1}});
+        struct resident *whole = resident_of_bytes(store, bytes + spare);
         if (whole)
             whole->view = view;
         const enum status status =

@@ -12,9 +12,6 @@
 #include "proto/safetensors.h"
 #include "proto/wire/text.h"
 
-/* Of the product of a shape's sizes other than 0, as in a request. */
-#define MOST_ELEMENTS (INT64_C(1) << 60)
-
 json_t *manifest_new(const char *tenant)
 {
     return json_pack("[{s:s}]", "tenant", tenant);
@@ -56,7 +53,7 @@ struct view record_view(const json_t *manifest, size_t record)
         const json_t *size = json_array_get(shape, (size_t)axis);
         view.shape[axis] = json_is_integer(size) ? json_integer_value(size) : -1;
         product = saturating_mul(product, max_i64(view.shape[axis], 1));
-        if (view.shape[axis] < 0 || product >= MOST_ELEMENTS)
+        if (view.shape[axis] < 0 || product > MAX_EXTENT)
             return (struct view){0};
     }
     view_pack(&view, LAYOUT_ROW);

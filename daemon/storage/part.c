@@ -79,11 +79,6 @@ static struct tensor narrowed(struct tensor tensor, int axis, int64_t first, int
     return tensor;
 }
 
-static int64_t packed_bytes(const struct view *view)
-{
-    return view_elements(view) * dtype_bytes(view->dtype);
-}
-
 /* The next chunk of TENSOR in row-major order, after DONE of its elements. It runs along the
  * outermost axis of which one index fits. */
 static struct tensor next_chunk(struct tensor tensor, int64_t done)
@@ -112,8 +107,9 @@ static enum status write_elements(struct staging *staging, struct tensor tensor,
     for (int64_t done = 0; done < view_elements(&tensor.view);) {
         const struct tensor chunk = next_chunk(tensor, done);
         start_copy(staging, chunk, staged(buffer, chunk.view));
-        if (await_copy(staging, error) || disk_write(&staging->file, buffer_data(buffer),
-                                                     (size_t)packed_bytes(&chunk.view), error))
+        const int64_t bytes = array_bytes(chunk.view.dtype, view_elements(&chunk.view));
+        if (await_copy(staging, error) ||
+            disk_write(&staging->file, buffer_data(buffer), (size_t)bytes, error))
             return error->status;
         done += view_elements(&chunk.view);
     }
@@ -128,8 +124,9 @@ enum status part_write(struct part *part, int folder, struct engine *engine, str
     char *header =
         safetensors_header(strcmp(name, SAFETENSORS_METADATA) == 0 ? SAFETENSORS_UNNAMED : name,
                            &tensor.view, &header_bytes);
+    const int64_t bytes = array_bytes(tensor.view.dtype, view_elements(&tensor.view));
     struct staging staging;
-    enum status status = staging_init(&staging, engine, 1, packed_bytes(&tensor.view)) && header
+    enum status status = staging_init(&staging, engine, 1, bytes) && header
                              ? disk_create(&staging.file, folder, part->file, error)
                              : disk_no_memory(part->file, error);
     if (status == STATUS_OK) {
@@ -164,7 +161,7 @@ static enum status read_elements(struct staging *staging, struct tensor tensor, 
     struct disk_file *file = &staging->file;
     for (int64_t done = 0, turn = 0; done < view_elements(&tensor.view); turn ^= 1) {
         const struct tensor chunk = next_chunk(tensor, done);
-        const int64_t bytes = packed_bytes(&chunk.view);
+        const int64_t bytes = view_span_bytes(&chunk.view);
         struct buffer *buffer = staging->buffers[turn];
         if (disk_read(file, buffer_data(buffer), (size_t)bytes, error) ||
             await_copy(staging, error))
@@ -180,11 +177,11 @@ enum status part_read(const struct part *part, int folder, struct engine *engine
 {
     tensor = narrowed(tensor, 0, first_row, part->rows);
     struct staging staging;
-    enum status status = staging_init(&staging, engine, 2, packed_bytes(&tensor.view))
+    enum status status = staging_init(&staging, engine, 2, view_span_bytes(&tensor.view))
                              ? disk_open(&staging.file, folder, part->file, error)
                              : disk_no_memory(part->file, error);
     if (status == STATUS_OK) {
-        status = skip_header(&staging.file, packed_bytes(&tensor.view), error);
+        status = skip_header(&staging.file, view_span_bytes(&tensor.view), error);
         if (status == STATUS_OK)
             status = read_elements(&staging, tensor, error);
         if (status == STATUS_OK && staging.file.crc32 != part->crc32)
