@@ -286,16 +286,16 @@ static enum status read_manifest(int folder, json_t **manifest, struct error *er
     return status;
 }
 
-enum status archive_open(struct archive *archive, int root, json_t **manifest, struct error *error)
+enum status archive_open(struct archive *archive, int root, struct error *error)
 {
     int folder;
-    *manifest = NULL;
     if (open_folder(archive, root, &folder, error))
         return error->status;
-    const enum status status = read_manifest(folder, manifest, error);
+    const enum status status = read_manifest(folder, &archive->manifest, error);
     close(folder);
-    if (*manifest)
-        (void)snprintf(archive->tenant, sizeof archive->tenant, "%s", manifest_tenant(*manifest));
+    if (archive->manifest)
+        (void)snprintf(archive->tenant, sizeof archive->tenant, "%s",
+                       manifest_tenant(archive->manifest));
     return status;
 }
 
@@ -348,9 +348,10 @@ static bool has_grown(const json_t *manifest, size_t record)
 }
 
 /* A tenant may be above its share, as after a reload, but the daemon not above its total. */
-static enum status load_records(struct archive *archive, int folder, const json_t *manifest,
-                                struct store *store, int64_t *left, struct error *error)
+static enum status load_records(struct archive *archive, int folder, struct store *store,
+                                int64_t *left, struct error *error)
 {
+    const json_t *manifest = archive->manifest;
     int64_t own_left = store->max_bytes - manifest_bytes(manifest);
     for (size_t record = 0; record < manifest_count(manifest); record++) {
         const struct view view = record_view(manifest, record);
@@ -378,19 +379,21 @@ static enum status load_records(struct archive *archive, int folder, const json_
     return STATUS_OK;
 }
 
-enum status archive_load(struct archive *archive, int root, const json_t *manifest,
-                         struct store *store, int64_t *left, struct error *error)
+enum status archive_load(struct archive *archive, int root, struct store *store, int64_t *left,
+                         struct error *error)
 {
     int folder;
     if (open_folder(archive, root, &folder, error))
         return error->status;
     archive->parts = json_object();
-    enum status status = load_records(archive, folder, manifest, store, left, error);
+    enum status status = load_records(archive, folder, store, left, error);
     /* The last daemon may have been killed between its rename and its sync. */
     if (status == STATUS_OK)
         status = disk_sync(folder, HERE, error);
     if (status == STATUS_OK)
-        sweep(folder, manifest);
+        sweep(folder, archive->manifest);
+    json_decref(archive->manifest);
+    archive->manifest = NULL;
     close(folder);
     return status;
 }

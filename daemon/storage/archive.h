@@ -14,7 +14,8 @@
 struct archive {
     char folder[FILE_NAME_BYTES];
     char tenant[MAX_TENANT_BYTES + 1];
-    json_t *parts; /* each saved lineage's; NULL until the folder has a manifest */
+    json_t *manifest; /* from archive_open until archive_load */
+    json_t *parts;    /* each saved lineage's; NULL until the folder has a manifest */
     int64_t last_file;
 
     /* The saver's. */
@@ -47,13 +48,13 @@ enum status archive_drop(struct archive *archive, int root, struct error *error)
 /* Remove the hidden folder NAME, once its name is durable. What stays goes at the next start. */
 enum status archive_remove(int root, const char *name, struct error *error);
 
-/* Read the manifest of an ARCHIVE that has only its folder, and learn its tenant. *MANIFEST is the
- * caller's, or NULL where the first save never got that far. */
-enum status archive_open(struct archive *archive, int root, json_t **manifest, struct error *error);
+/* Read the manifest of an ARCHIVE that has only its folder, and learn its tenant. There is none
+ * where the first save never got that far. */
+enum status archive_open(struct archive *archive, int root, struct error *error);
 
-/* Give STORE the tensors of that MANIFEST, and then remove the files that it does not list. Those
+/* Give STORE the tensors of that manifest, and then remove the files that it does not list. Those
  * that have grown take spare room from *LEFT, the quota that no tenant's saved tensors need. */
-enum status archive_load(struct archive *archive, int root, const json_t *manifest,
-                         struct store *store, int64_t *left, struct error *error);
+enum status archive_load(struct archive *archive, int root, struct store *store, int64_t *left,
+                         struct error *error);
 
 #endif

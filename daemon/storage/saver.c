@@ -252,8 +252,8 @@ bool saver_finish(struct saver *saver)
     return STAILQ_EMPTY(&saver->due);
 }
 
-static enum status load_tenant(struct saver *saver, const struct archive *found,
-                               const json_t *manifest, struct error *error)
+/* List FOUND, which then gives up its manifest, unless it is to be left alone. */
+static enum status adopt(struct saver *saver, struct archive *found, struct error *error)
 {
     struct tenants *tenants = &saver->service->tenants;
     const bool is_named = found->tenant[0] != '\0';
@@ -266,31 +266,19 @@ static enum status load_tenant(struct saver *saver, const struct archive *found,
     if (twin)
         return error_set(error, STATUS_INVALID, NULL,
                          MANIFEST_FILE " has the same tenant as that in %s", twin->folder);
-    struct tenant *tenant = is_named ? tenants_add(tenants, found->tenant) : &tenants->everyone;
-    struct archive *archive = tenant ? add_archive(saver, found) : NULL;
-    if (!archive)
+    if ((is_named && !tenants_add(tenants, found->tenant)) || !add_archive(saver, found))
         return disk_no_memory(MANIFEST_FILE, error);
-    const enum status status =
-        archive_load(archive, saver->root, manifest, &tenant->store, &saver->left_bytes, error);
-    tenant->saved_changes = tenant->store.changes;
-    return status;
+    found->manifest = NULL;
+    return STATUS_OK;
 }
 
-/* Of the tensors in NAME. What is wrong with it shows when it is loaded. */
-static int64_t folder_bytes(const struct saver *saver, const char *name)
+static bool refuse_start(const struct saver *saver, const char *folder, const struct error *error)
 {
-    if (disk_number(name, FOLDER_PREFIX, "") == 0)
-        return 0;
-    struct archive found = {0};
-    memcpy(found.folder, name, strlen(name) + 1);
-    json_t *manifest;
-    archive_open(&found, saver->root, &manifest, &(struct error){0});
-    const int64_t bytes = manifest ? manifest_bytes(manifest) : 0;
-    json_decref(manifest);
-    return bytes;
+    log_line(LEVEL_ERROR, "cannot start: %s/%s/%s", saver->path, folder, error->message);
+    return false;
 }
 
-static bool load_folder(struct saver *saver, const char *name)
+static bool open_folder(struct saver *saver, const char *name)
 {
     if (disk_number(name, DROPPED_PREFIX, "") > 0)
         archive_remove(saver->root, name, &(struct error){0});
@@ -300,14 +288,27 @@ static bool load_folder(struct saver *saver, const char *name)
     saver->last_folder = max_i64(saver->last_folder, number);
     struct archive found = {0};
     memcpy(found.folder, name, strlen(name) + 1);
-    json_t *manifest;
     struct error error;
-    const bool loaded = archive_open(&found, saver->root, &manifest, &error) == STATUS_OK &&
-                        (!manifest || load_tenant(saver, &found, manifest, &error) == STATUS_OK);
-    json_decref(manifest);
-    if (!loaded)
-        log_line(LEVEL_ERROR, "cannot start: %s/%s/%s", saver->path, name, error.message);
-    return loaded;
+    const bool opened = archive_open(&found, saver->root, &error) == STATUS_OK &&
+                        (!found.manifest || adopt(saver, &found, &error) == STATUS_OK);
+    json_decref(found.manifest);
+    return opened || refuse_start(saver, name, &error);
+}
+
+static bool load_archives(struct saver *saver)
+{
+    int64_t left = saver->service->store.max_bytes;
+    for (struct archive *each = SLIST_FIRST(&saver->archives); each; each = SLIST_NEXT(each, link))
+        left = max_i64(left - manifest_bytes(each->manifest), 0);
+    for (struct archive *each = SLIST_FIRST(&saver->archives); each;
+         each = SLIST_NEXT(each, link)) {
+        struct tenant *tenant = tenant_of(saver, each);
+        struct error error;
+        if (archive_load(each, saver->root, &tenant->store, &left, &error))
+            return refuse_start(saver, each->folder, &error);
+        tenant->saved_changes = tenant->store.changes;
+    }
+    return true;
 }
 
 /* Returns why the directory cannot be used, or NULL. */
@@ -337,16 +338,13 @@ static bool load_all(struct saver *saver)
     if (count < 0)
         log_line(LEVEL_ERROR, "cannot start: state directory %s: %s", saver->path,
                  flaw ? flaw : strerror(errno));
-    saver->left_bytes = saver->service->store.max_bytes;
-    for (int i = 0; i < count; i++)
-        saver->left_bytes = max_i64(saver->left_bytes - folder_bytes(saver, entries[i]->d_name), 0);
-    bool loaded = count >= 0;
+    bool opened = count >= 0;
     for (int i = 0; i < count; i++) {
-        loaded = loaded && load_folder(saver, entries[i]->d_name);
+        opened = opened && open_folder(saver, entries[i]->d_name);
         free(entries[i]);
     }
     free((void *)entries);
-    return loaded;
+    return opened && load_archives(saver);
 }
 
 bool saver_open(struct saver *saver, uv_loop_t *loop, struct service *service,
@@ -380,6 +378,7 @@ void saver_close(struct saver *saver)
     while (!SLIST_EMPTY(&saver->archives)) {
         struct archive *archive = SLIST_FIRST(&saver->archives);
         SLIST_REMOVE_HEAD(&saver->archives, link);
+        json_decref(archive->manifest);
         json_decref(archive->parts);
         free(archive);
     }

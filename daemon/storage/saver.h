@@ -14,7 +14,6 @@ struct saver {
     const char *path;
     int root;
     int64_t last_folder;
-    int64_t left_bytes; /* while loading: of the quota, for spare room */
     SLIST_HEAD(, archive) archives;
     STAILQ_HEAD(, archive) due;
     uv_timer_t interval, soon;
