@@ -1,5 +1,6 @@
 #include "daemon/storage/manifest.h"
 
+#include <ctype.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -168,34 +169,6 @@ static const char *check_record(const json_t *manifest, size_t record, json_t *s
     return count ? check_parts(record_parts(manifest, record), &view) : "it has no name";
 }
 
-/* Parse the first line of TEXT and move past it. NULL if it is not JSON. */
-static json_t *take_line(struct word *text)
-{
-    const char *end = memchr(text->text, '\n', text->bytes);
-    const size_t bytes = end ? (size_t)(end - text->text) + 1 : text->bytes;
-    json_t *line = json_loadb(text->text, bytes, JSON_REJECT_DUPLICATES, NULL);
-    *text = (struct word){text->text + bytes, text->bytes - bytes};
-    return line;
-}
-
-static enum status check_header(struct word *text, struct error *error)
-{
-    json_t *header = take_line(text);
-    const int64_t format = count_in(header, "format");
-    /* Whoever edits a manifest takes the checksum out. */
-    const bool is_sound =
-        json_object_size(header) == 1 ||
-        count_in(header, "crc32") == (int64_t)crc32_z(0, (const Bytef *)text->text, text->bytes);
-    json_decref(header);
-    if (format > STATE_FORMAT)
-        return error_set(error, STATUS_UNSUPPORTED, NULL,
-                         MANIFEST_FILE " has format %lld, which needs a newer gemmd",
-                         (long long)format);
-    if (format < 1)
-        return disk_damage(MANIFEST_FILE, "its first line states no format", error);
-    return is_sound ? STATUS_OK : disk_damage(MANIFEST_FILE, "its checksum is wrong", error);
-}
-
 static const char *check_tenant(const char *tenant)
 {
     const bool is_valid =
@@ -203,28 +176,92 @@ static const char *check_tenant(const char *tenant)
     return is_valid ? NULL : "it states no valid tenant";
 }
 
+struct manifest_reader {
+    struct word rest;
+    size_t line; /* the number of the last that was taken */
+};
+
+static enum status line_damage(const struct manifest_reader *reader, const char *flaw,
+                               const char *detail, struct error *error)
+{
+    return error_set(error, STATUS_INVALID, NULL, MANIFEST_FILE " is damaged: line %zu: %s%s",
+                     reader->line, flaw, QUOTED(detail, 120));
+}
+
+/* Parse the next line that is not blank. *JSON is NULL at the end. */
+static enum status take_line(struct manifest_reader *reader, json_t **json, struct error *error)
+{
+    const char *at = reader->rest.text, *end = at + reader->rest.bytes;
+    *json = NULL;
+    for (reader->line++; at < end && isspace((unsigned char)*at); at++)
+        reader->line += *at == '\n';
+    const char *newline = memchr(at, '\n', (size_t)(end - at)), *next = newline ? newline + 1 : end;
+    reader->rest = (struct word){next, (size_t)(end - next)};
+    json_error_t flaw;
+    if (at == end || (*json = json_loadb(at, (size_t)(next - at), JSON_REJECT_DUPLICATES, &flaw)))
+        return STATUS_OK;
+    return line_damage(reader, "it is not one JSON object: ", flaw.text, error);
+}
+
+static enum status check_header(struct manifest_reader *reader, struct error *error)
+{
+    json_t *header;
+    if (take_line(reader, &header, error))
+        return error->status;
+    if (!header)
+        return disk_damage(MANIFEST_FILE, "it is empty", error);
+    const int64_t format = count_in(header, "format");
+    const bool is_sound =
+        json_object_size(header) == 1 ||
+        count_in(header, "crc32") ==
+            (int64_t)crc32_z(0, (const Bytef *)reader->rest.text, reader->rest.bytes);
+    json_decref(header);
+    if (format > STATE_FORMAT)
+        return error_set(error, STATUS_UNSUPPORTED, NULL,
+                         MANIFEST_FILE " has format %lld, which needs a newer gemmd",
+                         (long long)format);
+    if (format < 1)
+        return disk_damage(MANIFEST_FILE, "its first line states no format as an integer", error);
+    return is_sound
+               ? STATUS_OK
+               : disk_damage(MANIFEST_FILE,
+                             "its checksum is wrong, so its text or its line ends have changed. "
+                             "Restore it or, if you edited it, make its first line {\"format\": 1}",
+                             error);
+}
+
+static enum status take_body(struct manifest_reader *reader, json_t *lines, json_t *seen,
+                             struct error *error)
+{
+    for (size_t count = 0;; count++) {
+        json_t *line;
+        if (take_line(reader, &line, error))
+            return error->status;
+        if (!line && count > 0)
+            return STATUS_OK;
+        if (line && json_array_append_new(lines, line) != 0)
+            return disk_no_memory(MANIFEST_FILE, error);
+        const char *flaw =
+            count ? check_record(lines, count - 1, seen) : check_tenant(manifest_tenant(lines));
+        if (flaw)
+            return line_damage(reader, flaw, "", error);
+    }
+}
+
 enum status manifest_decode(const char *text, size_t bytes, json_t **manifest, struct error *error)
 {
-    struct word rest = {text, bytes};
-    *manifest = NULL;
-    if (check_header(&rest, error) != STATUS_OK)
-        return error->status;
+    struct manifest_reader reader = {{text, bytes}, 0};
     json_t *lines = json_array(), *seen = json_object();
-    const char *flaw = NULL;
-    size_t count = 0;
-    for (; !flaw && (count == 0 || rest.bytes > 0); count++) {
-        if (json_array_append_new(lines, take_line(&rest)) != 0)
-            flaw = "it is not JSON";
-        else
-            flaw =
-                count ? check_record(lines, count - 1, seen) : check_tenant(manifest_tenant(lines));
-    }
-    json_decref(seen);
-    if (!flaw) {
-        *manifest = lines;
-        return STATUS_OK;
-    }
+    char *copy;
+    struct error flaw;
+    enum status status = text_decode(&reader.rest, &copy, &flaw);
+    if (status)
+        error_set(error, status, NULL, MANIFEST_FILE ": %s", flaw.message);
+    else if (check_header(&reader, error) || take_body(&reader, lines, seen, error))
+        status = error->status;
+    *manifest = status ? NULL : json_incref(lines);
     json_decref(lines);
-    return error_set(error, STATUS_INVALID, NULL, MANIFEST_FILE " is damaged: line %zu: %s",
-                     count + 1, flaw);
+    json_decref(seen);
+    free(copy);
+    return status;
 }

@@ -424,6 +424,7 @@ DAMAGES = {
     "cut": lambda data: data[:-1],
     "longer": lambda data: data + b"\n",
     "empty": lambda _: b"",
+    "wide": lambda data: b"\xff\xfe" + data + b"\0\xdc\xdc",
     "missing": lambda _: None,
 }
 
@@ -448,7 +449,12 @@ def test_a_damaged_file_is_named_and_left_alone(start, state, name, damage):
     ("old", "new", "cause"),
     [
         ('"format": 1', '"format": 2', "has format 2, which needs a newer gemmd"),
+        ('"format": 1', '"format": "1"', "its first line states no format as an integer"),
+        ("{", "// note\n{", "line 1: it is not one JSON object"),
+        ("\n", "\r", "line 1: it is not one JSON object: end of file expected"),
+        ('""}', '"",}', "line 2: it is not one JSON object: string or '}' expected"),
         ('"tenant": ""', '"tenant": 1', "line 2: it states no valid tenant"),
+        ('{"tenant": ""', '\n \r\n{"tenant": 1', "line 4: it states no valid tenant"),
         ('"1.safetensors"', '"../1.safetensors"', "line 3: a part needs a file such as"),
         ("[900, 4]", "[901, 4]", "line 3: the parts' rows"),
         ("[900, 4]", "[900, -4]", "line 3: its dtype or shape"),
@@ -464,6 +470,24 @@ def test_an_edited_manifest_is_checked(start, state, old, new, cause):
     path = state / "tenant-1" / MANIFEST
     path.write_text(re.sub(r', "crc32": \d+', "", path.read_text(), count=1).replace(old, new, 1))
     assert cause in refusal(start)
+
+
+@pytest.mark.parametrize(
+    ("encoding", "line_end"),
+    [("utf-8", "\r\n"), ("utf-8", "\n \n\n"), ("utf-8-sig", "\n"), ("utf-16", "\r\n")],
+)
+def test_a_manifest_loads_as_editors_save_it(start, state, encoding, line_end):
+    before = fill(start(), *OLD, put("ü🙂", ROWS))
+    path = state / "tenant-1" / MANIFEST
+    header, body = path.read_text("utf-8").split("\n", 1)
+    path.write_bytes(f"{header}\n{body}".encode(encoding))
+    assert loaded(start()) == before
+    path.write_bytes(f"{header}\n{body}".replace("\n", "\r\n").encode(encoding))
+    assert re.search(r'line ends have changed.*first line \{"format": 1}', refusal(start))
+    path.write_bytes(f'{{"format": 1}}\n{body}'.replace("\n", line_end).encode(encoding))
+    saved = files(state)
+    assert loaded(start()) == before
+    assert files(state) == saved
 
 
 def test_a_damaged_tensor_can_be_given_up(start, state):
