@@ -106,9 +106,9 @@ def load(state: Path, runs: int) -> None:
     for what, seconds in (("plain reads", reads), ("loading", loads)):
         rates = [total / each for each in seconds]
         print(f"{what}: {statistics.median(rates):.0f} MB/s ({min(rates):.0f} to {max(rates):.0f})")
-    print(
-        f"loading at {statistics.median(reads) / statistics.median(loads):.0%} of the disk's rate"
-    )
+    shares = [reads[run] / loads[run] for run in range(runs)]
+    least, middle, most = np.percentile(shares, [0, 50, 100])
+    print(f"loading at {middle:.0%} of the disk's rate ({least:.0%} to {most:.0%})")
 
 
 def main() -> None:
