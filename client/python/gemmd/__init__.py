@@ -11,6 +11,7 @@ from ._batch import Batch
 from ._client import Client, connect
 from ._errors import (
     BusyError,
+    CancelledError,
     ConflictError,
     ConnectError,
     DeadlineError,
@@ -33,6 +34,7 @@ from ._tensor import Tensor
 __all__ = [
     "Batch",
     "BusyError",
+    "CancelledError",
     "Client",
     "ConflictError",
     "ConnectError",

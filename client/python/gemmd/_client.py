@@ -90,12 +90,14 @@ class Client:
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        # After Ctrl-C the work in flight is not worth a long wait.
-        self._session.runner.stop(1 if kind is KeyboardInterrupt else None)
+        if kind:
+            self._session.abort()
+        else:
+            self.close()
 
     def close(self) -> None:
         """Wait for the work submitted, free the unnamed resident tensors and disconnect."""
-        self._session.runner.stop(None)
+        self._session.close()
 
     @overload
     def matmul(

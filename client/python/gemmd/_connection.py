@@ -10,6 +10,7 @@ import contextlib
 import copy
 import itertools
 import os
+import queue
 import socket
 import struct
 import threading
@@ -29,6 +30,7 @@ from ._errors import (
     TimedOutError,
     from_reply,
 )
+from ._runner import Cancellation
 
 Message = dict[str, Any]
 
@@ -79,10 +81,11 @@ def _timeval(seconds: float) -> bytes:
 
 
 class _Pending:
-    def __init__(self, sink: memoryview | None) -> None:
+    def __init__(self, sink: memoryview | None, cancellation: Cancellation) -> None:
         self.sink = sink
+        self.cancellation = cancellation
+        self.spoilt = False
         self.reply: Message | None = None
-        self.settled = threading.Event()
 
 
 class Connection:
@@ -122,30 +125,50 @@ class Connection:
             self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_SNDTIMEO, _timeval(seconds or 0))
 
     def request(
-        self, message: Message, sink: memoryview | None = None, fd: int | None = None
+        self,
+        message: Message,
+        sink: memoryview | None = None,
+        fd: int | None = None,
+        cancellation: Cancellation | None = None,
     ) -> Message:
-        """The reply to MESSAGE, or its error raised. Result data of SINK's size goes there."""
-        if self.token:
-            message = {**message, "token": self.token}
+        """The reply to MESSAGE, or its error raised. Result data of SINK's size goes there.
+
+        A cancelled request is still waited for, since only its reply tells whether it was done.
+        """
+        message = {**message, "token": self.token} if self.token else dict(message)
+        message["op"] = message.pop("op")  # Last, where _send can spoil it.
         pieces = list(_encode(message, msgpack.Packer()))
         ident = next(self._ids) % _LAST_ID_WORD | _LAST_ID_WORD
         header = self._prefix + struct.pack(">QI", 4 + sum(map(len, pieces)), ident)
-        pending = self._pending[ident] = _Pending(sink)
+        pending = self._pending[ident] = _Pending(sink, cancellation or Cancellation())
         if not self.failure:
-            self._send([header, *pieces], fd)
-            if not pending.settled.wait(self._timeout):
-                self._time_out()
+            self._send([header, *pieces], fd, pending)
+            self._await(ident, pending)
         del self._pending[ident]
+        if pending.spoilt:
+            pending.cancellation.check()
         if pending.reply is None:
             raise copy.copy(self.failure) or DisconnectedError("the connection broke")
         if not pending.reply["ok"]:
             raise from_reply(pending.reply.get("error", {}))
         return pending.reply
 
-    def _send(self, pieces: list[Any], fd: int | None) -> None:
+    def _await(self, ident: int, pending: _Pending) -> None:
+        try:
+            while not pending.cancellation.wake.get(timeout=self._timeout):
+                with contextlib.suppress(Error):
+                    self.request({"op": "cancel", "id": ident})
+        except queue.Empty:
+            self._time_out()
+
+    def _send(self, pieces: list[Any], fd: int | None, pending: _Pending) -> None:
+        """A request that is cancelled on its way ends in an unknown op, so that it cannot run."""
+        pieces = list(_coalesce(pieces))
         try:
             with self._sending:
-                for piece in _coalesce(pieces):
+                for piece in pieces:
+                    if piece is pieces[-1] and pending.cancellation.requested:
+                        piece, pending.spoilt = piece[:-1] + b"?", True
                     sent = 0 if fd is None else socket.send_fds(self._socket, [piece], [fd])
                     fd = None
                     if sent < len(piece):
@@ -178,7 +201,7 @@ class Connection:
         except Exception as error:
             self.close(ProtocolError(f"cannot read the daemon's reply: {error!r}"))
         for pending in self._pending.copy().values():
-            pending.settled.set()
+            pending.cancellation.wake.put(True)
         with self._sending:
             self._socket.close()
         on_close, self.on_close = self.on_close, None
@@ -204,7 +227,7 @@ class Connection:
         if not isinstance(reply["ok"], bool):
             raise ValueError("no verdict")
         pending.reply = reply
-        pending.settled.set()
+        pending.cancellation.wake.put(True)
 
     def _read(self, count: int) -> bytearray:
         buffer = bytearray(count)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import concurrent.futures
 from typing import Any
 
 
@@ -66,9 +67,15 @@ class BusyError(Error):
 
 
 class DeadlineError(Error):
-    """`deadline_ms` passed before the work could start."""
+    """`deadline_ms` passed before the work was done."""
 
     code = "deadline"
+
+
+class CancelledError(Error, concurrent.futures.CancelledError):
+    """The call was stopped, and has written no name and no `out`."""
+
+    code = "cancelled"
 
 
 class UnauthenticatedError(Error):

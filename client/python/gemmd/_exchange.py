@@ -125,14 +125,19 @@ def _replied(tensor: Message, like: Array) -> Array:
 
 
 class Exchange:
-    """Stays with one connection, so that nothing is repeated or resumed on another."""
+    """Stays with one connection, so that nothing is repeated or resumed on another.
+
+    A job's one write to a name or an array of the caller's comes after every check for
+    cancellation, so a job that raises CancelledError has not made it.
+    """
 
     def __init__(self, session: Session, job: Job) -> None:
         self.session = session
         self.link = session.link()
         self.snapshots: dict[str, Source] = {}  # By the name of the original.
         self.scratch: set[str] = set()
-        self._job = job
+        self._writes = job.writes
+        self._cancellation = job.cancellation
 
     def new_scratch(self) -> str:
         """A name that is free again when the job ends."""
@@ -164,6 +169,8 @@ class Exchange:
             request, result = stage.lay_out(step)
             sink = self._sink(step) if result is None else None
             reply = self._request(request, None if sink is None else bytes_of(sink))
+            if step.target is not None:
+                self._cancellation.check()
             self._unpack(step, reply, result if sink is None else sink)
             return reply
 
@@ -197,12 +204,13 @@ class Exchange:
 
     @contextlib.contextmanager
     def _stage(self, steps: list[Step]) -> Iterator[_Stage]:
-        self._job.check()
+        self._cancellation.check()
         size = sum(step.sent_bytes() + step.result_bytes() for step in steps)
         if size < _SHARE_FROM_BYTES:
             yield _Stage(None)
             return
-        with self.link.regions.borrow(size + len(steps) * _PADDING_BYTES) as region:
+        size += len(steps) * _PADDING_BYTES
+        with self.link.regions.borrow(size, self._cancellation) as region:
             yield _Stage(region)
 
     def _sink(self, step: Step) -> Array | None:
@@ -212,25 +220,25 @@ class Exchange:
             return None
         dtype = carrier(target.dtype)
         # An array of the caller's must not change once the caller has stopped waiting.
-        direct = not self._job.writes and target.flags.carray and target.dtype == dtype
+        direct = not self._writes and target.flags.carray and target.dtype == dtype
         return target if direct else np.empty(target.shape, dtype)
 
     def _unpack(self, step: Step, reply: Message, result: Array | None) -> None:
         """Fill STEP's arrays, from RESULT if the values are not in REPLY."""
         if step.target is not None and result is not step.target:
             values = _replied(reply[step.key], step.target) if result is None else result
-            self.deliver(step.target, values)
+            store(step.target, values)
         if step.indices is not None:
-            self.deliver(step.indices, _replied(reply["indices"], step.indices))
+            store(step.indices, _replied(reply["indices"], step.indices))
 
     def deliver(self, target: Array, result: Array) -> None:
-        self._job.check()
+        self._cancellation.check()
         store(target, result)
 
     def _request(self, request: Message, sink: memoryview | None) -> Message:
-        self._job.check()
+        self._cancellation.check()
         try:
-            return self.link.connection.request(request, sink)
+            return self.link.connection.request(request, sink, cancellation=self._cancellation)
         except UnauthenticatedError as error:
             self.link.connection.close(error)  # The next connection reads the token again.
             raise

@@ -13,13 +13,14 @@ import sys
 import threading
 import time
 from collections.abc import Iterable
-from concurrent.futures import CancelledError
+from concurrent import futures
 from typing import Any, Callable, NamedTuple
 
 import numpy as np
 
 from gemmd import (
     BusyError,
+    CancelledError,
     Client,
     ConnectError,
     DeviceLostError,
@@ -185,11 +186,15 @@ class _Attempt:
         with distributed.worker_client() as cluster:
             others = set(cluster.nthreads()) - {here}
             for worker in sorted(others, key=lambda other: other != _process.helpful_worker):
-                with contextlib.suppress(OSError, CancelledError):  # That worker has gone too.
+                try:
                     result = self._on_worker(cluster, worker)
-                    if result is not None:
-                        _process.helpful_worker = worker
-                        return result
+                except CancelledError:
+                    raise
+                except (OSError, futures.CancelledError):  # That worker has gone too.
+                    continue
+                if result is not None:
+                    _process.helpful_worker = worker
+                    return result
         return None
 
     def _on_worker(self, cluster: Any, worker: str) -> Array | None:

@@ -12,8 +12,10 @@ from dataclasses import dataclass
 
 from ._connection import Connection
 from ._errors import BusyError, NoMemoryError, TooLargeError, UnsupportedError
+from ._runner import Cancellation
 
 _SMALLEST_BYTES = 1 << 20
+_CANCEL_CHECK_S = 0.05
 
 
 @dataclass(eq=False)
@@ -40,9 +42,9 @@ class RegionPool:
         connection.on_close = self._unmap
 
     @contextlib.contextmanager
-    def borrow(self, size: int) -> Iterator[Region | None]:
+    def borrow(self, size: int, cancellation: Cancellation) -> Iterator[Region | None]:
         """A region of at least SIZE bytes, or None if there is none to be had."""
-        region = self._take(size) if size <= self.limit_bytes else None
+        region = self._take(size, cancellation) if size <= self.limit_bytes else None
         try:
             yield region
         finally:
@@ -60,7 +62,7 @@ class RegionPool:
             self._idle.clear()
             self._changed.notify_all()
 
-    def _take(self, size: int) -> Region | None:
+    def _take(self, size: int, cancellation: Cancellation) -> Region | None:
         rounded = min(_round_up(size), self.limit_bytes)
         with self._changed:
             while True:
@@ -75,7 +77,8 @@ class RegionPool:
                     self._total_bytes -= len(self._idle[0].memory)
                     self._connection.request({"op": "detach", "region": self._idle.pop(0).ident})
                 else:
-                    self._changed.wait()
+                    self._changed.wait(_CANCEL_CHECK_S)
+                    cancellation.check()
 
     def _attach(self, size: int) -> Region | None:
         with contextlib.ExitStack() as cleanup:

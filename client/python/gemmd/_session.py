@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import contextlib
 import os
+import sys
 import threading
 import uuid
 import weakref
@@ -14,7 +15,7 @@ from ._connection import Connection
 from ._dial import dial, find_token
 from ._errors import DisconnectedError, Error, InvalidError, NotFoundError, ProtocolError
 from ._regions import RegionPool
-from ._runner import Job, Runner
+from ._runner import CANCEL_PATIENCE_S, Job, Runner
 from ._tensor import Bound
 
 _LONGEST_BIN = (1 << 32) - 1
@@ -141,16 +142,35 @@ class Session:
         if name in self._unnamed and not self.runner.stopping:
             self.runner.post(Job(work, writes=[name]))
 
+    def close(self, patience: float | None = None) -> None:
+        """Wait that long for the work submitted. An interrupt cancels it."""
+        try:
+            self.runner.stop(patience)
+        except BaseException:
+            self.abort()
+            raise
+
+    def abort(self) -> None:
+        """Cancel all work and close. Hanging up stops what the daemon has not answered in time."""
+        try:
+            self.runner.cancel_all()
+            self.runner.stop(CANCEL_PATIENCE_S)
+        finally:
+            self._finished = True
+            if link := self._link:
+                link.connection.close(DisconnectedError("the client is closed"))
+
     def _finish(self) -> None:
         with self._linking:
             self._finished = True
-            link, self._link = self._link, None
+            link = self._link
         closed = DisconnectedError("the client is closed")
         if link:
             with contextlib.suppress(Error):  # The lease's end frees them too, but a moment later.
                 for name in self._unnamed.copy():
                     self.free(link, name)
             link.connection.close(closed)
+            self._link = None
         if self._leaseholder:
             self._leaseholder.close(closed)
 
@@ -172,8 +192,12 @@ def _after_fork() -> None:
 
 @atexit.register
 def _close_all() -> None:
+    interrupted = isinstance(getattr(sys, "last_value", None), KeyboardInterrupt)
     for session in list(_sessions):
-        session.runner.stop(_PATIENCE_AT_EXIT_S)
+        if interrupted:
+            session.abort()
+        else:
+            session.close(_PATIENCE_AT_EXIT_S)
 
 
 os.register_at_fork(after_in_child=_after_fork)
