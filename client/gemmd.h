@@ -54,8 +54,9 @@ enum gemmd_code {
     GEMMD_EDEADLINE = 7,
     GEMMD_EUNAUTHENTICATED = 8,
     GEMMD_EDEVICE_LOST = 9,
-    GEMMD_EINTERNAL = 10, /* also any code of the daemon's that the library does not know */
-    GEMMD_ECONFLICT = 11, /* a resident tensor is not of the version that the call demands */
+    GEMMD_EINTERNAL = 10,  /* also any code of the daemon's that the library does not know */
+    GEMMD_ECONFLICT = 11,  /* a resident tensor is not of the version that the call demands */
+    GEMMD_ECANCELLED = 12, /* gemmd_cancel stopped the call */
 
     /* No daemon could be reached, so the request did not run. */
     GEMMD_ECONNECT = 100,
@@ -207,7 +208,7 @@ struct gemmd_gemm_options {
     /* One element each, in place of ALPHA and BETA. */
     const struct gemmd_tensor *alpha_tensor;
     const struct gemmd_tensor *beta_tensor;
-    /* Work not started this long after it arrives is GEMMD_EDEADLINE. The default is no limit. */
+    /* Work not done this long after it arrives is GEMMD_EDEADLINE. The default is no limit. */
     int64_t deadline_ms;
     /* A key of up to 64 bytes, for a resident D. A call that repeats a recent key gets the first
      * one's outcome and does not run, so it is safe to retry after a lost connection. */
@@ -370,7 +371,8 @@ GEMMD_API const char *gemmd_version(void);
 GEMMD_API int gemmd_connect(const char *url, const struct gemmd_options *options,
                             struct gemmd **client);
 
-/* Free CLIENT, which may be NULL, and the calls not yet waited for. Does not block. */
+/* Free CLIENT, which may be NULL, and the calls not yet waited for. The daemon stops those that it
+ * has not finished. Does not block. */
 GEMMD_API void gemmd_close(struct gemmd *client);
 
 /* Why CLIENT's latest function failed, and the field at fault as the protocol spells it, such as
@@ -501,6 +503,11 @@ GEMMD_API int gemmd_submit_free(struct gemmd *client, const char *name, struct g
  * never written afterwards, not even after a timeout, unless it is in a shared buffer. */
 GEMMD_API int gemmd_wait(struct gemmd *client, struct gemmd_call *call, struct gemmd_value **reply);
 
+/* Ask the daemon to stop CALL, whether it waits or runs. Success says only that it has been asked,
+ * or that CALL was over. CALL is still for gemmd_wait, which gives GEMMD_ECANCELLED, or its usual
+ * outcome if it was too late. Later calls go on, so cancel a chain from its end. */
+GEMMD_API int gemmd_cancel(struct gemmd *client, struct gemmd_call *call);
+
 /* ---- Shared buffers ----
  *
  * Memory that a daemon on ipc:// reads and writes where it lies. Use a pointer anywhere into a
@@ -509,8 +516,8 @@ GEMMD_API int gemmd_wait(struct gemmd *client, struct gemmd_call *call, struct g
  * ordinary memory:
  *
  * - Leave an input unchanged, and an output unread, until the call's gemmd_wait returns.
- * - A call that fails with a code above GEMMD_ECONNECT may still be running, and may yet write its
- *   output. Free that buffer: the library never hands out its memory again.
+ * - A call that fails with a code above GEMMD_ECONNECT may not have stopped, and may yet write
+ *   its output. Free that buffer: the library never hands out its memory again.
  *
  * Buffers outlive a lost connection. After a fork, parent and child see the same bytes in those
  * that existed, and new ones are each process's own. */

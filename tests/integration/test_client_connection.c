@@ -215,6 +215,75 @@ static void closing_abandons_calls(void **state)
     assert_true(can_square(test_client, 8) && x[1] == 3);
 }
 
+/* Minutes of work, in little memory. */
+static struct gemmd_call *submit_long_work(struct gemmd *client, const char *name)
+{
+    struct gemmd_tensor x = {.size = sizeof x, .dtype = GEMMD_F32, .rank = 4, .fill = &(double){1}};
+    struct gemmd_tensor w = x;
+    memcpy(x.shape, (int64_t[]){1, 1024, 1024, 8}, sizeof x.shape);
+    memcpy(w.shape, (int64_t[]){8, 512, 512, 8}, sizeof w.shape);
+    const struct gemmd_output d = gemmd_output_resident(name);
+    struct gemmd_call *call;
+    assert_ok(client, gemmd_submit_conv2d(client, &x, &w, NULL, &d, NULL, &call));
+    return call;
+}
+
+static void cancel_stops_one_call(void **state)
+{
+    (void)state;
+    struct gemmd_call *first = submit_long_work(test_client, "first");
+    struct gemmd_call *second = submit_long_work(test_client, "second");
+    assert_ok(test_client, gemmd_cancel(test_client, second));
+    assert_ok(test_client, gemmd_cancel(test_client, second));
+    assert_code(test_client, gemmd_wait(test_client, second, NULL), GEMMD_ECANCELLED);
+    await_counter(test_client, "pending_requests", 1);
+    assert_ok(test_client, gemmd_cancel(test_client, first));
+    assert_code(test_client, gemmd_wait(test_client, first, NULL), GEMMD_ECANCELLED);
+    assert_string_equal(gemmd_code_name(GEMMD_ECANCELLED), "cancelled");
+    await_idle(test_client);
+    assert_int_equal(read_counter(test_client, "resident_tensors"), 0);
+    assert_code(test_client, gemmd_cancel(test_client, NULL), GEMMD_EINVALID);
+}
+
+static void cancel_leaves_a_call_that_is_over(void **state)
+{
+    (void)state;
+    float x = 3;
+    struct gemmd_call *call;
+    assert_ok(test_client, submit_square(test_client, &x, &call));
+    await_counter(test_client, "gemms", 1);
+    assert_ok(test_client, gemmd_cancel(test_client, call));
+    assert_ok(test_client, gemmd_wait(test_client, call, NULL));
+    assert_true(x == 9);
+
+    call = submit_long_work(test_client, "lost");
+    daemon_kill(&test_daemon);
+    assert_code(test_client, gemmd_cancel(test_client, call), GEMMD_EDISCONNECTED);
+    assert_ok(test_client, gemmd_cancel(test_client, call)); /* without connecting */
+    assert_code(test_client, gemmd_wait(test_client, call, NULL), GEMMD_EDISCONNECTED);
+    assert_true(daemon_start(&test_daemon));
+}
+
+/* The drop-in BLAS gives up in these two ways. */
+static void closing_or_a_timeout_stops_work(void **state)
+{
+    (void)state;
+    const char *urls[] = {test_daemon.ipc_url, test_daemon.tcp_url};
+    for (size_t i = 0; i < COUNT_OF(urls); i++) {
+        struct gemmd *client = connect_to(urls[i], 1000);
+        struct gemmd_call *call = submit_long_work(client, "late");
+        assert_code(client, gemmd_wait(client, call, NULL), GEMMD_ETIMEOUT);
+        await_idle(test_client);
+        /* More than the daemon reads ahead. */
+        for (int count = 0; count < 270; count++)
+            submit_long_work(client, "unwanted");
+        await_counter(test_client, "pending_requests", 256);
+        gemmd_close(client);
+        await_idle(test_client);
+    }
+    assert_int_equal(read_counter(test_client, "resident_tensors"), 0);
+}
+
 /* The linker sends the library's allocations through these. */
 static int allocations_left = -1; /* before one fails */
 
@@ -264,6 +333,9 @@ int main(void)
         WITH_DAEMON(a_child_has_its_own_connection),
         WITH_DAEMON(a_child_keeps_descriptors_that_it_reused),
         WITH_DAEMON(closing_abandons_calls),
+        WITH_DAEMON(cancel_stops_one_call),
+        WITH_DAEMON(cancel_leaves_a_call_that_is_over),
+        WITH_DAEMON(closing_or_a_timeout_stops_work),
         WITH_DAEMON(any_allocation_may_fail),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -2,6 +2,9 @@
 #include "client/lib/net/client.h"
 #include "client/lib/request/encode.h"
 
+/* A call's id lacks the mark that its word has on the wire. */
+#define ID_LAST_WORD_BIT (UINT32_C(1) << 31)
+
 static int request_plain(struct gemmd *client, enum op op, struct gemmd_value **reply)
 {
     struct message message;
@@ -55,6 +58,20 @@ int gemmd_lease(struct gemmd *client, int64_t *lease)
     *lease = gemmd_value_int(reply, "lease", 0);
     gemmd_value_free(reply);
     return code == GEMMD_EUNSUPPORTED && client->relayed ? GEMMD_OK : code;
+}
+
+int gemmd_cancel(struct gemmd *client, struct gemmd_call *call)
+{
+    client_forget_failure(client);
+    if (!call)
+        return FAIL(&client->error, GEMMD_EINVALID, NULL, "there is no call to cancel");
+    client->error = (struct error){0};
+    if (!channel_is_usable(&client->channel) || call->finished)
+        return GEMMD_OK;
+    struct message message;
+    message_init(&message, OP_CANCEL);
+    message_int(&message, "id", ID_LAST_WORD_BIT | call->id);
+    return client_request(client, GEMMD_OK, &message, NULL);
 }
 
 int gemmd_request(struct gemmd *client, const void *request, size_t bytes,
