@@ -43,7 +43,7 @@ static const struct flag product_flags[] = {
     FLAG("precision", "WORD", WORD, gemm.precision, "for f32 and f64 operands",
          .words = precision_names),
     FLAG("split-k", "N", COUNT, gemm.split_k, "at most this many partitions of K"),
-    FLAG("deadline", "MS", COUNT, gemm.deadline_ms, "fail unless the work starts within this time"),
+    FLAG("deadline", "MS", COUNT, gemm.deadline_ms, "fail unless the work ends within this time"),
     FLAG("top-k", "K", COUNT, gemm.top_k, "keep only each row's K largest values, and list them"),
     FLAG("indices", "FILE", TEXT, indices, "with --top-k: write their columns here, and D by -o"),
     {0},
