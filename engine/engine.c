@@ -88,7 +88,7 @@ const struct engine_info *engine_info(const struct engine *engine)
 void engine_submit(struct engine *engine, struct task *task)
 {
     task->steps_done = 0;
-    task->replayed = false;
+    task->replayed = task->stops = false;
     task->error = (struct error){.status = STATUS_OK};
     pack_cache_count_writers(task, 1);
     queue_push(engine->queue, task);
@@ -100,6 +100,12 @@ bool engine_withdraw(struct engine *engine, struct task *task)
         return false;
     pack_cache_count_writers(task, -1);
     return true;
+}
+
+void engine_stop(struct engine *engine, struct task *task)
+{
+    (void)engine;
+    task->stops = true;
 }
 
 struct region_backlog engine_region_backlog(struct engine *engine)

@@ -25,6 +25,11 @@ void engine_submit(struct engine *engine, struct task *task);
 /* Take back a submitted TASK if it has not started. Its DONE then never runs. */
 bool engine_withdraw(struct engine *engine, struct task *task);
 
+/* Ask a submitted TASK, which the caller has failed to withdraw and still keeps, to end within a
+ * slice. Unless it finishes first, it fails with STATUS_CANCELLED: no step after steps[steps_done]
+ * has begun, and that one may have written any part of its outputs, unless it runs whole. */
+void engine_stop(struct engine *engine, struct task *task);
+
 /* A back end may keep a repacked copy of a device buffer for later steps. Let such copies take
  * BYTES in all, and evict the least recently used until they do. At first there is no room. */
 void engine_set_pack_cache_room(struct engine *engine, int64_t bytes);

@@ -2,6 +2,8 @@
 #ifndef ENGINE_RUNTIME_TASK_H
 #define ENGINE_RUNTIME_TASK_H
 
+#include <stdatomic.h>
+
 #include "engine/base/clock.h"
 #include "engine/model/operation.h"
 
@@ -15,6 +17,7 @@ struct step {
     struct shape shape;
     /* For tests and benchmarks: use this one of engine_info.kernels if it can serve the step. */
     const char *force;
+    bool runs_whole;                /* once it has begun, engine_stop waits for its end */
     char kernel[KERNEL_NAME_BYTES]; /* out: what ran */
 };
 
@@ -33,7 +36,9 @@ static inline bool step_uses(const struct step *step, enum role role)
 /* Steps that run in order. Tasks are not ordered among themselves: submit one that depends on
  * another after that other is done. */
 struct task {
-    uint64_t owner; /* owners take turns; one owner's tasks start roughly in the order given */
+    /* Tenants share the device's time equally, and so do the owners within each. One owner's tasks
+     * start roughly in the order given. */
+    uint64_t tenant, owner;
     /* Unless 0: if clock_ns() is past this at the task's turn, it fails with STATUS_DEADLINE. */
     int64_t deadline_ns;
     void (*done)(struct task *task);
@@ -49,6 +54,7 @@ struct task {
 
     /* The engine's own, until it calls DONE. */
     struct task *next;
+    atomic_bool stops;
     int64_t submitted_ns, started_ns;
 };
 
