@@ -26,6 +26,7 @@ libdaemon_a_SOURCES = \
 	daemon/request/access.c daemon/request/access.h \
 	daemon/request/dataflow.c daemon/request/dataflow.h \
 	daemon/request/decode_cache.c daemon/request/decode_cache.h \
+	daemon/request/ending.c daemon/request/ending.h \
 	daemon/request/footprint.c daemon/request/footprint.h \
 	daemon/request/job.c daemon/request/job.h \
 	daemon/request/job_answer.c \
@@ -88,7 +89,8 @@ gemmd_bare_LDADD = $(daemon_test_libs)
 daemon_tests = tests/unit/test_advertise \
 	tests/unit/test_budget tests/unit/test_defaults tests/unit/test_endpoint \
 	tests/unit/test_once tests/unit/test_options tests/unit/test_dataflow tests/unit/test_session \
-	tests/unit/test_busy_poll tests/unit/test_decode_cache tests/unit/test_store
+	tests/unit/test_busy_poll tests/unit/test_decode_cache tests/unit/test_store \
+	tests/unit/test_ending
 check_PROGRAMS += $(daemon_tests)
 c_tests += $(daemon_tests)
 
@@ -105,4 +107,5 @@ check_LIBRARIES += libsessions.a
 libsessions_a_SOURCES = tests/lib/sessions.c tests/lib/sessions.h
 tests_unit_test_once_LDADD = libsessions.a $(daemon_test_libs) $(CMOCKA_LIBS)
 tests_unit_test_dataflow_LDADD = libsessions.a $(daemon_test_libs) $(CMOCKA_LIBS)
+tests_unit_test_ending_LDADD = libsessions.a $(daemon_test_libs) $(CMOCKA_LIBS)
 tests_unit_test_session_LDADD = libsessions.a $(daemon_test_libs) $(CMOCKA_LIBS)

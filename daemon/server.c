@@ -23,6 +23,8 @@
 
 #define LONGEST_TICK_MS 1000
 #define SHORTEST_TICK_MS 5
+/* After the stop timeout, a device that has not let go of its work by then has hung. */
+#define HUNG_MS 2000
 
 static const int watched_signals[] = {SIGTERM, SIGINT, SIGHUP};
 
@@ -88,10 +90,11 @@ static void on_tick(uv_timer_t *tick)
     if (!server->stopping)
         return;
     const struct service *service = &server->service;
-    const bool is_late = uv_now(&server->loop) >= server->deadline_ms;
-    if (is_late)
+    const uint64_t now_ms = uv_now(&server->loop);
+    if (now_ms >= server->deadline_ms)
         conns_close(&server->conns);
-    const bool is_over = service->session_count == 0 || (is_late && service->job_count > 0);
+    const bool is_over = service->session_count == 0 ||
+                         (now_ms >= server->deadline_ms + HUNG_MS && service->job_count > 0);
     if (is_over && (service->device_error.status != STATUS_OK || saver_finish(&server->saver)))
         uv_stop(&server->loop);
 }
@@ -99,6 +102,7 @@ static void on_tick(uv_timer_t *tick)
 static void begin_stopping(struct server *server)
 {
     server->stopping = true;
+    server->service.linger_ns = 0;
     supervisor_tell(&server->supervisor, "STOPPING=1");
     server->deadline_ms = uv_now(&server->loop) + (uint64_t)server->options->stop_timeout_ms;
     fleet_leave(&server->fleet);
@@ -125,7 +129,8 @@ static void on_signal(uv_signal_t *handle, int number)
     if (number == SIGHUP) {
         reload(server);
     } else if (server->stopping) {
-        server->deadline_ms = 0;
+        server->deadline_ms =
+            (uint64_t)min_i64((int64_t)server->deadline_ms, (int64_t)uv_now(handle->loop));
     } else {
         log_line(LEVEL_INFO, "stopping on %s", number == SIGINT ? "SIGINT" : "SIGTERM");
         begin_stopping(server);
@@ -235,7 +240,7 @@ static void run_loop(struct server *server)
 
     uv_run(&server->loop, UV_RUN_DEFAULT);
 
-    /* An engine cannot be interrupted, and closing one on a lost device may never return. */
+    /* Closing the engine of a lost or hung device may never return. */
     if (service->device_error.status != STATUS_OK)
         _exit(EXIT_DEVICE_LOST);
     if (service->job_count > 0) {

@@ -3,7 +3,7 @@
 #include <inttypes.h>
 
 #include "daemon/base/log.h"
-#include "daemon/request/session.h"
+#include "daemon/request/ending.h"
 
 static bool load(struct tenants *tenants, const char *consequence)
 {
@@ -60,14 +60,13 @@ static bool revoke_session(struct session *session)
 {
     const struct tokens *tokens = &session->service->tenants.tokens;
     struct access *access = &session->access;
-    struct error error;
-    error_set(&error, STATUS_UNAUTHENTICATED, "token",
-              "the token was revoked before the request could start");
-    session_fail_waiting(session, &error);
+    ending_revoke(session);
     const bool unbinds = access->tenant && !tokens_have(tokens, access->grant);
     if (unbinds)
         access_unbind(access);
-    return routes_revoke(&access->routes, tokens) || unbinds;
+    const bool unroutes = routes_revoke(&access->routes, tokens);
+    session_find_payer(session);
+    return unbinds || unroutes;
 }
 
 void tenancy_reload(struct service *service)

@@ -22,7 +22,7 @@ struct limits {
     int64_t max_reply;       /* bytes of tensor data in a reply */
     int64_t max_elements;    /* in one tensor */
     int64_t max_random;      /* bytes in all the random tensors of a request */
-    int64_t max_flops;       /* 2 * batch * m * n * k */
+    int64_t max_flops;       /* 2 * batch * m * n * k, or more for a thin product */
     int64_t max_list;        /* numbers in one list, either way */
     int64_t max_top_k;       /* values kept of one row, which one block of a GPU sorts */
     int64_t max_batch;       /* steps in one batch */

@@ -46,6 +46,12 @@ static inline bool op_is_step(enum op op)
     return op_has_result(op) || op == OP_FREE;
 }
 
+/* Whether OP has its effect as soon as it is read, and so is never late or cancelled. */
+static inline bool op_runs_on_arrival(enum op op)
+{
+    return op == OP_CANCEL || op >= OP_LEASE;
+}
+
 /* Whether a tensor called NAME lives for one batch. NAME may be NULL, or not terminated. */
 static inline bool name_is_temporary(const char *name)
 {

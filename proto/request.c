@@ -14,6 +14,8 @@
 #define FULL_LISTS 4
 #define OTHER_VALUES 1024
 #define STEP_VALUES 128
+/* With the longest token, and room to spare. */
+#define MAX_CANCEL_BYTES 512
 
 /* An op's own table is indexed by these. Its operation's keys come before them. */
 enum key {
@@ -401,4 +403,15 @@ enum status request_decode(struct request *request, const char *body, size_t byt
     status = decode_map(request, &root, limits);
     msgpack_unpacked_destroy(&message);
     return status;
+}
+
+bool request_is_cancel(const char *body, size_t bytes, const struct limits *limits)
+{
+    if (bytes > MAX_CANCEL_BYTES || !memmem(body, bytes, "id", 2))
+        return false;
+    struct request request;
+    struct error error;
+    const enum status status = request_decode(&request, body, bytes, limits, &error);
+    request_fini(&request);
+    return status == STATUS_OK && request.op == OP_CANCEL;
 }

@@ -52,7 +52,7 @@ struct request {
     enum layout layout;                  /* of the result */
     struct sizes out_shape, out_strides; /* the count is -1 where `out` has none */
     int64_t region; /* of `detach`; the daemon records here the one that `attach` made */
-    int64_t id;     /* of the request that `cancel` ends */
+    int64_t id;     /* of the requests that `cancel` ends; then the daemon's count of them */
     int64_t lease;  /* that ROLE_D's name ends with, or 0; likewise, the one that `lease` gave */
     int64_t deadline_ms; /* INT64_MAX if there is none */
     struct once_key once;
@@ -85,6 +85,9 @@ struct region_info {
  * afterwards, on failure too. */
 enum status request_decode(struct request *request, const char *body, size_t bytes,
                            const struct limits *limits, struct error *error);
+
+/* Whether the BYTES at BODY are a well-formed `cancel`. Quick for most that are not. */
+bool request_is_cancel(const char *body, size_t bytes, const struct limits *limits);
 
 /* Free the converted lists, but not those of steps. */
 void request_drop_lists(struct request *request);

@@ -2,6 +2,7 @@
 #include <inttypes.h>
 
 #include "engine/base/arith.h"
+#include "engine/model/gemm.h"
 #include "proto/fields.h"
 #include "proto/request.h"
 #include "proto/wire/text.h"
@@ -252,8 +253,10 @@ static enum status validate_operation(struct request *request, const struct limi
     const int64_t flops = request_flops(request);
     if (flops > limits->max_flops)
         return error_set(error, STATUS_TOO_LARGE, NULL,
-                         "the product takes %s%" PRId64 " flops, which is past max_flops (%" PRId64
+                         "the product %s %s%" PRId64 " flops, which is past max_flops (%" PRId64
                          "); see --max-flops",
+                         flops > gemm_flops(&request->shape) ? "is thin, and takes as long as"
+                                                             : "takes",
                          flops == INT64_MAX ? "over " : "", flops, limits->max_flops);
     return describe_result(request, &request->shape.result, limits, error);
 }

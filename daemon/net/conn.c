@@ -103,24 +103,44 @@ void conn_close_if_finished(struct conn *conn)
         conn_close(conn);
 }
 
+static void on_alarm(uv_timer_t *alarm)
+{
+    conn_wake(CONTAINER_OF(alarm, struct conn, alarm));
+}
+
+static void set_alarm(struct conn *conn)
+{
+    if (conn->session.alarm_ns == NEVER)
+        return;
+    const int64_t left_ns = max_i64(conn->session.alarm_ns - clock_ns(), 0);
+    uv_timer_start(&conn->alarm, on_alarm, (uint64_t)(left_ns / NS_PER_MS) + 1, 0);
+}
+
+static void on_alarm_closed(uv_handle_t *alarm)
+{
+    free(CONTAINER_OF(alarm, struct conn, alarm));
+}
+
 static void free_if_unused(struct conn *conn)
 {
-    session_abandon(&conn->session);
     if (!conn->closed || conn->handshake == HANDSHAKE_RUNS || !session_is_idle(&conn->session))
         return;
     session_fini(&conn->session);
     forget_wake(conn);
     TAILQ_REMOVE(&conn->conns->all, conn, link);
-    free(conn);
+    uv_close((uv_handle_t *)&conn->alarm, on_alarm_closed);
 }
 
 static void serve(struct conn *conn)
 {
     if (!conn_is_open(conn)) {
+        session_abandon(&conn->session);
+        set_alarm(conn);
         free_if_unused(conn);
         return;
     }
     session_advance(&conn->session);
+    set_alarm(conn);
     conn_take_requests(conn);
     conn_read_decrypted(conn);
     conn_send_answers(conn);
@@ -229,6 +249,7 @@ void conns_add(struct conns *conns, int fd, enum transport transport,
         close(fd);
         return;
     }
+    uv_timer_init(conns->turn.loop, &conn->alarm);
     conn->fd = fd;
     conn->poll.data = conn;
     conn->conns = conns;

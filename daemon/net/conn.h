@@ -29,16 +29,17 @@ enum handshake_state {
 struct conn {
     int fd; /* -1 once it is closed */
     uv_poll_t poll;
-    int events; /* that POLL watches for */
+    int events;       /* that POLL watches for */
+    uv_timer_t alarm; /* the session's */
     struct conns *conns;
     TAILQ_ENTRY(conn) link, woken_link, handshake_link;
     struct tls *tls; /* NULL on a plain socket */
     struct certificate *certificate;
     enum handshake_state handshake;
     bool woken, reading, read_is_planned, write_is_planned;
-    bool peer_done; /* it has shut its side, and may still be reading */
-    bool closed;    /* libuv has let go of POLL */
-    bool lagging;   /* the last sweep found it stalled for the crowded timeout */
+    bool peer_done;  /* it has shut its side, and may still be reading */
+    bool closed;     /* libuv has let go of POLL */
+    bool sent_ahead; /* the first byte of the next answer has been sent */
     uint64_t accepted_ms;
     struct error refusal; /* if it is turned away */
     struct stall_timer input_timer, output_timer;
@@ -135,6 +136,9 @@ void conn_close_socket(struct conn *conn, int fd);
 /* Close CONN if it takes no more requests and its answers have arrived. */
 void conn_close_if_finished(struct conn *conn);
 
+/* Close CONN, which is not being read, if its peer has gone altogether. */
+void conn_close_if_hung_up(struct conn *conn);
+
 /* Bytes in the socket's QUEUE: SIOCINQ for unread ones, or SIOCOUTQ for unacknowledged ones. */
 int conn_queued_bytes(const struct conn *conn, unsigned long queue);
 
@@ -158,6 +162,8 @@ void conn_begin_handshake(struct conn *conn, struct certificate *certificate);
 void conn_queue_handshake(struct conn *conn);
 /* Send nanomsg's handshake, or close CONN. */
 void conn_greet(struct conn *conn);
+/* If CONN owes an answer and is writing none, send its first byte now. */
+void conn_send_ahead(struct conn *conn);
 /* Start to write the answers that wait, unless a write is under way. */
 void conn_send_answers(struct conn *conn);
 /* Release the answers that are being sent. */

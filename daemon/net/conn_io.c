@@ -110,7 +110,9 @@ static void begin_write(struct conn *conn)
         if (answer->resends > 0)
             break;
     }
-    conn->unwritten_bytes = conn->sending_bytes = bytes;
+    conn->sending_bytes = bytes;
+    conn->unwritten_bytes = bytes - conn->sent_ahead;
+    conn->sent_ahead = false;
     conn->conns->service->totals.sent_bytes += bytes;
 }
 
@@ -133,16 +135,27 @@ static unsigned list_unwritten(const struct conn *conn, uv_buf_t *bufs)
     return count;
 }
 
+static bool send_now(struct conn *conn, const void *data, size_t bytes)
+{
+    const struct iovec piece = {(void *)data, bytes};
+    return (ssize_t)bytes == (conn->tls ? tls_send(conn->tls, &piece, 1)
+                                        : send(conn->fd, data, bytes, MSG_DONTWAIT | MSG_NOSIGNAL));
+}
+
 /* A new socket always has room for it. */
 void conn_greet(struct conn *conn)
 {
     conn->conns->service->totals.sent_bytes += FRAME_HANDSHAKE_BYTES;
-    const struct iovec greeting = {(void *)frame_handshake(FRAME_DAEMON), FRAME_HANDSHAKE_BYTES};
-    const ssize_t sent = conn->tls
-                             ? tls_send(conn->tls, &greeting, 1)
-                             : send(conn->fd, greeting.iov_base, greeting.iov_len, MSG_NOSIGNAL);
-    if (sent != FRAME_HANDSHAKE_BYTES)
+    if (!send_now(conn, frame_handshake(FRAME_DAEMON), FRAME_HANDSHAKE_BYTES))
         conn_close(conn);
+}
+
+/* Over TCP that is the top of a length, and so zero. */
+void conn_send_ahead(struct conn *conn)
+{
+    if (conn->reader.transport != TRANSPORT_IPC && conn->session.job_count > 0 &&
+        !conn->sent_ahead && !conn->write_is_planned && STAILQ_EMPTY(&conn->sending))
+        conn->sent_ahead = send_now(conn, "", 1);
 }
 
 void conn_send_answers(struct conn *conn)
@@ -161,6 +174,7 @@ static void end_read(struct conn *conn, ssize_t result)
     } else if (result == UV_EOF) {
         conn->peer_done = true;
         reader_end(&conn->reader);
+        conn_close_if_hung_up(conn);
         conn_wake(conn);
     } else if (result < 0) {
         conn_close(conn);

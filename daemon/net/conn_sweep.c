@@ -34,17 +34,6 @@ static int64_t stalled_ms(struct conn *conn)
                    stall_timer_ms(&conn->output_timer, output));
 }
 
-/* A budget, and the part of it that connections hold which are past the crowded timeout. */
-struct hoard {
-    const struct budget *budget;
-    int64_t bytes;
-};
-
-static bool is_to_blame(const struct account *account, struct hoard hoard)
-{
-    return account_is_in_the_way(account) && budget_is_choked(hoard.budget, hoard.bytes);
-}
-
 /* Whether CONN has had the crowded timeout to become a tenant's, or to be turned away. */
 static bool is_loitering(const struct conn *conn)
 {
@@ -56,57 +45,49 @@ static bool is_loitering(const struct conn *conn)
            (int64_t)age_ms >= conn->conns->service->crowded_timeout_ms;
 }
 
-/* Each stalled client that gets a turn wastes a timeout, so after one has, the likely ones go last.
- * A sender that is really held back has filled its socket. */
-static void reorder_lines(struct conns *conns)
-{
-    budget_reverse_line(&conns->service->input);
-    budget_reverse_line(&conns->service->output);
-    for (struct conn *conn = TAILQ_FIRST(&conns->all); conn; conn = TAILQ_NEXT(conn, link))
-        if (conn->session.input.in_line &&
-            conn_queued_bytes(conn, SIOCINQ) < reader_due_bytes(&conn->reader))
-            account_defer(&conn->session.input);
-}
-
 static void close_stalled(struct conn *conn)
 {
     conn->conns->service->totals.stalled += conn_is_open(conn);
     conn_close(conn);
 }
 
-static void close_hoarders(struct conns *conns)
+/* Whether CONN lags with bytes in ACCOUNT that its tenant's other connections wait for, or with an
+ * overdraft while another tenant waits for memory. */
+static bool is_in_the_way(const struct conn *conn, const struct account *account)
 {
-    const struct service *service = conns->service;
-    struct hoard input = {.budget = &service->input};
-    struct hoard output = {.budget = &service->output};
-    for (struct conn *conn = TAILQ_FIRST(&conns->all); conn; conn = TAILQ_NEXT(conn, link)) {
-        if (conn->lagging) {
-            input.bytes += account_shared_bytes(&conn->session.input);
-            output.bytes += account_shared_bytes(&conn->session.output);
-        }
-    }
-    bool cleared_way = false;
-    for (struct conn *conn = TAILQ_FIRST(&conns->all); conn; conn = TAILQ_NEXT(conn, link)) {
-        if (conn->lagging && (is_to_blame(&conn->session.input, input) ||
-                              is_to_blame(&conn->session.output, output))) {
-            close_stalled(conn);
-            cleared_way = true;
-        }
-    }
-    if (cleared_way)
-        reorder_lines(conns);
+    const struct session *session = &conn->session;
+    return account_chokes(account) ||
+           (account->lags && account->share->overdrawer == account &&
+            memory_is_awaited(&session->service->memory, session->payer->number));
 }
 
-/* Whether the peer has gone altogether, as opposed to shutting its sending side. */
-static bool has_hung_up(const struct conn *conn)
+static void close_if_in_the_way(struct conn *conn, struct account *account)
 {
-    struct pollfd watch = {.fd = conn->fd};
-    return poll(&watch, 1, 0) > 0 && (watch.revents & (POLLHUP | POLLERR));
+    if (!is_in_the_way(conn, account))
+        return;
+    account->share->was_choked = true;
+    close_stalled(conn);
+}
+
+static int peer_events(const struct conn *conn)
+{
+    struct pollfd watch = {.fd = conn->fd, .events = POLLRDHUP};
+    return poll(&watch, 1, 0) > 0 ? watch.revents : 0;
+}
+
+/* Over TCP, a peer that has closed looks like one that has only shut its sending side, until it
+ * answers a byte with a reset. */
+void conn_close_if_hung_up(struct conn *conn)
+{
+    if (conn_is_open(conn) && (conn->peer_done || (peer_events(conn) & POLLRDHUP)))
+        conn_send_ahead(conn);
+    if (peer_events(conn) & (POLLHUP | POLLERR))
+        conn_close(conn);
 }
 
 void conns_sweep(struct conns *conns)
 {
-    const struct service *service = conns->service;
+    struct service *service = conns->service;
     const bool lacks_seats = conns_are_full(conns) || conns->has_refused;
     conns->has_refused = false;
     const uint64_t now_ms = uv_now(conns->turn.loop);
@@ -116,15 +97,23 @@ void conns_sweep(struct conns *conns)
     for (struct conn *conn = TAILQ_FIRST(&conns->all); conn; conn = TAILQ_NEXT(conn, link)) {
         conn_close_if_finished(conn);
         /* libuv reports nothing of a socket that is not being read. */
+        if (!conn->reading)
+            conn_close_if_hung_up(conn);
         if ((conn->reader.turned_away && is_loitering(conn)) ||
-            (!conn->reading && has_hung_up(conn)) ||
             (checks_silence && conn->reader.transport != TRANSPORT_IPC &&
              socket_is_silent(conn->fd, SILENCE_MS)))
             conn_close(conn);
         const int64_t for_ms = conn_is_open(conn) ? stalled_ms(conn) : 0;
         if (for_ms >= conns->stall_timeout_ms || (lacks_seats && is_loitering(conn)))
             close_stalled(conn);
-        conn->lagging = conn_is_open(conn) && for_ms >= service->crowded_timeout_ms;
+        const bool lags = conn_is_open(conn) && for_ms >= service->crowded_timeout_ms;
+        account_set_lags(&conn->session.input, lags);
+        account_set_lags(&conn->session.output, lags);
     }
-    close_hoarders(conns);
+    for (struct conn *conn = TAILQ_FIRST(&conns->all); conn; conn = TAILQ_NEXT(conn, link)) {
+        close_if_in_the_way(conn, &conn->session.input);
+        close_if_in_the_way(conn, &conn->session.output);
+    }
+    budget_reverse_choked(&service->input);
+    budget_reverse_choked(&service->output);
 }

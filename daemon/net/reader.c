@@ -7,8 +7,6 @@
 
 /* What one connection may do before the others have had a turn. */
 #define STEPS_PER_TURN 128
-/* Less than a socket of the usual size holds. */
-#define MOST_DUE_BYTES (INT64_C(32) << 10)
 #define MAX_READ_BYTES (INT64_C(512) << 10)
 /* From this length on, copying a body out of the staging area costs more than a second read. */
 #define LONG_BYTES (INT64_C(32) << 10)
@@ -28,7 +26,7 @@ void reader_end(struct reader *reader)
 {
     if (reader->state == READER_BODY) {
         buffer_unref(reader->body);
-        session_cancel(reader->session, reader->frame.body_bytes);
+        session_retract(reader->session, reader->frame.body_bytes);
     }
     session_withdraw(reader->session);
     reader->state = READER_ENDED;
@@ -141,12 +139,15 @@ static enum reader_result read_prefix(struct reader *reader)
     const bool allowed = !reader->turned_away && bytes <= service->limits.max_message &&
                          access_allows_frame(&reader->session->access, &reader->frame) &&
                          session_could_admit(reader->session, bytes);
-    const bool is_earnest = (int64_t)(staged - prefix_bytes) >= bytes ||
-                            staged >= (expects(reader, bytes) ? HEAD_BYTES : READER_STAGING_BYTES);
+    const bool is_whole = (int64_t)(staged - prefix_bytes) >= bytes;
+    const bool is_earnest =
+        is_whole || staged >= (expects(reader, bytes) ? HEAD_BYTES : READER_STAGING_BYTES);
     if (allowed && !is_earnest)
         return READER_HUNGRY;
     const int64_t admitted_bytes = allowed ? bytes : 0;
-    if (!session_admit(reader->session, admitted_bytes))
+    const char *body = reader->staging + reader->begin + prefix_bytes;
+    if (!session_admit(reader->session, admitted_bytes) &&
+        !(allowed && is_whole && session_admit_cancel(reader->session, body, bytes)))
         return READER_FULL;
 
     reader->begin += prefix_bytes;
@@ -210,11 +211,6 @@ enum reader_result reader_run(struct reader *reader)
     if (reader->staging != reader->own_staging)
         keep_staged(reader);
     return result;
-}
-
-int64_t reader_due_bytes(const struct reader *reader)
-{
-    return min_i64(reader->frame.body_bytes - (int64_t)staged_bytes(reader), MOST_DUE_BYTES);
 }
 
 bool reader_is_midway(const struct reader *reader)

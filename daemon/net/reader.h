@@ -60,9 +60,6 @@ void reader_fill(struct reader *reader, size_t bytes);
 /* Pass complete requests to the session. */
 enum reader_result reader_run(struct reader *reader);
 
-/* After READER_FULL: how much more a peer that is still sending will have put in its socket. */
-int64_t reader_due_bytes(const struct reader *reader);
-
 /* Whether the peer has begun something that it has yet to finish. */
 bool reader_is_midway(const struct reader *reader);
 

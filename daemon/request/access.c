@@ -3,14 +3,13 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "engine/base/memo.h"
+
 #define MAX_UNBOUND_BYTES 65536
-/* A tenant with rivals has this many turns in a round, however many connections it opens. */
-#define TURNS_PER_TENANT 4
 
 static void bind_to(struct access *access, struct tenant *tenant)
 {
     access->tenant = tenant_ref(tenant);
-    access->seat = tenant->bindings++;
     tenant->connections++;
     access->regions->sharing = &tenant->sharing;
 }
@@ -132,22 +131,23 @@ static const struct route *check_relayed(struct access *access, struct job *job)
     return route;
 }
 
-static uint64_t owner_of(const struct access *access, const struct tenant *tenant, uint64_t seat)
+struct tenant *access_payer(const struct access *access)
 {
-    if (access->service->tenants.count < 2)
-        return access->number;
-    /* From the top down, clear of the numbers of sessions. */
-    return ~(tenant->number * TURNS_PER_TENANT + seat % TURNS_PER_TENANT);
+    if (access->tenant)
+        return access->tenant;
+    return access->routes.tenant_count == 1 ? TAILQ_FIRST(&access->routes.list)->tenant
+                                            : &access->service->tenants.everyone;
 }
 
-uint64_t access_owner(const struct access *access)
+/* Each client behind a relay is an owner. Should two have the same hash, they share their time. */
+static void admit(const struct access *access, struct job *job, struct tenant *tenant,
+                  uint64_t grant)
 {
-    return owner_of(access, access->tenant, access->seat);
-}
-
-static void admit(struct job *job, struct tenant *tenant, uint64_t grant, uint64_t owner)
-{
-    job->task.owner = owner;
+    const struct frame_id *id = &job->answer->id;
+    job->task.tenant = tenant->number;
+    job->task.owner = access->number;
+    if (job->relayed)
+        job->task.owner ^= memo_hash((const char *)id->words, id->bytes - FRAME_WORD_BYTES);
     job->grant = grant;
     job_adopt(job, tenant);
 }
@@ -158,8 +158,8 @@ void access_check(struct access *access, struct job *job)
     if (has_tokens && job->relayed) {
         const struct route *route = check_relayed(access, job);
         if (route)
-            admit(job, route->tenant, route->grant, owner_of(access, route->tenant, route->seat));
+            admit(access, job, route->tenant, route->grant);
     } else if (!has_tokens || check_binding(access, &job->request, &job->error) == STATUS_OK) {
-        admit(job, access->tenant, access->grant, access_owner(access));
+        admit(access, job, access->tenant, access->grant);
     }
 }

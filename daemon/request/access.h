@@ -12,7 +12,6 @@ struct access {
     struct tenant *tenant;   /* a reference; NULL while the session is unbound */
     struct secret secret;    /* the token that binds it */
     uint64_t grant;          /* that token's serial */
-    uint64_t seat;           /* its number among the tenant's sessions */
     struct routes routes;
 };
 
@@ -37,7 +36,8 @@ void access_refuse_frame(struct error *error);
  */
 void access_check(struct access *access, struct job *job);
 
-/* Whose turns at the engine the tasks of a bound ACCESS take, unless they are relayed. */
-uint64_t access_owner(const struct access *access);
+/* Whose shares of the budgets the session draws on: its tenant's, or that of all its routes.
+ * Strangers, and relays for several tenants, have `everyone`'s. */
+struct tenant *access_payer(const struct access *access);
 
 #endif

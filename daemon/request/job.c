@@ -24,6 +24,7 @@ struct job *job_new(struct service *service, struct regions *regions, const stru
     job->regions = regions;
     job->relayed = id_is_relayed(id);
     job->arrived_ns = clock_ns();
+    job->deadline_ns = job->lingers_until_ns = NEVER;
     return job;
 }
 
@@ -78,9 +79,8 @@ void job_adopt(struct job *job, struct tenant *tenant)
     if (request->op == OP_SAVE && !job->service->saver)
         error_set(&job->error, STATUS_UNSUPPORTED, "op",
                   "this daemon saves nothing; see --state-dir");
-    /* The other two ops have run by the time that a deadline could pass. */
-    if (request->op != OP_ATTACH && request->op != OP_DETACH && request->deadline_ms != INT64_MAX)
-        job->task.deadline_ns =
+    if (!op_runs_on_arrival(request->op))
+        job->deadline_ns =
             saturating_add(job->arrived_ns, saturating_mul(request->deadline_ms, NS_PER_MS));
 }
 
@@ -153,4 +153,14 @@ bool job_is_contended(const struct job *job)
 void job_fail_for_memory(struct job *job)
 {
     error_set(&job->error, STATUS_NO_MEMORY, NULL, "the daemon is out of host memory");
+}
+
+void job_explain_stop(enum status cause, struct error *error)
+{
+    if (cause == STATUS_DEADLINE)
+        error_set(error, cause, "deadline_ms", "deadline_ms passed before the work was done");
+    else if (cause == STATUS_UNAUTHENTICATED)
+        error_set(error, cause, "token", "the token was revoked before the work was done");
+    else
+        error_set(error, cause, NULL, "the request was cancelled");
 }

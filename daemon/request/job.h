@@ -12,6 +12,9 @@
 /* A bound on an answer apart from its tensors and steps. */
 #define PLAIN_ANSWER_BYTES 2048
 
+/* As a time of clock_ns. */
+#define NEVER INT64_MAX
+
 /* A reply on its way out. It outlives its job, which is far larger. */
 struct answer {
     struct frame_id id;
@@ -21,6 +24,7 @@ struct answer {
     struct buffer *result; /* holds the reply's payload; may be NULL */
     int64_t charge;        /* bytes of the output budget */
     int64_t resends;       /* how many more times it is to be sent */
+    bool is_early;         /* it has not waited for room, so it keeps its place in the window */
     STAILQ_ENTRY(answer) link;
 };
 
@@ -42,6 +46,8 @@ struct job {
     int64_t charge;            /* bytes of the input budget */
     int64_t padding;           /* of its body, in the account of memory */
     bool orphaned;             /* its client has gone */
+    int64_t lingers_until_ns;  /* NEVER until then */
+    enum status stop;          /* why it is to end early, if it is */
 
     struct dataflow dataflow;
     int node_count;    /* how many of the dataflow's nodes can run */
@@ -56,7 +62,7 @@ struct job {
     bool relayed;            /* its connection is not its client's own */
     struct ticket ticket;    /* for its `once` key */
     struct regions *regions; /* its connection's */
-    int64_t arrived_ns;
+    int64_t arrived_ns, deadline_ns;
     struct error error; /* why nothing runs; in the end, what the answer says */
     struct answer *answer;
     struct buffer *body; /* held until job_free: the request's names and inline data lie in it */
@@ -124,6 +130,8 @@ void job_start(struct job *job, const struct job_plan *plan);
 void job_release(struct job *job);
 
 void job_fail_for_memory(struct job *job);
+/* Fill ERROR with the answer to a job that ends early for CAUSE. */
+void job_explain_stop(enum status cause, struct error *error);
 
 /* Whether a started job must hold back its steps, as they overwrite what others still read. */
 bool job_awaits_readers(const struct job *job);

@@ -22,12 +22,21 @@ void answer_free(struct answer *answer)
     free(answer);
 }
 
+/* Whether one of the first COUNT nodes has changed a stored tensor, which cannot be undone. */
+static bool has_overwritten(const struct job *job, int count)
+{
+    for (const struct node *node = job->dataflow.nodes; node < job->dataflow.nodes + count; node++)
+        if (node->first_rows && node->names[ROLE_D]->overwrites)
+            return true;
+    return false;
+}
+
 /* How many nodes have finished. A failure of the engine's becomes the halt, or the job's error if
- * the task never started or its work is lost. */
+ * all of its work is lost or dropped. */
 static int count_finished(struct job *job)
 {
     const struct task *task = &job->task;
-    if (task->error.status == STATUS_DEADLINE || task->error.status == STATUS_DEVICE_LOST)
+    if (task->error.status == STATUS_DEVICE_LOST)
         job->error = task->error;
     if (job->error.status != STATUS_OK)
         return 0;
@@ -37,7 +46,11 @@ static int count_finished(struct job *job)
     int count = 0;
     while (count < job->node_count && job->dataflow.nodes[count].steps_end <= task->steps_done)
         count++;
-    return count;
+    if (task->error.status != STATUS_CANCELLED)
+        return count;
+    const bool halts = has_overwritten(job, count);
+    job_explain_stop(job->stop, halts ? &job->halt : &job->error);
+    return halts ? count : 0;
 }
 
 /* The tensor that the finished NODE leaves under its result's name; NULL if it freed that. */
@@ -134,6 +147,9 @@ static void encode(struct job *job, int count)
     case OP_LEASE:
         reply_counters(reply, &(struct counter){"lease", job->request.lease}, 1);
         break;
+    case OP_CANCEL:
+        reply_counters(reply, &(struct counter){"cancelled", job->request.id}, 1);
+        break;
     case OP_SAVE:
         if (job->changes > job->tenant->saved_changes)
             job->error = job->tenant->save_error;
@@ -176,11 +192,12 @@ static void make_reply(struct job *job)
         job->error = job->halt;
     if (job->error.status == STATUS_DEVICE_LOST)
         job->service->device_error = job->error;
-    /* A repeat may still run after a conflict, or a failure that nobody hears of, that changed
-     * nothing. */
-    if (job->error.status == STATUS_OK || finished > 0 ||
-        (!job->orphaned && job->error.status != STATUS_CONFLICT))
-        once_record(&job->ticket, reply, job->error.status, clock_ns());
+    /* A repeat may still run after these failures, if they changed nothing. */
+    const enum status status = job->error.status;
+    const bool leaves_key = job->orphaned || status == STATUS_CONFLICT ||
+                            status == STATUS_CANCELLED || status == STATUS_UNAUTHENTICATED;
+    if (status == STATUS_OK || finished > 0 || !leaves_key)
+        once_record(&job->ticket, reply, status, clock_ns());
 }
 
 struct answer *job_conclude(struct job *job)

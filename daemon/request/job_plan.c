@@ -311,8 +311,9 @@ void job_plan(struct job *job, struct job_plan *plan)
     if (is_faulty && plan->halt.status == STATUS_TOO_LARGE && job->request.op == OP_BATCH)
         error_set(&plan->error, STATUS_TOO_LARGE, "requests", "no step has run, as at step %d %s",
                   plan->node_count, plan->halt.message);
-    else if (plan->node_count > 0 || !is_faulty)
-        task_check_deadline(&job->task, &plan->error);
+    else if ((plan->node_count > 0 || !is_faulty) && job->deadline_ns != NEVER &&
+             job->deadline_ns <= clock_ns())
+        job_explain_stop(STATUS_DEADLINE, &plan->error);
     if (plan->error.status != STATUS_OK)
         plan_refuse(plan);
     else if (job->request.op == OP_LIST)

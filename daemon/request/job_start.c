@@ -137,6 +137,8 @@ static bool add_steps(struct job *job, struct node *node)
         copy_through(job->scratch->allocation->buffer, step);
         job->task.step_count++;
     }
+    /* Half of the rows would be neither the old value nor the new. */
+    job->task.steps[job->task.step_count - 1].runs_whole = node_delivers(node, DELIVER_ROWS);
     if (node_extends(node))
         copy_behind(job, node, step);
     return true;

@@ -11,17 +11,21 @@ bool id_is_relayed(const struct frame_id *id)
     return id->bytes > WORD_BYTES;
 }
 
+bool ids_share_path(const struct frame_id *a, const struct frame_id *b)
+{
+    return a->bytes == b->bytes && memcmp(a->words, b->words, a->bytes - WORD_BYTES) == 0;
+}
+
 void routes_init(struct routes *routes)
 {
     TAILQ_INIT(&routes->list);
-    routes->count = 0;
+    routes->count = routes->tenant_count = 0;
 }
 
 struct route *routes_find(const struct routes *routes, const struct frame_id *id)
 {
     struct route *route = TAILQ_FIRST(&routes->list);
-    while (route && (route->path.bytes != id->bytes - WORD_BYTES ||
-                     memcmp(route->path.words, id->words, route->path.bytes) != 0))
+    while (route && !ids_share_path(&route->id, id))
         route = TAILQ_NEXT(route, link);
     return route;
 }
@@ -34,12 +38,21 @@ bool routes_serve(const struct routes *routes, const struct tenant *tenant)
     return route != NULL;
 }
 
+/* Call it with SIGN 1 before a route of TENANT is added, and with -1 after one is removed. */
+static void count_tenant(struct routes *routes, struct tenant *tenant, int sign)
+{
+    if (routes_serve(routes, tenant))
+        return;
+    tenant->connections += sign;
+    routes->tenant_count += sign;
+}
+
 static void forget(struct routes *routes, struct route *route)
 {
     TAILQ_REMOVE(&routes->list, route, link);
     assert(TAILQ_FIRST(&routes->list) != route);
     routes->count--;
-    route->tenant->connections -= !routes_serve(routes, route->tenant);
+    count_tenant(routes, route->tenant, -1);
     tenant_unref(route->tenant);
     free(route);
 }
@@ -62,10 +75,8 @@ const struct route *routes_add(struct routes *routes, const struct frame_id *id,
     struct route *route = malloc(sizeof *route);
     if (!route)
         return NULL;
-    *route = (struct route){
-        .path = *id, .tenant = tenant_ref(tenant), .grant = grant, .seat = tenant->bindings++};
-    route->path.bytes -= WORD_BYTES;
-    tenant->connections += !routes_serve(routes, tenant);
+    *route = (struct route){.id = *id, .tenant = tenant_ref(tenant), .grant = grant};
+    count_tenant(routes, tenant, 1);
     TAILQ_INSERT_HEAD(&routes->list, route, link);
     routes->count++;
     if (known || routes->count > MAX_ROUTES)

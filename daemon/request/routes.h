@@ -11,20 +11,21 @@
 #define MAX_ROUTES 256
 
 struct route {
-    struct frame_id path;
+    struct frame_id id;    /* of one of its requests */
     struct tenant *tenant; /* a reference */
     uint64_t grant;        /* the serial of the last token that it showed */
-    uint64_t seat;
     TAILQ_ENTRY(route) link;
 };
 
 /* The connection counts once among those of each tenant that has a route in it. */
 struct routes {
     TAILQ_HEAD(route_list, route) list; /* the most recently used first */
-    int count;
+    int count, tenant_count;
 };
 
 bool id_is_relayed(const struct frame_id *id);
+/* Whether A and B differ at most in their last word. */
+bool ids_share_path(const struct frame_id *a, const struct frame_id *b);
 
 void routes_init(struct routes *routes);
 void routes_fini(struct routes *routes);

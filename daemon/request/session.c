@@ -3,11 +3,30 @@
 #include <assert.h>
 
 #include "daemon/base/container.h"
+#include "daemon/request/ending.h"
+
+static void set_payer(struct session *session, struct tenant *payer)
+{
+    account_move(&session->input, &payer->input);
+    account_move(&session->output, &payer->output);
+    session->upload.tenant = session->start.tenant = payer->number;
+    tenant_unref(session->payer);
+    session->payer = tenant_ref(payer);
+}
+
+void session_find_payer(struct session *session)
+{
+    struct tenant *payer = access_payer(&session->access);
+    if (payer != session->payer)
+        set_payer(session, payer);
+}
 
 void session_init(struct session *session, struct service *service, void (*wake)(void *context),
                   void *context)
 {
+    struct tenant *everyone = &service->tenants.everyone;
     *session = (struct session){.service = service,
+                                .alarm_ns = NEVER,
                                 .decode_cache.total_bytes = &service->decode_cache_bytes,
                                 .upload = {.wake = wake, .context = context},
                                 .start = {.wake = wake, .context = context},
@@ -15,11 +34,12 @@ void session_init(struct session *session, struct service *service, void (*wake)
                                 .context = context};
     TAILQ_INIT(&session->jobs);
     STAILQ_INIT(&session->answers);
-    account_init(&session->input, &service->input, wake, context);
-    account_init(&session->output, &service->output, wake, context);
+    account_init(&session->input, &service->input, &everyone->input, wake, context);
+    account_init(&session->output, &service->output, &everyone->output, wake, context);
     service->session_count++;
     LIST_INSERT_HEAD(&service->sessions, session, link);
     access_begin(&session->access, service, &session->regions);
+    set_payer(session, everyone);
 }
 
 static bool must_follow(const struct job *job, const struct job *earlier)
@@ -63,7 +83,7 @@ static void unblock_followers(const struct job *job)
             later->blocker = NULL;
 }
 
-static void wait_for_store(struct session *session)
+void session_contend(struct session *session)
 {
     if (!session->contending)
         TAILQ_INSERT_TAIL(&session->service->contenders, session, contender_link);
@@ -96,7 +116,7 @@ static void set_charge(struct session *session, struct answer *answer, int64_t b
 }
 
 /* Other sessions are woken first, so that they get their turn at a name. */
-static void remove_job(struct job *job)
+void session_drop(struct job *job)
 {
     struct session *session = job->session;
     if (uses_names(job))
@@ -127,7 +147,16 @@ static void finish(struct job *job)
     account_charge(&session->output, answer_bytes(answer));
     set_charge(session, answer, answer_bytes(answer));
     STAILQ_INSERT_TAIL(&session->answers, answer, link);
-    remove_job(job);
+    session_drop(job);
+}
+
+void session_answer_now(struct job *job)
+{
+    if (job->stop != STATUS_OK)
+        job_explain_stop(job->stop, &job->error);
+    job->answer->is_early = true;
+    job->session->early_count++;
+    finish(job);
 }
 
 /* On one of the engine's threads. */
@@ -202,7 +231,7 @@ static enum start_result try_to_start(struct job *job)
     if (job->blocker || (uses_names(job) && wait_behind(job, must_follow)))
         return ATTEMPT_BLOCKED;
     if (once_must_wait(&job->ticket) || job_is_contended(job)) {
-        wait_for_store(session);
+        session_contend(session);
         return ATTEMPT_BLOCKED;
     }
     struct job_plan plan;
@@ -213,7 +242,7 @@ static enum start_result try_to_start(struct job *job)
     if (plan.over_quota && wait_behind(job, may_make_room))
         return ATTEMPT_BLOCKED;
     if (must_wait_for_quota(job, &plan)) {
-        wait_for_store(session);
+        session_contend(session);
         return ATTEMPT_BLOCKED;
     }
     return take_room(job, &plan);
@@ -226,7 +255,7 @@ static void try_to_run(struct job *job)
     if (job->task.step_count == 0 && !job_awaits_save(job)) {
         finish(job);
     } else if (job_awaits_save(job) || job_awaits_readers(job)) {
-        wait_for_store(session);
+        session_contend(session);
     } else {
         job->state = JOB_RUNNING;
         session->service->running_count++;
@@ -237,9 +266,14 @@ static void try_to_run(struct job *job)
 
 void session_advance(struct session *session)
 {
+    ending_expire(session);
     enum start_result last = ATTEMPT_BLOCKED;
     for (struct job *job = TAILQ_FIRST(&session->jobs), *next; job; job = next) {
         next = TAILQ_NEXT(job, link);
+        if (job->state == JOB_WAITING && job->stop != STATUS_OK) {
+            ending_resume(job);
+            continue;
+        }
         if (job->state == JOB_WAITING && last != ATTEMPT_NO_MEMORY && last != ATTEMPT_NO_ROOM)
             last = try_to_start(job);
         if (job->state == JOB_STARTED)
@@ -267,17 +301,18 @@ void session_withdraw(struct session *session)
     memory_withdraw(&session->service->memory, &session->upload);
 }
 
-/* A stranger must read its answers before they draw on the budget that tenants share. */
-static bool has_room(const struct session *session)
+/* A stranger must read its answers before they draw on a share. */
+static bool has_room(const struct session *session, int window)
 {
-    return !access_is_stranger(&session->access) ||
-           session->output.held <= session->output.budget->reserve / 2;
+    return session->job_count + session->early_count < window &&
+           (!access_is_stranger(&session->access) ||
+            session->output.held <= session->output.budget->reserve / 2);
 }
 
 bool session_admit(struct session *session, int64_t bytes)
 {
     struct memory *memory = &session->service->memory;
-    if (!has_room(session) || session->job_count >= SESSION_WINDOW) {
+    if (!has_room(session, SESSION_WINDOW)) {
         session_withdraw(session);
         return false;
     }
@@ -289,6 +324,18 @@ bool session_admit(struct session *session, int64_t bytes)
     return true;
 }
 
+/* It is answered on arrival, so only its answer stays. */
+bool session_admit_cancel(struct session *session, const char *body, int64_t bytes)
+{
+    if (!has_room(session, 2 * SESSION_WINDOW) ||
+        !request_is_cancel(body, (size_t)bytes, &session->service->limits))
+        return false;
+    session_withdraw(session);
+    account_charge(&session->input, request_charge(bytes));
+    session->service->memory.padding_bytes += memory_padding(bytes);
+    return true;
+}
+
 /* What stays of the admission is that of an empty body. */
 static void give_back_body(struct session *session, int64_t bytes)
 {
@@ -296,7 +343,7 @@ static void give_back_body(struct session *session, int64_t bytes)
     session->service->memory.padding_bytes -= memory_padding(bytes);
 }
 
-void session_cancel(struct session *session, int64_t bytes)
+void session_retract(struct session *session, int64_t bytes)
 {
     give_back_body(session, bytes);
     account_give(&session->input, request_charge(0));
@@ -316,7 +363,14 @@ static void add_job(struct session *session, struct job *job, int64_t body_bytes
     session->service->totals.requests++;
     session->service->memory.waiting_bytes += job->charge + job->padding;
     memory_update(&session->service->memory);
-    if (!session->output.refused && !session->start.line && try_to_start(job) == ATTEMPT_STARTED)
+    if (job->deadline_ns < session->alarm_ns) {
+        session->alarm_ns = job->deadline_ns;
+        session->wake(session->context);
+    }
+    if (job->request.op == OP_CANCEL)
+        session_answer_now(job);
+    else if (!session->output.refused && !session->start.line &&
+             try_to_start(job) == ATTEMPT_STARTED)
         try_to_run(job);
 }
 
@@ -324,9 +378,8 @@ static void add_job(struct session *session, struct job *job, int64_t body_bytes
 static void refuse_if_crowded(const struct session *session, struct job *job)
 {
     const struct account *input = &session->input;
-    const struct budget *budget = input->budget;
-    if (job->request.batch && budget->shared - account_shared_bytes(input) > budget->limit &&
-        input->held + request_owned_bytes(&job->request) > budget->reserve)
+    if (job->request.batch && account_is_crowded(input) &&
+        input->held + request_owned_bytes(&job->request) > input->budget->reserve)
         error_set(&job->error, STATUS_BUSY, NULL,
                   "other requests fill the daemon's buffers: send this batch again later, or see "
                   "--max-buffered");
@@ -362,7 +415,7 @@ static bool absorb_resend(struct session *session, const struct frame *frame, st
     struct fd_list unwanted = passed_fds_take(&session->passed_fds, false);
     fd_list_close(&unwanted);
     buffer_unref(body);
-    session_cancel(session, frame->body_bytes);
+    session_retract(session, frame->body_bytes);
     session->service->totals.requests++;
     session->service->totals.repeats++;
     session->wake(session->context);
@@ -377,17 +430,20 @@ bool session_receive(struct session *session, const struct frame_id *id, struct 
     struct job *job = job_new(session->service, &session->regions, id);
     if (!job) {
         buffer_unref(body);
-        session_cancel(session, bytes);
+        session_retract(session, bytes);
         return false;
     }
     job_decode(job, &session->decode_cache, body, bytes);
     refuse_if_crowded(session, job);
     access_check(&session->access, job);
+    session_find_payer(session);
     struct fd_list fd_list = passed_fds_take(&session->passed_fds, job->request.op == OP_ATTACH);
     job_use_regions(job, &fd_list);
     fd_list_close(&fd_list);
     if (job->error.status == STATUS_OK && job->request.op == OP_LEASE)
         job->request.lease = hold_lease(session, job->tenant);
+    if (job->error.status == STATUS_OK && job->request.op == OP_CANCEL)
+        job->request.id = ending_cancel(session, job);
     /* Behind a relay, a stranger's request may wait for as long as tenants' replies do. */
     if (!job->tenant) {
         job_drop_body(job);
@@ -403,34 +459,12 @@ bool session_refuse(struct session *session, const struct frame_id *id, int64_t 
     resends_forget(&session->resends);
     struct job *job = job_new(session->service, &session->regions, id);
     if (!job) {
-        session_cancel(session, bytes);
+        session_retract(session, bytes);
         return false;
     }
     job->error = *error;
     add_job(session, job, bytes);
     return true;
-}
-
-/* Whether JOB has not begun to run, in which case the engine no longer has it. */
-static bool take_back(struct job *job)
-{
-    return job->state != JOB_RUNNING || engine_withdraw(job->service->engine, &job->task);
-}
-
-void session_fail_waiting(struct session *session, const struct error *error)
-{
-    const struct tokens *tokens = &session->service->tenants.tokens;
-    for (struct job *job = TAILQ_FIRST(&session->jobs), *next; job; job = next) {
-        next = TAILQ_NEXT(job, link);
-        if (!job->tenant || tokens_have(tokens, job->grant) || !take_back(job))
-            continue;
-        job->error = *error;
-        once_leave(&job->ticket);
-        if (job->state != JOB_WAITING)
-            finish(job);
-    }
-    session_wake_contenders(session->service);
-    session->wake(session->context);
 }
 
 void session_release(struct session *session, struct answer *answer)
@@ -439,6 +473,7 @@ void session_release(struct session *session, struct answer *answer)
         STAILQ_INSERT_HEAD(&session->answers, answer, link);
         return;
     }
+    session->early_count -= answer->is_early;
     set_charge(session, answer, 0);
     resends_release(&session->resends, answer);
     memory_update(&session->service->memory);
@@ -455,12 +490,7 @@ void session_abandon(struct session *session)
     passed_fds_clear(&session->passed_fds);
     regions_detach_all(&session->regions);
     memory_update(&session->service->memory);
-    for (struct job *job = TAILQ_FIRST(&session->jobs), *next; job; job = next) {
-        next = TAILQ_NEXT(job, link);
-        job->orphaned = true;
-        if (take_back(job))
-            remove_job(job);
-    }
+    ending_abandon(session);
     session_end_lease(session);
     while (!STAILQ_EMPTY(&session->answers)) {
         struct answer *answer = STAILQ_FIRST(&session->answers);
@@ -479,6 +509,7 @@ void session_fini(struct session *session)
     assert(session_is_idle(session) && session->input.held == 0 && session->output.held == 0);
     session_abandon(session);
     access_end(&session->access);
+    tenant_unref(session->payer);
     decode_cache_fini(&session->decode_cache);
     LIST_REMOVE(session, link);
     session->service->session_count--;

@@ -1,9 +1,12 @@
-/* Bytes of memory shared among connections, each of which draws through an account.
+/* Bytes of memory that tenants share, and then their connections. Loop thread only.
  *
- * An account may always hold up to the budget's reserve, so small requests pass whatever others
- * do. Beyond it, accounts are served first come, first served, and one that holds its cap must
- * give some back first. An amount above the limit is granted when nothing else is in use, so every
- * wait ends once the holders let go. Loop thread only. */
+ * Each tenant that draws on a budget, or waits to, has an equal share of its limit, and never waits
+ * for another. Each connection draws on one share through an account, which may always hold up to
+ * the reserve, so small requests pass whatever others do. Beyond it, accounts are served first
+ * come, first served, and one that holds a quarter of the share must give some back first.
+ *
+ * An amount above half of the share is an overdraft. One account of a share has that at a time, and
+ * it is not counted, so the others pass beside it. Every wait ends once the holders let go. */
 #ifndef DAEMON_STATE_BUDGET_H
 #define DAEMON_STATE_BUDGET_H
 
@@ -12,49 +15,63 @@
 #include <sys/queue.h>
 
 struct budget {
-    int64_t limit, cap, reserve;
-    int64_t held;   /* by all accounts */
-    int64_t shared; /* the part of that beyond their reserves, which LIMIT bounds */
-    TAILQ_HEAD(, account) line;
+    int64_t limit, reserve;
+    int64_t held; /* by all accounts */
+    LIST_HEAD(, share) drawing;
+    int drawing_count;
+};
+
+TAILQ_HEAD(accounts, account);
+
+struct share {
+    /* What accounts hold beyond their reserves, but for the overdrawer; and the lagging of them. */
+    int64_t drawn, lagging;
+    const struct account *overdrawer;
+    struct accounts line, overdraft_line;
+    bool is_drawing;
+    bool was_choked; /* see budget_reverse_choked */
+    LIST_ENTRY(share) link;
 };
 
 struct account {
     struct budget *budget;
+    struct share *share;
     int64_t held;
-    int64_t wanted; /* of the shared part, while it is in line */
     /* Says that a refused account_take is worth repeating. Must not call back into the budget. */
     void (*wake)(void *context);
     void *context;
-    bool refused, in_line;
+    bool refused, lags;
+    struct accounts *line; /* NULL while it is in none */
     TAILQ_ENTRY(account) link;
 };
 
-void budget_init(struct budget *budget, int64_t limit, int64_t cap, int64_t reserve);
-void account_init(struct account *account, struct budget *budget, void (*wake)(void *context),
-                  void *context);
+void budget_init(struct budget *budget, int64_t limit, int64_t reserve);
+/* A share serves one budget, and may end once no account draws on it. */
+void share_init(struct share *share);
+void account_init(struct account *account, struct budget *budget, struct share *share,
+                  void (*wake)(void *context), void *context);
+/* Make ACCOUNT, with all that it holds, draw on SHARE. */
+void account_move(struct account *account, struct share *share);
 
 /* Take BYTES, or return false. A refused account keeps its place in line, so once woken it must
  * ask again or withdraw. */
 bool account_take(struct account *account, int64_t bytes);
 void account_withdraw(struct account *account);
 
-/* Whether ACCOUNT holds more than its reserve while another waits in line. */
-bool account_is_in_the_way(const struct account *account);
-
-/* What ACCOUNT holds beyond its reserve. */
-int64_t account_shared_bytes(const struct account *account);
-/* Whether BYTES of the shared part that nobody gives back are more than the others can work
- * around: half of the limit, or so much that the first in line could never pass. */
-bool budget_is_choked(const struct budget *budget, int64_t bytes);
-
-/* Turn the line round. Clients that stall tend to come in crowds, so once one has been found out,
- * those that queued right behind it are the least likely to use their turn. */
-void budget_reverse_line(struct budget *budget);
-/* Send ACCOUNT to the back of the line, if it is in it. */
-void account_defer(struct account *account);
-
 /* Record BYTES that are in use already, whatever the limits. */
 void account_charge(struct account *account, int64_t bytes);
 void account_give(struct account *account, int64_t bytes);
+
+/* Whether such charges to the other accounts of ACCOUNT's share come to more than the budget. */
+bool account_is_crowded(const struct account *account);
+
+/* Note whether ACCOUNT's client has stopped moving the bytes that it holds. */
+void account_set_lags(struct account *account, bool lags);
+/* Whether another of its share waits for the lagging ACCOUNT: for its overdraft, or because such
+ * accounts hold half of the share. */
+bool account_chokes(const struct account *account);
+/* Turn round the lines of the shares that are marked as choked. Clients that stall tend to come in
+ * crowds, so those that queued right behind one are the least likely to use their turn. */
+void budget_reverse_choked(struct budget *budget);
 
 #endif

@@ -107,12 +107,28 @@ static enum room find_room(struct memory *memory, int64_t bytes, int64_t stuck_b
     return is_next && memory_make_room(memory, bytes) ? ROOM_NOW : ROOM_LATER;
 }
 
-static bool is_first(const struct waiters *line, const struct waiter *waiter)
+/* Whether none of its tenant's is before WAITER in LINE, other than those that yield if it PASSES
+ * them. */
+static bool is_first(const struct waiters *line, const struct waiter *waiter, bool passes)
 {
     const struct waiter *first = TAILQ_FIRST(line);
-    while (first && first != waiter && first->yields)
+    while (first && first != waiter &&
+           (first->tenant != waiter->tenant || (passes && first->yields)))
         first = TAILQ_NEXT(first, link);
     return !first || first == waiter;
+}
+
+static bool has_another(const struct waiters *line, uint64_t tenant)
+{
+    const struct waiter *each = TAILQ_FIRST(line);
+    while (each && each->tenant == tenant)
+        each = TAILQ_NEXT(each, link);
+    return each != NULL;
+}
+
+bool memory_is_awaited(const struct memory *memory, uint64_t tenant)
+{
+    return has_another(&memory->jobs, tenant) || has_another(&memory->uploads, tenant);
 }
 
 static enum room keep_in_line(struct memory *memory, struct waiters *line, struct waiter *waiter,
@@ -144,9 +160,10 @@ enum room memory_ask_for_job(struct memory *memory, struct waiter *waiter, int64
     struct waiters *line = &memory->jobs;
     const int64_t bytes = saturating_add(on_host(memory, tensor_bytes), padded(answer_bytes));
     const int64_t stuck_bytes = lasting_bytes(memory) + memory->waiting_bytes;
-    const enum room room = on_host(memory, tensor_bytes) == 0 && is_small(memory, answer_bytes)
-                               ? find_small_room(memory, bytes, stuck_bytes)
-                               : find_room(memory, bytes, stuck_bytes, is_first(line, waiter));
+    const enum room room =
+        on_host(memory, tensor_bytes) == 0 && is_small(memory, answer_bytes)
+            ? find_small_room(memory, bytes, stuck_bytes)
+            : find_room(memory, bytes, stuck_bytes, is_first(line, waiter, true));
     const bool yields = room == ROOM_NONE && bytes <= memory->limit - lasting_bytes(memory) &&
                         others_can_go_on(memory, waiter, stuck_bytes);
     if (yields && !waiter->yields)
@@ -162,7 +179,8 @@ bool memory_could_fit_upload(const struct memory *memory, int64_t bytes)
 
 bool memory_ask_for_upload(struct memory *memory, struct waiter *waiter, int64_t bytes)
 {
-    const bool is_next = TAILQ_EMPTY(&memory->jobs) && is_first(&memory->uploads, waiter);
+    const bool is_next =
+        is_first(&memory->jobs, waiter, false) && is_first(&memory->uploads, waiter, false);
     const enum room room = is_small(memory, bytes)
                                ? find_small_room(memory, padded(bytes), lasting_bytes(memory))
                                : find_room(memory, padded(bytes), lasting_bytes(memory), is_next);

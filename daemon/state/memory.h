@@ -4,8 +4,8 @@
  * to start, or in flight: uploads, started jobs and unsent answers, none of which needs more memory
  * to end. A job waits for memory in flight. If that would not be enough, it lets other jobs go
  * first while any can, and is then refused. An upload also waits for jobs, which never wait for one
- * that has not begun. So no wait is circular. Repacked copies get what is left. Loop thread only.
- */
+ * that has not begun. So no wait is circular. Each keeps its order only among its own tenant's.
+ * Repacked copies get what is left. Loop thread only. */
 #ifndef DAEMON_STATE_MEMORY_H
 #define DAEMON_STATE_MEMORY_H
 
@@ -35,6 +35,7 @@ struct waiter {
     /* Says that asking again is worth it. Must not call back into the account. */
     void (*wake)(void *context);
     void *context;
+    uint64_t tenant;
     struct waiters *line; /* NULL while it is in none */
     bool yields;          /* to those behind it, as it needs what waiting requests hold */
     TAILQ_ENTRY(waiter) link;
@@ -61,6 +62,9 @@ bool memory_ask_for_upload(struct memory *memory, struct waiter *waiter, int64_t
 bool memory_could_fit_upload(const struct memory *memory, int64_t bytes);
 /* Whether BYTES that cannot wait, such as a region's, fit now. */
 bool memory_make_room(struct memory *memory, int64_t bytes);
+
+/* Whether a tenant other than TENANT waits. */
+bool memory_is_awaited(const struct memory *memory, uint64_t tenant);
 
 void memory_withdraw(struct memory *memory, struct waiter *waiter);
 

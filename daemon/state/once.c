@@ -121,6 +121,16 @@ bool once_must_wait(const struct ticket *ticket)
     return ticket->memo && !ticket->memo->answered && TAILQ_FIRST(&ticket->memo->line) != ticket;
 }
 
+struct ticket *once_ahead(const struct ticket *ticket)
+{
+    return once_must_wait(ticket) ? TAILQ_FIRST(&ticket->memo->line) : NULL;
+}
+
+bool once_is_awaited(const struct ticket *ticket)
+{
+    return ticket->memo && TAILQ_NEXT(ticket, link);
+}
+
 bool once_is_answered(const struct ticket *ticket)
 {
     return ticket->memo && ticket->memo->answered;
@@ -130,7 +140,7 @@ void once_record(const struct ticket *ticket, const struct reply *reply, enum st
                  int64_t now_ns)
 {
     struct memo *memo = ticket->memo;
-    if (!memo)
+    if (!memo || once_must_wait(ticket))
         return;
     memo->answered = true;
     memo->status = status;

@@ -42,9 +42,13 @@ void once_leave(struct ticket *ticket);
 
 /* Whether an earlier request with the key has yet to be answered. */
 bool once_must_wait(const struct ticket *ticket);
+/* That request's ticket, of the first if there are several; NULL if there is none. */
+struct ticket *once_ahead(const struct ticket *ticket);
+/* Whether a later request waits for TICKET's reply. */
+bool once_is_awaited(const struct ticket *ticket);
 bool once_is_answered(const struct ticket *ticket);
 
-/* Keep a copy of REPLY, which has no payload and says STATUS, for the key of the first in line. */
+/* Keep a copy of REPLY, which has no payload and says STATUS, if TICKET is first in line. */
 void once_record(const struct ticket *ticket, const struct reply *reply, enum status status,
                  int64_t now_ns);
 /* Fill REPLY from an answered key, and return what it says. */

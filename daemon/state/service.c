@@ -12,8 +12,6 @@
 #include "engine/base/thread_pool.h"
 
 #define RESERVE_BYTES (INT64_C(256) << 10)
-/* A connection's cap is this part of a budget. */
-#define CAP_DIVISOR 4
 /* This part of memory is for small requests alone. */
 #define HEADROOM_DIVISOR 32
 
@@ -64,9 +62,9 @@ void service_init(struct service *service, struct engine *engine, const struct o
                  &service->memory.once_bytes);
 
     service->crowded_timeout_ms = settled.crowded_timeout_ms;
-    const int64_t buffered = settled.max_buffered;
-    budget_init(&service->input, buffered, buffered / CAP_DIVISOR, RESERVE_BYTES);
-    budget_init(&service->output, buffered, buffered / CAP_DIVISOR, RESERVE_BYTES);
+    service->linger_ns = LINGER_NS;
+    budget_init(&service->input, settled.max_buffered, RESERVE_BYTES);
+    budget_init(&service->output, settled.max_buffered, RESERVE_BYTES);
     open_account(service, &settled, host_bytes);
 }
 

@@ -12,6 +12,9 @@
 #include "daemon/state/totals.h"
 #include "engine/runtime/mpsc_list.h"
 
+/* How long work with a `once` key outlasts its connection, waiting for a retry. */
+#define LINGER_NS (1000 * NS_PER_MS)
+
 struct saver;
 struct session;
 
@@ -27,6 +30,7 @@ struct service {
     struct memory memory;
     int64_t decode_cache_bytes;       /* of the requests that sessions keep decoded */
     int64_t crowded_timeout_ms;       /* the stall timeout of a connection that others wait for */
+    int64_t linger_ns;                /* LINGER_NS, or 0 once no retry can come */
     TAILQ_HEAD(, session) contenders; /* sessions with a job that waits for the store to change */
 
     char instance[17];

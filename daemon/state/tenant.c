@@ -14,6 +14,8 @@ static void tenant_init(struct tenant *tenant, struct tenants *tenants)
     tenant->sharing = (struct sharing){.engine = tenants->sharing->engine,
                                        .max_per_connection = tenants->sharing->max_per_connection,
                                        .whole = tenants->sharing};
+    share_init(&tenant->input);
+    share_init(&tenant->output);
     memos_init(&tenant->memos, tenants->options.once_ms * NS_PER_MS, tenants->once_bytes);
 }
 

@@ -3,6 +3,7 @@
 #define DAEMON_STATE_TENANT_H
 
 #include "daemon/base/options.h"
+#include "daemon/state/budget.h"
 #include "daemon/state/once.h"
 #include "daemon/state/region.h"
 #include "daemon/state/store.h"
@@ -20,8 +21,8 @@ struct tenant {
     struct error save_error;
     struct sharing sharing;
     struct memos memos;
-    uint64_t bindings;   /* connections so far */
-    int64_t connections; /* that are bound to it, or relay for it, now */
+    struct share input, output; /* of the budgets */
+    int64_t connections;        /* that are bound to it, or relay for it, now */
     LIST_ENTRY(tenant) link;
 };
 
@@ -34,7 +35,7 @@ struct tenants {
     LIST_HEAD(, tenant) listed; /* those that TOKENS names, and those that still hold something */
     int count;                  /* of those, the ones with a token or a tensor, which get a share */
     uint64_t last_number;       /* of a tenant or a grant */
-    struct tenant everyone;     /* the one tenant of a daemon without a token file */
+    struct tenant everyone;     /* the one tenant without a token file; see also access_payer */
 };
 
 /* STORE, SHARING and ONCE_BYTES must outlive TENANTS, which must not move. */

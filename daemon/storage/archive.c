@@ -112,8 +112,8 @@ static enum status save_rows(struct saving *saving, const struct archive_item *i
         (void)snprintf(file, sizeof file, "%" PRId64 PART_SUFFIX, ++saving->archive->last_file);
     while (faccessat(saving->folder, file, F_OK, 0) == 0);
     part = (struct part){.file = file, .rows = rest};
-    if (part_write(&part, saving->folder, saving->engine, resident_tensor(item->resident),
-                   rows - rest, item->name, error))
+    if (part_write(&part, saving->folder, saving->engine, saving->archive->tenant_number,
+                   resident_tensor(item->resident), rows - rest, item->name, error))
         return error->status;
     return parts_add(parts, part) ? STATUS_OK : disk_no_memory(MANIFEST_FILE, error);
 }

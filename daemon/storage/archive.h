@@ -20,7 +20,8 @@ struct archive {
 
     /* The saver's. */
     bool is_due;
-    bool is_dropped; /* what it holds belonged to a tenant that has gone */
+    uint64_t tenant_number; /* whose time on the device a save takes */
+    bool is_dropped;        /* what it holds belonged to a tenant that has gone */
     SLIST_ENTRY(archive) link;
     STAILQ_ENTRY(archive) due_link;
 };

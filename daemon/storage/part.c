@@ -10,12 +10,13 @@
 #include "proto/safetensors.h"
 
 #define CHUNK_BYTES (INT64_C(4) << 20)
-/* No connection's, so that these copies take turns with clients' work. */
+/* No connection's, so that these copies share the time with their tenant's other work. */
 #define OWNER UINT64_MAX
 
 /* Host buffers for chunks, and the one copy that may be under way. */
 struct staging {
     struct engine *engine;
+    uint64_t tenant;
     struct buffer *buffers[2];
     struct disk_file file;
     struct task task;
@@ -32,8 +33,11 @@ static void on_done(struct task *task)
 static void start_copy(struct staging *staging, struct tensor from, struct tensor to)
 {
     staging->step = step_of_copy(from, to);
-    staging->task =
-        (struct task){.owner = OWNER, .done = on_done, .steps = &staging->step, .step_count = 1};
+    staging->task = (struct task){.tenant = staging->tenant,
+                                  .owner = OWNER,
+                                  .done = on_done,
+                                  .steps = &staging->step,
+                                  .step_count = 1};
     staging->busy = true;
     engine_submit(staging->engine, &staging->task);
 }
@@ -116,8 +120,9 @@ static enum status write_elements(struct staging *staging, struct tensor tensor,
     return disk_sync(staging->file.fd, staging->file.name, error);
 }
 
-enum status part_write(struct part *part, int folder, struct engine *engine, struct tensor tensor,
-                       int64_t first_row, const char *name, struct error *error)
+enum status part_write(struct part *part, int folder, struct engine *engine, uint64_t tenant,
+                       struct tensor tensor, int64_t first_row, const char *name,
+                       struct error *error)
 {
     tensor = narrowed(tensor, 0, first_row, part->rows);
     size_t header_bytes = 0;
@@ -130,6 +135,7 @@ enum status part_write(struct part *part, int folder, struct engine *engine, str
                              ? disk_create(&staging.file, folder, part->file, error)
                              : disk_no_memory(part->file, error);
     if (status == STATUS_OK) {
+        staging.tenant = tenant;
         status = disk_write(&staging.file, header, header_bytes, error);
         if (status == STATUS_OK)
             status = write_elements(&staging, tensor, error);

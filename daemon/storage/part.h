@@ -22,9 +22,11 @@ static inline int64_t view_rows(const struct view *view)
 }
 
 /* Make PART's file in FOLDER, durable but for its name, and set its checksum. It has TENSOR's rows
- * from FIRST_ROW, under NAME. A failure may leave the file behind. */
-enum status part_write(struct part *part, int folder, struct engine *engine, struct tensor tensor,
-                       int64_t first_row, const char *name, struct error *error);
+ * from FIRST_ROW, under NAME, and takes TENANT's time on the device. A failure may leave the file
+ * behind. */
+enum status part_write(struct part *part, int folder, struct engine *engine, uint64_t tenant,
+                       struct tensor tensor, int64_t first_row, const char *name,
+                       struct error *error);
 
 /* Fill those rows of the row-major TENSOR from PART's file, and check the file. */
 enum status part_read(const struct part *part, int folder, struct engine *engine,

@@ -160,6 +160,7 @@ static void on_soon(uv_timer_t *soon)
     archive->is_due = archive->is_dropped = false;
     saver->archive = archive;
     saver->tenant = tenant_ref(tenant);
+    archive->tenant_number = tenant ? tenant->number : 0;
     saver->changes = store->changes;
     saver->count = 0;
     saver->error = (struct error){0};

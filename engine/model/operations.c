@@ -4,6 +4,11 @@
 
 /* Nothing else bounds the scores that top_k ranks, so each counts as a sum at least this long. */
 #define LEAST_RANKED_K 64
+/* On a CPU, packing or storing an element, and starting a matrix, take as long as so many flops. */
+#define ELEMENT_FLOPS 256
+#define MATRIX_FLOPS 1024
+/* Less than this takes no time to speak of, whatever the shape. */
+#define SLIGHT_FLOPS (INT64_C(1) << 24)
 
 const char *const activation_names[ACTIVATION_COUNT + 1] = {
     [ACTIVATION_NONE] = "none",           [ACTIVATION_RELU] = "relu", [ACTIVATION_GELU] = "gelu",
@@ -84,11 +89,45 @@ static enum status infer_top_k(const struct operation *operation, struct shape *
                                                : gemm_keep_top_k(operation, shape, error);
 }
 
-static int64_t top_k_flops(const struct shape *shape)
+/* A thin or tiny matrix takes its time in moving elements, of which STORED are results. */
+static int64_t cost(const struct shape *shape, int64_t flops, int64_t stored)
+{
+    const int64_t read = saturating_mul(saturating_add(shape->m, shape->n), shape->k);
+    const int64_t each =
+        saturating_add(saturating_mul(saturating_add(read, stored), ELEMENT_FLOPS), MATRIX_FLOPS);
+    const int64_t moving = saturating_mul(saturating_mul(shape->batch[0], shape->batch[1]), each);
+    return shape->m > 0 && shape->n > 0 && moving > SLIGHT_FLOPS ? max_i64(flops, moving) : flops;
+}
+
+static int64_t gemm_cost(const struct shape *shape)
+{
+    return cost(shape, gemm_flops(shape), saturating_mul(shape->m, shape->n));
+}
+
+static int64_t top_k_cost(const struct shape *shape)
 {
     struct shape ranked = *shape;
     ranked.k = max_i64(shape->k, LEAST_RANKED_K);
-    return gemm_flops(&ranked);
+    return cost(shape, gemm_flops(&ranked), 0);
+}
+
+/* All of a convolution's windows meet the same filters. */
+static struct shape as_one_matrix(const struct shape *shape)
+{
+    const int64_t m = saturating_mul(saturating_mul(shape->batch[0], shape->batch[1]), shape->m);
+    return (struct shape){.batch = {1, 1}, .m = m, .n = shape->n, .k = shape->k};
+}
+
+static int64_t conv2d_cost(const struct shape *shape)
+{
+    const struct shape matrix = as_one_matrix(shape);
+    return gemm_cost(&matrix);
+}
+
+static int64_t conv2d_top_k_cost(const struct shape *shape)
+{
+    const struct shape matrix = as_one_matrix(shape);
+    return top_k_cost(&matrix);
 }
 
 static enum status infer_copy(const struct operation *operation, struct shape *shape,
@@ -117,13 +156,13 @@ static int64_t no_flops(const struct shape *shape)
 /* clang-format off */
 const struct operation_traits operations[OPERATION_COUNT] = {
     [OPERATION_GEMM] = {"gemm", NULL, gemm_keys, {"d"}, PRODUCT, .infer = gemm_infer,
-                        .flops = gemm_flops},
+                        .flops = gemm_cost},
     [OPERATION_TOP_K] = {"gemm", "top_k", gemm_keys, {"d", "indices"}, PRODUCT,
-                         .infer = infer_top_k, .flops = top_k_flops},
+                         .infer = infer_top_k, .flops = top_k_cost},
     [OPERATION_CONV2D] = {"conv2d", NULL, conv2d_keys, {"d"}, CONV2D, .infer = gemm_infer,
-                          .flops = gemm_flops},
+                          .flops = conv2d_cost},
     [OPERATION_CONV2D_TOP_K] = {"conv2d", "top_k", conv2d_keys, {"d", "indices"}, CONV2D,
-                                .infer = infer_top_k, .flops = top_k_flops},
+                                .infer = infer_top_k, .flops = conv2d_top_k_cost},
     [OPERATION_COPY] = {NULL, NULL, copy_keys, {"tensor"}, .infer = infer_copy, .needs = copy_needs,
                         .flops = no_flops},
 };

@@ -72,12 +72,20 @@ static void check_answer(const struct answer *answer)
     free(body);
 }
 
+/* One that is to stop does so half way. */
+static void finish_latest(void)
+{
+    struct task *task = engine.tasks[engine.task_count - 1];
+    task->steps_done = task->step_count / 2;
+    fake_finish(&engine, engine.task_count - 1, task->stops ? STATUS_CANCELLED : STATUS_OK);
+}
+
 /* The latest task ends first, which is the order most likely to upset a session. */
 static void settle(void)
 {
     while (woken || engine.task_count > 0 || !STAILQ_EMPTY(&session.answers)) {
         if (engine.task_count > 0)
-            fake_finish(&engine, engine.task_count - 1, STATUS_OK);
+            finish_latest();
         session_collect(&service);
         if (woken) {
             woken = false;

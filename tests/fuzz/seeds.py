@@ -70,6 +70,7 @@ REQUESTS += [{**GEMM, "a": tensor} for tensor in TENSORS]
 REQUESTS += [{**GEMM, "c": TENSORS[7], "out": out} for out in OUTPUTS]
 REQUESTS += [{"op": "get", "tensor": t, "out": out} for t in TENSORS[7:10] for out in OUTPUTS]
 REQUESTS += [{"op": op, "token": "secret"} for op in ["hello", "stats", "list", "attach", "save"]]
+REQUESTS += [{"op": "cancel", "id": number} for number in [len(pack(PUT)), 2**32 - 1, 2**32]]
 CONV: Map = {"op": "conv2d", "x": {"name": "c"}, "w": TENSORS[12], "padding": 1, "stride": [1, 2]}
 REQUESTS += [CONV, {**CONV, "dilation": [2, 1], "top_k": 1}]
 REQUESTS += [{**GEMM, "top_k": 2, "out": out} for out in OUTPUTS]
@@ -104,6 +105,13 @@ def frames() -> Iterator[bytes]:
         stream = b"".join(frame(i % 2, pack(m), i % 8) for m in [PUT, *[message] * 3])
         yield bytes([i % 2 + (i & 4), i]) + HANDSHAKE + stream
     yield bytes([0, 255]) + HANDSHAKE + frame(0, pack(PUT)) + frame(0, b"") * 300
+    # An id is its body's length, so this cancels jobs that run, wait, or fill the window.
+    for message in [PUT, {**PUT, "row": 0}, {"op": "batch", "requests": CHAIN, "once": "y"}]:
+        cancel = pack({"op": "cancel", "id": len(pack(message))})
+        for hops, others in [(0, 0), (2, 1), (0, 255)]:
+            bodies = [pack({**PUT, "deadline_ms": 9000 + i}) for i in range(others)]
+            stream = b"".join(frame(0, body, hops) for body in [*bodies, pack(message), cancel])
+            yield bytes([0, 255]) + HANDSHAKE + stream
     for missing in [100_000, 150_000, 3 * 2**16, 2**40]:
         yield bytes([2, 40]) + HANDSHAKE + frame(0, pack(PUT), missing=missing)
 

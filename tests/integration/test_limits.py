@@ -152,3 +152,22 @@ def test_running_out_of_descriptors_is_answered(capped):
         assert try_attach(client, 1)["ok"]
     with daemon.connect() as later:
         assert later.call(HELLO)["ok"]
+
+
+@pytest.mark.parametrize(
+    ("a", "b"),
+    [
+        ((1 << 22,), (1 << 22,)),
+        ((1 << 20, 1, 0), (0, 1)),
+        ((1 << 20, 2, 2), (2, 2)),
+        ((4096, 1), (1, 4096)),
+    ],
+    ids=["dot", "k 0", "tiny matrices", "outer"],
+)
+def test_a_thin_product_counts_as_what_it_costs(start_daemon, a, b):
+    with start_daemon("--max-flops", str(2 * 512**3)).connect() as client:
+        cube = filled(1, 512, 512)
+        assert client.call({"op": "gemm", "a": cube, "b": cube})["ok"]
+        reply = client.call({"op": "gemm", "a": filled(1, *a), "b": filled(1, *b)})
+        assert_past(reply, "max_flops")
+        assert "is thin" in reply["error"]["message"]

@@ -56,7 +56,6 @@ void engine_submit(struct engine *engine, struct task *task)
         fake_finish(engine, 0, STATUS_DEVICE_LOST);
 }
 
-/* Every task here counts as started. */
 bool engine_withdraw(struct engine *engine, struct task *task)
 {
     for (int i = engine->task_count - engine->queued_count; i < engine->task_count; i++) {
@@ -68,6 +67,12 @@ bool engine_withdraw(struct engine *engine, struct task *task)
         }
     }
     return false;
+}
+
+void engine_stop(struct engine *engine, struct task *task)
+{
+    (void)engine;
+    task->stops = true;
 }
 
 struct region_backlog engine_region_backlog(struct engine *engine)

@@ -1,6 +1,7 @@
 #include "tests/lib/sessions.h"
 
 #include <msgpack.h>
+#include <stdio.h>
 #include <string.h>
 
 struct engine engine;
@@ -8,6 +9,7 @@ struct service service;
 static struct session sessions[2];
 struct session *const one = &sessions[0], *const other = &sessions[1];
 static bool woken[2];
+static uint32_t sent;
 
 static const char *next_word(const char *word)
 {
@@ -64,10 +66,10 @@ void send_failing(struct session *session, const char *words, int fail_in)
     memcpy(buffer_data(body), packed.data, packed.size);
     msgpack_sbuffer_destroy(&packed);
 
-    static uint32_t sent;
     const struct frame_id id = frame_id_of(++sent);
     engine.fail_in = fail_in;
-    assert_true(session_admit(session, bytes));
+    assert_true(session_admit(session, bytes) ||
+                session_admit_cancel(session, buffer_data(body), bytes));
     assert_true(session_receive(session, &id, body, bytes));
     settle();
 }
@@ -75,6 +77,13 @@ void send_failing(struct session *session, const char *words, int fail_in)
 void send_request(struct session *session, const char *words)
 {
     send_failing(session, words, 0);
+}
+
+void send_cancel(struct session *session, int ago)
+{
+    char words[32];
+    (void)snprintf(words, sizeof words, "op cancel id %u", sent + 1 - (uint32_t)ago);
+    send_request(session, words);
 }
 
 void finish_task(int index, enum status status)
@@ -152,5 +161,6 @@ int sessions_end(void **state)
         woken[i] = false;
     }
     service_fini(&service);
-    return engine.buffer_count != 0 || service.input.shared != 0 || service.output.shared != 0;
+    return engine.buffer_count != 0 || service.input.drawing_count != 0 ||
+           service.output.drawing_count != 0;
 }

@@ -14,6 +14,9 @@
 #define GET(name) "op get tensor { name " name " }"
 #define FREE(name) "op free name " name
 #define ADD_TO(name) "op gemm a " SQUARE " b " SQUARE " c { name " name " } out { name " name " }"
+#define STEP(words) "{ " words " } "
+#define BATCH(steps) "op batch requests [ " steps "]"
+#define GET_MIB "op get tensor { dtype u8 shape [ 1048576 ] fill 0 }"
 
 #define TEST(name) cmocka_unit_test_setup_teardown(name, sessions_start, sessions_end)
 
@@ -26,6 +29,9 @@ void settle(void);
 
 /* Send a request while the engine refuses its FAIL_IN-th buffer, if that is not 0. */
 void send_failing(struct session *session, const char *words, int fail_in);
+
+/* Cancel the request that was sent AGO requests before, by any session. */
+void send_cancel(struct session *session, int ago);
 
 void send_request(struct session *session, const char *words);
 void finish_task(int index, enum status status);

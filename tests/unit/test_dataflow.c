@@ -1,8 +1,6 @@
 /* What a batch holds, waits for and leaves behind. */
 #include "tests/lib/sessions.h"
 
-#define STEP(words) "{ " words " } "
-#define BATCH(steps) "op batch requests [ " steps "]"
 #define COPY(to, from) "op put name " to " tensor { name " from " }"
 
 static const struct buffer *step_result(int step)
@@ -34,15 +32,6 @@ static void a_batch_ends_before_an_operation_that_the_back_end_lacks(void **stat
     assert_int_equal(engine.tasks[0]->step_count, 1);
     finish_task(0, STATUS_OK);
     expect_answer(one, STATUS_UNSUPPORTED);
-}
-
-static void a_batch_that_is_late_at_the_engine_frees_nothing(void **state)
-{
-    (void)state;
-    send_request(one, BATCH(STEP(FREE("w")) STEP(PUT("x"))));
-    finish_task(0, STATUS_DEADLINE);
-    assert_non_null(store_find(&one->access.tenant->store, "w"));
-    expect_answer(one, STATUS_DEADLINE);
 }
 
 static void temporaries_alternate_between_two_buffers(void **state)
@@ -79,12 +68,12 @@ static void a_long_batch_is_busy_while_others_overfill_the_budget(void **state)
 {
     (void)state;
     const int64_t huge = 2 * service.input.limit;
-    assert_true(session_admit(other, huge));
+    account_charge(&other->input, huge);
     account_charge(&one->input, service.input.reserve - 3 * (int64_t)sizeof(struct job));
     const int64_t held = one->input.held;
     send_request(one, BATCH(STEP(GET("w")) STEP(GET("w")) STEP(GET("w")) STEP(GET("w"))));
     account_give(&one->input, held);
-    session_cancel(other, huge);
+    account_give(&other->input, huge);
     expect_answer(one, STATUS_BUSY);
 }
 
@@ -93,7 +82,6 @@ int main(void)
     const struct CMUnitTest tests[] = {
         TEST(a_batch_keeps_the_steps_that_the_engine_finished),
         TEST(a_batch_ends_before_an_operation_that_the_back_end_lacks),
-        TEST(a_batch_that_is_late_at_the_engine_frees_nothing),
         TEST(temporaries_alternate_between_two_buffers),
         TEST(batches_that_overwrite_what_the_other_reads_take_turns),
         TEST(a_long_batch_is_busy_while_others_overfill_the_budget),

@@ -1,5 +1,5 @@
 /* Which attempt of a request with a `once` key runs, and who gets its reply. */
-#include "daemon/request/access.h"
+#include "daemon/request/ending.h"
 #include "tests/lib/sessions.h"
 
 #define ADD_ONCE ADD_TO("w") " once key"
@@ -53,13 +53,13 @@ static void a_refused_first_attempt_gives_way(void **state)
     send_request(one, PUT("w"));
     send_request(one, ADD_ONCE);
     send_request(other, ADD_ONCE);
-    session_fail_waiting(one, &(struct error){.status = STATUS_UNAUTHENTICATED});
+    ending_revoke(one);
     access_end(&one->access);
     settle();
     while (engine.task_count > 0)
         finish_task(0, STATUS_OK);
-    expect_answer(one, STATUS_OK);
     expect_answer(one, STATUS_UNAUTHENTICATED);
+    expect_answer(one, STATUS_OK);
     expect_answer(other, STATUS_OK);
     assert_int_equal(service.totals.gemms, 1);
 }
@@ -78,7 +78,7 @@ static void a_withdrawn_first_attempt_gives_way(void **state)
     assert_int_equal(service.totals.repeats, 0);
 }
 
-static void revoking_refuses_all_that_is_not_running(void **state)
+static void revoking_ends_waiting_and_running_work(void **state)
 {
     (void)state;
     send_request(one, GET("w"));
@@ -86,13 +86,14 @@ static void revoking_refuses_all_that_is_not_running(void **state)
     send_request(one, PUT("x") " once key");
     send_request(other, PUT("x") " once key");
     engine.queued_count = 1;
-    session_fail_waiting(one, &(struct error){.status = STATUS_UNAUTHENTICATED});
+    ending_revoke(one);
     access_end(&one->access);
     expect_answer(one, STATUS_UNAUTHENTICATED);
     expect_answer(one, STATUS_UNAUTHENTICATED);
     assert_null(store_find(&other->access.tenant->store, "x"));
-    finish_task(0, STATUS_OK);
-    expect_answer(one, STATUS_OK);
+    assert_true(engine.tasks[0]->stops);
+    finish_task(0, STATUS_CANCELLED);
+    expect_answer(one, STATUS_UNAUTHENTICATED);
     finish_task(0, STATUS_OK);
     expect_answer(other, STATUS_OK);
     assert_int_equal(engine.task_count, 0);
@@ -105,7 +106,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         TEST(a_repeat_waits_for_the_first_reply),   TEST(a_first_attempt_outlives_its_client),
         TEST(a_repeat_runs_if_the_first_never_did), TEST(a_refused_first_attempt_gives_way),
-        TEST(a_withdrawn_first_attempt_gives_way),  TEST(revoking_refuses_all_that_is_not_running),
+        TEST(a_withdrawn_first_attempt_gives_way),  TEST(revoking_ends_waiting_and_running_work),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

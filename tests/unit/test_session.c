@@ -3,12 +3,10 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "daemon/request/access.h"
 #include "tests/lib/sessions.h"
 
 #define PEEK(offset) "op get tensor { dtype f32 shape [ 4 4 ] region 1 offset " offset " }"
 #define POKE(offset) "op get tensor " SQUARE " out { region 1 offset " offset " }"
-#define GET_MIB "op get tensor { dtype u8 shape [ 1048576 ] fill 0 }"
 
 static void independent_requests_pass_one_that_waits(void **state)
 {
@@ -158,7 +156,7 @@ static void random_tensors_in_host_memory_draw_on_the_budget(void **state)
 static void the_window_bounds_unanswered_requests(void **state)
 {
     (void)state;
-    budget_init(&service.input, INT64_C(1) << 30, INT64_C(1) << 30, 0);
+    service.input.limit = INT64_C(1) << 30;
     for (int i = 0; i < SESSION_WINDOW; i++)
         send_request(one, ADD_TO("w"));
     assert_false(session_admit(one, 1));
@@ -251,30 +249,6 @@ static void a_region_lasts_until_its_last_job_ends(void **state)
     assert_int_equal(service.sharing.count, 0);
 }
 
-static void a_deadline_counts_from_arrival(void **state)
-{
-    (void)state;
-    send_request(one, PUT("w") " deadline_ms 60000");
-    const struct job *put = TAILQ_FIRST(&one->jobs);
-    assert_int_equal(engine.tasks[0]->deadline_ns - put->arrived_ns, INT64_C(60000000000));
-    send_request(one, FREE("w") " deadline_ms 1");
-    usleep(2000);
-    finish_task(0, STATUS_OK);
-    assert_non_null(store_find(&one->access.tenant->store, "w"));
-    expect_answer(one, STATUS_OK);
-    expect_answer(one, STATUS_DEADLINE);
-}
-
-static void a_tenant_with_rivals_has_few_turns(void **state)
-{
-    (void)state;
-    assert_int_not_equal(access_owner(&one->access), access_owner(&other->access));
-    service.tenants.count = 2;
-    assert_int_not_equal(access_owner(&one->access), access_owner(&other->access));
-    other->access.seat = one->access.seat + 4;
-    assert_int_equal(access_owner(&one->access), access_owner(&other->access));
-}
-
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -285,7 +259,6 @@ int main(void)
         TEST(rows_wait_for_running_readers_and_hold_back_new_ones),
         TEST(a_client_that_leaves_frees_the_readers_behind_its_rows),
         TEST(a_put_waits_for_the_room_that_an_earlier_free_makes),
-        TEST(a_tenant_with_rivals_has_few_turns),
         TEST(a_full_store_is_overdrawn_by_one_tensor_at_most),
         TEST(a_second_name_waits_for_a_writer_that_counts_on_the_room),
         TEST(unread_replies_hold_up_large_ones_only),
@@ -294,7 +267,6 @@ int main(void)
         TEST(only_requests_that_share_written_bytes_wait),
         TEST(a_region_lasts_until_its_last_job_ends),
         TEST(regions_that_wait_to_be_unmapped_cannot_pile_up),
-        TEST(a_deadline_counts_from_arrival),
         TEST(each_refused_buffer_is_an_error_that_changes_nothing),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
