@@ -1,7 +1,8 @@
-"""Starting the gemmd that is in PATH, for as long as a benchmark runs."""
+"""Starting a gemmd, by default the one in PATH, for as long as a benchmark runs."""
 
 import contextlib
 import re
+import signal
 import subprocess
 import sys
 import tempfile
@@ -9,10 +10,12 @@ from collections.abc import Iterator
 
 
 @contextlib.contextmanager
-def own_daemon(*flags: str) -> Iterator[dict[str, str]]:
+def own_daemon(
+    *flags: str, program: str = "gemmd", stop: int = signal.SIGTERM
+) -> Iterator[dict[str, str]]:
     """Its URL for each transport."""
     with tempfile.TemporaryDirectory() as folder:
-        command = ["gemmd", "--listen", f"ipc://{folder}/socket", "--listen", "tcp://127.0.0.1:0"]
+        command = [program, "--listen", f"ipc://{folder}/socket", "--listen", "tcp://127.0.0.1:0"]
         with subprocess.Popen([*command, *flags], stdout=subprocess.PIPE, text=True) as process:
             try:
                 assert process.stdout
@@ -22,4 +25,4 @@ def own_daemon(*flags: str) -> Iterator[dict[str, str]]:
                     sys.exit("gemmd did not start")
                 yield {url[:3]: url for url in urls}
             finally:
-                process.terminate()
+                process.send_signal(stop)
