@@ -1,8 +1,9 @@
 /* Usage: test_soak [REQUESTS]
  *
- * Rounds of 64 clients of two tenants against one daemon for each back end. In all but the last
- * round, clients are killed and replaced. After each, the daemon's counters must agree with the
- * clients', and it must hold what it held before. It saves all along, and is killed in the end. */
+ * Rounds of 64 clients of two tenants against one daemon for each back end. They cancel long work
+ * and give it deadlines. In all but the last round, they also leave it running, and are killed and
+ * replaced. After each, the daemon's counters must agree with the clients', and it must hold what
+ * it held before. It saves all along, and is killed in the end. */
 #include <dirent.h>
 #include <signal.h>
 #include <stdio.h>
@@ -30,7 +31,7 @@ static long total_requests = DEFAULT_REQUESTS;
 static struct tally *tally;
 static pid_t workers[WORKERS];
 
-static void start_worker(size_t slot, long goal)
+static void start_worker(size_t slot, long goal, bool may_leave)
 {
     static long serial;
     serial++;
@@ -39,7 +40,7 @@ static void start_worker(size_t slot, long goal)
         prctl(PR_SET_PDEATHSIG, SIGKILL);
         const char *const urls[] = {test_daemon.tcp_url, test_daemon.ipc_url, test_daemon.tls_url};
         worker_run(urls[slot % COUNT_OF(urls)], tokens[slot % COUNT_OF(tokens)], serial, tally,
-                   goal);
+                   goal, may_leave);
     }
     assert_true(workers[slot] > 0);
 }
@@ -67,7 +68,7 @@ static long kill_and_replace(long goal)
         const size_t slot = next_random(&seed) % WORKERS;
         assert_int_equal(kill(workers[slot], SIGKILL), 0);
         kills += reap_worker(slot);
-        start_worker(slot, goal);
+        start_worker(slot, goal, true);
     }
     return kills;
 }
@@ -100,7 +101,7 @@ static long run_round(long goal, bool with_kills)
     const int64_t repeats = read_counter(test_client, "repeats");
     *tally = (struct tally){0};
     for (size_t slot = 0; slot < WORKERS; slot++)
-        start_worker(slot, goal);
+        start_worker(slot, goal, with_kills);
     const long kills = with_kills ? kill_and_replace(goal) : 0;
     for (size_t slot = 0; slot < WORKERS; slot++)
         assert_false(reap_worker(slot));
@@ -182,6 +183,9 @@ static void nothing_is_wrong_lost_or_left_behind(void **state)
                       round, tally->requests.checked, tally->gemms.checked, tally->errors.checked,
                       kills, tally->requests.sent - tally->requests.checked, daemon_descriptors(),
                       kib);
+        print_message("  long products: %ld cancelled, %ld past their deadline, %ld ended first, "
+                      "%ld abandoned\n",
+                      tally->cancelled, tally->expired, tally->outran, tally->abandoned);
         /* The CUDA driver opens some of its own at the first work. */
         if (round == 1)
             descriptors = daemon_descriptors();

@@ -16,6 +16,12 @@
 #define WORKERS_PER_KEY 15
 #define MAX_CORPUS_ROWS 200
 #define BURSTS_PER_SAVE 2000
+#define BURSTS_PER_INTERRUPTION 50
+#define BURSTS_PER_LEAVING 200
+/* Long products have a k of two to these powers, so that some outlast the wait and some do not. */
+#define LEAST_DEPTH_BITS 16
+#define MOST_DEPTH_BITS 21
+#define MAX_WAIT_MS 4
 
 struct operands {
     float b[SIDE * SIDE], a[MAX_ELEMENTS], d[MAX_ELEMENTS];
@@ -253,8 +259,89 @@ static void check(struct flight *flight)
     flight->is_repeat = false;
 }
 
+/* A product whose every element is 1. Until it ends, it may count as a product or as an error. */
+static struct gemmd_call *send_long_product(const struct gemmd_output *d,
+                                            struct gemmd_gemm_options options)
+{
+    const int64_t k = 1 << (LEAST_DEPTH_BITS + below(MOST_DEPTH_BITS - LEAST_DEPTH_BITS + 1));
+    const double one = 1, part = 1 / (double)k;
+    struct gemmd_tensor a = gemmd_matrix(GEMMD_F32, SIDE, k, NULL);
+    struct gemmd_tensor b = gemmd_matrix(GEMMD_F32, k, SIDE, NULL);
+    a.fill = &one;
+    b.fill = &part;
+    options.size = sizeof options;
+    options.split_k = below(2);
+    tally->gemms.sent++;
+    tally->errors.sent++;
+    struct gemmd_call *call;
+    require(gemmd_submit_gemm(client, &a, &b, d, &options, &call) == GEMMD_OK, "sending");
+    return call;
+}
+
+static void wait_a_little(void)
+{
+    usleep((useconds_t)below(MAX_WAIT_MS * 1000L));
+}
+
+/* Race a long C += 1 with a cancel or a deadline. The get behind it must agree with its answer. */
+static void interrupt(struct flight *flight, struct mirror *mirror)
+{
+    const struct gemmd_tensor c = gemmd_resident(mirror->name);
+    const struct gemmd_output d = gemmd_output_resident(mirror->name);
+    const bool cancels = below(2);
+    const struct gemmd_gemm_options options = {.c = &c,
+                                               .deadline_ms = cancels ? 0 : 1 + below(MAX_WAIT_MS)};
+    tally->requests.sent++;
+    struct gemmd_call *call = send_long_product(&d, options);
+    require(send_get(flight, mirror) == GEMMD_OK, "sending");
+    if (cancels) {
+        wait_a_little();
+        require(gemmd_cancel(client, call) == GEMMD_OK, "cancelling");
+    }
+    const int code = gemmd_wait(client, call, NULL);
+    if (code == GEMMD_OK) {
+        for (size_t i = 0; i < COUNT_OF(mirror->values); i++)
+            flight->expected[i] = ++mirror->values[i];
+        tally->outran++;
+    } else {
+        require(code == (cancels ? GEMMD_ECANCELLED : GEMMD_EDEADLINE), gemmd_code_name(code));
+        ++*(cancels ? &tally->cancelled : &tally->expired);
+    }
+    (code ? &tally->gemms : &tally->errors)->sent--;
+    (code ? &tally->errors : &tally->gemms)->checked++;
+    tally->requests.checked++;
+    check(flight);
+}
+
+/* Close the client under two long products: one for MEMORY, and one for a name that it leases. */
+static void leave(struct operands *memory)
+{
+    const long serial = atomic_fetch_add(&tally->abandoned, 2);
+    char name[32];
+    (void)snprintf(name, sizeof name, "leased.%ld", serial);
+    const struct gemmd_output sent = gemmd_output_matrix(GEMMD_F32, SIDE, SIDE, memory->d);
+    struct gemmd_output kept = gemmd_output_resident(name);
+    require(gemmd_lease(client, &kept.lease) == GEMMD_OK, "leasing");
+    send_long_product(&sent, (struct gemmd_gemm_options){0});
+    send_long_product(&kept, (struct gemmd_gemm_options){0});
+    wait_a_little();
+    gemmd_close(client);
+}
+
+/* Connect, and return a shared buffer with operands for each flight. */
+static struct operands *arrive(const char *url, const char *token)
+{
+    const struct gemmd_options options = {
+        .size = sizeof options, .timeout_ms = PATIENCE_MS, .token = token};
+    void *buffer;
+    require(gemmd_connect(url, &options, &client) == GEMMD_OK, "connecting");
+    require(gemmd_buffer_alloc(client, WORKER_DEPTH * sizeof(struct operands), &buffer) == GEMMD_OK,
+            "sharing");
+    return buffer;
+}
+
 void worker_run(const char *url, const char *token, long serial, struct tally *shared_tally,
-                long goal)
+                long goal, bool may_leave)
 {
     static struct flight flights[WORKER_DEPTH];
     static struct operands plain[WORKER_DEPTH];
@@ -264,23 +351,25 @@ void worker_run(const char *url, const char *token, long serial, struct tally *s
     for (size_t i = 0; i < COUNT_OF(mirrors); i++)
         (void)snprintf(mirrors[i].name, sizeof mirrors[i].name, "%ld.%zu", serial, i);
     (void)snprintf(corpus.name, sizeof corpus.name, "%ld.corpus", serial);
-    const struct gemmd_options options = {
-        .size = sizeof options, .timeout_ms = PATIENCE_MS, .token = token};
-    void *buffer;
-    require(gemmd_connect(url, &options, &client) == GEMMD_OK, "connecting");
-    require(gemmd_buffer_alloc(client, sizeof plain, &buffer) == GEMMD_OK, "sharing");
+    struct operands *shared = arrive(url, token);
 
     while (tally->requests.checked < goal) {
         const int64_t depth = 1 + below(WORKER_DEPTH);
         for (int64_t i = 0; i < depth; i++) {
             struct mirror *mirror = &mirrors[below(COUNT_OF(mirrors))];
-            flights[i].memory = (below(2) ? plain : (struct operands *)buffer) + i;
+            flights[i].memory = (below(2) ? plain : shared) + i;
             require(mixture[below(COUNT_OF(mixture))](&flights[i], mirror) == GEMMD_OK, "sending");
         }
         if (below(BURSTS_PER_SAVE) == 0)
             require(gemmd_save(client) == GEMMD_OK, "saving");
         for (int64_t i = depth; i-- > 0;)
             check(&flights[i]);
+        if (mirrors[0].present && below(BURSTS_PER_INTERRUPTION) == 0)
+            interrupt(flights, &mirrors[0]);
+        if (may_leave && below(BURSTS_PER_LEAVING) == 0) {
+            leave(flights->memory);
+            shared = arrive(url, token);
+        }
     }
     for (size_t i = 0; i < COUNT_OF(mirrors); i++) {
         require(send_free(flights, &mirrors[i]) == GEMMD_OK, "sending");
