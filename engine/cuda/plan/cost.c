@@ -28,14 +28,17 @@ static double rate_of(enum arithmetic arithmetic, const struct device *device)
 }
 
 /* These two are for each of so many blocks that run TOGETHER on a multiprocessor. The clocks were
- * fitted on Hopper: a slower card is held to its own rate. */
+ * fitted on Hopper. A slower card is held to its own rate, which hides only most of what makes one
+ * tile slower than another. */
 static double step_clocks(const struct plan *plan, const struct device *device, double together)
 {
     const struct tile_clocks *clocks = &plan->kernel->clocks;
     const double share = (double)plan->schedule.width / plan->kernel->n;
     const double work = (double)(plan_step_k(plan) * plan->kernel->m * plan->schedule.width);
-    return fmax(fmax(clocks->step * share, work / rate_of(plan->arithmetic, device)),
-                clocks->least_step / together + clocks->narrow_step * share);
+    const double fitted =
+        fmax(clocks->step * share, clocks->least_step / together + clocks->narrow_step * share);
+    const double peak = work / rate_of(plan->arithmetic, device);
+    return peak > fitted ? peak + fitted / 4 : fitted;
 }
 
 static double tile_clocks(const struct plan *plan, double together)

@@ -7,6 +7,7 @@
 template <dtype A, dtype B = A>
 struct Direct {
     static constexpr bool IS_FP8 = A == DTYPE_E4M3 || A == DTYPE_E5M2;
+    static constexpr bool ROUNDS = A == DTYPE_F32;
     using Element = std::conditional_t<
         A == DTYPE_F32, uint32_t,
         std::conditional_t<A == DTYPE_F16 || A == DTYPE_BF16, uint16_t, uint8_t>>;
@@ -22,12 +23,10 @@ struct Direct {
     /* The tensor cores truncate. Adding the mean of what they drop, which is always less than a
      * last place, rounds without bias. The instruction that rounds to nearest would slow them by a
      * fifth. */
-    template <int COUNT>
-    static DEVICE void round_to_tf32(Slab (&slabs)[COUNT])
+    static DEVICE void round(Slab &slab)
     {
-        UNROLLED (i, 4 * COUNT)
-            slabs[i / 4][i % 4] =
-                f32_bits(f32_from_bits(slabs[i / 4][i % 4]) * (1 + 0.72F * 0x1p-11F));
+        UNROLLED (i, 4)
+            slab[i] = f32_bits(f32_from_bits(slab[i]) * (1 + 0.72F * 0x1p-11F));
     }
 
     /* Every other row goes backwards, so that each instruction shares an operand with the last. */
@@ -35,10 +34,6 @@ struct Direct {
     static DEVICE void multiply(uint32_t (&sums)[DOWN][8 * ACROSS], Slab (&a)[DOWN],
                                 Slab (&b)[ACROSS], Used used)
     {
-        if constexpr (A == DTYPE_F32) {
-            round_to_tf32(a);
-            round_to_tf32(b);
-        }
         UNROLLED (i, DOWN) {
             UNROLLED (turn, 2 * ACROSS) {
                 const int j = i % 2 ? 2 * ACROSS - 1 - turn : turn;

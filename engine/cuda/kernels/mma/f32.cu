@@ -9,6 +9,7 @@ struct Floats {
     using Element = float;
     using Slab = uint32_t[2][4];
     static constexpr int STEP = 16;
+    static constexpr bool ROUNDS = false;
 
     template <typename Panel, bool>
     static DEVICE void read(Slab &slab, uint32_t at, int first, int position, int k)

@@ -6,6 +6,7 @@ struct F64Loop {
     using Element = double;
     using Slab = double[2];
     static constexpr int STEP = 4;
+    static constexpr bool ROUNDS = false;
     static constexpr std::initializer_list<dtype> READS = {DTYPE_F64};
 
     template <typename Panel, bool>

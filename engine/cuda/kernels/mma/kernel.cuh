@@ -48,14 +48,18 @@ static DEVICE uint32_t shared_base()
 
 /* Add TILE's product to SUMS. Math has an Element, a Slab of registers for a STEP of k, and the
  * functions that read those from a panel and multiply a warp's. That calls USED for each of A's in
- * turn. */
+ * turn. If Math ROUNDS, each slab passes through its round first. */
 template <typename Shape, typename Math, bool A_K_MAJOR = true, bool B_K_MAJOR = true,
           typename Sums>
 static DEVICE void accumulate(const tile_job &job, const Tile &tile, Sums &sums)
 {
     using T = typename Math::Element;
     constexpr int DEPTH = Shape::DEPTH_BYTES / sizeof(T), STEPS = DEPTH / Math::STEP;
-    constexpr int STAGES = Shape::STAGES;
+    constexpr int STAGES = Shape::STAGES, DOWN = Shape::DOWN;
+    /* Rounding leaves no time for a burst of copies. They then go between the products of a stage's
+     * last step, into that stage itself. */
+    constexpr bool SPREADS = Math::ROUNDS;
+    constexpr int AHEAD = SPREADS ? STAGES : STAGES - 1;
     using A = Panel<T, Shape::M, DEPTH, Shape::THREADS, A_K_MAJOR>;
     using B = Panel<T, Shape::N, DEPTH, Shape::THREADS, B_K_MAJOR>;
     static_assert(STEPS % 2 == 0);
@@ -88,7 +92,7 @@ static DEVICE void accumulate(const tile_job &job, const Tile &tile, Sums &sums)
 
     /* Registers are read a step ahead of their products, across stages too: B's into a second set,
      * and each of A's as soon as the last has been used. */
-    typename Math::Slab a_slabs[Shape::DOWN], b_slabs[2][Shape::ACROSS];
+    typename Math::Slab a_slabs[DOWN] = {}, b_slabs[2][Shape::ACROSS];
     const auto read_a = [&](int step, int i) INLINED {
         Math::template read<A, true>(a_slabs[i], reading, Shape::warp_row(), SLAB * i,
                                      step * Math::STEP);
@@ -99,32 +103,55 @@ static DEVICE void accumulate(const tile_job &job, const Tile &tile, Sums &sums)
                                           Shape::warp_col(), SLAB * j, step * Math::STEP);
     };
 
+    /* When A's slab I has been used, the one before it has had time to arrive. */
+    const auto round_some = [&](int step, int i) INLINED {
+        if constexpr (Math::ROUNDS) {
+            Math::round(a_slabs[(i + DOWN - 1) % DOWN]);
+            UNROLLED (j, Shape::ACROSS) {
+                if (j % DOWN == i)
+                    Math::round(b_slabs[step % 2][j]);
+            }
+        }
+    };
+
 #pragma unroll 1
-    for (int stage = 0; stage < STAGES - 1; stage++) {
+    for (int stage = 0; stage < AHEAD; stage++) {
         begin_fetch();
         end_fetch();
     }
-    copy_wait<STAGES - 2>();
+    copy_wait<AHEAD - 1>();
     __syncthreads();
     read_b(0);
-    UNROLLED (i, Shape::DOWN)
+    UNROLLED (i, DOWN) {
         read_a(0, i);
+        round_some(0, i);
+    }
 #pragma unroll 1
     do {
         UNROLLED (step, STEPS) {
-            if (step == STEPS - 1) {
-                end_fetch();
+            const int next = (step + 1) % STEPS;
+            if (next == 0) {
+                if (!SPREADS)
+                    end_fetch();
                 copy_wait<STAGES - 2>();
                 __syncthreads();
                 advance(reading);
             }
-            read_b((step + 1) % STEPS);
-            if (step == 0)
+            read_b(next);
+            if (!SPREADS && step == 0)
                 begin_fetch();
-            Math::multiply(sums, a_slabs, b_slabs[step % 2],
-                           [&](int i) INLINED { read_a((step + 1) % STEPS, i); });
+            Math::multiply(sums, a_slabs, b_slabs[step % 2], [&](int i) INLINED {
+                read_a(next, i);
+                if (SPREADS && next == 0 && i == 0)
+                    a.fetch(filling, left >= DEPTH);
+                if (SPREADS && next == 0 && i == 1 % DOWN)
+                    b.fetch(filling + A::BYTES, left >= DEPTH);
+                round_some(next, i);
+            });
         }
-    } while (left > -(STAGES - 1) * DEPTH);
+        if (SPREADS)
+            end_fetch();
+    } while (left > -AHEAD * DEPTH);
     __syncthreads(); /* which frees the stages for other uses */
 }
 
