@@ -76,7 +76,7 @@ void engine_close(struct engine *engine)
         allocator->backend->close(allocator->state);
     }
     free(allocator->pack_cache);
-    free(engine->queue);
+    queue_free(engine->queue);
     free(engine);
 }
 
@@ -88,7 +88,7 @@ const struct engine_info *engine_info(const struct engine *engine)
 void engine_submit(struct engine *engine, struct task *task)
 {
     task->steps_done = 0;
-    task->replayed = task->stops = false;
+    task->replayed = false;
     task->error = (struct error){.status = STATUS_OK};
     pack_cache_count_writers(task, 1);
     queue_push(engine->queue, task);
@@ -104,8 +104,7 @@ bool engine_withdraw(struct engine *engine, struct task *task)
 
 void engine_stop(struct engine *engine, struct task *task)
 {
-    (void)engine;
-    task->stops = true;
+    queue_stop(engine->queue, task);
 }
 
 struct region_backlog engine_region_backlog(struct engine *engine)

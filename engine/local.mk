@@ -6,6 +6,7 @@ libengine_a_SOURCES += \
 	engine/runtime/task.h \
 	engine/runtime/mpsc_list.h \
 	engine/runtime/queue.c engine/runtime/queue.h \
+	engine/runtime/share.c engine/runtime/share.h \
 	engine/compute/epilogue.h \
 	engine/compute/epilogue_steps.h \
 	engine/compute/product.c engine/compute/product.h \
@@ -29,8 +30,8 @@ libtrial_a_SOURCES = \
 	tests/lib/trial.c tests/lib/trial.h \
 	tests/lib/unit.h
 
-engine_tests = test_conv test_pack_cache test_engine test_pool test_product test_queue test_table \
-	test_thread_pool test_top_k
+engine_tests = test_conv test_pack_cache test_engine test_pool test_product test_queue test_slices \
+	test_table test_thread_pool test_top_k
 check_PROGRAMS += $(engine_tests)
 c_tests += $(engine_tests)
 
@@ -48,6 +49,8 @@ test_product_SOURCES = tests/unit/test_product.c
 test_product_LDADD = $(ENGINE_TEST_LIBS)
 test_queue_SOURCES = tests/unit/test_queue.c
 test_queue_LDADD = $(ENGINE_TEST_LIBS)
+test_slices_SOURCES = tests/unit/test_slices.c
+test_slices_LDADD = $(ENGINE_TEST_LIBS)
 test_table_SOURCES = tests/unit/test_table.c
 test_table_LDADD = $(ENGINE_TEST_LIBS)
 test_thread_pool_SOURCES = tests/unit/test_thread_pool.c

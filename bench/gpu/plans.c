@@ -42,7 +42,9 @@ static void queue(void *context, int call)
 {
     const struct candidate *candidate = context;
     struct lane *lane = candidate->problem->lane;
-    MUST(multiply(lane, problem_product(candidate->problem, call), &candidate->plan));
+    const struct multiplication whole = {problem_product(candidate->problem, call),
+                                         .plan = candidate->plan};
+    MUST(multiplication_queue(lane, whole, (struct launch_part){.spans = 1}));
     lane_recycle(lane);
 }
 

@@ -29,7 +29,7 @@ struct card *card_open(void)
     MUST(device_open(0, &card.device, &card.properties, &error));
     MUST(engine_open(&(struct engine_options){.backend = BACKEND_CUDA}, &card.engine, &error));
     card.runner.lane.block_cache = &card.block_cache;
-    MUST(runner_init(&card.runner, &card.device, false));
+    MUST(runner_init(&card.runner, &card.device, false, SCRATCH_BYTES));
     return &card;
 }
 
@@ -121,9 +121,13 @@ void problem_queue(void *context, int call)
     for (enum role role = ROLE_A; role <= ROLE_D; role++)
         step.operation.tensors[role].offset =
             call % problem->sets * set_bytes(&step.operation.tensors[role]);
-    do
-        MUST(step_queue(problem->lane, problem->pipeline, &step));
-    while (problem->pipeline->active);
+    struct step_work work;
+    step_begin(&work, problem->pipeline, &step);
+    while (step_is_under_way(&work)) {
+        if (work.pipeline)
+            MUST(pipeline_retire(work.pipeline));
+        MUST(step_advance(&work));
+    }
     memcpy(problem->step.kernel, step.kernel, sizeof step.kernel);
 }
 

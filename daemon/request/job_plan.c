@@ -235,7 +235,7 @@ static int64_t answer_share(const struct job *job, const struct node *node)
     if (computes_on_host(info))
         bytes += request_random_bytes(request);
     if (info->working_bytes)
-        bytes += info->working_bytes(&request->operation, &request->shape);
+        bytes += info->working_bytes(info, &request->operation, &request->shape);
     return bytes;
 }
 

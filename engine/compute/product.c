@@ -169,3 +169,13 @@ void product_narrow(struct product *product, int64_t row, int64_t rows, int64_t 
             matrix->col_stride = 0;
     }
 }
+
+void product_shorten(struct product *product, int64_t first, int64_t depth)
+{
+    product->k = depth;
+    if (product_has_window(product))
+        product->window.first_col += first;
+    else
+        advance(product, ROLE_A, first * product->matrices[ROLE_A].col_stride);
+    advance(product, ROLE_B, first * product->matrices[ROLE_B].row_stride);
+}

@@ -47,6 +47,9 @@ void product_transpose(struct product *product);
 /* Narrow PRODUCT to the ROWS x COLS block of D that starts at (ROW, COL). */
 void product_narrow(struct product *product, int64_t row, int64_t rows, int64_t col, int64_t cols);
 
+/* Narrow PRODUCT's sums to DEPTH of their k, from FIRST. */
+void product_shorten(struct product *product, int64_t first, int64_t depth);
+
 /* Narrow PRODUCT to OUTERS x INNERS matrices of its batch, from the one at (OUTER, INNER). */
 void product_select(struct product *product, int64_t outer, int64_t outers, int64_t inner,
                     int64_t inners);

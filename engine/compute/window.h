@@ -12,7 +12,7 @@ struct window {
     int64_t shape[MAX_RANK], strides[MAX_RANK]; /* X's; the stride is 0 along an axis of size 1 */
     int64_t taps[2];                            /* r, s; zeros in a product that has no window */
     int64_t pixels[2];                          /* p, q */
-    int64_t first_pixel;                        /* of a product that has been narrowed */
+    int64_t first_pixel, first_col;             /* of A, in a product that has been narrowed */
 };
 
 /* 0 in a product that has no window. */

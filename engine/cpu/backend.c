@@ -1,113 +1,37 @@
-/* The CPU back end. A few runners each take a task and work through it, sharing its large loops
- * with one team of helpers. Long tasks may occupy all the runners but one, so a short task never
- * waits for a long one of another owner. */
+/* The CPU back end. */
 #include "engine/runtime/backend.h"
 
 #include <errno.h>
-#include <pthread.h>
-#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "engine/cpu/gemm/plan.h"
+#include "engine/cpu/crew.h"
 #include "engine/cpu/step.h"
-#include "engine/runtime/queue.h"
 
-#define MAX_LONG_TASKS 4
-#define MAX_RUNNERS (MAX_LONG_TASKS + 1)
 #define MAX_THREADS 1024
 
 /* The most that a short task costs: a few hundredths of a second on one core. */
 #define SHORT_COST (INT64_C(1) << 30)
 
-struct cpu_runner {
-    struct cpu *cpu;
-    struct worker worker;
-    pthread_t thread;
-    bool has_long_task;
-};
-
 struct cpu {
     struct processor processor;
     const char *kernel_names[MAX_ISAS + 1];
-    struct queue *queue;
-    struct thread_pool *thread_pool;
-    struct cpu_runner runners[MAX_RUNNERS];
-    int runner_count;
-    atomic_int long_vacancies; /* how many more long tasks may start */
+    struct crew *crew;
 };
 
-static void run_task(const struct cpu_runner *runner, struct task *task)
+static void size_task(struct task *task, const void *context)
 {
-    while (task->steps_done < task->step_count &&
-           cpu_run_step(&runner->cpu->processor, &runner->worker, &task->steps[task->steps_done],
-                        &task->error) == STATUS_OK)
-        task->steps_done++;
-    task_finish(task);
-}
-
-static bool is_long(const struct task *task)
-{
+    (void)context;
     int64_t cost = 0;
-    for (int i = 0; i < task->step_count; i++)
+    for (int i = 0; i < task->step_count && cost <= SHORT_COST; i++)
         cost = saturating_add(cost, cpu_step_cost(&task->steps[i]));
-    return cost > SHORT_COST;
-}
-
-/* A task_filter. The queue's lock keeps two runners from filling one vacancy. */
-static bool admit(const struct task *task, void *context)
-{
-    struct cpu_runner *runner = context;
-    if (!is_long(task))
-        return true;
-    if (runner->cpu->long_vacancies == 0)
-        return false;
-    runner->cpu->long_vacancies--;
-    runner->has_long_task = true;
-    return true;
-}
-
-static void *run_tasks(void *argument)
-{
-    struct cpu_runner *runner = argument;
-    struct task *task;
-    while ((task = queue_await(runner->cpu->queue, admit, runner))) {
-        run_task(runner, task);
-        if (runner->has_long_task)
-            runner->cpu->long_vacancies++;
-        runner->has_long_task = false;
-    }
-    return NULL;
-}
-
-/* Returns 0 or an errno value. */
-static int start_threads(struct cpu *cpu, int threads)
-{
-    cpu->thread_pool = thread_pool_new(threads, WORKSPACE_BYTES, 0);
-    if (!cpu->thread_pool)
-        return errno;
-    const int long_tasks = (int)min_i64(threads, MAX_LONG_TASKS);
-    cpu->long_vacancies = long_tasks;
-    for (; cpu->runner_count < long_tasks + 1; cpu->runner_count++) {
-        struct cpu_runner *runner = &cpu->runners[cpu->runner_count];
-        runner->cpu = cpu;
-        int failure = worker_init(&runner->worker, cpu->thread_pool);
-        if (!failure)
-            failure = pthread_create(&runner->thread, NULL, run_tasks, runner);
-        if (failure)
-            return failure;
-    }
-    return 0;
+    task->is_short = cost <= SHORT_COST;
 }
 
 static void cpu_close(void *state)
 {
     struct cpu *cpu = state;
-    for (int i = 0; i < cpu->runner_count; i++)
-        pthread_join(cpu->runners[i].thread, NULL);
-    for (int i = 0; i < MAX_RUNNERS; i++)
-        worker_fini(&cpu->runners[i].worker);
-    thread_pool_free(cpu->thread_pool);
+    crew_free(cpu->crew);
     free(cpu);
 }
 
@@ -120,6 +44,7 @@ static void describe(struct cpu *cpu, int threads, struct engine_info *info)
     snprintf(info->device_name, sizeof info->device_name, "%s (%s, %d thread%s)", processor->name,
              cpu->kernel_names[0], threads, threads == 1 ? "" : "s");
     info->memory_bytes = processor->memory_bytes;
+    info->threads = threads;
     info->kernels = cpu->kernel_names;
     cpu_describe_operations(info);
 }
@@ -133,16 +58,15 @@ static enum status cpu_open(const struct engine_options *options, struct queue *
     struct cpu *cpu = calloc(1, sizeof *cpu);
     if (!cpu)
         return error_set(error, STATUS_NO_MEMORY, NULL, "out of memory for the CPU back end");
-    cpu->queue = queue;
+    queue_set_sizer(queue, size_task, NULL);
     processor_detect(&cpu->processor);
 
     const int threads = options->threads ? options->threads : cpu->processor.count;
-    const int failure = start_threads(cpu, threads);
-    if (failure) {
-        queue_close(queue);
-        cpu_close(cpu);
+    cpu->crew = crew_new(queue, &cpu->processor, threads);
+    if (!cpu->crew) {
+        free(cpu);
         return error_set(error, STATUS_NO_MEMORY, "threads", "cannot start %d threads: %s", threads,
-                         strerror(failure));
+                         strerror(errno));
     }
     describe(cpu, threads, info);
     *state = cpu;

@@ -1,23 +1,13 @@
 #include "engine/cpu/copy.h"
 
-#include "engine/cpu/gemm/grid.h"
-
 #define SHARE_ELEMENTS (1 << 17) /* the least that is worth waking a thread for */
 #define TRANSPOSE_COLS 64        /* few enough that the lines read stay cached for the next row */
 
-struct cpu_copy {
-    struct matrix from, to;
-    struct grid grid;
-    const struct isa *isa;
-    enum rounding rounding;
-};
-
-static void copy_tiles(const void *context, int64_t begin, int64_t end, char *workspace)
+static void copy_tiles(const void *context, struct loop_piece *piece)
 {
-    (void)workspace;
     const struct cpu_copy *copy = context;
-    struct place tile = grid_place(&copy->grid, begin);
-    for (int64_t i = begin; i < end; i++) {
+    struct place tile = grid_place(&copy->grid, piece->begin);
+    for (; piece->begin < piece->end; piece->begin++) {
         const struct block from = matrix_block(&copy->from, &tile);
         const struct block to = matrix_block(&copy->to, &tile);
         for (int64_t row = 0; row < tile.rows; row++) {
@@ -42,28 +32,29 @@ static void flatten(struct view *from, struct view *to)
     }
 }
 
-void cpu_copy(const struct worker *worker, const struct isa *isa, struct view from, char *from_data,
-              struct view to, char *to_data, enum rounding rounding)
+struct cpu_loop cpu_copy_loop(struct cpu_copy *copy, const struct isa *isa, struct view from,
+                              char *from_data, struct view to, char *to_data,
+                              enum rounding rounding)
 {
     flatten(&from, &to);
 
     int64_t extent[MAX_RANK];
-    struct cpu_copy copy = {.isa = isa, .rounding = rounding};
-    copy.from = matrix_of_view(&from, from_data, extent);
-    copy.to = matrix_of_view(&to, to_data, extent);
-    const bool turn = is_column_major(copy.to.row_stride, copy.to.col_stride);
+    *copy = (struct cpu_copy){.isa = isa, .rounding = rounding};
+    copy->from = matrix_of_view(&from, from_data, extent);
+    copy->to = matrix_of_view(&to, to_data, extent);
+    const bool turn = is_column_major(copy->to.row_stride, copy->to.col_stride);
     if (turn) {
-        copy.from = matrix_transposed(copy.from);
-        copy.to = matrix_transposed(copy.to);
+        copy->from = matrix_transposed(copy->from);
+        copy->to = matrix_transposed(copy->to);
     }
 
-    struct grid *grid = &copy.grid;
+    struct grid *grid = &copy->grid;
     *grid = (struct grid){.batch = {extent[0], extent[1]},
                           .rows = extent[turn ? 3 : 2],
                           .cols = extent[turn ? 2 : 3]};
-    const bool crossed = is_column_major(copy.from.row_stride, copy.from.col_stride);
+    const bool crossed = is_column_major(copy->from.row_stride, copy->from.col_stride);
     grid->tile_cols = min_i64(grid->cols, crossed ? TRANSPOSE_COLS : SHARE_ELEMENTS);
     grid->tile_rows = min_i64(grid->rows, SHARE_ELEMENTS / grid->tile_cols);
     const int64_t grain = SHARE_ELEMENTS / (grid->tile_rows * grid->tile_cols);
-    worker_share(worker, grid_tiles(grid), grain, copy_tiles, &copy);
+    return (struct cpu_loop){copy_tiles, copy, grid_tiles(grid), grain};
 }

@@ -2,11 +2,19 @@
 #ifndef ENGINE_CPU_COPY_H
 #define ENGINE_CPU_COPY_H
 
-#include "engine/base/thread_pool.h"
-#include "engine/cpu/loops/isa.h"
+#include "engine/cpu/gemm/grid.h"
+#include "engine/cpu/gemm/loop.h"
 
-/* TO is not empty. */
-void cpu_copy(const struct worker *worker, const struct isa *isa, struct view from, char *from_data,
-              struct view to, char *to_data, enum rounding rounding);
+struct cpu_copy {
+    struct matrix from, to;
+    struct grid grid;
+    const struct isa *isa;
+    enum rounding rounding;
+};
+
+/* The loop that does it, which uses COPY. TO is not empty. */
+struct cpu_loop cpu_copy_loop(struct cpu_copy *copy, const struct isa *isa, struct view from,
+                              char *from_data, struct view to, char *to_data,
+                              enum rounding rounding);
 
 #endif

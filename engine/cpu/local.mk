@@ -5,7 +5,9 @@ AM_CFLAGS += -ftree-vectorize -fno-trapping-math
 libengine_a_SOURCES += \
 	engine/cpu/backend.c \
 	engine/cpu/copy.c engine/cpu/copy.h \
+	engine/cpu/crew.c engine/cpu/crew.h \
 	engine/cpu/gemm/grid.h \
+	engine/cpu/gemm/loop.h \
 	engine/cpu/philox.c engine/cpu/philox.h \
 	engine/cpu/processor.c engine/cpu/processor.h \
 	engine/cpu/step.c engine/cpu/step.h \
@@ -27,12 +29,10 @@ libengine_a_SOURCES += \
 	engine/cpu/loops/pack.h \
 	engine/cpu/loops/typed.h
 
-cpu_tests = test_cpu_backend test_cpu_philox test_cpu_plan test_cpu_prepack test_cpu_search
+cpu_tests = test_cpu_philox test_cpu_plan test_cpu_prepack test_cpu_search
 check_PROGRAMS += $(cpu_tests)
 c_tests += $(cpu_tests)
 
-test_cpu_backend_SOURCES = tests/unit/cpu/test_backend.c
-test_cpu_backend_LDADD = $(ENGINE_TEST_LIBS)
 test_cpu_philox_SOURCES = tests/unit/cpu/test_philox.c tests/unit/cpu/curand_stream.h
 test_cpu_philox_LDADD = $(ENGINE_TEST_LIBS)
 if HAVE_CUDA

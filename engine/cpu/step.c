@@ -1,13 +1,12 @@
 #include "engine/cpu/step.h"
 
 #include <inttypes.h>
+#include <stddef.h>
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "engine/cpu/copy.h"
 #include "engine/cpu/gemm/prepack.h"
 #include "engine/cpu/gemm/storage.h"
-#include "engine/cpu/gemm/top_k.h"
 #include "engine/cpu/philox.h"
 
 #define RANDOM_GRAIN 16384
@@ -17,18 +16,6 @@
 #define TAP_COST 128    /* finding a run of a window's channels */
 #define SCORE_COST 64   /* writing a score and passing it over */
 #define RANK_COST 4096  /* keeping one, and sorting it into its place */
-
-/* Where a step's tensors are in memory. */
-struct operands {
-    char *addresses[ROLE_COUNT];
-    char *generated[ROLE_COUNT]; /* owned */
-    char fills[ROLE_COUNT][sizeof(struct scalar)];
-};
-
-struct generation {
-    const struct tensor *tensor;
-    char *data;
-};
 
 static enum status out_of_memory(const char *name, int64_t bytes, struct error *error)
 {
@@ -53,32 +40,33 @@ static enum status locate_buffer(const struct operation *gemm, enum role role, c
     return STATUS_OK;
 }
 
-static void generate(const void *context, int64_t begin, int64_t end, char *workspace)
+static void generate(const void *context, struct loop_piece *piece)
 {
-    (void)workspace;
-    const struct generation *generation = context;
-    const struct tensor *tensor = generation->tensor;
-    philox_fill(&tensor->random, tensor->view.dtype, begin, end, generation->data);
+    const struct cpu_work *work = context;
+    const enum role role = work->located - 1;
+    const struct tensor *tensor = &work->step->operation.tensors[role];
+    philox_fill(&tensor->random, tensor->view.dtype, piece->begin, piece->end,
+                work->generated[role]);
+    piece->begin = piece->end;
 }
 
-static enum status locate(const struct worker *worker, const struct operation *gemm, enum role role,
-                          struct operands *operands, struct error *error)
+static struct cpu_loop locate(struct cpu_work *work, enum role role)
 {
-    const struct tensor *tensor = &gemm->tensors[role];
+    const struct operation *operation = &work->step->operation;
+    const struct tensor *tensor = &operation->tensors[role];
     const struct view *view = &tensor->view;
-    if (tensor->source == SOURCE_BUFFER)
-        return locate_buffer(gemm, role, &operands->addresses[role], error);
-    if (tensor->source == SOURCE_FILL) {
-        element_set(view->dtype, operands->fills[role], 0, ROUND_NEAREST, tensor->fill);
-        operands->addresses[role] = operands->fills[role];
-        return STATUS_OK;
+    if (tensor->source == SOURCE_BUFFER) {
+        locate_buffer(operation, role, &work->addresses[role], work->error);
+    } else if (tensor->source == SOURCE_FILL) {
+        element_set(view->dtype, work->fills[role], 0, ROUND_NEAREST, tensor->fill);
+        work->addresses[role] = work->fills[role];
+    } else if ((work->addresses[role] = work->generated[role] =
+                    storage_new(view_span_bytes(view)))) {
+        return (struct cpu_loop){generate, work, view_span(view), RANDOM_GRAIN};
+    } else {
+        out_of_memory(operation_key(operation, role), view_span_bytes(view), work->error);
     }
-    const struct generation generation = {tensor, storage_new(view_span_bytes(view))};
-    if (!generation.data)
-        return out_of_memory(operation_key(gemm, role), view_span_bytes(view), error);
-    worker_share(worker, view_span(view), RANDOM_GRAIN, generate, &generation);
-    operands->addresses[role] = operands->generated[role] = generation.data;
-    return STATUS_OK;
+    return (struct cpu_loop){0};
 }
 
 static int64_t row_count(const struct shape *shape)
@@ -116,110 +104,108 @@ static const struct isa *choose_isa(const struct processor *processor, const cha
     return chosen;
 }
 
-/* A step whose tensors have been located. */
-struct cpu_work {
-    const struct processor *processor;
-    const struct worker *worker;
-    const struct isa *isa;
-    struct step *step;
-    struct operands operands;
-};
-
 static bool flattens_filters(const struct operation *gemm)
 {
     return operation_convolves(gemm) && !conv_filters_are_flat(&gemm->tensors[ROLE_B].view);
 }
 
-/* Make W a packed copy that WORK owns. */
-static enum status flatten_filters(struct cpu_work *work, struct view *w, struct error *error)
+static struct cpu_loop search(struct cpu_work *work)
 {
-    struct operands *operands = &work->operands;
-    const struct view given = *w;
-    view_pack(w, LAYOUT_ROW);
-    char *flat = storage_new(view_span_bytes(w));
-    if (!flat)
-        return out_of_memory("w", view_span_bytes(w), error);
-    cpu_copy(work->worker, work->isa, given, operands->addresses[ROLE_B], *w, flat, ROUND_NEAREST);
-    free(operands->generated[ROLE_B]);
-    operands->addresses[ROLE_B] = operands->generated[ROLE_B] = flat;
-    return STATUS_OK;
+    const struct cpu_loop loop = search_next(&work->search, work->threads);
+    work->next = loop.count > 0 ? search : NULL;
+    return loop;
+}
+
+static struct cpu_loop multiply(struct cpu_work *work)
+{
+    work->next = NULL;
+    return plan_loop(&work->plan);
+}
+
+static struct cpu_loop publish_b(struct cpu_work *work)
+{
+    packed_copy_publish(work->packed_b);
+    return multiply(work);
 }
 
 /* Describe and plan WORK's product, and name its kernel. */
-static bool plan_work(struct cpu_work *work, struct product *product, struct cpu_plan *plan,
-                      struct error *error)
+static struct cpu_loop plan_product(struct cpu_work *work)
 {
     struct step *step = work->step;
     struct operation gemm = step->operation;
-    if (flattens_filters(&gemm) && step_uses(step, ROLE_B) &&
-        flatten_filters(work, &gemm.tensors[ROLE_B].view, error))
-        return false;
-    product_init(product, &gemm, &step->shape, work->operands.addresses);
-    plan_init(plan, product, work->isa, work->processor->l2_bytes,
-              thread_pool_threads(work->worker->thread_pool));
+    if (work->flat_filters)
+        view_pack(&gemm.tensors[ROLE_B].view, LAYOUT_ROW);
+    product_init(&work->product, &gemm, &step->shape, work->addresses);
+    plan_init(&work->plan, &work->product, work->isa, work->processor->l2_bytes, work->threads);
     snprintf(step->kernel, sizeof step->kernel, "%s_%s_%s", work->isa->name,
-             dtype_name(product->accumulator), plan->method->name);
-    return true;
+             dtype_name(work->product.accumulator), work->plan.method->name);
+
+    struct cpu_loop filling = {0};
+    if (work->product.top_k) {
+        search_begin(&work->search, &work->plan, &work->product, step, work->error);
+        work->next = search;
+        return filling;
+    }
+    const struct tensor *b = &gemm.tensors[work->plan.transposed ? ROLE_A : ROLE_B];
+    if (b->source == SOURCE_BUFFER && !work->flat_filters)
+        work->packed_b = prepack_b(&work->plan, b->buffer, &filling);
+    work->next = filling.count > 0 ? publish_b : multiply;
+    return filling;
 }
 
-static enum status run_product(struct cpu_work *work, struct error *error)
+static struct cpu_loop begin_product(struct cpu_work *work)
 {
-    struct product product;
-    struct cpu_plan plan;
-    if (!plan_work(work, &product, &plan, error))
-        return error->status;
-    const enum role role = plan.transposed ? ROLE_A : ROLE_B;
-    const struct tensor *b = &work->step->operation.tensors[role];
-    const bool in_buffer = b->source == SOURCE_BUFFER && !work->operands.generated[role];
-    struct packed_copy *copy = in_buffer ? prepack_b(work->worker, &plan, b->buffer) : NULL;
-    worker_share(work->worker, grid_tiles(&plan.grid), plan.grain, plan_compute, &plan);
-    packed_copy_unref(copy);
-    return STATUS_OK;
+    const struct operation *gemm = &work->step->operation;
+    if (!flattens_filters(gemm) || !step_uses(work->step, ROLE_B))
+        return plan_product(work);
+    struct view flat = gemm->tensors[ROLE_B].view;
+    view_pack(&flat, LAYOUT_ROW);
+    char *given = work->addresses[ROLE_B];
+    work->addresses[ROLE_B] = work->flat_filters = storage_new(view_span_bytes(&flat));
+    if (!work->flat_filters) {
+        out_of_memory("w", view_span_bytes(&flat), work->error);
+        return (struct cpu_loop){0};
+    }
+    work->next = plan_product;
+    return cpu_copy_loop(&work->copy, work->isa, gemm->tensors[ROLE_B].view, given, flat,
+                         work->flat_filters, ROUND_NEAREST);
 }
 
-static enum status run_top_k(struct cpu_work *work, struct error *error)
+static struct cpu_loop begin_copy(struct cpu_work *work)
 {
-    struct product product;
-    struct cpu_plan plan;
-    if (!plan_work(work, &product, &plan, error))
-        return error->status;
-    return cpu_search(work->worker, &plan, &product, work->step, error);
-}
-
-static enum status run_copy(struct cpu_work *work, struct error *error)
-{
-    (void)error;
     const struct operation *copy = &work->step->operation;
-    char *const *addresses = work->operands.addresses;
-    cpu_copy(work->worker, work->isa, copy->tensors[ROLE_A].view, addresses[ROLE_A],
-             copy->tensors[ROLE_D].view, addresses[ROLE_D], copy->parameters.copy_rounding);
     snprintf(work->step->kernel, sizeof work->step->kernel, "%s_copy", work->isa->name);
-    return STATUS_OK;
+    work->next = NULL;
+    return cpu_copy_loop(&work->copy, work->isa, copy->tensors[ROLE_A].view,
+                         work->addresses[ROLE_A], copy->tensors[ROLE_D].view,
+                         work->addresses[ROLE_D], copy->parameters.copy_rounding);
 }
 
 /* An operation without a row is not supported. */
 static const struct {
-    int64_t (*cost)(const struct step *step); /* optional: beyond touching its tensors */
-    enum status (*run)(struct cpu_work *work, struct error *error);
+    int64_t (*cost)(const struct step *step);        /* optional: beyond touching its tensors */
+    struct cpu_loop (*begin)(struct cpu_work *work); /* the NEXT once those are located */
 } rows[OPERATION_COUNT] = {
-    [OPERATION_GEMM] = {product_cost, run_product},
-    [OPERATION_TOP_K] = {top_k_cost, run_top_k},
-    [OPERATION_CONV2D] = {product_cost, run_product},
-    [OPERATION_CONV2D_TOP_K] = {top_k_cost, run_top_k},
-    [OPERATION_COPY] = {NULL, run_copy},
+    [OPERATION_GEMM] = {product_cost, begin_product},
+    [OPERATION_TOP_K] = {top_k_cost, begin_product},
+    [OPERATION_CONV2D] = {product_cost, begin_product},
+    [OPERATION_CONV2D_TOP_K] = {top_k_cost, begin_product},
+    [OPERATION_COPY] = {NULL, begin_copy},
 };
 
-static int64_t working_bytes(const struct operation *operation, const struct shape *shape)
+static int64_t working_bytes(const struct engine_info *info, const struct operation *operation,
+                             const struct shape *shape)
 {
     const struct view *w = &operation->tensors[ROLE_B].view;
     return (flattens_filters(operation) ? view_elements(w) * dtype_bytes(w->dtype) : 0) +
-           cpu_search_bytes(row_count(shape), shape->n, operation->parameters.top_k);
+           cpu_search_bytes(row_count(shape), shape->n, operation->parameters.top_k) +
+           plan_kept_bytes(shape, info->threads);
 }
 
 void cpu_describe_operations(struct engine_info *info)
 {
     for (int kind = 0; kind < OPERATION_COUNT; kind++)
-        info->supports[kind] = rows[kind].run != NULL;
+        info->supports[kind] = rows[kind].begin != NULL;
     info->working_bytes = working_bytes;
 }
 
@@ -236,22 +222,42 @@ int64_t cpu_step_cost(const struct step *step)
     return cost;
 }
 
-enum status cpu_run_step(const struct processor *processor, const struct worker *worker,
-                         struct step *step, struct error *error)
+static struct cpu_loop locate_next(struct cpu_work *work)
 {
-    struct cpu_work work = {processor, worker, choose_isa(processor, step->force), .step = step};
-    if (view_elements(&step->operation.tensors[ROLE_D].view) == 0) {
-        snprintf(step->kernel, sizeof step->kernel, "%s_empty", work.isa->name);
-        return STATUS_OK;
-    }
-    enum status status = STATUS_OK;
-    for (enum role role = 0; role < ROLE_COUNT && status == STATUS_OK; role++) {
-        if (step_uses(step, role))
-            status = locate(worker, &step->operation, role, &work.operands, error);
-    }
-    if (status == STATUS_OK)
-        status = rows[step->operation.kind].run(&work, error);
+    const enum role role = work->located++;
+    if (work->located == ROLE_COUNT)
+        work->next = rows[work->step->operation.kind].begin;
+    return step_uses(work->step, role) ? locate(work, role) : (struct cpu_loop){0};
+}
+
+void cpu_step_begin(struct cpu_work *work, const struct processor *processor, int threads,
+                    struct step *step, struct error *error)
+{
+    memset(work, 0, offsetof(struct cpu_work, copy));
+    work->processor = processor;
+    work->threads = threads;
+    work->isa = choose_isa(processor, step->force);
+    work->step = step;
+    work->error = error;
+    if (view_elements(&step->operation.tensors[ROLE_D].view) > 0)
+        work->next = locate_next;
+    else
+        snprintf(step->kernel, sizeof step->kernel, "%s_empty", work->isa->name);
+}
+
+struct cpu_loop cpu_step_next(struct cpu_work *work)
+{
+    struct cpu_loop loop = {0};
+    while (loop.count == 0 && work->next && work->error->status == STATUS_OK)
+        loop = work->next(work);
+    return loop;
+}
+
+void cpu_step_end(struct cpu_work *work)
+{
     for (enum role role = 0; role < ROLE_COUNT; role++)
-        free(work.operands.generated[role]);
-    return status;
+        free(work->generated[role]);
+    free(work->flat_filters);
+    free(work->search.best);
+    packed_copy_unref(work->packed_b);
 }

@@ -1,6 +1,7 @@
 if HAVE_CUDA
 libengine_a_SOURCES += \
 	engine/cuda/backend.c \
+	engine/cuda/dispatcher.c engine/cuda/dispatcher.h \
 	engine/cuda/open.c engine/cuda/open.h \
 	engine/cuda/card/device.c engine/cuda/card/device.h \
 	engine/cuda/kernels/gather.h \

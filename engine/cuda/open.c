@@ -59,8 +59,7 @@ enum status device_open(int ordinal, struct device *device, struct cudaDevicePro
     if (failure == cudaSuccess && card.has_pools)
         failure = keep_in_pool(ordinal, properties->totalGlobalMem / 4);
     if (failure != cudaSuccess)
-        return error_set(error, STATUS_UNSUPPORTED, NULL, "CUDA: %s (%s)",
-                         cudaGetErrorString(failure), cudaGetErrorName(failure));
+        return error_from_cuda(error, STATUS_UNSUPPORTED, failure);
     const int64_t memory_rate = 2L * card.memory_khz * properties->memoryBusWidth / 8;
     const int clock_khz = (int)max_i64(card.clock_khz, 1);
     *device = (struct device){.capability = 10 * properties->major + properties->minor,

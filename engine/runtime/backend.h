@@ -7,7 +7,7 @@
 struct queue;
 
 struct backend {
-    /* Fill INFO and start threads that take tasks from QUEUE and end each with task_finish. */
+    /* Fill INFO and start threads that take tasks from QUEUE and end each with queue_finish. */
     enum status (*open)(const struct engine_options *options, struct queue *queue,
                         struct engine_info *info, void **state, struct error *error);
     /* Join those threads; the queue is already closed and no host memory is still pinned. */

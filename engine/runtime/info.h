@@ -40,8 +40,10 @@ struct engine_info {
     int64_t rates[RATE_COUNT];  /* its peak flops per second; all 0 if they are unknown */
     const char *const *kernels; /* what step.force may name here; ends with NULL */
     bool supports[OPERATION_COUNT];
+    int threads; /* of the CPU back end */
     /* Optional: a bound on the host memory that an operation works in, beyond its tensors. */
-    int64_t (*working_bytes)(const struct operation *operation, const struct shape *shape);
+    int64_t (*working_bytes)(const struct engine_info *info, const struct operation *operation,
+                             const struct shape *shape);
 };
 
 struct pack_cache_stats {

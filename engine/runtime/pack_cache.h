@@ -12,7 +12,7 @@
 struct packed_copy;
 
 /* For back ends. KEY says which part of SOURCE is copied and how. It is compared byte for byte, so
- * it must have no padding. Give up every reference before the task's task_finish. */
+ * it must have no padding. Give up every reference before the task's queue_finish. */
 
 /* The published copy of SOURCE under KEY, with a new reference; NULL if there is none. */
 struct packed_copy *pack_cache_find(struct buffer *source, const void *key, size_t key_bytes);

@@ -1,37 +1,27 @@
 #include "engine/runtime/queue.h"
 
 #include <pthread.h>
-#include <stdatomic.h>
+#include <semaphore.h>
 #include <stdlib.h>
-#include <sys/queue.h>
 
-#include "engine/base/clock.h"
 #include "engine/runtime/mpsc_list.h"
 #include "engine/runtime/pack_cache.h"
 
-#define BUCKET_BITS 10
-
-/* One owner's waiting tasks, oldest first. A lane is never empty. */
-struct owner_queue {
-    uint64_t owner;
-    struct task *first, *last;
-    TAILQ_ENTRY(owner_queue) in_turn;
-    LIST_ENTRY(owner_queue) in_bucket;
+struct sleeper {
+    sem_t alarm;
+    struct sleeper *next;
 };
-
-LIST_HEAD(bucket, owner_queue);
 
 struct queue {
     pthread_mutex_t lock;
-    pthread_cond_t changed;
-    struct mpsc_list arrivals; /* whoever next looks at the lanes sorts these into them */
-    atomic_bool occupied;      /* a lane exists */
-    atomic_int sleepers;
+    struct mpsc_list arrivals; /* whoever next looks at the shares adds these to them */
+    _Atomic int64_t waiting_count;
+    int64_t stopping_count;
+    _Atomic(struct sleeper *) sleepers; /* the latest first, whose cache is warm */
     bool closed;
-    TAILQ_HEAD(, owner_queue) turns;
-    struct bucket buckets[1 << BUCKET_BITS];
-    /* Used first, and shared among owners when there is no memory for another lane. */
-    struct owner_queue spare;
+    task_sizer sizer;
+    const void *sizer_context;
+    struct shares shares;
 };
 
 struct queue *queue_new(void)
@@ -39,170 +29,191 @@ struct queue *queue_new(void)
     struct queue *queue = calloc(1, sizeof *queue);
     if (!queue)
         return NULL;
-    queue->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
-    queue->changed = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
-    TAILQ_INIT(&queue->turns);
+    /* It is held for moments, and by threads that all arrive at once. */
+    queue->lock = (pthread_mutex_t)PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP;
+    shares_init(&queue->shares);
     return queue;
 }
 
-static struct bucket *bucket_of(struct queue *queue, uint64_t owner)
+void queue_free(struct queue *queue)
 {
-    return &queue->buckets[owner * 0x9e3779b97f4a7c15U >> (64 - BUCKET_BITS)];
+    if (queue)
+        shares_fini(&queue->shares);
+    free(queue);
 }
 
-static struct owner_queue *find_lane(struct queue *queue, uint64_t owner)
+void queue_set_sizer(struct queue *queue, task_sizer sizer, const void *context)
 {
-    struct owner_queue *lane = LIST_FIRST(bucket_of(queue, owner));
-    while (lane && lane->owner != owner)
-        lane = LIST_NEXT(lane, in_bucket);
-    return lane;
+    queue->sizer = sizer;
+    queue->sizer_context = context;
 }
 
-/* OWNER's lane; a new one joins at the back. */
-static struct owner_queue *lane_of(struct queue *queue, uint64_t owner)
+static void unlock_and_wake(struct queue *queue, int64_t count)
 {
-    struct owner_queue *lane = find_lane(queue, owner);
-    if (lane)
-        return lane;
-    lane = queue->spare.first ? calloc(1, sizeof *lane) : &queue->spare;
-    if (!lane)
-        return &queue->spare;
-    lane->owner = owner;
-    LIST_INSERT_HEAD(bucket_of(queue, owner), lane, in_bucket);
-    TAILQ_INSERT_TAIL(&queue->turns, lane, in_turn);
-    return lane;
+    struct sleeper *sleeper = queue->sleepers;
+    int64_t woken = 0;
+    for (; woken < count && queue->sleepers; woken++)
+        queue->sleepers = queue->sleepers->next;
+    pthread_mutex_unlock(&queue->lock);
+    for (struct sleeper *next; woken-- > 0; sleeper = next) {
+        next = sleeper->next;
+        sem_post(&sleeper->alarm);
+    }
+}
+
+void queue_wake(struct queue *queue, int64_t count)
+{
+    pthread_mutex_lock(&queue->lock);
+    unlock_and_wake(queue, count);
 }
 
 void queue_push(struct queue *queue, struct task *task)
 {
     task->submitted_ns = clock_ns();
+    task->has_begun = false;
+    atomic_init(&task->stops, false);
+    atomic_init(&task->is_in_whole_step, false);
+    atomic_init(&task->progress, NULL);
     mpsc_list_push(&queue->arrivals, task);
-    if (queue->sleepers == 0)
-        return;
-    pthread_mutex_lock(&queue->lock);
-    pthread_cond_signal(&queue->changed);
-    pthread_mutex_unlock(&queue->lock);
+    if (queue->sleepers)
+        queue_wake(queue, 1);
 }
 
-/* May return early. A sleeper is counted before it looks at the list, and a task is listed before
- * its pusher looks at the count, so one of the two sees the other. */
+/* A sleeper is listed before it looks at the arrivals, and a task before its pusher looks at the
+ * sleepers, so one of the two sees the other. */
 static void doze(struct queue *queue)
 {
-    queue->sleepers++;
-    if (mpsc_list_is_empty(&queue->arrivals))
-        pthread_cond_wait(&queue->changed, &queue->lock);
-    queue->sleepers--;
-}
+    struct sleeper self = {.next = queue->sleepers};
+    sem_init(&self.alarm, 0, 0);
+    queue->sleepers = &self;
+    if (mpsc_list_is_empty(&queue->arrivals)) {
+        pthread_mutex_unlock(&queue->lock);
+        while (sem_wait(&self.alarm) != 0)
+            continue;
+        pthread_mutex_lock(&queue->lock);
+    } else {
+        queue->sleepers = self.next;
+    }
+    sem_destroy(&self.alarm);
+} /* NOLINT(clang-analyzer-core.StackAddressEscape): whoever woke it has unlisted it */
 
 static void sort_arrivals(struct queue *queue)
 {
     for (struct task *task = mpsc_list_take_all(&queue->arrivals), *next; task; task = next) {
         next = task->next;
         task->next = NULL;
-        struct owner_queue *lane = lane_of(queue, task->owner);
-        *(lane->first ? &lane->last->next : &lane->first) = task;
-        lane->last = task;
-        queue->occupied = true;
+        if (queue->sizer)
+            queue->sizer(task, queue->sizer_context);
+        shares_add(&queue->shares, task);
+        queue->waiting_count++;
     }
 }
 
-static struct task *take_turn(struct queue *queue, struct owner_queue *lane)
+static void enter(struct queue *queue)
 {
-    struct task *task = lane->first;
-    lane->first = task->next;
-    task->next = NULL;
-    TAILQ_REMOVE(&queue->turns, lane, in_turn);
-    if (lane->first) {
-        TAILQ_INSERT_TAIL(&queue->turns, lane, in_turn);
-        return task;
-    }
-    LIST_REMOVE(lane, in_bucket);
-    if (lane != &queue->spare)
-        free(lane);
-    queue->occupied = !TAILQ_EMPTY(&queue->turns);
-    return task;
+    pthread_mutex_lock(&queue->lock);
+    sort_arrivals(queue);
 }
 
-static bool remove_from(struct queue *queue, struct owner_queue *lane, struct task *task)
+static void drop(struct queue *queue, struct task *task)
 {
-    if (lane->first == task) {
-        take_turn(queue, lane);
-        return true;
-    }
-    struct task *before = lane->first;
-    while (before && before->next != task)
-        before = before->next;
-    if (!before)
-        return false;
-    before->next = task->next;
-    if (lane->last == task)
-        lane->last = before;
-    return true;
+    queue->stopping_count -= task->stops;
+    shares_remove(&queue->shares, task);
 }
 
 bool queue_remove(struct queue *queue, struct task *task)
 {
-    pthread_mutex_lock(&queue->lock);
-    sort_arrivals(queue);
-    struct owner_queue *lane = find_lane(queue, task->owner);
-    const bool removed = lane && remove_from(queue, lane, task);
+    enter(queue);
+    const bool waits = task->share && !task->has_begun;
+    if (waits) {
+        drop(queue, task);
+        queue->waiting_count--;
+    }
     /* Sleepers have not been offered the task that was behind this one. */
-    if (removed && queue->occupied)
-        pthread_cond_signal(&queue->changed);
-    pthread_mutex_unlock(&queue->lock);
-    return removed;
+    unlock_and_wake(queue, queue->waiting_count > 0);
+    return waits;
 }
 
-/* Whether TASK is due to leave the queue: to run, or with its error set. */
-static bool is_due(struct task *task, task_filter accept, void *context)
+void queue_stop(struct queue *queue, struct task *task)
 {
-    return task_check_deadline(task, &task->error) != STATUS_OK || !accept || accept(task, context);
+    enter(queue);
+    queue->stopping_count += task->share && !atomic_exchange(&task->stops, true);
+    unlock_and_wake(queue, 1);
 }
 
-/* Under the lock, which it gives up while it finishes a late task. */
+/* A filter, for only those tasks that meet a condition. */
+struct narrowed {
+    bool (*condition)(const struct task *task);
+    task_filter accept;
+    void *context;
+};
+
+static bool accept_narrowed(const struct task *task, void *context)
+{
+    const struct narrowed *narrowed = context;
+    return narrowed->condition(task) && narrowed->accept(task, narrowed->context);
+}
+
+static bool is_waiting(const struct task *task)
+{
+    return !task->has_begun;
+}
+
 static struct task *take(struct queue *queue, task_filter accept, void *context)
 {
-    for (;;) {
-        sort_arrivals(queue);
-        struct owner_queue *lane = TAILQ_FIRST(&queue->turns);
-        while (lane && !is_due(lane->first, accept, context))
-            lane = TAILQ_NEXT(lane, in_turn);
-        if (!lane)
-            return NULL;
-        struct task *task = take_turn(queue, lane);
+    struct task *task = share_find(&queue->shares.root, accept, context);
+    if (task && !task->has_begun) {
+        task->has_begun = true;
         task->started_ns = clock_ns();
-        if (task->error.status != STATUS_DEADLINE)
-            return task;
-        pthread_mutex_unlock(&queue->lock);
-        task_finish(task);
-        pthread_mutex_lock(&queue->lock);
+        queue->waiting_count--;
     }
+    return task;
 }
 
 struct task *queue_take(struct queue *queue, task_filter accept, void *context)
 {
-    pthread_mutex_lock(&queue->lock);
-    struct task *task = take(queue, accept, context);
+    enter(queue);
+    struct task *task =
+        take(queue, accept_narrowed, &(struct narrowed){is_waiting, accept, context});
     pthread_mutex_unlock(&queue->lock);
     return task;
 }
 
 struct task *queue_await(struct queue *queue, task_filter accept, void *context)
 {
-    pthread_mutex_lock(&queue->lock);
-    struct task *task;
-    while (!(task = take(queue, accept, context)) && !queue->closed)
-        doze(queue);
-    /* Sleepers have not been offered the task that was behind this one. */
-    if (queue->occupied)
-        pthread_cond_signal(&queue->changed);
-    pthread_mutex_unlock(&queue->lock);
+    struct task *task = NULL;
+    for (enter(queue);; doze(queue), sort_arrivals(queue)) {
+        if (queue->stopping_count > 0)
+            task =
+                take(queue, accept_narrowed, &(struct narrowed){task_must_stop, accept, context});
+        if (task || (task = take(queue, accept, context)) || queue->closed)
+            break;
+    }
+    /* Sleepers have not been offered what this thread passed over, or has left. */
+    unlock_and_wake(queue, queue->shares.root.task_count > 1);
     return task;
+}
+
+void queue_charge(struct queue *queue, const struct task *task, int64_t ns)
+{
+    enter(queue);
+    share_charge(task->share, ns);
+    pthread_mutex_unlock(&queue->lock);
+}
+
+bool queue_is_overdue(struct queue *queue, const struct task *task, task_filter accept,
+                      void *context)
+{
+    enter(queue);
+    const struct task *rival = share_find(&queue->shares.root, accept, context);
+    const bool is_overdue = rival && share_lead_ns(task->share, rival->share) > TURN_NS;
+    pthread_mutex_unlock(&queue->lock);
+    return is_overdue;
 }
 
 bool queue_is_empty(const struct queue *queue)
 {
-    return mpsc_list_is_empty(&queue->arrivals) && !queue->occupied;
+    return mpsc_list_is_empty(&queue->arrivals) && queue->waiting_count == 0;
 }
 
 bool queue_wait(struct queue *queue)
@@ -219,12 +230,14 @@ void queue_close(struct queue *queue)
 {
     pthread_mutex_lock(&queue->lock);
     queue->closed = true;
-    pthread_cond_broadcast(&queue->changed);
-    pthread_mutex_unlock(&queue->lock);
+    unlock_and_wake(queue, INT64_MAX);
 }
 
-void task_finish(struct task *task)
+void queue_finish(struct queue *queue, struct task *task)
 {
+    pthread_mutex_lock(&queue->lock);
+    drop(queue, task);
+    pthread_mutex_unlock(&queue->lock);
     task->queue_ns = task->started_ns - task->submitted_ns;
     task->compute_ns = clock_ns() - task->started_ns;
     pack_cache_count_writers(task, -1);

@@ -3,6 +3,7 @@
 #define ENGINE_RUNTIME_TASK_H
 
 #include <stdatomic.h>
+#include <sys/queue.h>
 
 #include "engine/base/clock.h"
 #include "engine/model/operation.h"
@@ -39,8 +40,6 @@ struct task {
     /* Tenants share the device's time equally, and so do the owners within each. One owner's tasks
      * start roughly in the order given. */
     uint64_t tenant, owner;
-    /* Unless 0: if clock_ns() is past this at the task's turn, it fails with STATUS_DEADLINE. */
-    int64_t deadline_ns;
     void (*done)(struct task *task);
     struct step *steps;
     int step_count;
@@ -54,17 +53,22 @@ struct task {
 
     /* The engine's own, until it calls DONE. */
     struct task *next;
-    atomic_bool stops;
-    int64_t submitted_ns, started_ns;
+    struct time_share *share; /* whose time it uses */
+    TAILQ_ENTRY(task) in_share;
+    bool is_short, has_begun;
+    atomic_bool stops, is_in_whole_step;
+    _Atomic(void *) progress; /* the back end's */
+    int64_t estimate_ns, submitted_ns, started_ns;
 };
 
-/* Whether TASK may still start. */
-static inline enum status task_check_deadline(const struct task *task, struct error *error)
+static inline bool task_must_stop(const struct task *task)
 {
-    if (task->deadline_ns == 0 || clock_ns() < task->deadline_ns)
-        return STATUS_OK;
-    return error_set(error, STATUS_DEADLINE, "deadline_ms",
-                     "deadline_ms passed before the work could start");
+    return task->stops && !task->is_in_whole_step;
+}
+
+static inline void task_fail_stopped(struct task *task)
+{
+    error_set(&task->error, STATUS_CANCELLED, NULL, "the work was stopped");
 }
 
 #endif

@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "engine/cuda/kernels/residues/residues.h"
+#include "engine/cuda/plan/cost.h"
 #include "engine/cuda/plan/plan.h"
 #include "engine/runtime/task.h"
 #include "tests/lib/cards.h"
@@ -116,9 +117,13 @@ static void kernel_runs_on_the_card(struct query query)
 
 static void check_slices(const struct query *query, struct plan plan)
 {
+    const int64_t k = plan_launch_k(&plan, query->k);
+    const int64_t deepest = plan.schedule.whole_tiles ? k : plan.schedule.slice_k;
     EXPECT(query, plan.schedule.slices >= 1);
-    EXPECT(query, plan.schedule.slices * plan.schedule.slice_k >= query->k);
-    EXPECT(query, (plan.schedule.slices - 1) * plan.schedule.slice_k < query->k);
+    EXPECT(query, plan.schedule.slices * plan.schedule.slice_k >= k);
+    EXPECT(query, (plan.schedule.slices - 1) * plan.schedule.slice_k < k);
+    EXPECT(query, k <= query->k && plan.block_k % BLOCK_UNIT == 0);
+    EXPECT(query, plan.by_residues || deepest <= 2 * usual_tile_k(plan.arithmetic, query->device));
     EXPECT(query, query->split_k == 0 || plan.schedule.slices <= query->split_k);
 }
 
@@ -159,6 +164,7 @@ static void skinny_sums_ignore_m(struct query query)
         EXPECT(&query, plan.schedule.slices == alone.schedule.slices);
         EXPECT(&query,
                plan.schedule.slices == 1 || plan.schedule.slice_k == alone.schedule.slice_k);
+        EXPECT(&query, plan.block_k == alone.block_k);
     }
 }
 

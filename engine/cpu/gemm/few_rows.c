@@ -1,6 +1,7 @@
 /* Methods for a few rows against a large B, where reading B is the whole cost. They read it once,
  * in its own order, a few runs at a time, and convert only those runs that need it. */
 #include <assert.h>
+#include <stddef.h>
 
 #include "engine/cpu/gemm/unfold.h"
 
@@ -78,35 +79,44 @@ static void fetch_a(const struct cpu_plan *plan, const struct place *tile, int64
     }
 }
 
-static void compute(const struct cpu_plan *plan, const struct place *tile,
-                    struct few_rows_workspace *workspace, block_adder add)
+static bool do_pass(const struct cpu_plan *plan, const struct place *tile, struct loop_piece *piece,
+                    block_adder add)
 {
-    const int64_t k = plan->product.k;
-    const int64_t longest_run = min_i64(MAX_RUN, max_i64(k, tile->cols));
-    memset(workspace->zeros, 0, (size_t)(longest_run * plan->value_bytes));
-    for (int64_t row = 0; row < tile->rows; row++)
-        memset(workspace->sums[row], 0,
-               (size_t)(round_up(tile->cols, RUN_GROUP) * plan->value_bytes));
+    struct few_rows_workspace *workspace = (struct few_rows_workspace *)piece->workspace;
+    const int64_t k = plan->product.k, first = piece->first;
+    const int64_t row_bytes = round_up(tile->cols, RUN_GROUP) * plan->value_bytes;
+    if (first == 0 || piece->is_resumed)
+        memset(workspace->zeros, 0,
+               (size_t)(min_i64(MAX_RUN, max_i64(k, tile->cols)) * plan->value_bytes));
+    for (int64_t row = 0; row < tile->rows && first == 0; row++)
+        memset(workspace->sums[row], 0, (size_t)row_bytes);
 
-    for (int64_t first = 0; first < k; first += MAX_RUN) {
+    if (k > 0) {
         const int64_t depth = min_i64(MAX_RUN, k - first);
         const struct block b = plan_b(plan, *tile, first, depth);
         const char *rows[FEW_ROWS];
         fetch_a(plan, tile, first, depth, workspace, rows);
         add(plan, rows, tile->rows, &b, workspace);
+        piece->first += depth;
     }
-    plan->isa->finish(&plan->product, tile, (char *)workspace->sums, RUN_BYTES);
+    piece->kept_offset = offsetof(struct few_rows_workspace, sums);
+    piece->kept_bytes = (tile->rows - 1) * (int64_t)RUN_BYTES + row_bytes;
+    if (piece->first == k)
+        plan->isa->finish(&plan->product, tile, (char *)workspace->sums, RUN_BYTES);
+    return piece->first == k;
 }
 
-static void compute_rows(const struct cpu_plan *plan, const struct place *tile, char *workspace)
+static bool pass_by_rows(const struct cpu_plan *plan, const struct place *tile,
+                         struct loop_piece *piece)
 {
-    compute(plan, tile, (struct few_rows_workspace *)workspace, add_rows);
+    return do_pass(plan, tile, piece, add_rows);
 }
 
-static void compute_dots(const struct cpu_plan *plan, const struct place *tile, char *workspace)
+static bool pass_by_dots(const struct cpu_plan *plan, const struct place *tile,
+                         struct loop_piece *piece)
 {
-    compute(plan, tile, (struct few_rows_workspace *)workspace, add_dots);
+    return do_pass(plan, tile, piece, add_dots);
 }
 
-const struct method method_rows = {"rows", FEW_ROWS, MAX_RUN, compute_rows};
-const struct method method_dots = {"dots", FEW_ROWS, MAX_RUN, compute_dots};
+const struct method method_rows = {"rows", FEW_ROWS, MAX_RUN, MAX_RUN, pass_by_rows};
+const struct method method_dots = {"dots", FEW_ROWS, MAX_RUN, MAX_RUN, pass_by_dots};

@@ -41,11 +41,9 @@ void best_offer(struct candidate *best, int64_t top_k, const double *values, int
     }
 }
 
-void best_sort(struct candidate *best, int64_t top_k)
+struct candidate best_pop(struct candidate *best, int64_t count)
 {
-    for (int64_t last = top_k - 1; last > 0; last--) {
-        const struct candidate moved = best[last];
-        best[last] = best[0];
-        sink(best, last, 0, moved);
-    }
+    const struct candidate worst = best[0];
+    sink(best, count - 1, 0, best[count - 1]);
+    return worst;
 }

@@ -14,7 +14,9 @@ struct candidate {
 void best_offer(struct candidate *best, int64_t top_k, const double *values, int64_t first,
                 int64_t count);
 
-/* Put BEST in descending order, once it has been offered at least TOP_K values. */
-void best_sort(struct candidate *best, int64_t top_k);
+/* Remove the worst of the COUNT that are left in BEST, once it has been offered TOP_K values or
+ * more.
+ */
+struct candidate best_pop(struct candidate *best, int64_t count);
 
 #endif

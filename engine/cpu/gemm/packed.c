@@ -1,19 +1,18 @@
 /* The general method. For each block of K, the tile's rows of A are packed once. B is packed a
  * block at a time and stays in the L2 cache while strips of mr rows of A, each in L1, sweep it. */
 #include <assert.h>
+#include <stddef.h>
 
 #include "engine/cpu/gemm/prepack.h"
 #include "engine/cpu/gemm/unfold.h"
 
-#define MAX_ROWS 1032 /* a multiple of every mr */
-#define MAX_COLS 1024 /* and of every nr */
 #define MAX_PANELS (NB_MAX_BYTES / 32)
 #define MAX_KC (KC_BYTES / 4)
 
 struct packed_workspace {
     char b[MAX_KC * NB_MAX_BYTES + MAX_PANELS * CACHE_LINE_BYTES];
-    char a[MAX_ROWS * PACKED_ROW_BYTES];
-    char sums[sizeof(double) * MAX_ROWS * MAX_COLS];
+    char a[MAX_TILE_ROWS * PACKED_ROW_BYTES];
+    char sums[sizeof(double) * MAX_TILE_ROWS * MAX_TILE_COLS];
 };
 
 static_assert(sizeof(struct packed_workspace) <= WORKSPACE_BYTES, "the largest tile must fit");
@@ -85,27 +84,30 @@ static const char *packed_b(const struct cpu_plan *plan, const struct pass *pass
     return workspace->b;
 }
 
-static void compute(const struct cpu_plan *plan, const struct place *tile, char *memory)
+static bool do_pass(const struct cpu_plan *plan, const struct place *tile, struct loop_piece *piece)
 {
-    struct packed_workspace *workspace = (struct packed_workspace *)memory;
-    const int64_t k = plan->product.k;
+    struct packed_workspace *workspace = (struct packed_workspace *)piece->workspace;
+    const int64_t k = plan->product.k, first = piece->first, col = piece->col;
     /* Each block of columns keeps its sums together, in the order that a sweep visits them. */
     const int64_t padded_cols = round_up(tile->cols, plan->kernels->nr);
-    const int64_t padded_rows = round_up(tile->rows, plan->kernels->mr);
-    for (int64_t first = 0; first < k; first += plan->kc) {
-        struct pass pass = {.place = *tile, .depth = min_i64(plan->kc, k - first)};
-        pass.first = first == 0;
-        pass.last = first + pass.depth == k;
+    const int64_t col_bytes = round_up(tile->rows, plan->kernels->mr) * plan->value_bytes;
+    struct pass pass = {.place = *tile,
+                        .depth = min_i64(plan->kc, k - first),
+                        .first = first == 0,
+                        .last = first + plan->kc >= k,
+                        .sums = workspace->sums + col * col_bytes};
+    pass.place.col += col;
+    pass.place.cols = min_i64(plan->nb, tile->cols - col);
+    if (col == 0 || piece->is_resumed)
         pack_a(plan, tile, first, pass.depth, workspace->a);
+    pass.b = packed_b(plan, &pass, first, workspace);
+    sweep(plan, &pass, workspace, min_i64(plan->nb, padded_cols - col) * plan->value_bytes);
 
-        for (int64_t col = 0; col < tile->cols; col += plan->nb) {
-            pass.place.col = tile->col + col;
-            pass.place.cols = min_i64(plan->nb, tile->cols - col);
-            pass.sums = workspace->sums + col * padded_rows * plan->value_bytes;
-            pass.b = packed_b(plan, &pass, first, workspace);
-            sweep(plan, &pass, workspace, min_i64(plan->nb, padded_cols - col) * plan->value_bytes);
-        }
-    }
+    piece->kept_offset = offsetof(struct packed_workspace, sums);
+    piece->kept_bytes = k > plan->kc ? padded_cols * col_bytes : 0;
+    piece->col = col + plan->nb < tile->cols ? col + plan->nb : 0;
+    piece->first += piece->col == 0 ? pass.depth : 0;
+    return piece->first == k;
 }
 
-const struct method method_packed = {"packed", MAX_ROWS, MAX_COLS, compute};
+const struct method method_packed = {"packed", MAX_TILE_ROWS, MAX_TILE_COLS, .pass = do_pass};

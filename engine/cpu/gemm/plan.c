@@ -4,6 +4,9 @@
 #define TILE_COST 2000      /* starting a tile */
 #define THREAD_COST 1500000 /* the least work that is worth waking a thread for */
 
+/* So much need not be counted, since few tasks are under way at once. */
+#define FEW_KEPT_BYTES (512 << 10)
+
 /* Below these, the calls of a few-rows method cost more than packing does. */
 #define MIN_ROW_LENGTH 32
 #define MIN_DOT_LENGTH 64
@@ -90,7 +93,10 @@ static struct grid choose_grid(const struct cpu_plan *plan, int64_t threads)
 static void share_out(struct cpu_plan *plan, int threads)
 {
     plan->grid = choose_grid(plan, threads);
-    plan->grain = (int64_t)ceil(THREAD_COST / tile_cost(plan, &plan->grid));
+    const double tiles = THREAD_COST / tile_cost(plan, &plan->grid);
+    const int64_t depth = plan->method->max_depth ? plan->method->max_depth : plan->kc;
+    plan->grain = (int64_t)ceil(tiles);
+    plan->passes = (int64_t)ceil(tiles * (double)ceil_div(max_i64(plan->product.k, 1), depth));
 }
 
 static void take_product(struct cpu_plan *plan, const struct product *product)
@@ -125,12 +131,29 @@ void plan_aim(struct cpu_plan *plan, const struct product *part, int threads)
     share_out(plan, threads);
 }
 
-void plan_compute(const void *context, int64_t begin, int64_t end, char *workspace)
+static void compute_slice(const void *context, struct loop_piece *piece)
 {
     const struct cpu_plan *plan = context;
-    struct place tile = grid_place(&plan->grid, begin);
-    for (int64_t i = begin; i < end; i++) {
-        plan->method->compute(plan, &tile, workspace);
-        grid_advance(&plan->grid, &tile);
+    struct place tile = grid_place(&plan->grid, piece->begin);
+    for (int64_t i = 0; i < plan->passes && piece->begin < piece->end; i++) {
+        if (plan->method->pass(plan, &tile, piece)) {
+            piece_end_item(piece);
+            grid_advance(&plan->grid, &tile);
+        }
+        piece->is_resumed = false;
     }
+}
+
+struct cpu_loop plan_loop(const struct cpu_plan *plan)
+{
+    return (struct cpu_loop){compute_slice, plan, grid_tiles(&plan->grid), plan->grain};
+}
+
+int64_t plan_kept_bytes(const struct shape *shape, int threads)
+{
+    const int64_t value_bytes = dtype_bytes(shape->accumulator);
+    const int64_t rows = saturating_mul(saturating_mul(shape->batch[0], shape->batch[1]), shape->m);
+    const int64_t bytes = value_bytes * min_i64(saturating_mul(rows, shape->n),
+                                                (int64_t)threads * MAX_TILE_ROWS * MAX_TILE_COLS);
+    return shape->k * value_bytes > KC_BYTES && bytes > FEW_KEPT_BYTES ? bytes : 0;
 }

@@ -1,13 +1,15 @@
-/* How a product is computed: a method, and the tiles of D that threads take. One thread computes a
- * tile over the whole of K, and no method's order of summation depends on the tiles, so the bits
- * depend on neither the number of threads nor their timing. */
+/* How a product is computed: a method, and the tiles of D that threads take. A tile's sums go
+ * through K in order, and no method's order of summation depends on the tiles, so the bits depend
+ * on neither the number of threads nor their timing. */
 #ifndef ENGINE_CPU_GEMM_PLAN_H
 #define ENGINE_CPU_GEMM_PLAN_H
 
 #include "engine/cpu/gemm/grid.h"
+#include "engine/cpu/gemm/loop.h"
 
-/* Each thread's workspace. Every method limits its tiles to fit. */
-#define WORKSPACE_BYTES (12 << 20)
+/* The largest tile: a multiple of every mr, and of every nr. */
+#define MAX_TILE_ROWS 1032
+#define MAX_TILE_COLS 1024
 
 /* The most rows for which B is read where it lies instead of being packed. */
 #define FEW_ROWS 4
@@ -20,8 +22,9 @@ struct cpu_plan;
 struct method {
     const char *name;
     int64_t max_rows, max_cols; /* of a tile */
-    /* Compute and write D at TILE. */
-    void (*compute)(const struct cpu_plan *plan, const struct place *tile, char *workspace);
+    int64_t max_depth;          /* of a pass, if that is not the plan's kc */
+    /* Do PIECE's next pass over TILE. Returns whether it was the last, which writes D. */
+    bool (*pass)(const struct cpu_plan *plan, const struct place *tile, struct loop_piece *piece);
 };
 
 extern const struct method method_packed;
@@ -38,6 +41,7 @@ struct cpu_plan {
     int64_t kc, nb;      /* the block of packed B that stays in the L2 cache */
     struct grid grid;
     int64_t grain;   /* tiles that a thread takes at once */
+    int64_t passes;  /* in a slice */
     char *prepacked; /* all of B, if prepack_b has it */
 };
 
@@ -48,8 +52,12 @@ void plan_init(struct cpu_plan *plan, const struct product *product, const struc
 /* Turn PLAN to PART of the product that it was made for. The order of summation stays. */
 void plan_aim(struct cpu_plan *plan, const struct product *part, int threads);
 
-/* A loop_body over the tiles of the plan at CONTEXT. */
-void plan_compute(const void *context, int64_t begin, int64_t end, char *workspace);
+/* The loop over PLAN's tiles. */
+struct cpu_loop plan_loop(const struct cpu_plan *plan);
+
+/* About the most memory for the sums that so many THREADS keep of the tiles that they leave
+ * unfinished. */
+int64_t plan_kept_bytes(const struct shape *shape, int threads);
 
 /* The rows of A and the columns of B that TILE needs, over DEPTH elements of K from FIRST. With a
  * window, A's come from unfold.h instead. */

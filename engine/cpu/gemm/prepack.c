@@ -49,20 +49,19 @@ char *prepacked_panels(const struct cpu_plan *plan, const struct place *place, i
            panels_bytes(plan, min_i64(plan->kc, blocks.rows - first), place->col);
 }
 
-static void pack_blocks(const void *context, int64_t begin, int64_t end, char *workspace)
+static void pack_blocks(const void *context, struct loop_piece *piece)
 {
-    (void)workspace;
     const struct cpu_plan *plan = context;
     const struct grid blocks = blocks_of(plan);
-    for (int64_t i = begin; i < end; i++) {
-        const struct place place = grid_place(&blocks, i);
+    for (; piece->begin < piece->end; piece->begin++) {
+        const struct place place = grid_place(&blocks, piece->begin);
         const struct block b = matrix_block(&plan->product.matrices[ROLE_B], &place);
         plan->kernels->pack_b(&b, prepacked_panels(plan, &place, place.row));
     }
 }
 
-static struct packed_copy *make(const struct worker *worker, struct cpu_plan *plan,
-                                struct buffer *source, const struct prepack_key *key)
+static struct packed_copy *reserve(struct cpu_plan *plan, struct buffer *source,
+                                   const struct prepack_key *key, struct cpu_loop *filling)
 {
     const struct grid blocks = blocks_of(plan);
     const int64_t bytes = saturating_mul(blocks.batch[0] * blocks.batch[1], matrix_bytes(plan));
@@ -73,13 +72,13 @@ static struct packed_copy *make(const struct worker *worker, struct cpu_plan *pl
         return NULL;
     }
     const int64_t block_elements = plan->kc * min_i64(plan->nb, blocks.cols);
-    worker_share(worker, grid_tiles(&blocks), ceil_div(GRAIN, block_elements), pack_blocks, plan);
-    packed_copy_publish(copy);
+    *filling =
+        (struct cpu_loop){pack_blocks, plan, grid_tiles(&blocks), ceil_div(GRAIN, block_elements)};
     return copy;
 }
 
-struct packed_copy *prepack_b(const struct worker *worker, struct cpu_plan *plan,
-                              struct buffer *source)
+struct packed_copy *prepack_b(struct cpu_plan *plan, struct buffer *source,
+                              struct cpu_loop *filling)
 {
     /* The copy of a B that is narrower than a panel would be mostly padding. */
     if (plan->method != &method_packed || plan->product.n < plan->kernels->nr ||
@@ -95,7 +94,7 @@ struct packed_copy *prepack_b(const struct worker *worker, struct cpu_plan *plan
         .strides = {b->batch_strides[0], b->batch_strides[1], b->row_stride, b->col_stride}};
     struct packed_copy *copy = pack_cache_find(source, &key, sizeof key);
     if (!copy)
-        return make(worker, plan, source, &key);
+        return reserve(plan, source, &key, filling);
     plan->prepacked = buffer_storage(packed_copy_buffer(copy));
     return copy;
 }

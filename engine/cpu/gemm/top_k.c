@@ -3,9 +3,7 @@
 #include <assert.h>
 #include <inttypes.h>
 #include <math.h>
-#include <stdlib.h>
 
-#include "engine/cpu/gemm/heap.h"
 #include "engine/cpu/gemm/storage.h"
 
 /* The most scores in a panel, and the most candidates unless one row alone has more. */
@@ -16,18 +14,6 @@
 #define RUN_SCORES 2048    /* converted at once */
 
 static_assert(RUN_SCORES * sizeof(double) <= WORKSPACE_BYTES, "a run must fit");
-
-struct top_k_search {
-    const struct cpu_plan *plan;
-    const struct product *product;
-    const struct step *step;
-    int64_t top_k;
-    /* The current panel is PLACE in each of INNERS matrices. Its rows are numbered through them. */
-    struct place place;
-    int64_t inners;
-    char *scores;           /* packed, in the product's score_dtype */
-    struct candidate *best; /* top_k for each row */
-};
 
 /* The offset in VIEW of the row that has this row-major NUMBER. */
 static int64_t row_offset(const struct view *view, int64_t number)
@@ -40,49 +26,62 @@ static int64_t row_offset(const struct view *view, int64_t number)
     return offset;
 }
 
-static void write_row(const struct top_k_search *search, int64_t row, const struct candidate *best)
+/* Write the worst COUNT of the LEFT candidates of ROW. */
+static void write_worst(const struct top_k_search *search, int64_t row, int64_t left, int64_t count)
 {
     const struct place *place = &search->place;
+    const int64_t top_k = search->product->top_k;
     const struct matrix *d = &search->product->matrices[ROLE_D];
     const struct view *view = &search->step->operation.tensors[ROLE_D].view;
     const struct tensor *indices = &search->step->operation.tensors[ROLE_INDICES];
     const int64_t first = matrix_offset(d, place->outer, place->inner + row / place->rows,
                                         place->row + row % place->rows, 0);
-    const int64_t start = row_offset(view, first / search->top_k);
+    const int64_t start = row_offset(view, first / top_k);
     char *index_at = buffer_data(indices->buffer) + indices->offset;
-    for (int64_t i = 0; i < search->top_k; i++) {
-        const int64_t offset = start + i * view->strides[view->rank - 1];
-        element_set(d->dtype, d->data, offset, search->product->options.rounding,
-                    (struct scalar){best[i].value, 0});
+    for (int64_t i = left - 1; i >= left - count; i--) {
+        const struct candidate worst = best_pop(search->best + row * top_k, i + 1);
+        element_set(d->dtype, d->data, start + i * view->strides[view->rank - 1],
+                    search->product->options.rounding, (struct scalar){worst.value, 0});
         element_write(DTYPE_I32, index_at + (first + i) * dtype_bytes(DTYPE_I32),
-                      (uint64_t)(best[i].value == -INFINITY ? -1 : best[i].index));
+                      (uint64_t)(worst.value == -INFINITY ? -1 : worst.index));
     }
 }
 
-/* A loop_body over the panel's rows. Those that end in it are written. */
-static void rank_rows(const void *context, int64_t begin, int64_t end, char *workspace)
+/* The items are the panel's rows. COL counts the scores offered and, in a row that ends in the
+ * panel, FIRST the candidates written. */
+static void rank_rows(const void *context, struct loop_piece *piece)
 {
     const struct top_k_search *search = context;
     const struct place *place = &search->place;
     const enum dtype dtype = search->product->score_dtype;
-    for (int64_t row = begin; row < end; row++) {
-        struct candidate *best = search->best + row * search->top_k;
-        for (int64_t col = 0; col < place->cols; col += RUN_SCORES) {
+    const int64_t top_k = search->product->top_k;
+    const int64_t due = place->col + place->cols == search->product->n ? top_k : 0;
+    for (int64_t done = 0, count; done < SHARE_SCORES && piece->begin < piece->end; done += count) {
+        const int64_t row = piece->begin, col = piece->col;
+        count = min_i64(RUN_SCORES, col < place->cols ? place->cols - col : due - piece->first);
+        if (col < place->cols) {
             const struct run run = {search->scores + (row * place->cols + col) * dtype_bytes(dtype),
-                                    1, min_i64(RUN_SCORES, place->cols - col), dtype};
-            const char *values = search->plan->isa->kernels[DTYPE_F64]->fetch(&run, workspace);
-            best_offer(best, search->top_k, (const double *)values, place->col + col, run.count);
-        }
-        if (place->col + place->cols == search->product->n) {
-            best_sort(best, search->top_k);
-            write_row(search, row, best);
+                                    1, count, dtype};
+            const char *values =
+                search->plan->isa->kernels[DTYPE_F64]->fetch(&run, piece->workspace);
+            best_offer(search->best + row * top_k, top_k, (const double *)values, place->col + col,
+                       count);
+            piece->col += count;
+        } else if (count > 0) {
+            write_worst(search, row, top_k - piece->first, count);
+            piece->first += count;
+        } else {
+            piece_end_item(piece);
         }
     }
 }
 
-static void search_panel(const struct worker *worker, const struct top_k_search *search)
+static struct cpu_loop score_panel(struct top_k_search *search, int64_t number, int threads)
 {
-    const struct place *place = &search->place;
+    struct place *place = &search->place;
+    *place = grid_place(&search->panels, number);
+    place->inner *= search->group;
+    search->inners = min_i64(search->group, search->product->batch[1] - place->inner);
     struct product panel = *search->product;
     product_select(&panel, place->outer, 1, place->inner, search->inners);
     product_narrow(&panel, place->row, place->rows, place->col, place->cols);
@@ -91,11 +90,19 @@ static void search_panel(const struct worker *worker, const struct top_k_search 
                                              .row_stride = place->cols,
                                              .col_stride = 1,
                                              .dtype = panel.score_dtype};
-    struct cpu_plan plan = *search->plan;
-    plan_aim(&plan, &panel, thread_pool_threads(worker->thread_pool));
-    worker_share(worker, grid_tiles(&plan.grid), plan.grain, plan_compute, &plan);
-    worker_share(worker, search->inners * place->rows, ceil_div(SHARE_SCORES, place->cols),
-                 rank_rows, search);
+    plan_aim(search->plan, &panel, threads);
+    return plan_loop(search->plan);
+}
+
+struct cpu_loop search_next(struct top_k_search *search, int threads)
+{
+    const int64_t number = search->loops_begun / 2;
+    if (number == grid_tiles(&search->panels))
+        return (struct cpu_loop){0};
+    if (search->loops_begun++ % 2 == 0)
+        return score_panel(search, number, threads);
+    return (struct cpu_loop){rank_rows, search, search->inners * search->place.rows,
+                             ceil_div(SHARE_SCORES, search->place.cols)};
 }
 
 /* Panels as tiles, over a batch whose inner axis counts groups of *GROUP matrices. A row's panels
@@ -121,8 +128,9 @@ int64_t cpu_search_bytes(int64_t rows, int64_t n, int64_t top_k)
     return scores * (int64_t)sizeof(double) + candidates * (int64_t)sizeof(struct candidate);
 }
 
-enum status cpu_search(const struct worker *worker, const struct cpu_plan *plan,
-                       const struct product *product, const struct step *step, struct error *error)
+enum status search_begin(struct top_k_search *search, struct cpu_plan *plan,
+                         const struct product *product, const struct step *step,
+                         struct error *error)
 {
     int64_t group;
     const struct grid panels = panel_grid(product, &group);
@@ -134,18 +142,12 @@ enum status cpu_search(const struct worker *worker, const struct cpu_plan *plan,
         return error_set(error, STATUS_NO_MEMORY, "top_k",
                          "out of memory for the %" PRId64 " bytes that top_k works in", bytes);
 
-    struct top_k_search search = {.plan = plan,
-                                  .product = product,
-                                  .step = step,
-                                  .top_k = product->top_k,
-                                  .scores = memory + best_bytes,
-                                  .best = (struct candidate *)memory};
-    for (int64_t i = 0; i < grid_tiles(&panels); i++) {
-        search.place = grid_place(&panels, i);
-        search.place.inner *= group;
-        search.inners = min_i64(group, product->batch[1] - search.place.inner);
-        search_panel(worker, &search);
-    }
-    free(memory);
+    *search = (struct top_k_search){plan,
+                                    product,
+                                    step,
+                                    panels,
+                                    group,
+                                    .scores = memory + best_bytes,
+                                    .best = (struct candidate *)memory};
     return STATUS_OK;
 }

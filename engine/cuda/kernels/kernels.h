@@ -188,8 +188,16 @@ cudaError_t launch_sift(const struct ranking *ranking, const struct transfer *sc
 /* Write the values and their indices. */
 cudaError_t launch_rank(const struct ranking *ranking, const struct target *target);
 
-/* Write the flat array of a SOURCE_FILL or SOURCE_RANDOM tensor to DATA. */
-cudaError_t launch_generate(const struct tensor *tensor, char *data, const struct target *target);
+/* Of the flat array of a SOURCE_FILL or SOURCE_RANDOM tensor at DATA, write the elements from
+ * BEGIN, a multiple of 4, up to END. */
+cudaError_t launch_generate_part(const struct tensor *tensor, char *data, int64_t begin,
+                                 int64_t end, const struct target *target);
+
+static inline cudaError_t launch_generate(const struct tensor *tensor, char *data,
+                                          const struct target *target)
+{
+    return launch_generate_part(tensor, data, 0, view_span(&tensor->view), target);
+}
 
 /* Write the CAPABILITY, such as 80, that the code which runs was compiled for. */
 cudaError_t launch_probe(int *capability, const struct target *target);

@@ -13,6 +13,13 @@
             return failure_;                                                                       \
     } while (0)
 
+static inline enum status error_from_cuda(struct error *error, enum status status,
+                                          cudaError_t failure)
+{
+    return error_set(error, status, NULL, "CUDA: %s (%s)", cudaGetErrorString(failure),
+                     cudaGetErrorName(failure));
+}
+
 /* More than the allocations that one step can make. */
 #define LANE_MOST_LOANS 32
 

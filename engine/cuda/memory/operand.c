@@ -9,15 +9,22 @@
 
 cudaError_t transfer_run(struct lane *lane, struct transfer transfer, enum rounding rounding)
 {
+    const int64_t *extent = transfer.extent;
+    const bool is_one_run = extent[0] * extent[1] * extent[2] == 1 &&
+                            transfer.from.col_stride == 1 && transfer.to.col_stride == 1;
+    if (transfer.from.dtype == transfer.to.dtype && is_one_run)
+        return cudaMemcpyAsync(transfer.to.data, transfer.from.data,
+                               (size_t)array_bytes(transfer.to.dtype, extent[3]),
+                               cudaMemcpyDeviceToDevice, lane->target.stream);
     if (transfer.from.dtype == transfer.to.dtype)
         return launch_copy(&transfer, &lane->target);
     if (transfer.to.row_stride == 1)
         transfer_transpose(&transfer);
     /* A conversion is the end of a product whose sums are given and whose epilogue is empty. */
     const bool wide = dtype_is_wide(transfer.from.dtype);
-    const struct product product = {.batch = {transfer.extent[0], transfer.extent[1]},
-                                    .m = transfer.extent[2],
-                                    .n = transfer.extent[3],
+    const struct product product = {.batch = {extent[0], extent[1]},
+                                    .m = extent[2],
+                                    .n = extent[3],
                                     .k = 1,
                                     .accumulator = wide ? DTYPE_F64 : DTYPE_F32,
                                     .options = {.alpha.re = 1, .rounding = rounding},

@@ -76,13 +76,24 @@ static cudaError_t scatter(struct lane *lane, const struct tensor *tensor, char 
     return cudaSuccess;
 }
 
+static bool is_awkward(const struct copy2d *copy2d, const struct view *repeats)
+{
+    return view_elements(repeats) > 1 || (copy2d->height > 1 && copy2d->width < LEAST_RUN_BYTES);
+}
+
+bool view_is_one_copy(const struct view *view, struct copy2d *copy)
+{
+    struct view repeats;
+    *copy = copy2d_of_view(view, &repeats);
+    return !is_awkward(copy, &repeats);
+}
+
 cudaError_t download(struct lane *lane, const struct tensor *tensor, char *device)
 {
     struct view repeats;
     struct copy2d copy2d = copy2d_of_view(&tensor->view, &repeats);
     const int64_t count = view_elements(&repeats);
-    const bool awkward = count > 1 || (copy2d.height > 1 && copy2d.width < LEAST_RUN_BYTES);
-    if (awkward && lane_reaches(lane, tensor))
+    if (is_awkward(&copy2d, &repeats) && lane_reaches(lane, tensor))
         return scatter(lane, tensor, device);
 
     for (int64_t i = 0; i < count; i++) {

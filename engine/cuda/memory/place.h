@@ -26,6 +26,9 @@ cudaError_t place_inputs(struct lane *lane, const struct step *step, char *addre
 /* Copy the flat array of TENSOR, which is on the host, to DEVICE. */
 cudaError_t upload(struct lane *lane, const struct tensor *tensor, char *device);
 
+/* Whether the elements of VIEW, which is not empty, are one *COPY that suits a copy engine. */
+bool view_is_one_copy(const struct view *view, struct copy2d *copy);
+
 /* Copy the elements of TENSOR, which is on the host and not empty, from the flat array at DEVICE.
  * Bytes between them are never written: they may belong to another request. */
 cudaError_t download(struct lane *lane, const struct tensor *tensor, char *device);

@@ -35,8 +35,21 @@ struct plan {
     bool transposed;  /* the kernel computes D' = B' * A' */
     bool implicit;    /* the kernel reads a convolution's X through its window */
     bool by_residues; /* of f64; the rest is then the plan for multiplying those */
+    /* Unless 0, K is summed in blocks this deep, a launch for each, and the schedule is one's. */
+    int64_t block_k;
     struct schedule schedule;
 };
+
+static inline int64_t plan_k_blocks(const struct plan *plan, int64_t k)
+{
+    return plan->block_k ? ceil_div(k, plan->block_k) : 1;
+}
+
+/* The most of K that one launch sums. */
+static inline int64_t plan_launch_k(const struct plan *plan, int64_t k)
+{
+    return plan->block_k ? plan->block_k : k;
+}
 
 /* Whether PLAN's kernel reads one operand in pieces that were split beforehand. */
 static inline bool plan_reads_pieces(const struct plan *plan)
@@ -54,6 +67,23 @@ static inline bool plan_splits(const struct plan *plan, enum role role)
 static inline int64_t plan_step_k(const struct plan *plan)
 {
     return array_length(plan_reads_pieces(plan) ? DTYPE_BF16 : plan->dtype, STEP_BYTES);
+}
+
+/* Share K among at most so many SLICES of whole steps. */
+static inline void plan_slice(struct plan *plan, int64_t k, int64_t slices)
+{
+    struct schedule *schedule = &plan->schedule;
+    schedule->slice_k = round_up(ceil_div(k, slices), plan_step_k(plan));
+    schedule->slices = (int)ceil_div(k, schedule->slice_k);
+    schedule->adds_slices &= schedule->slices > 1;
+}
+
+/* Slices of the whole's last tiles are of no use to a part of it. */
+static inline void plan_drop_tail(struct plan *plan, int64_t k)
+{
+    if (plan->schedule.whole_tiles)
+        plan_slice(plan, k, 1);
+    plan->schedule.whole_tiles = 0;
 }
 
 /* Whether PLAN's kernel reads only operands whose lines run along K. */

@@ -10,6 +10,7 @@
 #define SUSTAINED_FLOPS 0.66  /* of the peak */
 #define SUSTAINED_MEMORY 0.75 /* likewise */
 #define SCORES_PER_CLOCK 2.0  /* of each multiprocessor */
+#define DRAWS_PER_CLOCK 2.0   /* likewise, of random elements */
 #define RANKED_NS 5.0
 #define SORTED_NS 200.0 /* for each entry of one row, which one block sorts */
 #define LEAST_SIDE 64
@@ -67,8 +68,8 @@ static double clocks_per_ns(const struct device *device)
     return device->clock_khz / 1e6;
 }
 
-/* A tile takes as long however little of it is used. */
-static double tiled_flops(const struct step *step)
+/* A tile takes as long however little of it is used, and split_k may leave multiprocessors idle. */
+static double tiled_flops(const struct device *device, const struct step *step)
 {
     const struct shape *shape = &step->shape;
     const double batch = (double)shape->batch[0] * (double)shape->batch[1];
@@ -76,7 +77,11 @@ static double tiled_flops(const struct step *step)
                               view_is_packed(&step->operation.tensors[ROLE_A].view, LAYOUT_ROW);
     const double rows = spans_images ? fmax(batch * (double)shape->m, LEAST_SIDE)
                                      : batch * (double)max_i64(shape->m, LEAST_SIDE);
-    return 2 * rows * (double)max_i64(shape->n, LEAST_SIDE) * (double)max_i64(shape->k, LEAST_SIDE);
+    const double split_k = (double)step->operation.parameters.gemm.split_k;
+    const double least =
+        split_k > 0 ? LEAST_SIDE * LEAST_SIDE * device->multiprocessors / split_k : 0;
+    return 2 * fmax(rows * (double)max_i64(shape->n, LEAST_SIDE), least) *
+           (double)max_i64(shape->k, LEAST_SIDE);
 }
 
 double estimate_copy(const struct device *device, const struct step *step)
@@ -89,6 +94,9 @@ double estimate_copy(const struct device *device, const struct step *step)
         if (tensor->source != SOURCE_NONE)
             ns += (double)view_span_bytes(&tensor->view) /
                   (tensor_is_on_host(tensor) ? BUS_BYTES_PER_NS : memory_bytes_per_ns);
+        if (tensor->source == SOURCE_RANDOM)
+            ns += (double)view_span(&tensor->view) /
+                  (DRAWS_PER_CLOCK * device->multiprocessors * clocks_per_ns(device));
     }
     return ns;
 }
@@ -97,7 +105,7 @@ double estimate_product(const struct device *device, const struct step *step)
 {
     const double flops_per_ns =
         SUSTAINED_FLOPS * (double)peak_flops_per_s(device, rate_of(step)) / 1e9;
-    return estimate_copy(device, step) + tiled_flops(step) / flops_per_ns;
+    return estimate_copy(device, step) + tiled_flops(device, step) / flops_per_ns;
 }
 
 double estimate_top_k(const struct device *device, const struct step *step)

@@ -4,6 +4,7 @@
 
 /* A packed form of more than this might not fit beside the operand. */
 #define MOST_WHOLE_ELEMENTS (INT64_C(1) << 29)
+#define PASS_ELEMENTS (INT64_C(1) << 27)
 
 bool partition_streams(const struct partition *partition, enum role role)
 {
@@ -153,6 +154,13 @@ void partition_bound(struct partition *partition, int64_t most_rows, int64_t mos
     partition->cols = bounded_side(partition->cols, most_elements / partition->rows);
     const int64_t matrices = min_i64(most_rows, most_elements / partition->n) / partition->m;
     partition_set_group(partition, min_i64(matrices, partition->group[0] * partition->group[1]));
+}
+
+struct partition partition_pass(const struct product *product)
+{
+    struct partition partition = partition_whole(product);
+    partition_bound(&partition, INT64_MAX, PASS_ELEMENTS);
+    return partition;
 }
 
 void partition_bound_sides(struct partition *partition, int64_t rows, int64_t cols)

@@ -41,6 +41,12 @@ void partition_bound(struct partition *partition, int64_t most_rows, int64_t mos
 /* Likewise to so many ROWS and COLS, which are whole or multiples of BLOCK_UNIT. */
 void partition_bound_sides(struct partition *partition, int64_t rows, int64_t cols);
 
+/* PRODUCT in blocks that a pass over D's elements does in a slice. */
+struct partition partition_pass(const struct product *product);
+
+/* In how many runs of its tiles PLAN should compute PRODUCT, or each of its blocks of K. */
+int plan_spans(const struct device *device, const struct product *product, const struct plan *plan);
+
 /* The blocks in which PLAN should compute PRODUCT. */
 struct partition partition_product(const struct device *device, const struct product *product,
                                    const struct plan *plan, unsigned streamed);

@@ -7,13 +7,13 @@
 #include "engine/cuda/plan/cost.h"
 
 /* Times are in one multiprocessor's clocks, as in cost.c. */
-#define TURN_CLOCKS 850e3 /* half a millisecond */
+#define TURN_CLOCKS 850e3 /* a slice: half a millisecond */
 #define BLOCK_CLOCKS 8000.0
 #define BUS_BYTES_PER_CLOCK 30.0
 #define RUN_BYTES 128 /* what starting a run costs a copy engine */
 /* A group of a batch moves about this much. */
 #define GROUP_BYTES (8 << 20)
-/* Where each block packs its own operands, longer turns keep that to a small share. */
+/* Where each block packs its own operands, longer blocks keep that to a small share. */
 #define PACKING_TURNS 4
 #define PACKED_ELEMENTS_PER_CLOCK 250.0
 /* Reading is mostly hidden, but breaks ties in favour of squares. */
@@ -31,7 +31,8 @@ struct partition_query {
     int64_t multiprocessors;
     int64_t m, n, k;
     struct gpu_tiling tiling;
-    double round_clocks; /* for every multiprocessor to compute one tile */
+    double round_clocks; /* for every multiprocessor to compute one tile, over a block of K */
+    int64_t k_blocks;
     int packs_a, packs_b;
     struct bus_form a, b, c, d;
 };
@@ -72,7 +73,8 @@ static double block_clocks(const struct partition_query *query, int64_t rows, in
         return 0;
     const double k = (double)query->k;
     const int64_t packed = (query->packs_a ? rows : 0) + (query->packs_b ? cols : 0);
-    return BLOCK_CLOCKS + (double)rounds_of(query, rows, cols) * query->round_clocks +
+    return (double)query->k_blocks *
+               (BLOCK_CLOCKS + (double)rounds_of(query, rows, cols) * query->round_clocks) +
            k * (double)packed / PACKED_ELEMENTS_PER_CLOCK +
            k * (double)(rows + cols) / READ_ELEMENTS_PER_CLOCK;
 }
@@ -204,24 +206,48 @@ static struct bus_form bus_form_of(const struct partition *partition, const stru
 static bool needs_no_scratch(const struct partition *partition, const struct product *product,
                              const struct plan *plan)
 {
-    return tiles_can_finish(product) && !plan->by_residues && !product->top_k &&
+    return tiles_can_finish(product) && !plan->by_residues && !plan->block_k && !product->top_k &&
            (!product_has_window(product) || plan->implicit) &&
            partition_prepares_whole(partition, product, ROLE_A) &&
            partition_prepares_whole(partition, product, ROLE_B);
+}
+
+static bool slices_all(const struct plan *plan)
+{
+    return plan->schedule.slices > 1 && plan->schedule.whole_tiles == 0;
+}
+
+static int64_t tiles_of(const struct product *product, const struct plan *plan)
+{
+    return product->batch[0] * product->batch[1] *
+           tiling_count(plan_tiling(plan), product->m, product->n);
+}
+
+int plan_spans(const struct device *device, const struct product *product, const struct plan *plan)
+{
+    const int64_t rounds = tiles_of(product, plan) / device->multiprocessors;
+    if (rounds < 2 || slices_all(plan))
+        return 1;
+    const double in_turn =
+        fmax(floor(TURN_CLOCKS / plan_round_clocks(plan, device, product->k)), 1);
+    return (double)rounds * plan_round_clocks(plan, device, product->k) <= 2 * TURN_CLOCKS
+               ? 1
+               : (int)ceil((double)rounds / in_turn);
 }
 
 struct partition partition_product(const struct device *device, const struct product *product,
                                    const struct plan *plan, unsigned streamed)
 {
     struct partition best = partition_whole(product);
+    if (product->k == 0)
+        return partition_pass(product);
     /* Residues have bounds and turns of their own. */
-    if (product->k == 0 || (plan->by_residues && !streamed && best.batch[0] * best.batch[1] == 1))
+    if (plan->by_residues && !streamed && best.batch[0] * best.batch[1] == 1)
         return best;
     best.streamed = streamed;
     struct gpu_tiling tiling = plan_tiling(plan);
-    const struct schedule *schedule = &plan->schedule;
-    const bool all_sliced = schedule->slices > 1 && schedule->whole_tiles == 0;
-    tiling.tiles *= (all_sliced ? schedule->slices : 1L) * (plan->by_residues ? MODULI : 1);
+    tiling.tiles *=
+        (slices_all(plan) ? plan->schedule.slices : 1L) * (plan->by_residues ? MODULI : 1);
     const struct partition_query query = {
         .multiprocessors = device->multiprocessors,
         .m = product->m,
@@ -229,6 +255,7 @@ struct partition partition_product(const struct device *device, const struct pro
         .k = product->k,
         .tiling = tiling,
         .round_clocks = plan_round_clocks(plan, device, product->k),
+        .k_blocks = plan_k_blocks(plan, product->k),
         .packs_a = is_packed_by_blocks(&best, product, plan, ROLE_A),
         .packs_b = is_packed_by_blocks(&best, product, plan, ROLE_B),
         .a = bus_form_of(&best, product, ROLE_A),
@@ -236,12 +263,9 @@ struct partition partition_product(const struct device *device, const struct pro
         .c = bus_form_of(&best, product, ROLE_C),
         .d = bus_form_of(&best, product, ROLE_D)};
     /* Kernels number all of a product's tiles, and their slices, in 31 bits. */
-    const int64_t tiles = best.batch[0] * best.batch[1] * tiling_count(tiling, best.m, best.n);
-    if (!streamed && !all_sliced && tiles <= INT32_MAX / 2 &&
+    if (!streamed && !slices_all(plan) && tiles_of(product, plan) <= INT32_MAX / 2 &&
         needs_no_scratch(&best, product, plan)) {
-        const int64_t rounds = max_i64(tiles / device->multiprocessors, 1);
-        const int64_t in_turn = max_i64(rounds_in_turn(&query), 1);
-        best.spans = rounds <= 2 * in_turn ? 1 : (int)ceil_div(rounds, in_turn);
+        best.spans = plan_spans(device, product, plan);
         return best;
     }
     const int64_t matrices = best.batch[0] * best.batch[1] > 1 ? matrices_in_turn(&query) : 0;

@@ -139,8 +139,7 @@ static int offer_slices(struct plan_search *search, struct plan plan, int64_t ti
     const struct plan_query *query = search->query;
     struct schedule *schedule = &plan.schedule;
     slices = max_i64(query->split_k ? min_i64(slices, query->split_k) : slices, 1);
-    schedule->slice_k = round_up(ceil_div(query->k, slices), plan_step_k(&plan));
-    schedule->slices = (int)ceil_div(query->k, schedule->slice_k);
+    plan_slice(&plan, query->k, slices);
     schedule->whole_tiles = whole;
     if (schedule->slices <= done)
         return done;
@@ -380,6 +379,18 @@ static bool is_implicit(const struct plan *plan, const struct product *product)
     return window->shape[3] * 4 >= plan_step_k(plan);
 }
 
+/* Cut K if a tile would keep its multiprocessor for long. Like the slices, this does not depend on
+ * a skinny product's rows. */
+static void block_along_k(struct plan *plan, const struct device *device, int64_t k)
+{
+    const int64_t usual = usual_tile_k(plan->arithmetic, device);
+    if (plan->by_residues || (plan->schedule.whole_tiles ? k : plan->schedule.slice_k) <= 2 * usual)
+        return;
+    plan_drop_tail(plan, k);
+    plan->block_k = round_up(ceil_div(k, ceil_div(plan->schedule.slice_k, usual)), BLOCK_UNIT);
+    plan_slice(plan, plan->block_k, plan->schedule.slices);
+}
+
 struct plan_query plan_query_of(const struct device *device, const struct product *product)
 {
     const struct matrix *matrices = product->matrices;
@@ -409,6 +420,7 @@ struct plan plan_product(const struct device *device, const struct product *prod
     if (!plan.kernel)
         plan =
             consider_residues(&query, choose(&query), force && is_forced(force, RESIDUES_KERNEL));
-    plan.implicit = is_implicit(&plan, product);
+    block_along_k(&plan, device, product->k);
+    plan.implicit = !plan.block_k && is_implicit(&plan, product);
     return plan;
 }

@@ -30,7 +30,8 @@ cudaError_t blocks_begin(struct lane *lane, struct blocks *blocks)
     const struct matrix *matrices = product->matrices;
     if (unfolds(blocks))
         partition_bound(&blocks->partition,
-                        UNFOLDED_BYTES / dtype_bytes(matrices[ROLE_A].dtype) / product->k,
+                        UNFOLDED_BYTES / dtype_bytes(matrices[ROLE_A].dtype) /
+                            plan_launch_k(&blocks->plan, product->k),
                         INT64_MAX);
     if (product->top_k)
         partition_bound(&blocks->partition, INT64_MAX,
@@ -39,12 +40,9 @@ cudaError_t blocks_begin(struct lane *lane, struct blocks *blocks)
         CUDA_TRY(residues_begin(lane, product, &blocks->partition, &blocks->residues));
     if (product->top_k)
         CUDA_TRY(begin_ranking(lane, blocks));
-    /* Slices of the whole's last tiles are of no use to a part of it. */
-    struct schedule *schedule = &blocks->plan.schedule;
-    if (schedule->whole_tiles && !blocks->partition.spans &&
-        partition_blocks(&blocks->partition) > 1)
-        *schedule = (struct schedule){schedule->width, schedule->cluster, .slice_k = product->k,
-                                      .slices = 1};
+    if (!blocks->partition.spans && partition_blocks(&blocks->partition) > 1)
+        plan_drop_tail(&blocks->plan, product->k);
+    blocks->slice.index = 0;
     memset(blocks->factors, 0, sizeof blocks->factors);
     for (enum role role = ROLE_A; role <= ROLE_B && product->k > 0; role++) {
         const bool is_image = role == ROLE_A && product_has_window(product);
@@ -55,58 +53,98 @@ cudaError_t blocks_begin(struct lane *lane, struct blocks *blocks)
     return cudaSuccess;
 }
 
-/* Give BLOCK's ROLE, of COLS columns, a place in scratch with aligned rows. */
-static cudaError_t borrow_rows(struct lane *lane, struct product *block, enum role role,
-                               int64_t cols)
+/* Give MATRIX, which has its dtype, BLOCK's rows and COLS columns, aligned rows in scratch. */
+static cudaError_t borrow_rows(struct lane *lane, const struct product *block, int64_t cols,
+                               struct matrix *matrix)
 {
-    struct matrix *matrix = &block->matrices[role];
     const int bytes = dtype_bytes(matrix->dtype);
     const int64_t row = round_up(cols, (cols * bytes > STEP_BYTES ? STEP_BYTES : 32) / bytes);
     return matrix_borrow(lane, block, row, 1, matrix);
 }
 
-static cudaError_t compute(struct lane *lane, const struct blocks *blocks, struct product block,
-                           const struct block_iter *at)
+static cudaError_t begin_block(struct lane *lane, struct blocks *blocks,
+                               const struct block_iter *at)
 {
-    if (block.k == 0)
-        return launch_finish(&block, &(struct matrix){0}, 0, &lane->target);
-    if (unfolds(blocks)) {
-        const struct product folded = block;
-        block.window = (struct window){0};
-        CUDA_TRY(borrow_rows(lane, &block, ROLE_A, block.k));
-        CUDA_TRY(launch_unfold(&folded, &block.matrices[ROLE_A], &lane->target));
-    }
+    struct multiplication *current = &blocks->current;
+    struct product *block = &current->product;
     const struct factor *a = &blocks->factors[ROLE_A];
-    struct factor factors[] = {
-        blocks->plan.implicit ? *a : factor_from(*a, at->outer, at->inner, at->row),
-        factor_from(blocks->factors[ROLE_B], at->outer, at->inner, at->col)};
-    if (blocks->plan.by_residues) {
-        CUDA_TRY(factors_complete(lane, &block, &blocks->plan, factors));
-        return residues_queue(lane, &blocks->residues, &block, factors, at);
+    blocks->mark = lane_mark(lane);
+    *current = (struct multiplication){
+        block_product(at, &blocks->partition, blocks->product),
+        blocks->plan,
+        {blocks->plan.implicit ? *a : factor_from(*a, at->outer, at->inner, at->row, 0),
+         factor_from(blocks->factors[ROLE_B], at->outer, at->inner, at->col, 0)}};
+    if (block->top_k) {
+        block->matrices[ROLE_D].dtype = block->score_dtype;
+        block->options.rounding = ROUND_NEAREST; /* nothing is rounded yet, so tiles can finish */
+        CUDA_TRY(borrow_rows(lane, block, block->n, &block->matrices[ROLE_D]));
     }
-    const int spans = blocks->partition.spans;
-    return multiply_factors(
-        lane, block, &blocks->plan, factors,
-        (struct launch_part){.span = spans ? (int)at->index : 0, .spans = spans ? spans : 1});
+    if (blocks->plan.by_residues) {
+        blocks->slice.count = residues_slices(lane->target.device, block);
+        return factors_complete(lane, block, &blocks->plan, current->factors);
+    }
+    blocks->slice.count = plan_k_blocks(&blocks->plan, block->k);
+    blocks->sums.dtype = block->accumulator;
+    return blocks->plan.block_k ? borrow_rows(lane, block, block->n, &blocks->sums) : cudaSuccess;
 }
 
-cudaError_t blocks_queue(struct lane *lane, const struct blocks *blocks,
-                         const struct block_iter *at)
+static cudaError_t compute(struct lane *lane, const struct blocks *blocks,
+                           const struct block_iter *at)
 {
-    const struct lane_mark mark = lane_mark(lane);
-    struct product block = block_product(at, &blocks->partition, blocks->product);
-    struct transfer scores = {.to = block.matrices[ROLE_D],
-                              .extent = {block.batch[0], block.batch[1], block.m, block.n}};
-    if (block.top_k) {
-        block.matrices[ROLE_D].dtype = block.score_dtype;
-        block.options.rounding = ROUND_NEAREST; /* nothing is rounded yet, so tiles can finish */
-        CUDA_TRY(borrow_rows(lane, &block, ROLE_D, block.n));
+    const struct multiplication *current = &blocks->current;
+    if (current->product.k == 0)
+        return launch_finish(&current->product, &(struct matrix){0}, 0, &lane->target);
+    if (blocks->plan.by_residues)
+        return residues_queue(lane, &blocks->residues, &current->product, current->factors, at,
+                              blocks->slice);
+    struct multiplication part = k_block_of(*current, blocks->slice.index, &blocks->sums);
+    if (unfolds(blocks)) {
+        const struct product folded = part.product;
+        part.product.window = (struct window){0};
+        CUDA_TRY(borrow_rows(lane, &folded, folded.k, &part.product.matrices[ROLE_A]));
+        CUDA_TRY(launch_unfold(&folded, &part.product.matrices[ROLE_A], &lane->target));
     }
-    CUDA_TRY(compute(lane, blocks, block, at));
-    scores.from = block.matrices[ROLE_D];
-    if (block.top_k)
+    const int spans = blocks->partition.spans;
+    return multiplication_queue(
+        lane, part, (struct launch_part){.span = spans ? (int)at->index : 0, .spans = spans});
+}
+
+static cudaError_t end_block(struct lane *lane, struct blocks *blocks, const struct block_iter *at)
+{
+    const struct product *block = &blocks->current.product;
+    if (blocks->plan.block_k)
+        CUDA_TRY(launch_finish(block, &blocks->sums, 1, &lane->target));
+    if (block->top_k) {
+        const struct transfer scores = {
+            block->matrices[ROLE_D],
+            block_product(at, &blocks->partition, blocks->product).matrices[ROLE_D],
+            {block->batch[0], block->batch[1], block->m, block->n}};
         CUDA_TRY(launch_sift(&blocks->ranking, &scores, at->col, &lane->target));
+    }
+    lane_rewind(lane, blocks->mark);
+    return cudaSuccess;
+}
+
+cudaError_t blocks_queue(struct lane *lane, struct blocks *blocks, const struct block_iter *at)
+{
+    if (blocks->slice.index == 0)
+        CUDA_TRY(begin_block(lane, blocks, at));
+    const struct lane_mark mark = lane_mark(lane);
+    CUDA_TRY(compute(lane, blocks, at));
     lane_rewind(lane, mark);
+    blocks->slice.index = (blocks->slice.index + 1) % blocks->slice.count;
+    return blocks->slice.index == 0 ? end_block(lane, blocks, at) : cudaSuccess;
+}
+
+cudaError_t blocks_queue_all(struct lane *lane, struct blocks *blocks)
+{
+    blocks->partition = partition_whole(&blocks->product);
+    CUDA_TRY(blocks_begin(lane, blocks));
+    for (struct block_iter at = {0}; at.index < partition_blocks(&blocks->partition);) {
+        CUDA_TRY(blocks_queue(lane, blocks, &at));
+        if (blocks->slice.index == 0)
+            block_iter_next(&at, &blocks->partition);
+    }
     return cudaSuccess;
 }
 

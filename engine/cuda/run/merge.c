@@ -5,7 +5,6 @@
 #include "engine/cuda/kernels/gather.h"
 #include "engine/cuda/memory/packed.h"
 #include "engine/cuda/memory/place.h"
-#include "engine/cuda/run/multiply.h"
 #include "engine/cuda/run/runner.h"
 #include "engine/cuda/run/step.h"
 
@@ -36,7 +35,7 @@ static bool can_merge(const struct lane *lane, const struct task *task)
     const struct step *step = task->steps;
     const struct shape *shape = &step->shape;
     if (task->step_count != 1 || step->operation.kind != OPERATION_GEMM || step->force ||
-        !task_is_short(lane->target.device, task) || !task_is_ready(task))
+        !task->is_short || !task_is_ready(task))
         return false;
     const struct tensor *tensors = step->operation.tensors;
     for (enum role role = ROLE_SCALE_A; role < ROLE_D; role++) {
@@ -126,11 +125,13 @@ static cudaError_t queue_merged(struct lane *lane, const struct task *tasks, int
     CUDA_TRY(borrow_stack(lane, a, rows, product.k));
     CUDA_TRY(borrow_stack(lane, d, rows, product.n));
 
-    const struct plan plan = plan_product(lane->target.device, &product, NULL);
-    step_name_kernel(step, &plan);
+    struct blocks blocks;
+    blocks.product = product;
+    blocks.plan = plan_product(lane->target.device, &product, NULL);
+    step_name_kernel(step, &blocks.plan);
     packed_begin(&lane->packed, step);
     CUDA_TRY(move_rows(lane, tasks, ROLE_A, a->data));
-    CUDA_TRY(multiply(lane, product, &plan));
+    CUDA_TRY(blocks_queue_all(lane, &blocks));
     return move_rows(lane, tasks, ROLE_D, d->data);
 }
 

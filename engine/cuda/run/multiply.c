@@ -2,6 +2,7 @@
 
 #include "engine/base/arith.h"
 #include "engine/cuda/memory/operand.h"
+#include "engine/cuda/plan/partition.h"
 
 bool product_turn_to_rows(struct product *product)
 {
@@ -22,21 +23,31 @@ struct product product_of_sums(struct product product, struct matrix sums)
     return product;
 }
 
+/* Launch JOB's tiles from its span up to END. */
+static cudaError_t launch_spans(struct lane *lane, struct tile_job *job, const struct plan *plan,
+                                int end)
+{
+    for (; job->part.span < end; job->part.span++)
+        CUDA_TRY(plan->kernel->launch(job, &lane->target));
+    return cudaSuccess;
+}
+
 /* Make JOB write its bare sums to scratch, and add and finish them in a second pass. */
 static cudaError_t run_two_passes(struct lane *lane, struct tile_job job, const struct plan *plan,
-                                  int copies)
+                                  int end, int copies)
 {
     struct product finished = job.product;
     const bool turns = product_turn_to_rows(&finished);
     struct matrix sums = {.dtype = finished.accumulator};
     CUDA_TRY(matrix_borrow(lane, &finished, round_up(finished.n, 4), copies, &sums));
     job.product = product_of_sums(job.product, turns ? matrix_transposed(sums) : sums);
-    CUDA_TRY(plan->kernel->launch(&job, &lane->target));
+    CUDA_TRY(launch_spans(lane, &job, plan, end));
     return launch_finish(&finished, &sums, copies, &lane->target);
 }
 
 /* Queue JOB's tiles as PLAN says, and a second pass if it needs one. */
-static cudaError_t run_tiles(struct lane *lane, struct tile_job job, const struct plan *plan)
+static cudaError_t run_tiles(struct lane *lane, struct tile_job job, const struct plan *plan,
+                             int end)
 {
     const struct product product = job.product;
     const struct schedule *schedule = &plan->schedule;
@@ -52,8 +63,8 @@ static cudaError_t run_tiles(struct lane *lane, struct tile_job job, const struc
             &job.partials));
     }
     const int copies = schedule->adds_slices ? 1 : schedule->slices;
-    return copies == 1 && tiles_can_finish(&product) ? plan->kernel->launch(&job, &lane->target)
-                                                     : run_two_passes(lane, job, plan, copies);
+    return copies == 1 && tiles_can_finish(&product) ? launch_spans(lane, &job, plan, end)
+                                                     : run_two_passes(lane, job, plan, end, copies);
 }
 
 cudaError_t factor_prepare(struct lane *lane, const struct product *product,
@@ -71,18 +82,21 @@ cudaError_t factor_prepare(struct lane *lane, const struct product *product,
                : cudaSuccess;
 }
 
-static void advance(struct tile_operand *operand, int64_t outer, int64_t inner, int64_t line)
+static void advance(struct tile_operand *operand, int64_t outer, int64_t inner, int64_t line,
+                    int64_t k)
 {
     if (operand->data)
         operand->data += dtype_bytes(operand->dtype) *
                          (outer * operand->batch_strides[0] + inner * operand->batch_strides[1] +
-                          line * (operand->k_major ? operand->line_stride : 1));
+                          (operand->k_major ? line * operand->line_stride + k
+                                            : k * operand->line_stride + line));
 }
 
-struct factor factor_from(struct factor factor, int64_t outer, int64_t inner, int64_t line)
+struct factor factor_from(struct factor factor, int64_t outer, int64_t inner, int64_t line,
+                          int64_t k)
 {
-    advance(&factor.whole, outer, inner, line);
-    advance(&factor.pieces, outer, inner, line);
+    advance(&factor.whole, outer, inner, line, k);
+    advance(&factor.pieces, outer, inner, line, k);
     return factor;
 }
 
@@ -96,25 +110,47 @@ cudaError_t factors_complete(struct lane *lane, const struct product *product,
     return cudaSuccess;
 }
 
-cudaError_t multiply_factors(struct lane *lane, struct product product, const struct plan *plan,
-                             struct factor factors[2], struct launch_part part)
+struct multiplication k_block_of(struct multiplication whole, int64_t index,
+                                 const struct matrix *sums)
 {
+    if (!whole.plan.block_k)
+        return whole;
+    const int64_t first = index * whole.plan.block_k;
+    struct product *product = &whole.product;
+    product_shorten(product, first, min_i64(whole.plan.block_k, product->k - first));
+    *product = product_of_sums(*product, *sums);
+    if (index > 0) {
+        product->matrices[ROLE_C] = *sums;
+        product->options.beta.re = 1;
+    }
+    plan_slice(&whole.plan, product->k, whole.plan.schedule.slices);
+    for (enum role role = ROLE_A; role <= ROLE_B; role++)
+        whole.factors[role] = factor_from(whole.factors[role], 0, 0, 0, first);
+    return whole;
+}
+
+cudaError_t multiplication_queue(struct lane *lane, struct multiplication multiplication,
+                                 struct launch_part part)
+{
+    struct product *product = &multiplication.product;
+    const struct plan *plan = &multiplication.plan;
     assert(!plan->by_residues);
-    CUDA_TRY(factors_complete(lane, &product, plan, factors));
+    CUDA_TRY(factors_complete(lane, product, plan, multiplication.factors));
+    int end = part.span + 1;
+    /* Hopper's blocks stay until their launch ends, and no other lane gets in before. */
+    if (part.spans == 0)
+        end = part.spans = plan->kernel->family == FAMILY_HOPPER
+                               ? plan_spans(lane->target.device, product, plan)
+                               : 1;
     if (plan->transposed)
-        product_transpose(&product);
-    const struct factor *left = &factors[plan->transposed], *right = &factors[!plan->transposed];
-    const struct tile_job job = {.product = product,
+        product_transpose(product);
+    const struct factor *left = &multiplication.factors[plan->transposed];
+    const struct factor *right = &multiplication.factors[!plan->transposed];
+    const struct tile_job job = {.product = *product,
                                  .a = left->whole,
                                  .b = right->pieces.data ? right->pieces : right->whole,
                                  .part = part,
                                  .unsplit_b = right->whole,
                                  .split_report = right->split_report};
-    return run_tiles(lane, job, plan);
-}
-
-cudaError_t multiply(struct lane *lane, struct product product, const struct plan *plan)
-{
-    return multiply_factors(lane, product, plan, (struct factor[2]){0},
-                            (struct launch_part){.spans = 1});
+    return run_tiles(lane, job, plan, end);
 }

@@ -20,16 +20,26 @@ cudaError_t factor_prepare(struct lane *lane, const struct product *product,
 cudaError_t factors_complete(struct lane *lane, const struct product *product,
                              const struct plan *plan, struct factor factors[2]);
 
-/* The part of FACTOR from the batch's matrix (OUTER, INNER) and from LINE along M or N. */
-struct factor factor_from(struct factor factor, int64_t outer, int64_t inner, int64_t line);
+/* The part of FACTOR from the batch's matrix (OUTER, INNER), from LINE along M or N, and from K. */
+struct factor factor_from(struct factor factor, int64_t outer, int64_t inner, int64_t line,
+                          int64_t k);
 
-/* Queue PRODUCT, whose k is not 0, on LANE as PLAN says, which is not by residues: any packing, the
- * tile kernel, and any second pass. After a failure D may have been written. */
-cudaError_t multiply(struct lane *lane, struct product product, const struct plan *plan);
+/* All that launches need, of a product whose k is not 0 and a plan that is not by residues. */
+struct multiplication {
+    struct product product;
+    struct plan plan;
+    struct factor factors[2]; /* A and B, where they are prepared already */
+};
 
-/* The same, where A or B may be prepared already, for a PART of its tiles. */
-cudaError_t multiply_factors(struct lane *lane, struct product product, const struct plan *plan,
-                             struct factor factors[2], struct launch_part part);
+/* Narrow WHOLE to its block of K of this INDEX, if it has such blocks. They add up in SUMS, and the
+ * epilogue is left out. */
+struct multiplication k_block_of(struct multiplication whole, int64_t index,
+                                 const struct matrix *sums);
+
+/* Queue a PART of the tiles, or all if that has no spans: any packing, the tile kernel, and any
+ * second pass. After a failure D may have been written. */
+cudaError_t multiplication_queue(struct lane *lane, struct multiplication multiplication,
+                                 struct launch_part part);
 
 /* For a second pass, which goes along rows: transpose PRODUCT if D's columns are contiguous.
  * Returns whether it did. */

@@ -21,9 +21,17 @@ struct residue_scratch {
 cudaError_t residues_begin(struct lane *lane, const struct product *product,
                            struct partition *partition, struct residue_scratch *scratch);
 
-/* Queue the BLOCK that is AT, whose A and B are FACTORS. */
+/* In how many slices BLOCK should be queued. */
+int64_t residues_slices(const struct device *device, const struct product *block);
+
+/* One of so many. */
+struct slice {
+    int64_t index, count;
+};
+
+/* Queue a SLICE of the BLOCK that is AT, whose A and B are FACTORS. */
 cudaError_t residues_queue(struct lane *lane, const struct residue_scratch *scratch,
                            const struct product *block, const struct factor factors[2],
-                           const struct block_iter *at);
+                           const struct block_iter *at, struct slice slice);
 
 #endif

@@ -1,15 +1,12 @@
 #include "engine/cuda/run/runner.h"
 
 #include "engine/cuda/memory/packed.h"
-#include "engine/cuda/run/step.h"
-#include "engine/runtime/queue.h"
 
-#define SCRATCH_BYTES (32 << 20)
-
-cudaError_t runner_init(struct runner *runner, const struct device *device, bool urgent)
+cudaError_t runner_init(struct runner *runner, const struct device *device, bool urgent,
+                        int64_t scratch_bytes)
 {
     runner->lane.urgent = urgent;
-    CUDA_TRY(lane_init(&runner->lane, device, SCRATCH_BYTES));
+    CUDA_TRY(lane_init(&runner->lane, device, scratch_bytes));
     return urgent ? cudaSuccess : pipeline_init(&runner->pipeline, &runner->lane);
 }
 
@@ -18,12 +15,6 @@ void runner_fini(struct runner *runner)
     graph_cache_fini(&runner->graph_cache);
     pipeline_fini(&runner->pipeline);
     lane_fini(&runner->lane);
-}
-
-void error_from_cuda(struct error *error, enum status status, cudaError_t failure)
-{
-    error_set(error, status, NULL, "CUDA: %s (%s)", cudaGetErrorString(failure),
-              cudaGetErrorName(failure));
 }
 
 void task_fail(struct task *task, cudaError_t failure)
@@ -44,86 +35,134 @@ static bool has_steps_left(const struct task *task)
     return task->steps_done < task->step_count && task->error.status == STATUS_OK;
 }
 
-/* Queue one step, or more of a long one. Starting a long one again is harmless, since it takes its
- * memory before it writes to D. */
-static void queue_some(struct runner *runner, bool may_starve)
+/* If even the whole card has no room for residues, the f64 units need none. */
+static bool give_up_residues(struct step *step)
 {
-    struct task *task = runner->queueing;
-    struct step *step = &task->steps[task->steps_done];
-    const bool starts = !runner->pipeline.active;
-    struct pipeline *pipeline = runner->lane.urgent ? NULL : &runner->pipeline;
-    cudaError_t failure = step_queue(&runner->lane, pipeline, step);
-    /* If even the whole card has no room for residues, the f64 units need none. */
-    if (failure == cudaErrorMemoryAllocation && !may_starve &&
-        step->shape.accumulator == DTYPE_F64) {
-        step->operation.parameters.gemm.precision = PRECISION_IEEE;
-        failure = step_queue(&runner->lane, pipeline, step);
-    }
-    runner->starved = failure == cudaErrorMemoryAllocation && may_starve && starts &&
-                      !step_is_short(runner->lane.target.device, step);
-    if (runner->starved)
-        return;
-    if (failure != cudaSuccess)
-        task_fail(task, failure);
-    else if (!runner->pipeline.active)
-        task->steps_done++;
+    enum precision *precision = &step->operation.parameters.gemm.precision;
+    const bool may_use_them = step->shape.accumulator == DTYPE_F64 && *precision != PRECISION_IEEE;
+    if (may_use_them)
+        *precision = PRECISION_IEEE;
+    return may_use_them;
 }
 
-/* An error that a stream reports is sticky: the context is gone. */
-static void finish_if_drained(struct runner *runner)
+/* Queue a short step, or more of a long one. */
+static void queue_some(struct runner *runner)
 {
-    const cudaError_t state = cudaStreamQuery(runner->lane.target.stream);
-    if (state == cudaErrorNotReady)
-        return;
-    bool succeeded = state == cudaSuccess;
-    for (const struct task *task = runner->tasks; task; task = task->next)
-        succeeded &= task->error.status == STATUS_OK;
-    packed_end(&runner->lane.packed, succeeded);
-
-    while (runner->tasks) {
-        struct task *task = runner->tasks;
-        runner->tasks = task->next;
-        if (state != cudaSuccess) {
-            error_from_cuda(&task->error, STATUS_DEVICE_LOST, state);
-            task->steps_done = 0;
-        }
-        task_finish(task);
+    struct task *task = runner->tasks;
+    struct step *step = &task->steps[task->steps_done];
+    struct step_work *work = &runner->work;
+    if (!step_is_under_way(work)) {
+        task->is_in_whole_step = step->runs_whole;
+        step_begin(work, &runner->pipeline, step);
     }
+    const cudaError_t failure = step_advance(work);
+    if (step_is_under_way(work))
+        return;
+    task->is_in_whole_step = false;
+    runner->uncounted_ns += step_estimate_ns(runner->lane.target.device, step);
+    if (failure == cudaSuccess) {
+        task->steps_done++;
+        runner->is_final = false;
+        runner->starved_ns = 0;
+        return;
+    }
+    const bool may_repeat =
+        failure == cudaErrorMemoryAllocation && work->pipeline && !work->has_written;
+    runner->starved = may_repeat && !runner->is_final;
+    runner->tried_ns = clock_ns();
+    runner->starved_ns = runner->starved_ns ? runner->starved_ns : runner->tried_ns;
+    if (!may_repeat || (runner->is_final && !give_up_residues(step)))
+        task_fail(task, failure);
+}
+
+/* Short steps are queued one at a time, between which the worker sees to others, and a few of them
+ * make a slice. */
+static cudaError_t feed(struct runner *runner)
+{
+    struct task *task = runner->tasks;
+    struct pipeline_stage *stage = &runner->pipeline.stages[STAGE_COMPUTE];
+    CUDA_TRY(pipeline_retire(&runner->pipeline));
+    if (runner->uncounted_ns > (has_steps_left(task) ? SHORT_NS : 0)) {
+        if (stage_in_flight(stage) == STAGE_DEPTH)
+            return cudaSuccess;
+        runner->uncounted_ns = 0;
+        CUDA_TRY(stage_record(stage));
+    }
+    if (!has_steps_left(task) || runner->starved)
+        return cudaSuccess;
+    /* A long step begins at once, so that its uploads overlap what others compute. */
+    if (step_is_under_way(&runner->work) || runner->uncounted_ns > 0 || stage_has_room(stage) ||
+        !step_is_short(runner->lane.target.device, &task->steps[task->steps_done]))
+        queue_some(runner);
+    return cudaSuccess;
+}
+
+/* Returns whether no more is to be queued. */
+static bool tend_long(struct runner *runner)
+{
+    struct task *task = runner->tasks;
+    if (has_steps_left(task) && task_must_stop(task))
+        task_fail_stopped(task);
+    const cudaError_t failure = feed(runner);
+    if (failure != cudaSuccess)
+        task_fail(task, failure);
+    if (task->error.status != STATUS_OK) {
+        if (step_is_under_way(&runner->work))
+            step_abandon(&runner->work);
+        runner->starved = false;
+        runner->uncounted_ns = 0;
+    }
+    return !has_steps_left(task) && runner->uncounted_ns == 0;
 }
 
 void runner_start(struct runner *runner, struct task *tasks)
 {
-    runner->tasks = runner->queueing = tasks;
-    if (runner->lane.urgent && !tasks->next)
+    runner->tasks = tasks;
+    runner->is_final = false;
+    runner->starved_ns = 0;
+    if (!runner->lane.urgent)
+        return;
+    if (!tasks->next)
         graph_cache_replay(&runner->graph_cache, &runner->lane, tasks);
-    runner_tend(runner);
+    for (struct task *task = tasks; task; task = task->next) {
+        while (has_steps_left(task)) {
+            const cudaError_t failure = step_queue(&runner->lane, &task->steps[task->steps_done]);
+            if (failure == cudaSuccess)
+                task->steps_done++;
+            else
+                task_fail(task, failure);
+        }
+    }
+}
+
+/* An error that a stream reports is sticky: the context is gone. */
+bool runner_tend(struct runner *runner)
+{
+    if (!runner->lane.urgent && !tend_long(runner))
+        return false;
+    const cudaError_t state = cudaStreamQuery(runner->lane.target.stream);
+    if (state == cudaErrorNotReady)
+        return false;
+    bool succeeded = state == cudaSuccess;
+    for (struct task *task = runner->tasks; task; task = task->next) {
+        succeeded &= task->error.status == STATUS_OK;
+        if (state != cudaSuccess) {
+            error_from_cuda(&task->error, STATUS_DEVICE_LOST, state);
+            task->steps_done = 0;
+        }
+    }
+    packed_end(&runner->lane.packed, succeeded);
+    return true;
 }
 
 bool runner_is_working(const struct runner *runner)
 {
-    return runner->starved ? cudaStreamQuery(runner->lane.target.stream) == cudaErrorNotReady
-                           : runner->tasks != NULL;
+    return !runner->starved || cudaStreamQuery(runner->lane.target.stream) == cudaErrorNotReady;
 }
 
-void runner_retry(struct runner *runner)
+void runner_retry(struct runner *runner, bool is_final)
 {
     packed_end(&runner->lane.packed, false);
-    queue_some(runner, false);
-}
-
-void runner_tend(struct runner *runner)
-{
-    if (runner->starved)
-        return;
-    /* A long task's steps are queued one at a time, between which the worker sees to others. */
-    for (bool is_first = true; runner->queueing && (is_first || runner->lane.urgent);) {
-        if (has_steps_left(runner->queueing)) {
-            queue_some(runner, true);
-            is_first = false;
-        } else {
-            runner->queueing = runner->queueing->next;
-        }
-    }
-    if (runner->tasks && !runner->queueing)
-        finish_if_drained(runner);
+    runner->starved = false;
+    runner->is_final = is_final;
 }

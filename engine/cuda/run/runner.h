@@ -1,41 +1,49 @@
-/* A lane with the tasks that it is running, which finish together. No call waits for the device. */
+/* A lane with the tasks that it is running, which end together. No call waits for the device. */
 #ifndef ENGINE_CUDA_RUN_RUNNER_H
 #define ENGINE_CUDA_RUN_RUNNER_H
 
 #include "engine/cuda/run/graph_cache.h"
-#include "engine/cuda/run/transfer_pipeline.h"
-#include "engine/runtime/task.h"
+#include "engine/cuda/run/step.h"
+
+/* What a runner usually has. */
+#define SCRATCH_BYTES (32 << 20)
 
 struct runner {
     struct lane lane;
-    struct pipeline pipeline;       /* unused in an urgent runner */
-    struct graph_cache graph_cache; /* used only in an urgent one */
     struct task *tasks;             /* linked by NEXT; NULL while the runner is free */
-    struct task *queueing;          /* the first of them that may have steps left to queue */
-    bool starved; /* a long step found too little memory to start, and waits for runner_retry */
+    struct graph_cache graph_cache; /* used only in an urgent runner */
+
+    /* Used only in the others, which have one task at a time. */
+    struct pipeline pipeline;
+    struct step_work work;
+    double uncounted_ns; /* of what has been queued since the pipeline's last slice */
+    bool starved;  /* a long step found too little memory to start, and waits for runner_retry */
+    bool is_final; /* the step's try */
+    int64_t starved_ns, tried_ns; /* when its first try failed, and its latest */
+    TAILQ_ENTRY(runner) link;
 };
 
 /* An URGENT runner is for short tasks, and its kernels go before others'. RUNNER starts zeroed, and
  * needs runner_fini even if this fails. */
-cudaError_t runner_init(struct runner *runner, const struct device *device, bool urgent);
+cudaError_t runner_init(struct runner *runner, const struct device *device, bool urgent,
+                        int64_t scratch_bytes);
 void runner_fini(struct runner *runner);
 
 /* Give a free RUNNER a list of TASKS. It queues the steps from STEPS_DONE on of each that has no
- * error, so the caller may already have queued some on the lane. */
+ * error, so the caller may already have queued some on the lane. An urgent one does so at once. */
 void runner_start(struct runner *runner, struct task *tasks);
 
-/* Queue a little more, or finish the tasks if all has run. */
-void runner_tend(struct runner *runner);
+/* Queue a little more, unless the task must stop. Returns whether the tasks have ended. The caller
+ * then takes them. */
+bool runner_tend(struct runner *runner);
 
 /* Whether RUNNER holds memory that it will give back. */
 bool runner_is_working(const struct runner *runner);
 
-/* Give the step of a starved RUNNER, which is no longer working, its last try. */
-void runner_retry(struct runner *runner);
+/* Let a starved RUNNER, which is not working, try again. If that IS_FINAL, it cannot starve. */
+void runner_retry(struct runner *runner, bool is_final);
 
 /* Describe FAILURE, of a call that queued work for TASK, in its error. */
 void task_fail(struct task *task, cudaError_t failure);
-
-void error_from_cuda(struct error *error, enum status status, cudaError_t failure);
 
 #endif

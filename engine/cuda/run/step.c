@@ -1,5 +1,6 @@
 #include "engine/cuda/run/step.h"
 
+#include <stddef.h>
 #include <stdio.h>
 
 #include "engine/cuda/memory/operand.h"
@@ -7,7 +8,6 @@
 #include "engine/cuda/memory/place.h"
 #include "engine/cuda/plan/estimate.h"
 
-#define SHORT_NS 300e3
 /* Up to this size, kernels write a result to the host sooner than a copy would follow them. */
 #define IN_PLACE_RESULT_BYTES (64 << 10)
 
@@ -29,14 +29,14 @@ void step_name_kernel(struct step *step, const struct plan *plan)
              plan->transposed ? "_swapped" : "", plan->implicit ? "_im2col" : "", slices);
 }
 
-/* Copy the elements of one view on the device to another. */
-static cudaError_t rearrange(struct lane *lane, const struct view *from, char *from_data,
-                             const struct view *to, char *to_data, enum rounding rounding)
+/* Of the elements of one view on the device to another. */
+static struct transfer transfer_of(const struct view *from, char *from_data, const struct view *to,
+                                   char *to_data)
 {
     struct transfer transfer;
     transfer.from = matrix_of_view(from, from_data, transfer.extent);
     transfer.to = matrix_of_view(to, to_data, transfer.extent);
-    return transfer_run(lane, transfer, rounding);
+    return transfer;
 }
 
 static struct view row_major(struct view view)
@@ -62,8 +62,9 @@ static cudaError_t plan_step(struct lane *lane, struct step *step, char *address
         char *given = addresses[ROLE_B];
         *w = row_major(*w);
         CUDA_TRY(lane_borrow(lane, view_span_bytes(w), &addresses[ROLE_B]));
-        CUDA_TRY(rearrange(lane, &step->operation.tensors[ROLE_B].view, given, w, addresses[ROLE_B],
-                           ROUND_NEAREST));
+        CUDA_TRY(transfer_run(
+            lane, transfer_of(&step->operation.tensors[ROLE_B].view, given, w, addresses[ROLE_B]),
+            ROUND_NEAREST));
     }
     product_init(product, &gemm, &step->shape, addresses);
     *plan = product->k ? plan_product(lane->target.device, product, step->force) : (struct plan){0};
@@ -79,45 +80,143 @@ static cudaError_t place_result(struct lane *lane, const struct step *step, char
     return place_room(lane, d, address);
 }
 
-/* After the last of BLOCKS: bring what they did not to its place. */
-static cudaError_t deliver(struct lane *lane, const struct step *step, const struct blocks *blocks)
+static bool takes_slices(const struct step_work *work, const struct tensor *tensor)
 {
+    return work->pipeline && view_span_bytes(&tensor->view) > PIECE_BYTES;
+}
+
+/* Put TENSOR's flat array at ADDRESS, unless it is resident. */
+static cudaError_t fill(struct step_work *work, const struct tensor *tensor, char *address)
+{
+    const bool slices = takes_slices(work, tensor);
+    if (tensor->source != SOURCE_BUFFER)
+        return slices ? pipeline_start_generating(work->pipeline, tensor, address)
+                      : launch_generate(tensor, address, &work->lane->target);
+    if (!tensor_is_on_host(tensor))
+        return cudaSuccess;
+    const struct copy2d span = {.width = view_span_bytes(&tensor->view), .height = 1};
+    return slices ? pipeline_start_copy(work->pipeline, span, tensor_host_data(tensor), address,
+                                        cudaMemcpyHostToDevice)
+                  : upload(work->lane, tensor, address);
+}
+
+/* The last stage: bring D from its address, unless that is its place. */
+static cudaError_t fetch_result(struct step_work *work)
+{
+    const struct tensor *d = &work->step->operation.tensors[ROLE_D];
+    char *result = work->addresses[ROLE_D];
+    work->next = NULL;
+    if (!tensor_is_on_host(d) || result == tensor_host_data(d) || work->hosts[ROLE_D])
+        return cudaSuccess;
+    struct copy2d copy;
+    return takes_slices(work, d) && view_is_one_copy(&d->view, &copy)
+               ? pipeline_start_copy(work->pipeline, copy, tensor_host_data(d), result,
+                                     cudaMemcpyDeviceToHost)
+               : download(work->lane, d, result);
+}
+
+/* After the last of BLOCKS: bring what they did not to its place. */
+static cudaError_t deliver(struct step_work *work, const struct blocks *blocks)
+{
+    struct lane *lane = work->lane;
+    const struct step *step = work->step;
     const struct tensor *d = &step->operation.tensors[ROLE_D];
-    char *result = blocks->product.matrices[ROLE_D].data;
     CUDA_TRY(blocks_end(lane, blocks));
     if (step->operation.parameters.top_k)
         CUDA_TRY(download(lane, &step->operation.tensors[ROLE_INDICES], blocks->ranking.indices));
     if (ranks_aside(step)) {
         const struct view ranked = row_major(d->view);
-        CUDA_TRY(place_room(lane, d, &result));
-        CUDA_TRY(
-            rearrange(lane, &ranked, blocks->ranking.values.data, &d->view, result, ROUND_NEAREST));
+        CUDA_TRY(place_room(lane, d, &work->addresses[ROLE_D]));
+        CUDA_TRY(transfer_run(
+            lane,
+            transfer_of(&ranked, blocks->ranking.values.data, &d->view, work->addresses[ROLE_D]),
+            ROUND_NEAREST));
     }
-    const bool is_there = !tensor_is_on_host(d) || result == tensor_host_data(d) ||
-                          partition_streams(&blocks->partition, ROLE_D);
-    return is_there ? cudaSuccess : download(lane, d, result);
+    return fetch_result(work);
 }
 
-static cudaError_t queue_product(struct lane *lane, struct step *step)
+static cudaError_t queue_product(struct step_work *work)
 {
+    struct lane *lane = work->lane;
+    struct step *step = work->step;
     const struct tensor *d = &step->operation.tensors[ROLE_D];
-    char *addresses[ROLE_COUNT] = {0};
     if (view_span_bytes(&d->view) <= IN_PLACE_RESULT_BYTES &&
         view_is_packed(&d->view, LAYOUT_ROW) && lane_can_use_in_place(lane, d))
-        addresses[ROLE_D] = tensor_host_data(d);
+        work->addresses[ROLE_D] = tensor_host_data(d);
     else
-        CUDA_TRY(place_result(lane, step, &addresses[ROLE_D]));
-    CUDA_TRY(place_inputs(lane, step, addresses));
+        CUDA_TRY(place_result(lane, step, &work->addresses[ROLE_D]));
+    CUDA_TRY(place_inputs(lane, step, work->addresses));
 
     struct blocks blocks;
-    CUDA_TRY(plan_step(lane, step, addresses, &blocks.product, &blocks.plan));
-    blocks.partition = partition_whole(&blocks.product);
-    CUDA_TRY(blocks_begin(lane, &blocks));
+    CUDA_TRY(plan_step(lane, step, work->addresses, &blocks.product, &blocks.plan));
+    CUDA_TRY(blocks_queue_all(lane, &blocks));
     step_name_kernel(step, &blocks.plan);
-    for (struct block_iter at = {0}; at.index < partition_blocks(&blocks.partition);
-         block_iter_next(&at, &blocks.partition))
-        CUDA_TRY(blocks_queue(lane, &blocks, &at));
-    return deliver(lane, step, &blocks);
+    return deliver(work, &blocks);
+}
+
+/* The stages of a long product, from the last to the first. */
+
+static cudaError_t end_product(struct step_work *work)
+{
+    return deliver(work, &work->pipeline->blocks);
+}
+
+static cudaError_t start_blocks(struct step_work *work)
+{
+    work->next = end_product;
+    CUDA_TRY(pipeline_start(work->pipeline, &work->product, &work->plan, work->hosts));
+    step_name_kernel(work->step, &work->pipeline->blocks.plan);
+    work->has_written = true;
+    return cudaSuccess;
+}
+
+/* Whether ROLE might cross the bus block by block. */
+static bool may_stream(const struct step *step, enum role role)
+{
+    return step_uses(step, role) && tensor_is_on_host(&step->operation.tensors[role]) &&
+           !(operation_convolves(&step->operation) && role == ROLE_B);
+}
+
+static cudaError_t stream_next(struct step_work *work)
+{
+    const enum role role = work->placed++;
+    const struct tensor *tensor = &work->step->operation.tensors[role];
+    if (role == ROLE_D)
+        work->next = start_blocks;
+    if (!may_stream(work->step, role))
+        return cudaSuccess;
+    if (work->product.k > 0 && partition_can_stream(&work->product, role))
+        work->hosts[role] = tensor_host_data(tensor);
+    else if (role != ROLE_D)
+        return fill(work, tensor, work->addresses[role]);
+    return cudaSuccess;
+}
+
+/* One plan serves all blocks. */
+static cudaError_t fill_next(struct step_work *work)
+{
+    const enum role role = work->placed++;
+    if (role == ROLE_D) {
+        work->placed = ROLE_A;
+        work->next = stream_next;
+        return plan_step(work->lane, work->step, work->addresses, &work->product, &work->plan);
+    }
+    return step_uses(work->step, role) && !may_stream(work->step, role)
+               ? fill(work, &work->step->operation.tensors[role], work->addresses[role])
+               : cudaSuccess;
+}
+
+static cudaError_t begin_product(struct step_work *work)
+{
+    if (!work->pipeline)
+        return queue_product(work);
+    work->next = fill_next;
+    for (enum role role = ROLE_A; role < ROLE_D; role++) {
+        if (step_uses(work->step, role))
+            CUDA_TRY(place_room(work->lane, &work->step->operation.tensors[role],
+                                &work->addresses[role]));
+    }
+    return place_result(work->lane, work->step, &work->addresses[ROLE_D]);
 }
 
 /* Whether TO has no gaps and FROM the same offsets, so that one flat array serves both. */
@@ -130,122 +229,69 @@ static bool same_flat_array(const struct view *from, const struct view *to)
     return from->dtype == to->dtype && view_span(to) == view_elements(to);
 }
 
-static cudaError_t copy_to(struct lane *lane, struct step *step, char *to)
+static cudaError_t rearrange(struct step_work *work)
 {
-    const struct tensor *source = &step->operation.tensors[ROLE_A];
-    const struct view *view = &step->operation.tensors[ROLE_D].view;
-    const bool flat = same_flat_array(&source->view, view);
-    snprintf(step->kernel, sizeof step->kernel, "copy");
-    if (flat && tensor_is_on_host(source))
-        return upload(lane, source, to);
-    if (flat && source->source != SOURCE_BUFFER)
-        return launch_generate(source, to, &lane->target);
-
-    if (source->source == SOURCE_FILL && source->view.dtype == view->dtype &&
-        view_span(view) == view_elements(view)) {
-        struct tensor whole = *source;
-        whole.view = *view;
-        return launch_generate(&whole, to, &lane->target);
-    }
-
-    char *from = NULL;
-    CUDA_TRY(place_input(lane, source, &from));
-    if (flat)
-        return cudaMemcpyAsync(to, from, (size_t)view_span_bytes(view), cudaMemcpyDeviceToDevice,
-                               lane->target.stream);
-    return rearrange(lane, &source->view, from, view, to, step->operation.parameters.copy_rounding);
+    const struct operation *copy = &work->step->operation;
+    const struct tensor *d = &copy->tensors[ROLE_D];
+    struct view from = copy->tensors[ROLE_A].view, to = d->view;
+    if (same_flat_array(&from, &to))
+        from = to = (struct view){to.dtype, 1, {view_elements(&to)}, {1}};
+    const struct transfer transfer =
+        transfer_of(&from, work->addresses[ROLE_A], &to, work->addresses[ROLE_D]);
+    work->next = fetch_result;
+    return takes_slices(work, d)
+               ? pipeline_start_transfer(work->pipeline, &transfer, copy->parameters.copy_rounding)
+               : transfer_run(work->lane, transfer, copy->parameters.copy_rounding);
 }
 
-static cudaError_t queue_copy(struct lane *lane, struct step *step)
+static cudaError_t begin_copy(struct step_work *work)
 {
-    const struct tensor *d = &step->operation.tensors[ROLE_D];
-    char *result = NULL;
-    CUDA_TRY(place_room(lane, d, &result));
-    CUDA_TRY(copy_to(lane, step, result));
-    return tensor_is_on_host(d) ? download(lane, d, result) : cudaSuccess;
-}
-
-/* Whether ROLE might cross the bus block by block. */
-static bool may_stream(const struct step *step, enum role role)
-{
-    return tensor_is_on_host(&step->operation.tensors[role]) &&
-           !(operation_convolves(&step->operation) && role == ROLE_B);
-}
-
-static cudaError_t start_product(struct lane *lane, struct pipeline *pipeline, struct step *step)
-{
-    const struct tensor *tensors = step->operation.tensors;
-    char *addresses[ROLE_COUNT] = {0};
-    CUDA_TRY(place_result(lane, step, &addresses[ROLE_D]));
-    for (enum role role = ROLE_A; role < ROLE_D; role++) {
-        if (step_uses(step, role))
-            CUDA_TRY(may_stream(step, role) ? place_room(lane, &tensors[role], &addresses[role])
-                                            : place_input(lane, &tensors[role], &addresses[role]));
-    }
-    /* One plan serves all blocks. */
-    struct product product;
-    struct plan plan;
-    CUDA_TRY(plan_step(lane, step, addresses, &product, &plan));
-
-    char *hosts[ROLE_COUNT] = {0};
-    for (enum role role = ROLE_A; role <= ROLE_D; role++) {
-        if (!addresses[role] || !may_stream(step, role))
-            continue;
-        if (product.k > 0 && partition_can_stream(&product, role))
-            hosts[role] = tensor_host_data(&tensors[role]);
-        else if (role != ROLE_D)
-            CUDA_TRY(upload(lane, &tensors[role], addresses[role]));
-    }
-    CUDA_TRY(pipeline_start(pipeline, &product, &plan, hosts));
-    step_name_kernel(step, &pipeline->blocks.plan);
-    return cudaSuccess;
-}
-
-static cudaError_t start_copy(struct lane *lane, struct pipeline *pipeline, struct step *step)
-{
-    const struct tensor *from = &step->operation.tensors[ROLE_A];
-    const struct tensor *to = &step->operation.tensors[ROLE_D];
-    const bool up = tensor_is_on_host(from);
-    if (up == tensor_is_on_host(to) || !same_flat_array(&from->view, &to->view))
-        return queue_copy(lane, step);
-    char *device = NULL;
-    CUDA_TRY(up ? place_room(lane, to, &device) : place_input(lane, from, &device));
-    snprintf(step->kernel, sizeof step->kernel, "copy");
-    return pipeline_start_copy(pipeline, tensor_host_data(up ? from : to), device,
-                               view_span_bytes(&to->view),
-                               up ? cudaMemcpyHostToDevice : cudaMemcpyDeviceToHost);
+    struct tensor source = work->step->operation.tensors[ROLE_A];
+    const struct tensor *d = &work->step->operation.tensors[ROLE_D];
+    snprintf(work->step->kernel, sizeof work->step->kernel, "copy");
+    if (source.source == SOURCE_FILL && source.view.dtype == d->view.dtype &&
+        view_span(&d->view) == view_elements(&d->view))
+        source.view = d->view;
+    /* One array on the device serves as both, unless each has its own storage. */
+    const bool is_stored = tensor_is_resident(&source);
+    const bool shares =
+        same_flat_array(&source.view, &d->view) && (!is_stored || tensor_is_on_host(d));
+    CUDA_TRY(place_room(work->lane, shares && is_stored ? &source : d, &work->addresses[ROLE_D]));
+    if (!shares)
+        CUDA_TRY(place_room(work->lane, &source, &work->addresses[ROLE_A]));
+    work->next = shares ? fetch_result : rearrange;
+    return fill(work, &source, work->addresses[shares ? ROLE_D : ROLE_A]);
 }
 
 /* An operation without a row is not supported. */
 static const struct {
     double (*estimate)(const struct device *device, const struct step *step);
-    cudaError_t (*queue)(struct lane *lane, struct step *step);
-    /* For a long step: like QUEUE, but it may leave PIPELINE active. */
-    cudaError_t (*start)(struct lane *lane, struct pipeline *pipeline, struct step *step);
+    cudaError_t (*begin)(struct step_work *work);
 } rows[OPERATION_COUNT] = {
-    [OPERATION_GEMM] = {estimate_product, queue_product, start_product},
-    [OPERATION_TOP_K] = {estimate_top_k, queue_product, start_product},
-    [OPERATION_CONV2D] = {estimate_product, queue_product, start_product},
-    [OPERATION_CONV2D_TOP_K] = {estimate_top_k, queue_product, start_product},
-    [OPERATION_COPY] = {estimate_copy, queue_copy, start_copy},
+    [OPERATION_GEMM] = {estimate_product, begin_product},
+    [OPERATION_TOP_K] = {estimate_top_k, begin_product},
+    [OPERATION_CONV2D] = {estimate_product, begin_product},
+    [OPERATION_CONV2D_TOP_K] = {estimate_top_k, begin_product},
+    [OPERATION_COPY] = {estimate_copy, begin_copy},
 };
 
 bool cuda_supports(enum operation_kind kind)
 {
-    return rows[kind].queue != NULL;
+    return rows[kind].begin != NULL;
 }
 
-bool step_is_short(const struct device *device, const struct step *step)
+double step_estimate_ns(const struct device *device, const struct step *step)
 {
-    return rows[step->operation.kind].estimate(device, step) <= SHORT_NS;
+    return rows[step->operation.kind].estimate(device, step);
 }
 
-bool task_is_short(const struct device *device, const struct task *task)
+void cuda_size_task(struct task *task, const void *device)
 {
     double ns = 0;
     for (int i = 0; i < task->step_count && ns <= SHORT_NS; i++)
-        ns += rows[task->steps[i].operation.kind].estimate(device, &task->steps[i]);
-    return ns <= SHORT_NS;
+        ns += step_estimate_ns(device, &task->steps[i]);
+    task->is_short = ns <= SHORT_NS;
+    task->estimate_ns = (int64_t)fmin(ns, SHORT_NS);
 }
 
 bool task_is_ready(const struct task *task)
@@ -260,31 +306,60 @@ bool task_is_ready(const struct task *task)
     return true;
 }
 
-static cudaError_t start(struct lane *lane, struct pipeline *pipeline, struct step *step)
+static void prepare(struct step_work *work, struct lane *lane, struct pipeline *pipeline,
+                    struct step *step)
 {
-    if (view_elements(&step->operation.tensors[ROLE_D].view) == 0) {
-        snprintf(step->kernel, sizeof step->kernel, "empty");
-        return cudaSuccess;
-    }
+    memset(work, 0, offsetof(struct step_work, product));
+    work->lane = lane;
+    work->pipeline = pipeline;
+    work->step = step;
     packed_begin(&lane->packed, step);
-    const enum operation_kind kind = step->operation.kind;
-    return !pipeline || step_is_short(lane->target.device, step)
-               ? rows[kind].queue(lane, step)
-               : rows[kind].start(lane, pipeline, step);
+    if (view_elements(&step->operation.tensors[ROLE_D].view) > 0)
+        work->next = rows[step->operation.kind].begin;
+    else
+        snprintf(step->kernel, sizeof step->kernel, "empty");
 }
 
-static cudaError_t resume(struct lane *lane, struct pipeline *pipeline, const struct step *step)
+void step_begin(struct step_work *work, struct pipeline *pipeline, struct step *step)
 {
-    CUDA_TRY(pipeline_advance(pipeline));
-    return pipeline->active || pipeline->copies ? cudaSuccess
-                                                : deliver(lane, step, &pipeline->blocks);
+    prepare(work, pipeline->lane,
+            step_is_short(pipeline->lane->target.device, step) ? NULL : pipeline, step);
 }
 
-cudaError_t step_queue(struct lane *lane, struct pipeline *pipeline, struct step *step)
+static cudaError_t advance(struct step_work *work)
 {
-    const cudaError_t result =
-        pipeline && pipeline->active ? resume(lane, pipeline, step) : start(lane, pipeline, step);
-    if (!pipeline || !pipeline->active)
-        lane_recycle(lane);
-    return result;
+    while (step_is_under_way(work)) {
+        if (work->pipeline && work->pipeline->active) {
+            CUDA_TRY(pipeline_advance(work->pipeline));
+            if (work->pipeline->active)
+                return cudaSuccess;
+        } else {
+            CUDA_TRY(work->next(work));
+        }
+    }
+    lane_recycle(work->lane);
+    return cudaSuccess;
+}
+
+cudaError_t step_advance(struct step_work *work)
+{
+    const cudaError_t failure = advance(work);
+    if (failure != cudaSuccess)
+        step_abandon(work);
+    return failure;
+}
+
+void step_abandon(struct step_work *work)
+{
+    if (work->pipeline)
+        pipeline_abandon(work->pipeline);
+    work->next = NULL;
+    lane_recycle(work->lane);
+}
+
+cudaError_t step_queue(struct lane *lane, struct step *step)
+{
+    struct step_work work;
+    prepare(&work, lane, NULL, step);
+    return step_advance(&work);
 }

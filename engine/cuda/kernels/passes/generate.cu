@@ -26,12 +26,12 @@ static DEVICE void draw(const tensor &tensor, int64_t first, double draws[Run::C
 }
 
 static __global__ void __launch_bounds__(SWEEP_THREADS)
-    generate_kernel(const __grid_constant__ tensor tensor, const matrix to, int64_t count,
-                    uint64_t fill_bits)
+    generate_kernel(const __grid_constant__ tensor tensor, const matrix to, int64_t begin,
+                    int64_t end, uint64_t fill_bits)
 {
-    const int64_t first = thread_number() * Run::COUNT;
+    const int64_t first = begin + thread_number() * Run::COUNT;
     await_earlier_kernels();
-    if (first >= count)
+    if (first >= end)
         return;
     uint64_t bits[Run::COUNT] = {fill_bits, fill_bits, fill_bits, fill_bits};
     if (tensor.source == SOURCE_RANDOM) {
@@ -40,14 +40,14 @@ static __global__ void __launch_bounds__(SWEEP_THREADS)
         UNROLLED (i, Run::COUNT)
             bits[i] = random_element(&tensor.random, to.dtype, draws[i]);
     }
-    fragment_store_bits(Run({0, 0, 0, first}, 1, count), to, bits);
+    fragment_store_bits(Run({0, 0, 0, first}, 1, end), to, bits);
 }
 
-cudaError_t launch_generate(const tensor *tensor, char *data, const target *target)
+cudaError_t launch_generate_part(const tensor *tensor, char *data, int64_t begin, int64_t end,
+                                 const target *target)
 {
-    const int64_t count = view_span(&tensor->view);
     const matrix to = {data, {0, 0}, 0, 1, tensor->view.dtype};
-    const Grid grid = {ceil_div(count, Run::COUNT * SWEEP_THREADS), SWEEP_THREADS};
-    return launch<generate_kernel>(target, grid, *tensor, to, count,
+    const Grid grid = {ceil_div(end - begin, Run::COUNT * SWEEP_THREADS), SWEEP_THREADS};
+    return launch<generate_kernel>(target, grid, *tensor, to, begin, end,
                                    encode_f64(to.dtype, ROUND_NEAREST, tensor->fill.re));
 }

@@ -14,7 +14,7 @@ static __global__ void __launch_bounds__(SWEEP_THREADS)
         return;
 
     const int64_t pixel = window.first_pixel + offset_of(a, at);
-    int64_t tap = at.col;
+    int64_t tap = window.first_col + at.col;
     int64_t channel = take_digit(tap, window.shape[3]);
     int64_t offset = window_offset(&window, pixel, tap);
     Vector<T, COUNT> chunk;
