@@ -188,7 +188,7 @@ TOO_LARGE = [
     (gemm(a=fill(0, 2**40, 2**40)), "a.shape", "max_elements"),
     (gemm(a=fill(2**18, 2**18), b=fill(2**18, 2**18)), None, "max_flops"),
     (gemm(a=fill(2**32, 1), b=fill(1, 2**32)), None, "max_flops"),
-    (gemm(a=fill(2**32, 0), b=fill(0, 2**32)), "out", "max_elements"),
+    (gemm(a=fill(2**32, 0), b=fill(0, 2**32)), None, "max_flops"),
     (gemm(a=fill(2**16, 1), b=fill(1, 2**16), out=None), "out", "max_reply"),
     ({"op": "get", "tensor": fill(2**20 + 1), "out": {"as": "list"}}, "out.as", "max_list"),
     (with_a(data=[0] * (2**20 + 1)), "a.data", "max_list"),

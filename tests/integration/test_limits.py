@@ -91,7 +91,7 @@ def test_tiny_requests_for_vast_work_take_no_memory(capped):
             ("max_elements", get(filled(1, 1 << 62, 1 << 62))),
             ("max_reply", get(filled(1, vast, vast))),
             ("max_resident", put("x", filled(1, vast, vast))),
-            ("max_random", {"op": "gemm", "a": noise(vast * vast), "b": noise(vast * vast)}),
+            ("max_random", {"op": "gemm", "a": noise(1 << 34), "b": noise(1 << 34)}),
             (
                 "max_flops",
                 {"op": "gemm", "a": filled(1, 4096, 1 << 24), "b": filled(1, 1 << 24, 4096)},
@@ -171,3 +171,10 @@ def test_a_thin_product_counts_as_what_it_costs(start_daemon, a, b):
         reply = client.call({"op": "gemm", "a": filled(1, *a), "b": filled(1, *b)})
         assert_past(reply, "max_flops")
         assert "is thin" in reply["error"]["message"]
+
+
+def test_a_result_has_at_most_max_elements(start_daemon):
+    with start_daemon("--max-elements", "99").connect() as client:
+        reply = client.call({"op": "gemm", "a": filled(1, 10, 0), "b": filled(1, 0, 10)})
+        assert_past(reply, "max_elements")
+        assert reply["error"]["field"] == "out"
