@@ -26,7 +26,6 @@ libdaemon_a_SOURCES = \
 	daemon/request/access.c daemon/request/access.h \
 	daemon/request/dataflow.c daemon/request/dataflow.h \
 	daemon/request/decode_cache.c daemon/request/decode_cache.h \
-	daemon/request/ending.c daemon/request/ending.h \
 	daemon/request/footprint.c daemon/request/footprint.h \
 	daemon/request/job.c daemon/request/job.h \
 	daemon/request/job_answer.c \
@@ -35,6 +34,7 @@ libdaemon_a_SOURCES = \
 	daemon/request/resend.c daemon/request/resend.h \
 	daemon/request/routes.c daemon/request/routes.h \
 	daemon/request/session.c daemon/request/session.h \
+	daemon/request/session_ending.c \
 	daemon/state/budget.c daemon/state/budget.h \
 	daemon/state/memory.c daemon/state/memory.h \
 	daemon/state/once.c daemon/state/once.h \

@@ -3,7 +3,7 @@
 #include <inttypes.h>
 
 #include "daemon/base/log.h"
-#include "daemon/request/ending.h"
+#include "daemon/request/session.h"
 
 static bool load(struct tenants *tenants, const char *consequence)
 {
@@ -60,7 +60,7 @@ static bool revoke_session(struct session *session)
 {
     const struct tokens *tokens = &session->service->tenants.tokens;
     struct access *access = &session->access;
-    ending_revoke(session);
+    session_end_revoked(session);
     const bool unbinds = access->tenant && !tokens_have(tokens, access->grant);
     if (unbinds)
         access_unbind(access);

@@ -42,12 +42,12 @@ struct job {
     struct session *session;
     TAILQ_ENTRY(job) link;
     enum job_state state;
+    enum status stop;          /* why it is to end early, if it is */
     const struct job *blocker; /* the earlier job that this one waits for */
     int64_t charge;            /* bytes of the input budget */
     int64_t padding;           /* of its body, in the account of memory */
     bool orphaned;             /* its client has gone */
     int64_t lingers_until_ns;  /* NEVER until then */
-    enum status stop;          /* why it is to end early, if it is */
 
     struct dataflow dataflow;
     int node_count;    /* how many of the dataflow's nodes can run */

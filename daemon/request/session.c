@@ -3,7 +3,6 @@
 #include <assert.h>
 
 #include "daemon/base/container.h"
-#include "daemon/request/ending.h"
 
 static void set_payer(struct session *session, struct tenant *payer)
 {
@@ -266,12 +265,12 @@ static void try_to_run(struct job *job)
 
 void session_advance(struct session *session)
 {
-    ending_expire(session);
+    session_end_expired(session);
     enum start_result last = ATTEMPT_BLOCKED;
     for (struct job *job = TAILQ_FIRST(&session->jobs), *next; job; job = next) {
         next = TAILQ_NEXT(job, link);
         if (job->state == JOB_WAITING && job->stop != STATUS_OK) {
-            ending_resume(job);
+            session_end_waiting(job);
             continue;
         }
         if (job->state == JOB_WAITING && last != ATTEMPT_NO_MEMORY && last != ATTEMPT_NO_ROOM)
@@ -443,7 +442,7 @@ bool session_receive(struct session *session, const struct frame_id *id, struct 
     if (job->error.status == STATUS_OK && job->request.op == OP_LEASE)
         job->request.lease = hold_lease(session, job->tenant);
     if (job->error.status == STATUS_OK && job->request.op == OP_CANCEL)
-        job->request.id = ending_cancel(session, job);
+        job->request.id = session_end_cancelled(session, job);
     /* Behind a relay, a stranger's request may wait for as long as tenants' replies do. */
     if (!job->tenant) {
         job_drop_body(job);
@@ -490,7 +489,7 @@ void session_abandon(struct session *session)
     passed_fds_clear(&session->passed_fds);
     regions_detach_all(&session->regions);
     memory_update(&session->service->memory);
-    ending_abandon(session);
+    session_end_orphans(session);
     session_end_lease(session);
     while (!STAILQ_EMPTY(&session->answers)) {
         struct answer *answer = STAILQ_FIRST(&session->answers);

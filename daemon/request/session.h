@@ -73,6 +73,8 @@ bool session_could_admit(const struct session *session, int64_t bytes);
 /* Give up the wait that a refused session_admit has begun. */
 void session_withdraw(struct session *session);
 
+/* End the jobs whose token is gone. */
+void session_end_revoked(struct session *session);
 /* Call it when SESSION's access has lost a binding or a route. */
 void session_find_payer(struct session *session);
 
@@ -91,7 +93,16 @@ void session_collect(struct service *service);
 /* Wake the sessions with a job that waits for the store to change, or to be saved. */
 void session_wake_contenders(struct service *service);
 
-/* The rest is for ending.c. */
+/* The rest is for session.c, and for session_ending.c, which ends jobs early. */
+
+/* End the jobs that CANCEL, which is not yet in SESSION, names. Returns how many there are. */
+int session_end_cancelled(struct session *session, const struct job *cancel);
+/* A running one with a `once` key lingers, so that a retry finds it. */
+void session_end_orphans(struct session *session);
+/* If the alarm is due, end the jobs whose time is up, and set it again. */
+void session_end_expired(struct session *session);
+/* End a waiting JOB that has been told to stop, or have its session woken. May free it. */
+void session_end_waiting(struct job *job);
 
 /* Have session_wake_contenders wake SESSION. */
 void session_contend(struct session *session);

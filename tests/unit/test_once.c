@@ -1,5 +1,4 @@
 /* Which attempt of a request with a `once` key runs, and who gets its reply. */
-#include "daemon/request/ending.h"
 #include "tests/lib/sessions.h"
 
 #define ADD_ONCE ADD_TO("w") " once key"
@@ -53,7 +52,7 @@ static void a_refused_first_attempt_gives_way(void **state)
     send_request(one, PUT("w"));
     send_request(one, ADD_ONCE);
     send_request(other, ADD_ONCE);
-    ending_revoke(one);
+    session_end_revoked(one);
     access_end(&one->access);
     settle();
     while (engine.task_count > 0)
@@ -86,7 +85,7 @@ static void revoking_ends_waiting_and_running_work(void **state)
     send_request(one, PUT("x") " once key");
     send_request(other, PUT("x") " once key");
     engine.queued_count = 1;
-    ending_revoke(one);
+    session_end_revoked(one);
     access_end(&one->access);
     expect_answer(one, STATUS_UNAUTHENTICATED);
     expect_answer(one, STATUS_UNAUTHENTICATED);

@@ -1,4 +1,8 @@
-#include "daemon/request/ending.h"
+/* Jobs that end early: cancelled, past their deadline, without a token or without a client.
+ *
+ * One that has not begun to run is answered at once. One that has is answered when the engine lets
+ * go of it, as usual if it has finished by then. */
+#include "daemon/request/session.h"
 
 #include "daemon/base/container.h"
 #include "engine/base/arith.h"
@@ -18,13 +22,13 @@ static void stop(struct job *job, enum status cause)
     if (!take_back(job))
         engine_stop(job->service->engine, &job->task);
     else if (job->state == JOB_WAITING)
-        ending_resume(job);
+        session_end_waiting(job);
     else
         session_answer_now(job);
 }
 
 /* A repeat stands for the work of a lingering original, so it ends that and awaits the outcome. */
-void ending_resume(struct job *job)
+void session_end_waiting(struct job *job)
 {
     struct ticket *ahead = once_ahead(&job->ticket);
     struct job *original = ahead ? CONTAINER_OF(ahead, struct job, ticket) : NULL;
@@ -46,7 +50,7 @@ static bool is_settled(const struct job *job)
            op_runs_on_arrival(job->request.op);
 }
 
-int ending_cancel(struct session *session, const struct job *cancel)
+int session_end_cancelled(struct session *session, const struct job *cancel)
 {
     const uint32_t number = (uint32_t)cancel->request.id & INT32_MAX;
     int count = 0;
@@ -62,7 +66,7 @@ int ending_cancel(struct session *session, const struct job *cancel)
     return count;
 }
 
-void ending_revoke(struct session *session)
+void session_end_revoked(struct session *session)
 {
     const struct tokens *tokens = &session->service->tenants.tokens;
     for (struct job *job = TAILQ_FIRST(&session->jobs), *next; job; job = next) {
@@ -76,7 +80,7 @@ void ending_revoke(struct session *session)
     session_wake_contenders(session->service);
 }
 
-void ending_abandon(struct session *session)
+void session_end_orphans(struct session *session)
 {
     for (struct job *job = TAILQ_FIRST(&session->jobs), *next; job; job = next) {
         next = TAILQ_NEXT(job, link);
@@ -88,10 +92,10 @@ void ending_abandon(struct session *session)
         if (take_back(job))
             session_drop(job);
     }
-    ending_expire(session);
+    session_end_expired(session);
 }
 
-void ending_expire(struct session *session)
+void session_end_expired(struct session *session)
 {
     const int64_t now_ns = session->alarm_ns == NEVER ? 0 : clock_ns();
     if (now_ns < session->alarm_ns)
