@@ -6,11 +6,15 @@
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 
 #include "engine/cuda/dispatcher.h"
 #include "engine/cuda/open.h"
 #include "engine/cuda/plan/catalog.h"
 #include "engine/cuda/plan/estimate.h"
+
+/* At once. Meanwhile no other thread can map memory. */
+#define POPULATED_BYTES (2 << 20)
 
 struct cuda {
     int ordinal;
@@ -130,6 +134,10 @@ static void cuda_release(void *state, void *storage, int64_t bytes)
 static bool cuda_pin(void *state, void *base, int64_t bytes)
 {
     const struct cuda *cuda = state;
+    /* No kernel can be launched while the driver pins, so it should find the pages there. */
+    for (int64_t done = 0; done < bytes; done += POPULATED_BYTES)
+        madvise((char *)base + done, (size_t)min_i64(POPULATED_BYTES, bytes - done),
+                MADV_POPULATE_WRITE);
     return cudaSetDevice(cuda->ordinal) == cudaSuccess &&
            cudaHostRegister(base, (size_t)bytes, cudaHostRegisterDefault) == cudaSuccess;
 }

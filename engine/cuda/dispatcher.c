@@ -12,6 +12,7 @@
 
 #define CHARGE_NS 50000
 #define MOST_BACK_OFF_NS 500000
+#define AWAIT_NS 500000 /* about a round trip to a client */
 #define RETRY_NS 50000000
 
 static cudaError_t add_runner(struct dispatcher *dispatcher, int64_t scratch_bytes)
@@ -141,6 +142,8 @@ static void begin_long(struct dispatcher *dispatcher)
     TAILQ_INSERT_TAIL(&dispatcher->busy, runner, link);
     if (dispatcher->busy_count++ == 0)
         dispatcher->charged_ns = task->started_ns;
+    if (task->tenant == dispatcher->awaited_tenant && task->owner == dispatcher->awaited_owner)
+        dispatcher->awaited_until_ns = 0;
     runner_start(runner, task);
 }
 
@@ -160,12 +163,19 @@ static void end_short(struct dispatcher *dispatcher, struct runner *runner)
     }
 }
 
+/* Were the card given away in each of an owner's pauses, it would wait for all those slices. */
 static void end_long(struct dispatcher *dispatcher, struct runner *runner)
 {
-    queue_finish(dispatcher->queue, runner->tasks);
-    runner->tasks = NULL;
+    struct task *task = runner->tasks;
     dispatcher->busy_count--;
     TAILQ_REMOVE(&dispatcher->busy, runner, link);
+    if (dispatcher->busy_count > 0 && lead_over_running_ns(dispatcher, task) < -TURN_NS) {
+        dispatcher->awaited_until_ns = clock_ns() + AWAIT_NS;
+        dispatcher->awaited_tenant = task->tenant;
+        dispatcher->awaited_owner = task->owner;
+    }
+    queue_finish(dispatcher->queue, task);
+    runner->tasks = NULL;
     if (runner->lane.scratch_bytes == SCRATCH_BYTES)
         TAILQ_INSERT_HEAD(&dispatcher->idle, runner, link);
     else
@@ -228,25 +238,34 @@ static void charge_long(struct dispatcher *dispatcher)
     }
 }
 
+/* A task gets what the needier leave of each stage, or if it is a turn ahead of one that uses it,
+ * nothing. */
 static void tend_long(struct dispatcher *dispatcher)
 {
-    int64_t ahead[STAGE_COUNT] = {0};
+    int64_t ahead[STAGE_COUNT] = {[STAGE_COMPUTE] =
+                                      clock_ns() < dispatcher->awaited_until_ns ? STAGE_DEPTH : 0};
+    const struct task *first[STAGE_COUNT] = {NULL};
     sort_busy(dispatcher);
-    for (struct runner *runner = TAILQ_FIRST(&dispatcher->busy), *next; runner; runner = next) {
-        next = TAILQ_NEXT(runner, link);
+    for (struct runner *runner = TAILQ_FIRST(&dispatcher->busy); runner;
+         runner = TAILQ_NEXT(runner, link)) {
         struct pipeline_stage *stages = runner->pipeline.stages;
-        for (enum stage_kind kind = 0; kind < STAGE_COUNT; kind++)
-            stages[kind].ahead = ahead[kind];
+        for (enum stage_kind kind = 0; kind < STAGE_COUNT; kind++) {
+            const bool is_shut =
+                first[kind] && share_lead_ns(runner->tasks->share, first[kind]->share) > TURN_NS;
+            stages[kind].ahead = is_shut ? STAGE_DEPTH : ahead[kind];
+        }
         if (runner->starved)
             nurse(dispatcher, runner);
         if (runner_tend(runner)) {
             end_long(dispatcher, runner);
-            continue;
+            return;
         }
-        for (enum stage_kind kind = 0; kind < STAGE_COUNT; kind++)
+        for (enum stage_kind kind = 0; kind < STAGE_COUNT; kind++) {
             ahead[kind] += stage_in_flight(&stages[kind]);
+            first[kind] =
+                first[kind] || !stage_in_flight(&stages[kind]) ? first[kind] : runner->tasks;
+        }
     }
-    charge_long(dispatcher);
 }
 
 bool dispatcher_tend(struct dispatcher *dispatcher)
@@ -257,7 +276,9 @@ bool dispatcher_tend(struct dispatcher *dispatcher)
     }
     begin_short(dispatcher);
     begin_long(dispatcher);
-    if (dispatcher->busy_count > 0)
+    if (dispatcher->busy_count > 0) {
         tend_long(dispatcher);
+        charge_long(dispatcher);
+    }
     return dispatcher->urgent_count + dispatcher->busy_count > 0;
 }

@@ -24,7 +24,10 @@ struct dispatcher {
     struct runners busy; /* with long tasks, the neediest first */
     struct runners idle;
     int busy_count;
-    int64_t charged_ns;      /* up to when the card's time has been charged */
+    int64_t charged_ns; /* up to when the card's time has been charged */
+    /* Until then, the card waits for the next task of an owner that is owed time. */
+    int64_t awaited_until_ns;
+    uint64_t awaited_tenant, awaited_owner;
     int64_t next_look_ns[2]; /* for a long task, and a short one */
 };
 

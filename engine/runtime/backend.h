@@ -17,7 +17,7 @@ struct backend {
      * what is to be released instead, if anything. */
     void *(*keep)(void *state, void *storage, int64_t bytes);
 
-    /* The rest may block: the engine calls them from its two housekeeping threads, even at once. */
+    /* The rest may block: the engine calls them from its housekeeping threads, even at once. */
 
     /* Free a device buffer's storage, which no running task uses. */
     void (*release)(void *state, void *storage, int64_t bytes);

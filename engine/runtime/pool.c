@@ -42,8 +42,8 @@ TAILQ_HEAD(blocks, pool_block);
 
 struct pool {
     struct housekeeper *housekeeper;
-    /* For adopted blocks, whose size clients choose, so that they delay no other chore. */
-    struct housekeeper *guest_keeper;
+    /* For adopted blocks and for large ones, so that they delay no other chore. */
+    struct housekeeper *guest_keeper, *bulk_keeper;
     _Atomic int64_t backlog_bytes, backlog_count; /* adopted blocks that wait to be unmapped */
     const struct backend *backend;
     void *state;
@@ -103,7 +103,9 @@ static void unmap_block(void *subject)
 
 static struct housekeeper *keeper_of(const struct pool_block *block)
 {
-    return block->adopted ? block->pool->guest_keeper : block->pool->housekeeper;
+    if (block->adopted)
+        return block->pool->guest_keeper;
+    return block->bytes > 2 * BUDDY_BYTES ? block->pool->bulk_keeper : block->pool->housekeeper;
 }
 
 static void block_init(struct pool_block *block, struct pool *pool, void *base, int64_t bytes,
@@ -255,6 +257,7 @@ struct pool *pool_new(struct housekeeper *housekeeper, const struct backend *bac
         return NULL;
     *pool = (struct pool){.housekeeper = housekeeper,
                           .guest_keeper = housekeeper_new(),
+                          .bulk_keeper = housekeeper_new(),
                           .backend = backend,
                           .state = state,
                           .idle_limit_bytes = idle_limit_bytes};
@@ -264,7 +267,7 @@ struct pool *pool_new(struct housekeeper *housekeeper, const struct backend *bac
     TAILQ_INIT(&pool->idle);
 
     struct piece first;
-    if (!pool->guest_keeper || !pool_take(pool, 0, &first)) {
+    if (!pool->guest_keeper || !pool->bulk_keeper || !pool_take(pool, 0, &first)) {
         pool_free(pool);
         return NULL;
     }
@@ -283,6 +286,7 @@ void pool_free(struct pool *pool)
     if (!TAILQ_EMPTY(&pool->shared))
         retire(TAILQ_FIRST(&pool->shared));
     pthread_mutex_unlock(&pool->lock);
+    housekeeper_free(pool->bulk_keeper);
     housekeeper_post(pool->housekeeper, &pool->freeing, free, pool);
 }
 

@@ -180,7 +180,7 @@ static void estimates_follow_the_card(void **state)
 
     const struct device h100 = card_of(CARD_H100), t4 = card_of(CARD_T4);
     const struct step fill = {
-        .operation.tensors[ROLE_A] = {.view = F32(250000000), .source = SOURCE_RANDOM}};
+        .operation.tensors[ROLE_A] = {.view = F32(250000000), .source = SOURCE_FILL}};
     expect_near(1e9 / estimate_copy(&h100, &fill), 2500, 0.05);
     expect_near(1e9 / estimate_copy(&t4, &fill), 240, 0.05);
 }
