@@ -2,11 +2,13 @@
 
 import asyncio
 import contextlib
+import os
 import signal
 import subprocess
 import sys
 import threading
 from concurrent import futures
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -71,12 +73,17 @@ def patient(monkeypatch):
     monkeypatch.setattr(_runner, "CANCEL_PATIENCE_S", PATIENCE_S)
 
 
+def await_sleep(pid):
+    """CPython overlooks a signal that comes just before its main thread blocks on a lock."""
+    eventually(lambda: Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] == "S")
+
+
 @contextlib.contextmanager
 def interrupted_when(ready):
     """The block gets a real SIGINT once READY has returned."""
     previous, main = signal.signal(signal.SIGINT, signal.default_int_handler), threading.get_ident()
     with futures.ThreadPoolExecutor(1) as pool, pytest.raises(KeyboardInterrupt):
-        waiting = pool.submit(ready)
+        waiting = pool.submit(lambda: (ready(), await_sleep(os.getpid())))
         waiting.add_done_callback(lambda _: signal.pthread_kill(main, signal.SIGINT))
         yield
     signal.signal(signal.SIGINT, previous)
@@ -252,6 +259,7 @@ def interrupt(command, ready, **options):
     ) as process:
         try:
             ready()
+            await_sleep(process.pid)
             process.send_signal(signal.SIGINT)
             errors = process.communicate(timeout=PATIENCE_S)[1].decode()
         finally:

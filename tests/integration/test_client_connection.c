@@ -215,13 +215,13 @@ static void closing_abandons_calls(void **state)
     assert_true(can_square(test_client, 8) && x[1] == 3);
 }
 
-/* Minutes of work, in little memory. */
+/* Near max_flops, in little memory. */
 static struct gemmd_call *submit_long_work(struct gemmd *client, const char *name)
 {
     struct gemmd_tensor x = {.size = sizeof x, .dtype = GEMMD_F32, .rank = 4, .fill = &(double){1}};
     struct gemmd_tensor w = x;
-    memcpy(x.shape, (int64_t[]){1, 1024, 1024, 8}, sizeof x.shape);
-    memcpy(w.shape, (int64_t[]){8, 512, 512, 8}, sizeof w.shape);
+    memcpy(x.shape, (int64_t[]){1, 512, 512, 16}, sizeof x.shape);
+    memcpy(w.shape, (int64_t[]){128, 224, 224, 16}, sizeof w.shape);
     const struct gemmd_output d = gemmd_output_resident(name);
     struct gemmd_call *call;
     assert_ok(client, gemmd_submit_conv2d(client, &x, &w, NULL, &d, NULL, &call));
@@ -236,7 +236,10 @@ static void cancel_stops_one_call(void **state)
     assert_ok(test_client, gemmd_cancel(test_client, second));
     assert_ok(test_client, gemmd_cancel(test_client, second));
     assert_code(test_client, gemmd_wait(test_client, second, NULL), GEMMD_ECANCELLED);
-    await_counter(test_client, "pending_requests", 1);
+    /* On the same connection, `stats` would wait for the write. */
+    struct gemmd *watcher = connect_to(test_daemon.ipc_url, PATIENCE_MS);
+    await_counter(watcher, "pending_requests", 1);
+    gemmd_close(watcher);
     assert_ok(test_client, gemmd_cancel(test_client, first));
     assert_code(test_client, gemmd_wait(test_client, first, NULL), GEMMD_ECANCELLED);
     assert_string_equal(gemmd_code_name(GEMMD_ECANCELLED), "cancelled");
