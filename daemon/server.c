@@ -38,7 +38,7 @@ struct server {
     struct busy_poll busy_poll;
     struct listeners listeners;
     struct service service;
-    struct worker io_threads;
+    struct thread_pool *io_threads;
     struct conns conns;
     struct supervisor supervisor;
     struct url monitor_url;
@@ -184,10 +184,10 @@ static bool start_io_threads(struct server *server)
 {
     const int asked = (int)server->options->io_threads;
     const int usual = default_io_threads(engine_info(server->service.engine), usable_processors());
-    server->io_threads.thread_pool = thread_pool_new(asked ? asked : usual, 0, BUSY_POLL_NS);
-    if (!server->io_threads.thread_pool)
+    server->io_threads = thread_pool_new(asked ? asked : usual, BUSY_POLL_NS);
+    if (!server->io_threads)
         log_line(LEVEL_ERROR, "cannot start the threads of --io-threads: %s", uv_strerror(-errno));
-    return server->io_threads.thread_pool != NULL;
+    return server->io_threads != NULL;
 }
 
 static void on_heartbeat(uv_timer_t *heartbeat)
@@ -226,7 +226,7 @@ static void run_loop(struct server *server)
 {
     const struct options *options = server->options;
     struct service *service = &server->service;
-    conns_init(&server->conns, &server->loop, service, &server->io_threads,
+    conns_init(&server->conns, &server->loop, service, server->io_threads,
                options->stall_timeout_ms);
     const uint64_t tick_ms = (uint64_t)min_i64(
         max_i64(min_i64(options->stall_timeout_ms, options->crowded_timeout_ms) / 4,
@@ -262,7 +262,7 @@ static enum exit_code serve(struct server *server)
                        start_io_threads(server) && join_fleet(server);
     if (ready)
         run_loop(server);
-    thread_pool_free(server->io_threads.thread_pool);
+    thread_pool_free(server->io_threads);
     saver_close(&server->saver);
     service_fini(service);
     engine_close(engine);

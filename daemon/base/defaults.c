@@ -10,7 +10,6 @@
 #define MOST_ONCE_BYTES (INT64_C(64) << 20)
 #define MOST_IO_THREADS 4
 /* Besides its threads, the CPU back end has one for each long product that it runs at once. */
-#define MOST_LONG_PRODUCTS 4
 /* Two cubes of 16384, which take a small machine a few minutes. */
 #define CPU_MAX_FLOPS (INT64_C(1) << 44)
 
@@ -30,7 +29,7 @@ int64_t idle_pool_bytes(int64_t host_bytes)
 
 static int64_t workspaces_bytes(int threads)
 {
-    return (threads + min_i64(threads, MOST_LONG_PRODUCTS)) * THREAD_WORKSPACE_BYTES;
+    return (threads + 1) * THREAD_WORKSPACE_BYTES;
 }
 
 /* With this share, two thirds of memory stay for a full store and a new value of all of it. */

@@ -182,7 +182,7 @@ void conns_answer_finished(struct conns *conns)
 }
 
 void conns_init(struct conns *conns, uv_loop_t *loop, struct service *service,
-                const struct worker *io_threads, int64_t stall_timeout_ms)
+                struct thread_pool *io_threads, int64_t stall_timeout_ms)
 {
     /* The I/O buffers take no memory until they are used. */
     memset(conns, 0, offsetof(struct conns, io_buffers));

@@ -95,7 +95,7 @@ struct conns {
      * never nest and the answers of one turn share a write. */
     struct conn_list woken;
     uv_idle_t turn;
-    const struct worker *io_threads;
+    struct thread_pool *io_threads;
     struct io_request io_requests[MAX_IO_REQUESTS]; /* none is left after a turn or a poll */
     int io_request_count;
     uv_check_t polled;
@@ -105,7 +105,7 @@ struct conns {
 
 /* The caller closes CONNS->turn and CONNS->polled, once no connection is left. */
 void conns_init(struct conns *conns, uv_loop_t *loop, struct service *service,
-                const struct worker *io_threads, int64_t stall_timeout_ms);
+                struct thread_pool *io_threads, int64_t stall_timeout_ms);
 
 /* Take over FD, which was just accepted. If there is no room for it, its first request is
  * answered `busy`; if it is another user's and IS_PRIVATE is set, `unauthenticated`. It is

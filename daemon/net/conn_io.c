@@ -258,13 +258,13 @@ static void run_io_batch(struct conns *conns)
         struct conn *conn = conns->io_requests[i].conn;
         const bool may_have_two = conn->read_is_planned && conn->write_is_planned;
         for (int j = i; j < (may_have_two ? count : i + 1); j++)
-            io_batch_await(conns->io_threads, &loop, &ios[j]);
+            io_batch_await(&loop, &ios[j]);
         if (ios[i].sends)
             finish_write(conn, ios[i].result);
         else
             finish_read(conn, &ios[i]);
     }
-    worker_complete(conns->io_threads, &loop);
+    thread_pool_complete(conns->io_threads, &loop);
 }
 
 void conns_run_io(struct conns *conns)

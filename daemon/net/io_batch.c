@@ -61,9 +61,8 @@ static ssize_t receive_once(struct socket_io *socket_io)
     return bytes;
 }
 
-static void run_some(const void *ios, int64_t begin, int64_t end, char *workspace)
+static void run_some(const void *ios, int64_t begin, int64_t end)
 {
-    (void)workspace;
     for (int64_t i = begin; i < end; i++) {
         struct socket_io *socket_io = (struct socket_io *)ios + i;
         socket_io->descriptor_count = 0;
@@ -81,19 +80,17 @@ static bool is_worth_sharing(const struct socket_io *ios, int count)
     return bytes >= LEAST_SHARED_BYTES;
 }
 
-void io_batch_begin(const struct worker *worker, struct loop *loop, struct socket_io *ios,
-                    int count)
+void io_batch_begin(struct thread_pool *pool, struct loop *loop, struct socket_io *ios, int count)
 {
     *loop = (struct loop){.body = run_some, .context = ios, .count = count, .grain = 1};
     if (is_worth_sharing(ios, count))
-        worker_post(worker, loop);
+        thread_pool_post(pool, loop);
 }
 
-void io_batch_await(const struct worker *worker, struct loop *loop,
-                    const struct socket_io *socket_io)
+void io_batch_await(struct loop *loop, const struct socket_io *socket_io)
 {
     while (!socket_io->is_done) {
-        if (!worker_take_piece(worker, loop))
+        if (!loop_take_piece(loop))
             sched_yield();
     }
 }

@@ -29,11 +29,9 @@ struct socket_io {
     ssize_t result; /* as libuv reports a read: bytes, 0 for "try later", UV_EOF or an error */
 };
 
-/* Begin COUNT of IOS as LOOP, which worker_complete ends. Too little work is not shared. */
-void io_batch_begin(const struct worker *worker, struct loop *loop, struct socket_io *ios,
-                    int count);
+/* Begin COUNT of IOS as LOOP, which thread_pool_complete ends. Too little work is not shared. */
+void io_batch_begin(struct thread_pool *pool, struct loop *loop, struct socket_io *ios, int count);
 /* Return once SOCKET_IO, which is one of them, is done. Others may still be under way. */
-void io_batch_await(const struct worker *worker, struct loop *loop,
-                    const struct socket_io *socket_io);
+void io_batch_await(struct loop *loop, const struct socket_io *socket_io);
 
 #endif

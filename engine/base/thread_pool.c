@@ -4,16 +4,10 @@
 #include <pthread.h>
 #include <sched.h>
 #include <stdlib.h>
-#include <sys/mman.h>
 #include <unistd.h>
 
 #include "engine/base/arith.h"
 #include "engine/base/clock.h"
-
-struct helper {
-    struct worker worker;
-    pthread_t thread;
-};
 
 struct thread_pool {
     pthread_mutex_t lock;
@@ -21,9 +15,9 @@ struct thread_pool {
     TAILQ_HEAD(, loop) loops;
     atomic_bool has_loops; /* to be seen without the lock */
     bool stopping;
-    int64_t workspace_bytes, busy_poll_ns;
+    int64_t busy_poll_ns;
     int helper_count;
-    struct helper helpers[];
+    pthread_t helpers[];
 };
 
 int usable_processors(void)
@@ -34,39 +28,17 @@ int usable_processors(void)
     return (int)max_i64(1, sysconf(_SC_NPROCESSORS_ONLN));
 }
 
-int worker_init(struct worker *worker, struct thread_pool *pool)
-{
-    *worker = (struct worker){pool, NULL};
-    const size_t bytes = (size_t)pool->workspace_bytes;
-    if (bytes == 0)
-        return 0;
-    void *memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (memory == MAP_FAILED)
-        return errno;
-    worker->workspace = memory;
-    /* Only advice: on huge pages, packed blocks cover the cache's sets evenly. */
-    madvise(memory, bytes, MADV_HUGEPAGE);
-    return 0;
-}
-
-void worker_fini(struct worker *worker)
-{
-    if (worker->workspace)
-        munmap(worker->workspace, (size_t)worker->thread_pool->workspace_bytes);
-}
-
-bool worker_take_piece(const struct worker *worker, struct loop *loop)
+bool loop_take_piece(struct loop *loop)
 {
     const int64_t begin = atomic_fetch_add(&loop->next_item, loop->grain);
     if (begin < loop->count)
-        loop->body(loop->context, begin, min_i64(begin + loop->grain, loop->count),
-                   worker->workspace);
+        loop->body(loop->context, begin, min_i64(begin + loop->grain, loop->count));
     return begin < loop->count;
 }
 
-static void drain(const struct worker *worker, struct loop *loop)
+static void drain(struct loop *loop)
 {
-    while (worker_take_piece(worker, loop))
+    while (loop_take_piece(loop))
         continue;
 }
 
@@ -98,8 +70,7 @@ static void unlist(struct thread_pool *pool, struct loop *loop)
 
 static void *help(void *argument)
 {
-    const struct worker *worker = argument;
-    struct thread_pool *pool = worker->thread_pool;
+    struct thread_pool *pool = argument;
     pthread_mutex_lock(&pool->lock);
     while (!pool->stopping) {
         struct loop *loop = TAILQ_FIRST(&pool->loops);
@@ -111,7 +82,7 @@ static void *help(void *argument)
             unlist(pool, loop);
         loop->helpers++;
         pthread_mutex_unlock(&pool->lock);
-        drain(worker, loop);
+        drain(loop);
         pthread_mutex_lock(&pool->lock);
         if (--loop->helpers == 0)
             pthread_cond_broadcast(&pool->help_done);
@@ -120,9 +91,8 @@ static void *help(void *argument)
     return NULL;
 }
 
-void worker_post(const struct worker *worker, struct loop *loop)
+void thread_pool_post(struct thread_pool *pool, struct loop *loop)
 {
-    struct thread_pool *pool = worker->thread_pool;
     const int64_t wanted = min_i64(pool->helper_count, ceil_div(loop->count, loop->grain) - 1);
     if (wanted <= 0)
         return;
@@ -140,10 +110,9 @@ void worker_post(const struct worker *worker, struct loop *loop)
         pthread_cond_signal(&pool->help_wanted);
 }
 
-void worker_complete(const struct worker *worker, struct loop *loop)
+void thread_pool_complete(struct thread_pool *pool, struct loop *loop)
 {
-    struct thread_pool *pool = worker->thread_pool;
-    drain(worker, loop);
+    drain(loop);
     if (!loop->is_posted)
         return;
     for (const int64_t since_ns = clock_ns(); loop->helpers > 0 && may_poll(pool, since_ns);)
@@ -156,31 +125,17 @@ void worker_complete(const struct worker *worker, struct loop *loop)
     pthread_mutex_unlock(&pool->lock);
 }
 
-void worker_share(const struct worker *worker, int64_t count, int64_t grain, loop_body body,
-                  const void *context)
+void thread_pool_share(struct thread_pool *pool, int64_t count, int64_t grain, loop_body body,
+                       const void *context)
 {
     struct loop loop = {.body = body, .context = context, .count = count, .grain = grain};
-    worker_post(worker, &loop);
-    worker_complete(worker, &loop);
+    thread_pool_post(pool, &loop);
+    thread_pool_complete(pool, &loop);
 }
 
-static int add_helper(struct thread_pool *pool)
+struct thread_pool *thread_pool_new(int threads, int64_t busy_poll_ns)
 {
-    struct helper *helper = &pool->helpers[pool->helper_count];
-    int failure = worker_init(&helper->worker, pool);
-    if (!failure)
-        failure = pthread_create(&helper->thread, NULL, help, &helper->worker);
-    if (failure)
-        worker_fini(&helper->worker);
-    else
-        pool->helper_count++;
-    return failure;
-}
-
-struct thread_pool *thread_pool_new(int threads, int64_t workspace_bytes, int64_t busy_poll_ns)
-{
-    struct thread_pool *pool =
-        calloc(1, sizeof *pool + (size_t)(threads - 1) * sizeof(struct helper));
+    struct thread_pool *pool = calloc(1, sizeof *pool + (size_t)(threads - 1) * sizeof(pthread_t));
     if (!pool)
         return NULL;
     /* It is held for moments, and by threads that all arrive at once. */
@@ -188,10 +143,9 @@ struct thread_pool *thread_pool_new(int threads, int64_t workspace_bytes, int64_
     pool->help_wanted = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
     pool->help_done = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
     TAILQ_INIT(&pool->loops);
-    pool->workspace_bytes = workspace_bytes;
     pool->busy_poll_ns = busy_poll_ns;
-    while (thread_pool_threads(pool) < threads) {
-        const int failure = add_helper(pool);
+    for (; thread_pool_threads(pool) < threads; pool->helper_count++) {
+        const int failure = pthread_create(&pool->helpers[pool->helper_count], NULL, help, pool);
         if (failure) {
             thread_pool_free(pool);
             errno = failure;
@@ -209,10 +163,8 @@ void thread_pool_free(struct thread_pool *pool)
     pool->stopping = true;
     pthread_cond_broadcast(&pool->help_wanted);
     pthread_mutex_unlock(&pool->lock);
-    for (int i = 0; i < pool->helper_count; i++) {
-        pthread_join(pool->helpers[i].thread, NULL);
-        worker_fini(&pool->helpers[i].worker);
-    }
+    for (int i = 0; i < pool->helper_count; i++)
+        pthread_join(pool->helpers[i], NULL);
     free(pool);
 }
 

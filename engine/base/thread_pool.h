@@ -9,35 +9,24 @@
 
 struct thread_pool;
 
-/* One thread's means to work. */
-struct worker {
-    struct thread_pool *thread_pool;
-    char *workspace; /* its own, page-aligned; NULL if the pool has none */
-};
-
 /* Does the items from BEGIN up to END of a loop. */
-typedef void (*loop_body)(const void *context, int64_t begin, int64_t end, char *workspace);
+typedef void (*loop_body)(const void *context, int64_t begin, int64_t end);
 
 /* How many this process may run on. */
 int usable_processors(void);
 
-/* Start THREADS - 1 helpers; a loop's caller is the last of its threads. Every worker gets
- * WORKSPACE_BYTES, which take memory only as they are touched. A thread that has to wait polls for
- * BUSY_POLL_NS before it sleeps. NULL, with errno set, on failure. */
-struct thread_pool *thread_pool_new(int threads, int64_t workspace_bytes, int64_t busy_poll_ns);
+/* Start THREADS - 1 helpers; a loop's caller is the last of its threads. A thread that has to wait
+ * polls for BUSY_POLL_NS before it sleeps. NULL, with errno set, on failure. */
+struct thread_pool *thread_pool_new(int threads, int64_t busy_poll_ns);
 /* No loop may be running. NULL does nothing. */
 void thread_pool_free(struct thread_pool *pool);
 
 int thread_pool_threads(const struct thread_pool *pool);
 
-/* Returns 0 or an errno value. A worker that failed, or is all zeros, may still be finished. */
-int worker_init(struct worker *worker, struct thread_pool *pool);
-void worker_fini(struct worker *worker);
-
 /* Run BODY over COUNT items, in pieces of GRAIN, on this thread and any idle helpers, and return
- * when all are done. Several workers may do this at once; none waits for another's loop. */
-void worker_share(const struct worker *worker, int64_t count, int64_t grain, loop_body body,
-                  const void *context);
+ * when all are done. Several threads may do this at once; none waits for another's loop. */
+void thread_pool_share(struct thread_pool *pool, int64_t count, int64_t grain, loop_body body,
+                       const void *context);
 
 /* The same in stages, for a caller with other work to do meanwhile. It fills in the first four. */
 struct loop {
@@ -53,11 +42,11 @@ struct loop {
     TAILQ_ENTRY(loop) link;
 };
 
-/* Invite helpers. Without this, the worker does all of LOOP itself. */
-void worker_post(const struct worker *worker, struct loop *loop);
+/* Invite helpers. Without this, the caller does all of LOOP itself. */
+void thread_pool_post(struct thread_pool *pool, struct loop *loop);
 /* Do the next piece that nobody has taken. False if there is none. */
-bool worker_take_piece(const struct worker *worker, struct loop *loop);
+bool loop_take_piece(struct loop *loop);
 /* Return when all of LOOP is done, and no helper uses it. */
-void worker_complete(const struct worker *worker, struct loop *loop);
+void thread_pool_complete(struct thread_pool *pool, struct loop *loop);
 
 #endif

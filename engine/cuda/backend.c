@@ -31,7 +31,13 @@ static void *work(void *state)
     struct cuda *cuda = state;
     cudaSetDevice(cuda->ordinal);
     while (queue_wait(cuda->dispatcher.queue)) {
+        bool keeps_all = false;
         for (int64_t idle_ns = clock_ns();; sched_yield()) {
+            if (keeps_all != (cuda->dispatcher.busy_count > 0)) {
+                keeps_all = !keeps_all;
+                device_keep_memory(cuda->ordinal, (int64_t)cuda->device.memory_mib << 20,
+                                   keeps_all);
+            }
             if (dispatcher_tend(&cuda->dispatcher))
                 idle_ns = clock_ns();
             else if (clock_ns() - idle_ns > BUSY_POLL_NS)

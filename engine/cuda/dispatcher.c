@@ -13,6 +13,7 @@
 #define CHARGE_NS 50000
 #define MOST_BACK_OFF_NS 500000
 #define AWAIT_NS 500000 /* about a round trip to a client */
+#define STALL_NS 1000000
 #define RETRY_NS 50000000
 
 static cudaError_t add_runner(struct dispatcher *dispatcher, int64_t scratch_bytes)
@@ -238,6 +239,19 @@ static void charge_long(struct dispatcher *dispatcher)
     }
 }
 
+/* A call that maps a lot of memory stalls the card for everyone. */
+static bool tend_and_charge(struct dispatcher *dispatcher, struct runner *runner)
+{
+    const int64_t before_ns = clock_ns();
+    const bool has_ended = runner_tend(runner);
+    const int64_t ns = clock_ns() - before_ns;
+    if (ns > STALL_NS) {
+        queue_charge(dispatcher->queue, runner->tasks, ns);
+        dispatcher->charged_ns += ns;
+    }
+    return has_ended;
+}
+
 /* A task gets what the needier leave of each stage, or if it is a turn ahead of one that uses it,
  * nothing. */
 static void tend_long(struct dispatcher *dispatcher)
@@ -256,7 +270,7 @@ static void tend_long(struct dispatcher *dispatcher)
         }
         if (runner->starved)
             nurse(dispatcher, runner);
-        if (runner_tend(runner)) {
+        if (tend_and_charge(dispatcher, runner)) {
             end_long(dispatcher, runner);
             return;
         }

@@ -23,10 +23,10 @@ static cudaError_t ask(int ordinal, struct cudaDeviceProp *properties, struct at
     return cudaDeviceGetAttribute(&card->has_pools, cudaDevAttrMemoryPoolsSupported, ordinal);
 }
 
-/* The pool keeps BYTES for later requests, where by default it would keep nothing. */
-static cudaError_t keep_in_pool(int ordinal, uint64_t bytes)
+cudaError_t device_keep_memory(int ordinal, int64_t memory_bytes, bool is_busy)
 {
     cudaMemPool_t pool = NULL;
+    uint64_t bytes = is_busy ? UINT64_MAX : (uint64_t)memory_bytes / 4;
     CUDA_TRY(cudaDeviceGetDefaultMemPool(&pool, ordinal));
     return cudaMemPoolSetAttribute(pool, cudaMemPoolAttrReleaseThreshold, &bytes);
 }
@@ -57,7 +57,7 @@ enum status device_open(int ordinal, struct device *device, struct cudaDevicePro
     struct attributes card = {0};
     cudaError_t failure = ask(ordinal, properties, &card);
     if (failure == cudaSuccess && card.has_pools)
-        failure = keep_in_pool(ordinal, properties->totalGlobalMem / 4);
+        failure = device_keep_memory(ordinal, (int64_t)properties->totalGlobalMem, false);
     if (failure != cudaSuccess)
         return error_from_cuda(error, STATUS_UNSUPPORTED, failure);
     const int64_t memory_rate = 2L * card.memory_khz * properties->memoryBusWidth / 8;

@@ -11,4 +11,8 @@
 enum status device_open(int ordinal, struct device *device, struct cudaDeviceProp *properties,
                         struct error *error);
 
+/* Let the pool keep freed memory: up to a quarter of the card's MEMORY_BYTES, or all while the card
+ * IS_BUSY, since no kernel can be launched while it grows again. */
+cudaError_t device_keep_memory(int ordinal, int64_t memory_bytes, bool is_busy);
+
 #endif

@@ -17,6 +17,7 @@
 
 #define HUGE_PAGE_BYTES ((int64_t)2 << 20)
 #define LARGEST_SHARING_BYTES (BUDDY_BYTES / 4)
+#define BULK_BYTES ((int64_t)64 << 20)
 #define LARGEST_PIECE_BYTES ((int64_t)1 << 56) /* past any address space, and safe to round up */
 
 enum pin_state {
@@ -105,7 +106,7 @@ static struct housekeeper *keeper_of(const struct pool_block *block)
 {
     if (block->adopted)
         return block->pool->guest_keeper;
-    return block->bytes > 2 * BUDDY_BYTES ? block->pool->bulk_keeper : block->pool->housekeeper;
+    return block->bytes > BULK_BYTES ? block->pool->bulk_keeper : block->pool->housekeeper;
 }
 
 static void block_init(struct pool_block *block, struct pool *pool, void *base, int64_t bytes,

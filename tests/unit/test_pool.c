@@ -170,7 +170,7 @@ static void callers_do_not_wait_for_pinning(void **state)
     (void)state;
     pthread_mutex_lock(&pin_gate);
     const struct piece waiting = take(8 * MIB);
-    const struct piece brief = take(2 * IDLE_LIMIT_BYTES);
+    const struct piece brief = take(IDLE_LIMIT_BYTES + 1);
     pool_give(&brief);
     borrow(100);
     pthread_mutex_unlock(&pin_gate);
@@ -179,6 +179,18 @@ static void callers_do_not_wait_for_pinning(void **state)
     pool_give(&waiting);
     assert_int_equal(pinned_blocks(), 2);
     assert_int_equal(unpins, 0); /* the brief one was never pinned */
+}
+
+static void a_large_block_delays_no_small_one(void **state)
+{
+    (void)state;
+    pthread_mutex_lock(&pin_gate);
+    const struct piece large = take(256 * MIB), small = take(UNGATED_BYTES);
+    assert_true(pool_await_pin(&small));
+    assert_false(pool_is_pin_settled(&large));
+    pthread_mutex_unlock(&pin_gate);
+    pool_give(&small);
+    pool_give(&large);
 }
 
 static void unpinned_memory_still_serves(void **state)
@@ -256,6 +268,7 @@ int main(void)
         POOL_TEST(an_unpinned_block_keeps_only_the_pages_of_its_piece),
         POOL_TEST(idle_memory_is_bounded),
         POOL_TEST(callers_do_not_wait_for_pinning),
+        POOL_TEST(a_large_block_delays_no_small_one),
         POOL_TEST(unpinned_memory_still_serves),
         POOL_TEST(an_adopted_mapping_is_pinned_and_unmapped_in_the_background),
         POOL_TEST(slow_adoptions_delay_no_other_pin_and_are_counted),

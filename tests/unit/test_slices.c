@@ -250,10 +250,10 @@ static void blocks_of_k_add_up_on_a_gpu(void **state)
             const int64_t k = kinds[i].k * (variant == 3 ? 2 : 1);
             struct operation gemm =
                 product_of(coarse_random(VIEW(kinds[i].dtype, variant == 1 ? 1 : 35, k), 1),
-                           coarse_random(VIEW(kinds[i].dtype, k, 24), 2), variant == 3 ? 2 : 1,
+                           coarse_random(VIEW(kinds[i].dtype, k, 40), 2), variant == 3 ? 2 : 1,
                            variant == 2 ? 3 : 0);
             view_pack(&gemm.tensors[ROLE_B].view, variant % 2 ? LAYOUT_COL : LAYOUT_ROW);
-            gemm.tensors[ROLE_BIAS] = coarse_random(F32(24), 3);
+            gemm.tensors[ROLE_BIAS] = coarse_random(F32(40), 3);
             gemm.parameters.gemm.alpha.re = 2;
             gemm.parameters.gemm.activation = ACTIVATION_RELU;
             assert_gpu_agrees(gemm, kinds[i].force, variant == 2);
@@ -263,7 +263,7 @@ static void blocks_of_k_add_up_on_a_gpu(void **state)
                                  coarse_random(VIEW(DTYPE_F64, 17000, 300), 2), 1, 0),
                       "hopper_f64_64x128", true);
     assert_gpu_agrees(convolution_of(coarse_random(BF16(2, 12, 11, 3001), 1),
-                                     coarse_random(BF16(5, 10, 10, 3001), 2)),
+                                     coarse_random(BF16(33, 10, 10, 3001), 2)),
                       NULL, false);
 }
 

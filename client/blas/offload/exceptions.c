@@ -76,9 +76,8 @@ struct classifying {
     uint8_t *classes;
 };
 
-static void classify_rows(const void *context, int64_t begin, int64_t end, char *workspace)
+static void classify_rows(const void *context, int64_t begin, int64_t end)
 {
-    (void)workspace;
     const struct classifying *job = context;
     const int64_t bytes = job->product->element_bytes;
     const bool row_major = job->factor.row_major;
@@ -122,9 +121,8 @@ struct explaining {
     const char *result;
 };
 
-static void explain_columns(const void *context, int64_t begin, int64_t end, char *workspace)
+static void explain_columns(const void *context, int64_t begin, int64_t end)
 {
-    (void)workspace;
     const struct explaining *job = context;
     const struct blas_product *block = job->block;
     const int64_t bytes = block->element_bytes;
@@ -179,9 +177,8 @@ static void find_least(struct blas_factor factor, int64_t rows, struct range col
 }
 
 /* Form the least term that each column gives to any sum, and see whether it underflows. */
-static void try_least_terms(const void *context, int64_t begin, int64_t end, char *workspace)
+static void try_least_terms(const void *context, int64_t begin, int64_t end)
 {
-    (void)workspace;
     struct exceptions *exceptions = *(struct exceptions *const *)context;
     const struct blas_product *product = exceptions->product;
     const int64_t bytes = product->element_bytes;

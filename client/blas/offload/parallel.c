@@ -23,7 +23,7 @@ struct thread_pool *parallel_pool_new(int64_t bytes)
     struct thread_pool *pool = NULL;
     const int64_t most = min_i64(MAX_THREADS, usable_processors());
     for (int64_t threads = min_i64(1 + bytes / BYTES_PER_HELPER, most); !pool && threads > 1;)
-        pool = thread_pool_new((int)threads--, 0, 0);
+        pool = thread_pool_new((int)threads--, 0);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     return pool;
 }
@@ -32,10 +32,10 @@ void parallel_for(struct thread_pool *pool, loop_body body, const void *context,
                   int64_t line_bytes)
 {
     if (!pool) {
-        body(context, 0, lines, NULL);
+        body(context, 0, lines);
         return;
     }
     const int64_t pieces = (int64_t)thread_pool_threads(pool) * PIECES_PER_THREAD;
     const int64_t grain = max_i64(ceil_div(MIN_PIECE_BYTES, line_bytes), ceil_div(lines, pieces));
-    worker_share(&(struct worker){.thread_pool = pool}, lines, grain, body, context);
+    thread_pool_share(pool, lines, grain, body, context);
 }

@@ -12,9 +12,8 @@ struct packing {
     int64_t line_bytes, stride_bytes;
 };
 
-static void pack_lines(const void *context, int64_t begin, int64_t end, char *workspace)
+static void pack_lines(const void *context, int64_t begin, int64_t end)
 {
-    (void)workspace;
     const struct packing *packing = context;
     for (int64_t line = begin; line < end; line++)
         memcpy(packing->to + line * packing->line_bytes,
@@ -49,9 +48,8 @@ static void add_f64(double *restrict c, const double *restrict result, int64_t c
 }
 
 /* A column is scanned as it is copied, so it comes from memory once. */
-static void merge_columns(const void *context, int64_t begin, int64_t end, char *workspace)
+static void merge_columns(const void *context, int64_t begin, int64_t end)
 {
-    (void)workspace;
     const struct merging *merging = context;
     const struct blas_product *block = merging->block;
     const int64_t bytes = block->element_bytes;
@@ -82,9 +80,8 @@ struct merged transfer_result(struct thread_pool *pool, const struct blas_produc
     return (struct merged){holds, raised};
 }
 
-static void touch_pages(const void *context, int64_t begin, int64_t end, char *workspace)
+static void touch_pages(const void *context, int64_t begin, int64_t end)
 {
-    (void)workspace;
     char *data = *(void *const *)context;
     for (int64_t page = begin; page < end; page++)
         data[page * LEAST_PAGE_BYTES] = 0;

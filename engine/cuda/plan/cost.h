@@ -53,8 +53,8 @@ double plan_least_clocks(const struct plan *plan, const struct plan_query *query
 /* Of all that a product by residues does besides multiplying them. */
 double residue_pass_clocks(const struct plan_query *query);
 
-/* How deep a tile may be, for the largest in ARITHMETIC to take part of a slice on DEVICE. */
-int64_t usual_tile_k(enum arithmetic arithmetic, const struct device *device);
+/* How deep a tile may be, for the largest in ARITHMETIC to take about a slice on DEVICE. */
+int64_t most_tile_k(enum arithmetic arithmetic, const struct device *device);
 
 /* Of one round of PLAN's tiles, when memory keeps up. */
 double plan_round_clocks(const struct plan *plan, const struct device *device, int64_t k);

@@ -18,6 +18,9 @@
 #define RESIDUES_MARGIN 1.1
 /* The sums of the slices that a kernel adds leave room in a lane's scratch. */
 #define MOST_PARTIAL_BYTES (28 << 20)
+/* A tile with a side this short is at least so many times as quick as the largest. */
+#define NARROW_SIDE 32
+#define NARROW_SPEED 4
 /* TMA's coordinates are 32 bits. */
 #define TENSOR_CORE_MOST_SIZE (INT32_MAX - (1 << 20))
 #define IM2COL_MOST_OFFSET 127
@@ -381,13 +384,17 @@ static bool is_implicit(const struct plan *plan, const struct product *product)
 
 /* Cut K if a tile would keep its multiprocessor for long. Like the slices, this does not depend on
  * a skinny product's rows. */
-static void block_along_k(struct plan *plan, const struct device *device, int64_t k)
+static void block_along_k(struct plan *plan, const struct plan_query *query)
 {
-    const int64_t usual = usual_tile_k(plan->arithmetic, device);
-    if (plan->by_residues || (plan->schedule.whole_tiles ? k : plan->schedule.slice_k) <= 2 * usual)
+    const int64_t k = query->k;
+    const bool is_narrow =
+        query->n <= NARROW_SIDE || (query->m <= NARROW_SIDE && !is_skinny(query));
+    const int64_t most =
+        most_tile_k(plan->arithmetic, &query->device) * (is_narrow ? NARROW_SPEED : 1);
+    if (plan->by_residues || (plan->schedule.whole_tiles ? k : plan->schedule.slice_k) <= most)
         return;
     plan_drop_tail(plan, k);
-    plan->block_k = round_up(ceil_div(k, ceil_div(plan->schedule.slice_k, usual)), BLOCK_UNIT);
+    plan->block_k = round_up(ceil_div(k, ceil_div(plan->schedule.slice_k, most)), BLOCK_UNIT);
     plan_slice(plan, plan->block_k, plan->schedule.slices);
 }
 
@@ -420,7 +427,7 @@ struct plan plan_product(const struct device *device, const struct product *prod
     if (!plan.kernel)
         plan =
             consider_residues(&query, choose(&query), force && is_forced(force, RESIDUES_KERNEL));
-    block_along_k(&plan, device, product->k);
+    block_along_k(&plan, &query);
     plan.implicit = !plan.block_k && is_implicit(&plan, product);
     return plan;
 }

@@ -55,11 +55,16 @@ cudaError_t blocks_begin(struct lane *lane, struct blocks *blocks)
 
 /* Give MATRIX, which has its dtype, BLOCK's rows and COLS columns, aligned rows in scratch. */
 static cudaError_t borrow_rows(struct lane *lane, const struct product *block, int64_t cols,
-                               struct matrix *matrix)
+                               int copies, struct matrix *matrix)
 {
     const int bytes = dtype_bytes(matrix->dtype);
     const int64_t row = round_up(cols, (cols * bytes > STEP_BYTES ? STEP_BYTES : 32) / bytes);
-    return matrix_borrow(lane, block, row, 1, matrix);
+    return matrix_borrow(lane, block, row, copies, matrix);
+}
+
+static int copies_of_sums(const struct multiplication *block)
+{
+    return block->keeps_slices ? block->plan.schedule.slices : 1;
 }
 
 static cudaError_t begin_block(struct lane *lane, struct blocks *blocks,
@@ -70,22 +75,25 @@ static cudaError_t begin_block(struct lane *lane, struct blocks *blocks,
     const struct factor *a = &blocks->factors[ROLE_A];
     blocks->mark = lane_mark(lane);
     *current = (struct multiplication){
-        block_product(at, &blocks->partition, blocks->product),
-        blocks->plan,
-        {blocks->plan.implicit ? *a : factor_from(*a, at->outer, at->inner, at->row, 0),
-         factor_from(blocks->factors[ROLE_B], at->outer, at->inner, at->col, 0)}};
+        block_product(at, &blocks->partition, blocks->product), blocks->plan,
+        .factors = {blocks->plan.implicit ? *a : factor_from(*a, at->outer, at->inner, at->row, 0),
+                    factor_from(blocks->factors[ROLE_B], at->outer, at->inner, at->col, 0)}};
     if (block->top_k) {
         block->matrices[ROLE_D].dtype = block->score_dtype;
         block->options.rounding = ROUND_NEAREST; /* nothing is rounded yet, so tiles can finish */
-        CUDA_TRY(borrow_rows(lane, block, block->n, &block->matrices[ROLE_D]));
+        CUDA_TRY(borrow_rows(lane, block, block->n, 1, &block->matrices[ROLE_D]));
     }
     if (blocks->plan.by_residues) {
         blocks->slice.count = residues_slices(lane->target.device, block);
         return factors_complete(lane, block, &blocks->plan, current->factors);
     }
     blocks->slice.count = plan_k_blocks(&blocks->plan, block->k);
+    if (!blocks->plan.block_k)
+        return cudaSuccess;
+    /* Slices are added once, at the end. Tiles cannot add to integers. */
+    current->keeps_slices = !dtype_is_integer(block->accumulator);
     blocks->sums.dtype = block->accumulator;
-    return blocks->plan.block_k ? borrow_rows(lane, block, block->n, &blocks->sums) : cudaSuccess;
+    return borrow_rows(lane, block, block->n, copies_of_sums(current), &blocks->sums);
 }
 
 static cudaError_t compute(struct lane *lane, const struct blocks *blocks,
@@ -101,7 +109,7 @@ static cudaError_t compute(struct lane *lane, const struct blocks *blocks,
     if (unfolds(blocks)) {
         const struct product folded = part.product;
         part.product.window = (struct window){0};
-        CUDA_TRY(borrow_rows(lane, &folded, folded.k, &part.product.matrices[ROLE_A]));
+        CUDA_TRY(borrow_rows(lane, &folded, folded.k, 1, &part.product.matrices[ROLE_A]));
         CUDA_TRY(launch_unfold(&folded, &part.product.matrices[ROLE_A], &lane->target));
     }
     const int spans = blocks->partition.spans;
@@ -113,7 +121,8 @@ static cudaError_t end_block(struct lane *lane, struct blocks *blocks, const str
 {
     const struct product *block = &blocks->current.product;
     if (blocks->plan.block_k)
-        CUDA_TRY(launch_finish(block, &blocks->sums, 1, &lane->target));
+        CUDA_TRY(
+            launch_finish(block, &blocks->sums, copies_of_sums(&blocks->current), &lane->target));
     if (block->top_k) {
         const struct transfer scores = {
             block->matrices[ROLE_D],

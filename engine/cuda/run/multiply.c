@@ -47,7 +47,7 @@ static cudaError_t run_two_passes(struct lane *lane, struct tile_job job, const 
 
 /* Queue JOB's tiles as PLAN says, and a second pass if it needs one. */
 static cudaError_t run_tiles(struct lane *lane, struct tile_job job, const struct plan *plan,
-                             int end)
+                             int end, bool keeps_slices)
 {
     const struct product product = job.product;
     const struct schedule *schedule = &plan->schedule;
@@ -62,7 +62,7 @@ static cudaError_t run_tiles(struct lane *lane, struct tile_job job, const struc
             lane, (tiles - schedule->whole_tiles * tiling.tiles) * plan_partial_bytes(plan),
             &job.partials));
     }
-    const int copies = schedule->adds_slices ? 1 : schedule->slices;
+    const int copies = schedule->adds_slices || keeps_slices ? 1 : schedule->slices;
     return copies == 1 && tiles_can_finish(&product) ? launch_spans(lane, &job, plan, end)
                                                      : run_two_passes(lane, job, plan, end, copies);
 }
@@ -123,6 +123,7 @@ struct multiplication k_block_of(struct multiplication whole, int64_t index,
         product->matrices[ROLE_C] = *sums;
         product->options.beta.re = 1;
     }
+    whole.plan.schedule.adds_slices &= !whole.keeps_slices;
     plan_slice(&whole.plan, product->k, whole.plan.schedule.slices);
     for (enum role role = ROLE_A; role <= ROLE_B; role++)
         whole.factors[role] = factor_from(whole.factors[role], 0, 0, 0, first);
@@ -152,5 +153,5 @@ cudaError_t multiplication_queue(struct lane *lane, struct multiplication multip
                                  .part = part,
                                  .unsplit_b = right->whole,
                                  .split_report = right->split_report};
-    return run_tiles(lane, job, plan, end);
+    return run_tiles(lane, job, plan, end, multiplication.keeps_slices);
 }

@@ -29,6 +29,7 @@ struct multiplication {
     struct product product;
     struct plan plan;
     struct factor factors[2]; /* A and B, where they are prepared already */
+    bool keeps_slices; /* each slice of K has its own copy of C and D, as in struct schedule */
 };
 
 /* Narrow WHOLE to its block of K of this INDEX, if it has such blocks. They add up in SUMS, and the

@@ -2,6 +2,9 @@
 
 #include "engine/cuda/memory/packed.h"
 
+/* Short steps of a long task that are queued before the worker sees to others. */
+#define STEPS_AT_ONCE 8
+
 cudaError_t runner_init(struct runner *runner, const struct device *device, bool urgent,
                         int64_t scratch_bytes)
 {
@@ -59,7 +62,7 @@ static void queue_some(struct runner *runner)
     if (step_is_under_way(work))
         return;
     task->is_in_whole_step = false;
-    runner->uncounted_ns += step_estimate_ns(runner->lane.target.device, step);
+    runner->uncounted_ns += work->estimate_ns;
     if (failure == cudaSuccess) {
         task->steps_done++;
         runner->is_final = false;
@@ -75,8 +78,18 @@ static void queue_some(struct runner *runner)
         task_fail(task, failure);
 }
 
-/* Short steps are queued one at a time, between which the worker sees to others, and a few of them
- * make a slice. */
+static bool may_queue(const struct runner *runner)
+{
+    const struct task *task = runner->tasks;
+    if (!has_steps_left(task) || runner->starved || runner->uncounted_ns > SHORT_NS)
+        return false;
+    /* A long step begins at once, so that its uploads overlap what others compute. */
+    return step_is_under_way(&runner->work) || runner->uncounted_ns > 0 ||
+           stage_has_room(&runner->pipeline.stages[STAGE_COMPUTE]) ||
+           !step_is_short(runner->lane.target.device, &task->steps[task->steps_done]);
+}
+
+/* Several short steps make a slice. */
 static cudaError_t feed(struct runner *runner)
 {
     struct task *task = runner->tasks;
@@ -88,12 +101,11 @@ static cudaError_t feed(struct runner *runner)
         runner->uncounted_ns = 0;
         CUDA_TRY(stage_record(stage));
     }
-    if (!has_steps_left(task) || runner->starved)
-        return cudaSuccess;
-    /* A long step begins at once, so that its uploads overlap what others compute. */
-    if (step_is_under_way(&runner->work) || runner->uncounted_ns > 0 || stage_has_room(stage) ||
-        !step_is_short(runner->lane.target.device, &task->steps[task->steps_done]))
+    for (int i = 0; i < STEPS_AT_ONCE && may_queue(runner) && !task_must_stop(task); i++) {
         queue_some(runner);
+        if (step_is_under_way(&runner->work))
+            break;
+    }
     return cudaSuccess;
 }
 

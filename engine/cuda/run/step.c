@@ -322,8 +322,9 @@ static void prepare(struct step_work *work, struct lane *lane, struct pipeline *
 
 void step_begin(struct step_work *work, struct pipeline *pipeline, struct step *step)
 {
-    prepare(work, pipeline->lane,
-            step_is_short(pipeline->lane->target.device, step) ? NULL : pipeline, step);
+    const double ns = step_estimate_ns(pipeline->lane->target.device, step);
+    prepare(work, pipeline->lane, ns > SHORT_NS ? pipeline : NULL, step);
+    work->estimate_ns = ns;
 }
 
 static cudaError_t advance(struct step_work *work)

@@ -34,7 +34,8 @@ struct step_work {
     cudaError_t (*next)(struct step_work *work); /* sets itself; NULL once nothing follows */
     enum role placed; /* how far a stage that goes through the roles has got */
     char *addresses[ROLE_COUNT], *hosts[ROLE_COUNT];
-    bool has_written; /* a product's D. Until then, beginning again is harmless */
+    double estimate_ns; /* only after step_begin */
+    bool has_written;   /* a product's D. Until then, beginning again is harmless */
 
     /* Not zeroed. */
     struct product product;
