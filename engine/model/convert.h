@@ -84,6 +84,7 @@ PORTABLE float decode_f32(enum dtype dtype, uint64_t bits)
     case ENCODING_SIGNED:
     case ENCODING_UNSIGNED:
         return (float)decode_integer(type, (uint32_t)bits);
+    case ENCODING_COMPLEX:
     case ENCODING_NONE:
         break;
     }
@@ -160,6 +161,7 @@ PORTABLE uint64_t encode_as(enum dtype dtype, enum rounding rounding, double x)
     case ENCODING_SIGNED:
     case ENCODING_UNSIGNED:
         return encode_integer(dtype, rounding, x);
+    case ENCODING_COMPLEX:
     case ENCODING_NONE:
         break;
     }
@@ -182,17 +184,27 @@ static inline void element_write(enum dtype dtype, void *data, uint64_t bits)
 
 static inline struct scalar element_get(enum dtype dtype, const void *array, int64_t index)
 {
-    uint64_t bits = 0;
-    memcpy(&bits, (const char *)array + array_bytes(dtype, index), (size_t)dtype_bytes(dtype));
-    const struct scalar value = {decode_f64(dtype, bits), 0};
+    const enum dtype part = dtype_part(dtype);
+    double parts[2] = {0, 0};
+    for (int i = 0; i < dtype_parts(dtype); i++) {
+        uint64_t bits = 0;
+        memcpy(&bits, (const char *)array + array_bytes(dtype, index) + array_bytes(part, i),
+               (size_t)dtype_bytes(part));
+        parts[i] = decode_f64(part, bits);
+    }
+    const struct scalar value = {parts[0], parts[1]};
     return value;
 }
 
+/* A real DTYPE drops VALUE's imaginary part. */
 static inline void element_set(enum dtype dtype, void *array, int64_t index, enum rounding rounding,
                                struct scalar value)
 {
+    const enum dtype part = dtype_part(dtype);
     char *data = (char *)array + array_bytes(dtype, index);
-    element_write(dtype, data, encode_f64(dtype, rounding, value.re));
+    element_write(part, data, encode_f64(part, rounding, value.re));
+    if (dtype_is_complex(dtype))
+        element_write(part, data + dtype_bytes(part), encode_f64(part, rounding, value.im));
 }
 
 #endif

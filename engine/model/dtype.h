@@ -13,7 +13,7 @@ BEGIN_C_DECLS
 /* Each row has the columns of struct dtype_traits, then those of struct dtype_names. The enum is
  * made from the rows, and gemmd.h publishes its values, so a new row goes last. */
 // clang-format off
-#define DTYPE_TABLE(ROW, X) \
+#define REAL_DTYPES(ROW, X) \
     ROW(X, F64,  FLOAT,    64, 52, 0x7fefffffffffffff, "f64", "float64", "double", "<f8", "F64") \
     ROW(X, F32,  FLOAT,    32, 23, 0x7f7fffff, "f32",  "float32",       "single", "<f4", "F32") \
     ROW(X, F16,  FLOAT,    16, 10, 0x7bff,     "f16",  "float16",       "half",   "<f2", "F16") \
@@ -23,6 +23,11 @@ BEGIN_C_DECLS
     ROW(X, I8,   SIGNED,    8,  0, 0x7f,       "i8",   "int8",          NULL,     "|i1", "I8") \
     ROW(X, U8,   UNSIGNED,  8,  0, 0xff,       "u8",   "uint8",         NULL,     "|u1", "U8") \
     ROW(X, I32,  SIGNED,   32,  0, 0x7fffffff, "i32",  "int32",         NULL,     "<i4", "I32")
+/* No kernel but `combine` sees these: see complex.h. */
+#define DTYPE_TABLE(ROW, X) \
+    REAL_DTYPES(ROW, X) \
+    ROW(X, C64,  COMPLEX,  64, 23, 0x7f7fffff, "c64",  "complex64",     NULL,     "<c8", "C64") \
+    ROW(X, C128, COMPLEX, 128, 52, 0x7fefffffffffffff, "c128", "complex128", NULL, "<c16", NULL)
 // clang-format on
 
 #define DTYPE_ENUMERATOR(unused, id, ...) DTYPE_##id,
@@ -35,7 +40,8 @@ enum encoding {
     ENCODING_NONE,
     ENCODING_FLOAT, /* a sign, an exponent with IEEE 754's bias, and a fraction */
     ENCODING_SIGNED,
-    ENCODING_UNSIGNED
+    ENCODING_UNSIGNED,
+    ENCODING_COMPLEX /* two floats, the real part first. Only BITS counts both */
 };
 
 struct dtype_traits {
@@ -46,7 +52,7 @@ struct dtype_traits {
 
 struct dtype_names {
     const char *wire, *numpy, *alias;
-    const char *npy, *safetensors; /* in those files; NPY is NULL where NumPy lacks the type */
+    const char *npy, *safetensors; /* in those files; NULL where they lack the type */
 };
 
 /* A number of any type, and room for any element. IM is 0 for a real one. */
@@ -59,11 +65,11 @@ PORTABLE bool scalar_is(struct scalar scalar, double real)
     return scalar.re == real && scalar.im == 0;
 }
 
-/* Evaluate an expression in which DTYPE is the value of VARIABLE as a constant, so that each type
- * gets code of its own. For DTYPE_NONE, which no kernel is given, the host does nothing. */
+/* Evaluate an expression in which DTYPE is the value of VARIABLE as a constant, so that each real
+ * type gets code of its own. For DTYPE_NONE, which no kernel is given, the host does nothing. */
 #define WITH_CONSTANT_DTYPE(variable, ...)                                                         \
     switch (variable) {                                                                            \
-        DTYPE_TABLE(DTYPE_CASE, (__VA_ARGS__))                                                     \
+        REAL_DTYPES(DTYPE_CASE, (__VA_ARGS__))                                                     \
     default:                                                                                       \
         NEVER_ON_DEVICE();                                                                         \
     }
@@ -88,7 +94,7 @@ PORTABLE int dtype_bits(enum dtype dtype)
 {
 #ifdef __CUDA_ARCH__ /* where comparing is quicker than reading the table */
 #define BITS_IF(given, id, encoding, bits, ...) (given) == DTYPE_##id ? (bits):
-    return DTYPE_TABLE(BITS_IF, dtype) 0;
+    return REAL_DTYPES(BITS_IF, dtype) 0;
 #else
     return dtype_traits(dtype).bits;
 #endif
@@ -119,6 +125,22 @@ PORTABLE bool dtype_is_integer(enum dtype dtype)
     return encoding == ENCODING_SIGNED || encoding == ENCODING_UNSIGNED;
 }
 
+PORTABLE bool dtype_is_complex(enum dtype dtype)
+{
+    return dtype == DTYPE_C64 || dtype == DTYPE_C128;
+}
+
+/* How many real numbers an element is, and their type. */
+PORTABLE int dtype_parts(enum dtype dtype)
+{
+    return 1 + dtype_is_complex(dtype);
+}
+
+PORTABLE enum dtype dtype_part(enum dtype dtype)
+{
+    return dtype == DTYPE_C64 ? DTYPE_F32 : (dtype == DTYPE_C128 ? DTYPE_F64 : dtype);
+}
+
 /* Whether a number beyond DTYPE's range becomes its largest value, and never infinity. */
 PORTABLE bool dtype_saturates(enum dtype dtype)
 {
@@ -130,6 +152,12 @@ PORTABLE bool dtype_is_wide(enum dtype dtype)
 {
     const struct dtype_traits type = dtype_traits(dtype);
     return (dtype_is_integer(dtype) ? type.bits : type.fraction_bits + 1) > FLT_MANT_DIG;
+}
+
+/* The narrowest complex type that holds every DTYPE. */
+PORTABLE enum dtype dtype_complex_of(enum dtype dtype)
+{
+    return dtype_is_wide(dtype) ? DTYPE_C128 : DTYPE_C64;
 }
 
 const struct dtype_names *dtype_names(enum dtype dtype);

@@ -53,6 +53,7 @@ struct buffer;
 struct tensor {
     struct view view;
     enum source source;
+    bool conjugate; /* an input stands for the conjugates of its elements */
     struct buffer *buffer;
     int64_t offset; /* bytes: a whole number of elements in a device buffer, any in a host one */
     struct scalar fill;

@@ -51,7 +51,8 @@ static enum status read_entry(json_t *entry, struct bytes data, struct stored *s
             stored->type = foreign_types[i].type;
     }
     for (enum dtype dtype = DTYPE_NONE + 1; dtype < DTYPE_COUNT; dtype++) {
-        if (strcmp(stored->type_name, dtype_names(dtype)->safetensors) == 0)
+        if (dtype_names(dtype)->safetensors &&
+            strcmp(stored->type_name, dtype_names(dtype)->safetensors) == 0)
             stored->type = element_type_of(dtype);
     }
 

@@ -59,7 +59,7 @@ struct Sweep {
 /* Kernels move elements as uint8_t, uint16_t or uint32_t, and take any wider one for a double. */
 #define ASSERT_MOVABLE(unused, id, encoding, bits, ...)                                            \
     static_assert(bits == 8 || bits == 16 || bits == 32 || DTYPE_##id == DTYPE_F64);
-DTYPE_TABLE(ASSERT_MOVABLE, )
+REAL_DTYPES(ASSERT_MOVABLE, )
 
 /* Device code tells apart only the types that its launcher has let through. */
 static inline bool is_among(dtype given, std::initializer_list<dtype> listed)

@@ -45,6 +45,8 @@ static enum arithmetic own_arithmetic(enum dtype dtype)
         return ARITHMETIC_F64;
     case DTYPE_I32:
         return ARITHMETIC_I32;
+    case DTYPE_C64:
+    case DTYPE_C128:
     case DTYPE_NONE:
     case DTYPE_COUNT:
         break;
