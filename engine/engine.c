@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "engine/lowering.h"
 #include "engine/runtime/pack_cache.h"
 #include "engine/runtime/pool.h"
 #include "engine/runtime/queue.h"
@@ -90,6 +91,7 @@ void engine_submit(struct engine *engine, struct task *task)
     task->steps_done = 0;
     task->replayed = false;
     task->error = (struct error){.status = STATUS_OK};
+    lowering_begin(&engine->allocator, task);
     pack_cache_count_writers(task, 1);
     queue_push(engine->queue, task);
 }
@@ -99,6 +101,7 @@ bool engine_withdraw(struct engine *engine, struct task *task)
     if (!queue_remove(engine->queue, task))
         return false;
     pack_cache_count_writers(task, -1);
+    lowering_end(task);
     return true;
 }
 

@@ -19,7 +19,8 @@ void engine_close(struct engine *engine);
 const struct engine_info *engine_info(const struct engine *engine);
 
 /* Queue TASK. Its DONE runs exactly once, on one of the engine's threads, and must not block. The
- * caller keeps TASK, its steps and a reference to each of their buffers until then. */
+ * caller keeps TASK, its steps and a reference to each of their buffers until then, and does not
+ * look at them. */
 void engine_submit(struct engine *engine, struct task *task);
 
 /* Take back a submitted TASK if it has not started. Its DONE then never runs. */

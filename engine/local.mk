@@ -2,6 +2,8 @@ noinst_LIBRARIES += libengine.a
 libengine_a_SOURCES += \
 	engine/runtime/backend.h \
 	engine/engine.c engine/engine.h \
+	engine/lowering.c engine/lowering.h \
+	engine/compute/combine.h \
 	engine/runtime/info.h \
 	engine/runtime/task.h \
 	engine/runtime/mpsc_list.h \

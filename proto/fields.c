@@ -182,6 +182,15 @@ static enum status read_bool(const struct value *value, bool *flag)
     return STATUS_OK;
 }
 
+bool object_scalar(const msgpack_object *object, struct scalar *scalar)
+{
+    if (object->type != MSGPACK_OBJECT_ARRAY)
+        return object_number(object, &scalar->re);
+    const msgpack_object_array *parts = &object->via.array;
+    return parts->size == 2 && object_number(&parts->ptr[0], &scalar->re) &&
+           object_number(&parts->ptr[1], &scalar->im);
+}
+
 enum status field_read(const struct value *value, const struct field *field, void *target)
 {
     void *member = (char *)target + field->offset;
@@ -195,6 +204,10 @@ enum status field_read(const struct value *value, const struct field *field, voi
     case FIELD_NUMBER:
     case FIELD_FINITE:
         return read_number(value, field->type == FIELD_FINITE, member);
+    case FIELD_COMPLEX:
+        return object_scalar(value->object, member)
+                   ? STATUS_OK
+                   : value_mistyped(value, "a number or [real, imaginary]");
     case FIELD_SIZE:
         return read_size(value, member);
     case FIELD_POSITIVE:

@@ -39,4 +39,7 @@ enum status value_mistyped(const struct value *value, const char *expected);
 /* What OBJECT is, for messages, such as "a string". */
 const char *object_kind(const msgpack_object *object);
 
+/* The same for a number or a list of its two parts. A number leaves SCALAR's IM alone. */
+bool object_scalar(const msgpack_object *object, struct scalar *scalar);
+
 #endif

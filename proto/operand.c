@@ -15,10 +15,10 @@ struct tensor_form {
     struct word name;
     enum dtype dtype;
     enum layout layout;
-    bool transpose;
+    bool transpose, conjugate;
     struct sizes shape, strides, rows;
     int64_t region, offset, version;
-    double fill;
+    struct scalar fill;
 };
 
 enum tensor_key {
@@ -28,6 +28,7 @@ enum tensor_key {
     KEY_LAYOUT,
     KEY_STRIDES,
     KEY_TRANSPOSE,
+    KEY_CONJUGATE,
     KEY_ROWS,
     KEY_IF_VERSION,
     KEY_DATA, /* the sources come last */
@@ -46,11 +47,12 @@ static const struct field tensor_fields[TENSOR_KEYS] = {
     [KEY_LAYOUT] = {"layout", TENSOR(layout), layout_names, .type = FIELD_CHOICE},
     [KEY_STRIDES] = {"strides", TENSOR(strides), .type = FIELD_SIZES},
     [KEY_TRANSPOSE] = {"transpose", TENSOR(transpose), .type = FIELD_BOOL},
+    [KEY_CONJUGATE] = {"conjugate", TENSOR(conjugate), .type = FIELD_BOOL},
     [KEY_ROWS] = {"rows", TENSOR(rows), .type = FIELD_SIZES},
     [KEY_IF_VERSION] = {"if_version", TENSOR(version), .type = FIELD_SIZE},
     [KEY_DATA] = {"data", .type = FIELD_ANY},
     [KEY_NAME] = {"name", TENSOR(name), .type = FIELD_NAME},
-    [KEY_FILL] = {"fill", TENSOR(fill), .type = FIELD_NUMBER},
+    [KEY_FILL] = {"fill", TENSOR(fill), .type = FIELD_COMPLEX},
     [KEY_RANDOM] = {"random", .type = FIELD_ANY},
     [KEY_REGION] = {"region", TENSOR(region), .type = FIELD_SIZE},
 };
@@ -86,7 +88,7 @@ static const struct field random_fields[RANDOM_KEYS] = {
 static enum status check_random_range(const struct value *value, const struct random_spec *spec,
                                       enum dtype dtype)
 {
-    const enum dtype scaled_in = dtype == DTYPE_F64 ? DTYPE_F64 : DTYPE_F32;
+    const enum dtype scaled_in = dtype_part(dtype) == DTYPE_F64 ? DTYPE_F64 : DTYPE_F32;
     const double width =
         scaled_in == DTYPE_F64 ? spec->max - spec->min : (float)spec->max - (float)spec->min;
     const double reach = fmax(width, fmax(fabs(spec->mean), spec->stddev));
@@ -122,18 +124,22 @@ static enum status decode_random(const struct value *value, enum dtype dtype,
 }
 
 /* Store NUMBER at INDEX of ARRAY. Floats round to nearest; integers must hold it exactly. */
-static bool encode_element(enum dtype dtype, double number, void *array, int64_t index)
+static bool encode_element(enum dtype dtype, struct scalar number, void *array, int64_t index)
 {
-    element_set(dtype, array, index, ROUND_NEAREST, (struct scalar){number, 0});
-    return !dtype_is_integer(dtype) || scalar_is(element_get(dtype, array, index), number);
+    element_set(dtype, array, index, ROUND_NEAREST, number);
+    return !dtype_is_integer(dtype) || scalar_is(element_get(dtype, array, index), number.re);
 }
 
-static enum status decode_fill(const struct value *value, double number, struct tensor *tensor)
+static enum status decode_fill(const struct value *value, struct scalar number,
+                               struct tensor *tensor)
 {
     const enum dtype dtype = tensor->view.dtype;
     char element[sizeof(struct scalar)];
+    if (number.im != 0 && !dtype_is_complex(dtype))
+        return value_fail(value, STATUS_INVALID, "is complex, which %s cannot hold",
+                          dtype_name(dtype));
     if (!encode_element(dtype, number, element, 0))
-        return value_fail(value, STATUS_INVALID, "is %.15g, which %s cannot hold", number,
+        return value_fail(value, STATUS_INVALID, "is %.15g, which %s cannot hold", number.re,
                           dtype_name(dtype));
     tensor->fill = element_get(dtype, element, 0);
     memset(tensor->view.strides, 0, sizeof tensor->view.strides);
@@ -154,7 +160,7 @@ static enum status convert_list(const struct value *value, enum dtype dtype,
             return value_fail(value, STATUS_INVALID,
                               "must be a flat list of numbers, but item %zu is %s", i,
                               object_kind(&list->ptr[i]));
-        if (!encode_element(dtype, number, operand->converted, (int64_t)i))
+        if (!encode_element(dtype, (struct scalar){number, 0}, operand->converted, (int64_t)i))
             return value_fail(value, STATUS_INVALID, "has %.15g as item %zu, which %s cannot hold",
                               number, i, dtype_name(dtype));
     }
@@ -167,7 +173,7 @@ static enum status decode_data(const struct value *value, const struct view *vie
     const msgpack_object *data = value->object;
     const bool is_list = data->type == MSGPACK_OBJECT_ARRAY;
     if (is_list) {
-        const enum status status = convert_list(value, view->dtype, operand);
+        const enum status status = convert_list(value, dtype_part(view->dtype), operand);
         if (status)
             return status;
     } else if (data->type == MSGPACK_OBJECT_BIN) {
@@ -176,7 +182,8 @@ static enum status decode_data(const struct value *value, const struct view *vie
         return value_mistyped(value, "bytes (MessagePack's bin) or a list of numbers");
     }
     const int64_t length = is_list ? data->via.array.size : data->via.bin.size;
-    const int64_t needed = is_list ? view_span(view) : view_span_bytes(view);
+    const int64_t needed =
+        is_list ? saturating_mul(view_span(view), dtype_parts(view->dtype)) : view_span_bytes(view);
     if (strided ? length >= needed : length == needed)
         return STATUS_OK;
     return value_fail(value, STATUS_INVALID, "has %" PRId64 " %s, but %s %s %s %" PRId64, length,
@@ -329,6 +336,7 @@ enum status operand_decode(const struct value *value, const struct limits *limit
     operand->layout = form.layout;
     operand->transpose = form.transpose;
     operand->region = form.region;
+    tensor->conjugate = form.conjugate;
     if (values[KEY_NAME].object) {
         tensor->source = SOURCE_BUFFER;
         return decode_named(values, &form, operand);

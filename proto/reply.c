@@ -198,8 +198,8 @@ void reply_list(struct reply *reply, const struct listing *tensors, size_t count
 
 static void pack_numbers(struct writer *writer, const struct view *view, const char *data)
 {
-    const enum dtype dtype = view->dtype;
-    const int64_t count = view_elements(view);
+    const enum dtype dtype = dtype_part(view->dtype);
+    const int64_t count = view_numbers(view);
     write_array(writer, (size_t)count);
     for (int64_t i = 0; i < count; i++) {
         const double number = element_get(dtype, data, i).re;

@@ -161,10 +161,10 @@ static enum status decode_out(struct request *request, const struct value *out)
 static enum status decode_scalar(struct request *request, enum role role, const struct value *value,
                                  const struct limits *limits, struct scalar *number)
 {
-    if (object_number(value->object, &number->re))
+    if (object_scalar(value->object, number))
         return STATUS_OK;
     if (value->object->type != MSGPACK_OBJECT_MAP)
-        return value_mistyped(value, "a number or a one-element tensor");
+        return value_mistyped(value, "a number, [real, imaginary] or a one-element tensor");
     struct tensor *tensor = &request->operation.tensors[role];
     struct operand *operand = &request->operands[role];
     const enum status status = operand_decode(value, limits, tensor, operand);
@@ -173,6 +173,7 @@ static enum status decode_scalar(struct request *request, enum role role, const 
         return status;
     const enum dtype dtype = tensor->view.dtype;
     *number = operand->data ? element_get(dtype, operand->data, 0) : tensor->fill;
+    number->im = tensor->conjugate ? -number->im : number->im;
     free(operand->converted);
     *operand = (struct operand){0};
     *tensor = (struct tensor){0};

@@ -20,10 +20,16 @@ json_t *json_of_shape(const struct view *view)
 
 char *safetensors_header(const char *name, const struct view *view, size_t *bytes)
 {
-    json_t *json =
-        json_pack("{s:{s:s, s:o, s:[iI]}}", name, "dtype", dtype_names(view->dtype)->safetensors,
-                  "shape", json_of_shape(view), "data_offsets", 0,
-                  (json_int_t)view_elements(view) * dtype_bytes(view->dtype));
+    const bool has_name = dtype_names(view->dtype)->safetensors;
+    json_t *shape = json_of_shape(view);
+    if (!has_name && json_array_append_new(shape, json_integer(2)) != 0) {
+        json_decref(shape);
+        return NULL;
+    }
+    json_t *json = json_pack(
+        "{s:{s:s, s:o, s:[iI]}}", name, "dtype",
+        dtype_names(has_name ? view->dtype : dtype_part(view->dtype))->safetensors, "shape", shape,
+        "data_offsets", 0, (json_int_t)view_elements(view) * dtype_bytes(view->dtype));
     char *text = json_dumps(json, JSON_COMPACT);
     json_decref(json);
     if (!text)

@@ -2,6 +2,7 @@
 #include <inttypes.h>
 
 #include "engine/base/arith.h"
+#include "engine/model/complex.h"
 #include "engine/model/gemm.h"
 #include "proto/fields.h"
 #include "proto/request.h"
@@ -181,11 +182,11 @@ static enum status check_reply_size(const struct request *request, const struct 
 {
     const struct view *view = &request->operation.tensors[ROLE_D].view;
     const int64_t max_reply = min_i64(limits->max_reply, MAX_BIN_BYTES);
-    if (request->delivery == DELIVER_LIST && view_elements(view) > limits->max_list)
+    if (request->delivery == DELIVER_LIST && view_numbers(view) > limits->max_list)
         return value_fail(KEY_OF(out, "as"), STATUS_TOO_LARGE,
                           "would list %" PRId64 " numbers, which is past max_list (%" PRId64
                           "): ask for bytes, or see --max-list",
-                          view_elements(view), limits->max_list);
+                          view_numbers(view), limits->max_list);
     const int64_t bytes = request_reply_bytes(request);
     if (bytes > max_reply && request->operation.parameters.top_k)
         return error_set(out->error, STATUS_TOO_LARGE, "top_k",
@@ -258,7 +259,8 @@ static enum status validate_operation(struct request *request, const struct limi
                          flops > gemm_flops(&request->shape) ? "is thin, and takes as long as"
                                                              : "takes",
                          flops == INT64_MAX ? "over " : "", flops, limits->max_flops);
-    return describe_result(request, &request->shape.result, limits, error);
+    const enum status status = describe_result(request, &request->shape.result, limits, error);
+    return status ? status : complex_check(&request->operation, request->shape.result.dtype, error);
 }
 
 int64_t request_random_bytes(const struct request *request)
@@ -315,8 +317,9 @@ enum status request_tally(const struct request *step, const struct limits *limit
          "random bytes"},
         {&tally->reply_bytes, request_reply_bytes(step), limits->max_reply, "reply",
          "bytes of reply"},
-        {&tally->listed, step->delivery == DELIVER_LIST ? elements : 0, limits->max_list, "list",
-         "listed numbers"},
+        {&tally->listed,
+         step->delivery == DELIVER_LIST ? view_numbers(&step->operation.tensors[ROLE_D].view) : 0,
+         limits->max_list, "list", "listed numbers"},
     };
     for (size_t i = 0; i < COUNT_OF(sums); i++) {
         *sums[i].sum = saturating_add(*sums[i].sum, sums[i].amount);

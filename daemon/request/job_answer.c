@@ -31,6 +31,18 @@ static bool has_overwritten(const struct job *job, int count)
     return false;
 }
 
+/* Give a new version to each stored tensor that the engine may have written, finished or not. */
+static void touch_overwritten(struct job *job)
+{
+    const enum status status = job->task.error.status;
+    const int begun = job->task.steps_done + (status != STATUS_OK && status != STATUS_CANCELLED);
+    for (const struct node *node = job->dataflow.nodes;
+         node < job->dataflow.nodes + job->node_count; node++)
+        if (begun > 0 && node->first_rows && node->names[ROLE_D]->overwrites &&
+            node->steps_end <= begun)
+            resident_touch(node->names[ROLE_D]->stored);
+}
+
 /* How many nodes have finished. A failure of the engine's becomes the halt, or the job's error if
  * all of its work is lost or dropped. */
 static int count_finished(struct job *job)
@@ -182,6 +194,7 @@ static void encode(struct job *job, int count)
 static void make_reply(struct job *job)
 {
     struct reply *reply = &job->answer->reply;
+    touch_overwritten(job);
     const int finished = count_finished(job);
     gather_outcomes(job, finished);
     if (job->error.status == STATUS_OK)

@@ -246,7 +246,8 @@ static bool is_alias(const struct request *request)
     const struct tensor *tensors = request->operation.tensors;
     return (request->op == OP_PUT || request->op == OP_GET) &&
            request->delivery == DELIVER_RESIDENT && source->name.bytes > 0 && !source->sliced &&
-           !source->transpose && !request->append && request->layout == LAYOUT_ROW &&
+           !source->transpose && !tensors[ROLE_A].conjugate && !request->append &&
+           request->layout == LAYOUT_ROW &&
            tensors[ROLE_D].view.dtype == tensors[ROLE_A].view.dtype;
 }
 

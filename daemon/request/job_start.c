@@ -11,7 +11,6 @@ static bool begin_rows(struct job *job, struct name *name)
     if (name->stored->allocation->names == 1) {
         name->overwrites = name->stored->allocation->overwriting = true;
         job->tenant->store.overwriters++;
-        resident_touch(name->stored); /* the job may fail half way */
         return true;
     }
     name->shared = name->stored;

@@ -101,6 +101,13 @@ static struct accounts *line_for(const struct account *account, int64_t bytes)
     return growth > limit / 2 ? &account->share->overdraft_line : &account->share->line;
 }
 
+/* The first in line may be waiting for long work to end. */
+static bool is_next(const struct account *account, int64_t growth)
+{
+    return TAILQ_FIRST(account->line) == account ||
+           (drawn_by(account) == 0 && growth <= share_limit(account) / 32);
+}
+
 bool account_take(struct account *account, int64_t bytes)
 {
     struct share *share = account->share;
@@ -108,7 +115,7 @@ bool account_take(struct account *account, int64_t bytes)
     if (growth > 0) {
         stand_in(account, line_for(account, bytes));
         const bool overdraws = account->line == &share->overdraft_line;
-        account->refused = !account->line || TAILQ_FIRST(account->line) != account ||
+        account->refused = !account->line || !is_next(account, growth) ||
                            (overdraws ? share->overdrawer && share->overdrawer != account
                                       : growth > share_limit(account) - share->drawn);
         if (account->refused)

@@ -3,7 +3,8 @@
  * Each tenant that draws on a budget, or waits to, has an equal share of its limit, and never waits
  * for another. Each connection draws on one share through an account, which may always hold up to
  * the reserve, so small requests pass whatever others do. Beyond it, accounts are served first
- * come, first served, and one that holds a quarter of the share must give some back first.
+ * come, first served, but a slight amount passes if it fits. One that holds a quarter of the share
+ * must give some back first.
  *
  * An amount above half of the share is an overdraft. One account of a share has that at a time, and
  * it is not counted, so the others pass beside it. Every wait ends once the holders let go. */

@@ -122,6 +122,25 @@ void product_init(struct product *product, const struct operation *gemm, const s
     }
 }
 
+void product_init_combining(struct product *product, const struct operation *combine,
+                            char *const addresses[ROLE_COUNT])
+{
+    const struct view *d = &combine->tensors[ROLE_D].view;
+    const bool turns = d->shape[2] > 1 && (d->shape[3] == 1 || d->strides[2] < d->strides[3]);
+    *product = (struct product){{d->shape[0], d->shape[1]},
+                                d->shape[2 + turns],
+                                d->shape[3 - turns],
+                                .options = combine->parameters.gemm,
+                                .combines = true};
+    for (enum role role = ROLE_A; role <= ROLE_D; role++) {
+        int64_t extent[MAX_RANK];
+        const struct matrix matrix =
+            matrix_of_view(&combine->tensors[role].view, addresses[role], extent);
+        product->matrices[role] = turns ? matrix_transposed(matrix) : matrix;
+        product->conjugated |= (unsigned)combine->tensors[role].conjugate << role;
+    }
+}
+
 void product_transpose(struct product *product)
 {
     const struct product old = *product;
@@ -161,7 +180,7 @@ void product_narrow(struct product *product, int64_t row, int64_t rows, int64_t 
         if (!matrix->data)
             continue;
         const bool has_m = role != ROLE_B;
-        const bool has_n = role != ROLE_A;
+        const bool has_n = role != ROLE_A || product->combines;
         advance(product, role, matrix_offset(matrix, 0, 0, has_m ? row : 0, has_n ? col : 0));
         if (has_m && rows == 1)
             matrix->row_stride = 0;

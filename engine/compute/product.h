@@ -27,6 +27,9 @@ struct product {
     struct matrix matrices[ROLE_D + 1];
     /* With a window, A's data is X, and its offsets count pixels from the window's first. */
     struct window window;
+    /* Of an OPERATION_COMBINE, in which A too is m x n. */
+    bool combines;
+    unsigned conjugated; /* a bit for each role */
 };
 
 PORTABLE bool product_has_window(const struct product *product)
@@ -39,6 +42,10 @@ PORTABLE bool product_has_window(const struct product *product)
  * tensor times a matrix is one product. A convolution's filters must be flat. */
 void product_init(struct product *product, const struct operation *gemm, const struct shape *shape,
                   char *const addresses[ROLE_COUNT]);
+
+/* Likewise an OPERATION_COMBINE, transposed if D's columns are contiguous. */
+void product_init_combining(struct product *product, const struct operation *combine,
+                            char *const addresses[ROLE_COUNT]);
 
 /* Restate PRODUCT as D' = B' * A', which writes the same values to the same places. The terms
  * keep their roles, and so their order. Not for a product with a window or top_k. */

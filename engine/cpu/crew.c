@@ -179,12 +179,13 @@ static bool begin_loop(const struct crew *crew, struct task *task, struct shift 
             break;
         }
         if (!shift->has_step) {
-            task->is_in_whole_step = step->runs_whole;
             cpu_step_begin(&shift->work, crew->processor, crew->threads, step, &task->error);
             shift->has_step = true;
         }
         shift->loop = cpu_step_next(&shift->work);
         shift->next_item = 0;
+        /* Only the last loop writes the result. */
+        task->is_in_whole_step = step->runs_whole && !shift->work.next;
         if (shift->loop.count > 0)
             return true;
         cpu_step_end(&shift->work);

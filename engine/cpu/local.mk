@@ -4,6 +4,7 @@ AM_CFLAGS += -ftree-vectorize -fno-trapping-math
 
 libengine_a_SOURCES += \
 	engine/cpu/backend.c \
+	engine/cpu/combine.c engine/cpu/combine.h \
 	engine/cpu/copy.c engine/cpu/copy.h \
 	engine/cpu/crew.c engine/cpu/crew.h \
 	engine/cpu/gemm/grid.h \

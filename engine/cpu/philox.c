@@ -63,6 +63,9 @@ static void draw_f64(enum distribution distribution, const uint32_t words[4], do
 void philox_fill(const struct random_spec *spec, enum dtype dtype, int64_t begin, int64_t end,
                  char *data)
 {
+    begin *= dtype_parts(dtype);
+    end *= dtype_parts(dtype);
+    dtype = dtype_part(dtype);
     const int per_call = random_draws_per_call(dtype);
     int64_t index = begin;
     for (int64_t call = begin / per_call; index < end; call++) {

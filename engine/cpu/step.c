@@ -5,17 +5,20 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "engine/cpu/combine.h"
 #include "engine/cpu/gemm/prepack.h"
 #include "engine/cpu/gemm/storage.h"
 #include "engine/cpu/philox.h"
+#include "engine/model/complex.h"
 
 #define RANDOM_GRAIN 16384
 
 /* In multiply-adds. */
-#define RANDOM_COST 256 /* generating an element */
-#define TAP_COST 128    /* finding a run of a window's channels */
-#define SCORE_COST 64   /* writing a score and passing it over */
-#define RANK_COST 4096  /* keeping one, and sorting it into its place */
+#define RANDOM_COST 256  /* generating an element */
+#define COMBINE_COST 256 /* computing a complex one */
+#define TAP_COST 128     /* finding a run of a window's channels */
+#define SCORE_COST 64    /* writing a score and passing it over */
+#define RANK_COST 4096   /* keeping one, and sorting it into its place */
 
 static enum status out_of_memory(const char *name, int64_t bytes, struct error *error)
 {
@@ -92,6 +95,11 @@ static int64_t top_k_cost(const struct step *step)
     const int64_t per_row =
         step->shape.n * SCORE_COST + step->operation.parameters.top_k * RANK_COST;
     return saturating_add(product_cost(step), saturating_mul(row_count(&step->shape), per_row));
+}
+
+static int64_t combine_cost(const struct step *step)
+{
+    return saturating_mul(view_elements(&step->shape.result), COMBINE_COST);
 }
 
 static const struct isa *choose_isa(const struct processor *processor, const char *force)
@@ -181,6 +189,14 @@ static struct cpu_loop begin_copy(struct cpu_work *work)
                          work->addresses[ROLE_D], copy->parameters.copy_rounding);
 }
 
+static struct cpu_loop begin_combine(struct cpu_work *work)
+{
+    product_init_combining(&work->product, &work->step->operation, work->addresses);
+    snprintf(work->step->kernel, sizeof work->step->kernel, "combine");
+    work->next = NULL;
+    return cpu_combine_loop(&work->product);
+}
+
 /* An operation without a row is not supported. */
 static const struct {
     int64_t (*cost)(const struct step *step);        /* optional: beyond touching its tensors */
@@ -191,12 +207,16 @@ static const struct {
     [OPERATION_CONV2D] = {product_cost, begin_product},
     [OPERATION_CONV2D_TOP_K] = {top_k_cost, begin_product},
     [OPERATION_COPY] = {NULL, begin_copy},
+    [OPERATION_COMBINE] = {combine_cost, begin_combine},
 };
 
 static int64_t working_bytes(const struct engine_info *info, const struct operation *operation,
                              const struct shape *shape)
 {
     const struct view *w = &operation->tensors[ROLE_B].view;
+    if (complex_applies(operation))
+        return saturating_add(complex_scratch_bytes(operation, shape),
+                              2 * plan_kept_bytes(shape, info->threads));
     return (flattens_filters(operation) ? view_elements(w) * dtype_bytes(w->dtype) : 0) +
            cpu_search_bytes(row_count(shape), shape->n, operation->parameters.top_k) +
            plan_kept_bytes(shape, info->threads);

@@ -42,6 +42,7 @@ cuda_objects += \
 	engine/cuda/kernels/mma/f64.o \
 	engine/cuda/kernels/residues/convert.o \
 	engine/cuda/kernels/residues/guard.o \
+	engine/cuda/kernels/passes/combine.o \
 	engine/cuda/kernels/passes/finish.o \
 	engine/cuda/kernels/passes/generate.o \
 	engine/cuda/kernels/passes/pack.o \

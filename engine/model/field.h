@@ -17,7 +17,8 @@ enum field_type {
     FIELD_UNKNOWN,  /* a gap in the table */
     FIELD_ANY,      /* none: the caller reads the value */
     FIELD_TENSOR,   /* none: an operation's input */
-    FIELD_SCALAR,   /* likewise, or a number, which goes to a struct scalar */
+    FIELD_SCALAR,   /* likewise, or like FIELD_COMPLEX */
+    FIELD_COMPLEX,  /* struct scalar: a number, or a list of its two parts */
     FIELD_BOOL,     /* bool */
     FIELD_NUMBER,   /* double */
     FIELD_FINITE,   /* double */

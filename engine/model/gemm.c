@@ -217,6 +217,24 @@ static enum dtype default_type(const struct operation *gemm, const struct shape 
     return operation_has(gemm, ROLE_C) ? DTYPE_F64 : precise_type(gemm, shape);
 }
 
+static bool has_complex_inputs(const struct operation *gemm)
+{
+    bool has = gemm->parameters.gemm.alpha.im != 0 || gemm->parameters.gemm.beta.im != 0;
+    for (enum role role = ROLE_A; role < ROLE_D; role++)
+        has |= dtype_is_complex(gemm->tensors[role].view.dtype);
+    return has;
+}
+
+static enum dtype complex_type(const struct operation *gemm, const struct shape *shape)
+{
+    if (dtype_is_complex(gemm->tensors[ROLE_C].view.dtype))
+        return gemm->tensors[ROLE_C].view.dtype;
+    bool is_wide = dtype_is_wide(shape->accumulator);
+    for (enum role role = ROLE_A; role < ROLE_D; role++)
+        is_wide |= dtype_part(gemm->tensors[role].view.dtype) == DTYPE_F64;
+    return is_wide ? DTYPE_C128 : DTYPE_C64;
+}
+
 static enum status infer_types(const struct operation *gemm, struct shape *shape,
                                struct error *error)
 {
@@ -232,10 +250,12 @@ static enum status infer_types(const struct operation *gemm, struct shape *shape
                              dtype_name(a), dtype_name(b));
         shape->accumulator = DTYPE_I32;
     } else {
-        shape->accumulator = a == DTYPE_F64 || b == DTYPE_F64 ? DTYPE_F64 : DTYPE_F32;
+        shape->accumulator =
+            dtype_part(a) == DTYPE_F64 || dtype_part(b) == DTYPE_F64 ? DTYPE_F64 : DTYPE_F32;
     }
-
-    shape->result.dtype = default_type(gemm, shape);
+    shape->complex_operands = dtype_is_complex(a) + dtype_is_complex(b);
+    shape->result.dtype =
+        has_complex_inputs(gemm) ? complex_type(gemm, shape) : default_type(gemm, shape);
     return STATUS_OK;
 }
 
@@ -292,7 +312,8 @@ enum status gemm_keep_top_k(const struct operation *gemm, struct shape *shape, s
         return error_set(error, STATUS_TOO_LARGE, "top_k",
                          "a row has %" PRId64 " values, but indices are i32", shape->n);
     shape->result.shape[shape->result.rank - 1] = top_k;
-    shape->result.dtype = precise_type(gemm, shape);
+    if (!dtype_is_complex(shape->result.dtype))
+        shape->result.dtype = precise_type(gemm, shape);
     view_pack(&shape->result, LAYOUT_ROW);
     shape->extras[0] = shape->result;
     shape->extras[0].dtype = DTYPE_I32;
@@ -326,5 +347,5 @@ int64_t gemm_flops(const struct shape *shape)
 {
     const int64_t batch = saturating_mul(shape->batch[0], shape->batch[1]);
     const int64_t results = saturating_mul(batch, saturating_mul(shape->m, shape->n));
-    return saturating_mul(results, saturating_mul(2, shape->k));
+    return saturating_mul(results, saturating_mul(2 << shape->complex_operands, shape->k));
 }

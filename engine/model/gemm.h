@@ -24,7 +24,7 @@ struct view gemm_matrix_view(const struct operation *gemm, const struct shape *s
  * cancels it. */
 bool gemm_needs(const struct operation *gemm, const struct shape *shape, enum role role);
 
-/* 2 * batch * m * n * k, stopping at INT64_MAX. */
+/* 2 * batch * m * n * k, doubled for each complex operand, and stopping at INT64_MAX. */
 int64_t gemm_flops(const struct shape *shape);
 
 END_C_DECLS

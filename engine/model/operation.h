@@ -15,6 +15,9 @@ enum operation_kind {
     OPERATION_CONV2D, /* ROLE_A is X and ROLE_B is W: see conv.h */
     OPERATION_CONV2D_TOP_K,
     OPERATION_COPY, /* ROLE_A to ROLE_D: bit for bit when their dtypes agree, else converted */
+    /* A complex epilogue alone, in which ROLE_A, if it is given, stands for the sums. Its tensors
+     * have MAX_RANK axes. Only complex.h makes one. */
+    OPERATION_COMBINE,
     OPERATION_COUNT
 };
 
@@ -80,10 +83,11 @@ struct operation {
 
 /* What follows from an operation's inputs. A convolution's batch is [n, p], and its m is q. */
 struct shape {
-    int64_t batch[2]; /* outer, inner; 1 where the result has no such axis */
-    int64_t m, n, k;  /* like the batch and the accumulator, only of a product */
-    enum dtype accumulator;
-    struct view result; /* D's shape, the default dtype, row-major strides */
+    int64_t batch[2];       /* outer, inner; 1 where the result has no such axis */
+    int64_t m, n, k;        /* like the batch and the accumulator, only of a product */
+    enum dtype accumulator; /* of each part */
+    int complex_operands;   /* how many of A and B are */
+    struct view result;     /* D's shape, the default dtype, row-major strides */
     struct view
         extras[ROLE_COUNT - ROLE_INDICES]; /* of the outputs that follow, if there are any */
 };

@@ -165,5 +165,6 @@ const struct operation_traits operations[OPERATION_COUNT] = {
                                 .infer = infer_top_k, .flops = conv2d_top_k_cost},
     [OPERATION_COPY] = {NULL, NULL, copy_keys, {"tensor"}, .infer = infer_copy, .needs = copy_needs,
                         .flops = no_flops},
+    [OPERATION_COMBINE] = {NULL, NULL, gemm_keys, {"d"}, .needs = copy_needs},
 };
 /* clang-format on */

@@ -41,6 +41,11 @@ int64_t view_elements(const struct view *view)
     return elements;
 }
 
+int64_t view_numbers(const struct view *view)
+{
+    return saturating_mul(view_elements(view), dtype_parts(view->dtype));
+}
+
 int64_t view_span(const struct view *view)
 {
     int64_t span = 1;

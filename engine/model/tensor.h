@@ -66,8 +66,10 @@ void view_pack(struct view *view, enum layout layout);
 /* Swap the last two axes. A view of rank 0 or 1 stays as it is. */
 void view_transpose(struct view *view);
 
-/* The next three stop at INT64_MAX instead of overflowing. */
+/* The next four stop at INT64_MAX instead of overflowing. */
 int64_t view_elements(const struct view *view);
+/* Those, with a complex one counted twice. */
+int64_t view_numbers(const struct view *view);
 /* The highest offset plus one; 0 for an empty view. */
 int64_t view_span(const struct view *view);
 int64_t view_span_bytes(const struct view *view);

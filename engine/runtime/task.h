@@ -53,6 +53,7 @@ struct task {
 
     /* The engine's own, until it calls DONE. */
     struct task *next;
+    struct lowering *lowering;
     struct time_share *share; /* whose time it uses */
     TAILQ_ENTRY(task) in_share;
     bool is_short, has_begun;

@@ -91,7 +91,11 @@ REQUESTS += [
 
 
 def request() -> Iterator[bytes]:
-    return map(pack, REQUESTS)
+    z = {"dtype": "c64", "shape": [1, 2], "data": [1, 2, 3, 4], "conjugate": True}
+    w = {"dtype": "c128", "shape": [2, 3], "fill": [0, 1]}
+    return map(
+        pack, [*REQUESTS, {"op": "gemm", "a": z, "b": w, "alpha": [1, 2], "c": w | {"shape": [3]}}]
+    )
 
 
 def frame(ipc: int, body: bytes, hops: int = 0, missing: int = 0) -> bytes:

@@ -56,6 +56,20 @@ def test_cancel_ends_only_its_own_connections_request(slow, watcher):
         assert await_stats(watcher, resident_tensors=1)["repeats"] == 0
 
 
+def test_rows_that_were_never_written_keep_their_version(slow, watcher):
+    def version():
+        return watcher.call({"op": "describe", "name": "x"})["version"]
+
+    rows = {"dtype": "f32", "shape": [1 << 14, 1 << 13]}
+    assert watcher.call({"op": "put", "name": "x", "tensor": rows | {"fill": 1}})["ok"]
+    before = version()
+    drawn = rows | {"random": {"seed": 1, "dist": "gaussian"}}
+    overwrite = {"op": "put", "name": "x", "row": 0, "tensor": drawn}
+    for request in {"op": "batch", "requests": [ENDLESS, overwrite]}, overwrite:
+        assert code(watcher.call(request | {"deadline_ms": 20})) == "deadline"
+        assert version() == before
+
+
 @pytest.mark.parametrize("number", [None, -1, 2**32, "1"])
 def test_cancel_needs_an_id(client, number):
     error = client.call(cancel(number))["error"]

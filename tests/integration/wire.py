@@ -14,6 +14,7 @@ REP_HANDSHAKE = b"\x00SP\x00\x00\x31\x00\x00"
 LAST_WORD = 0x8000_0000
 
 DTYPES = {"f64": "<f8", "f32": "<f4", "f16": "<f2", "i32": "<i4", "i8": "i1", "u8": "u1"}
+DTYPES |= {"c64": "<c8", "c128": "<c16"}
 DTYPE_NAMES = {np.dtype(code): name for name, code in DTYPES.items()}
 
 

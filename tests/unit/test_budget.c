@@ -159,6 +159,15 @@ static void a_choked_line_turns_round(void **state)
     assert_true(take(2, LIMIT));
 }
 
+static void a_slight_amount_passes_the_line(void **state)
+{
+    (void)state;
+    assert_true(take(0, LIMIT / 2) && take(1, LIMIT / 4));
+    assert_false(take(2, LIMIT / 2));
+    assert_true(take(3, LIMIT / 32));
+    assert_false(account_take(&accounts[3], 1));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -173,6 +182,7 @@ int main(void)
         cmocka_unit_test_setup(laggards_choke_once_they_hold_half_and_another_waits, start),
         cmocka_unit_test_setup(a_lagging_overdraft_chokes_only_the_next, start),
         cmocka_unit_test_setup(a_choked_line_turns_round, start),
+        cmocka_unit_test_setup(a_slight_amount_passes_the_line, start),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

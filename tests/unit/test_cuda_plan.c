@@ -123,10 +123,10 @@ static void check_slices(const struct query *query, struct plan plan)
     EXPECT(query, plan.schedule.slices * plan.schedule.slice_k >= k);
     EXPECT(query, (plan.schedule.slices - 1) * plan.schedule.slice_k < k);
     EXPECT(query, k <= query->k && plan.block_k % BLOCK_UNIT == 0);
-    EXPECT(query,
-           plan.by_residues || deepest <= (query->m > 32 && query->n > 32 ? 1 : 4) *
-                                                  most_tile_k(plan.arithmetic, query->device) +
-                                              BLOCK_UNIT);
+    EXPECT(query, plan.by_residues || (dtype_is_integer(query->a) && dtype_is_integer(query->b)) ||
+                      deepest <= (query->m > 32 && query->n > 32 ? 1 : 4) *
+                                         most_tile_k(plan.arithmetic, query->device) +
+                                     BLOCK_UNIT);
     EXPECT(query, query->split_k == 0 || plan.schedule.slices <= query->split_k);
 }
 

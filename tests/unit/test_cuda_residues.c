@@ -180,6 +180,7 @@ static void test_blocks_share_their_panels(void **state)
     need_kernel(RESIDUES_KERNEL);
     check_blocks(VIEW(DTYPE_F64, 5300, 2100), VIEW(DTYPE_F64, 2100, 4700), true);
     check_blocks(VIEW(DTYPE_F64, 3301, 2101), VIEW(DTYPE_F64, 2101, 2903), false);
+    check_blocks(VIEW(DTYPE_F64, 2300, 70001), VIEW(DTYPE_F64, 70001, 2100), true);
 }
 
 /* The longest k, and an A whose residues would take over a sixteenth of the card. */

@@ -243,8 +243,7 @@ static void blocks_of_k_add_up_on_a_gpu(void **state)
                  {DTYPE_F32, 100000, "hopper_f32_128x128"},
                  {DTYPE_F32, 100001, "mma_f32_32x32"},
                  {DTYPE_F32, 20001, "simt_f32_64x64"},
-                 {DTYPE_F64, 40001, NULL},
-                 {DTYPE_I8, 30000, "simt_i32_64x64"}};
+                 {DTYPE_F64, 40001, NULL}};
     for (size_t i = 0; i < COUNT_OF(kinds); i++) {
         for (int variant = 0; variant < 4; variant++) {
             const int64_t k = kinds[i].k * (variant == 3 ? 2 : 1);

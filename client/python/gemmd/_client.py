@@ -90,7 +90,7 @@ class Client:
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        if kind:
+        if kind and not issubclass(kind, (SystemExit, GeneratorExit)):
             self._session.abort()
         else:
             self.close()

@@ -133,6 +133,9 @@ tile_launcher hopper_f32_128x128, hopper_f64_128x128, hopper_f64_64x128;
 cudaError_t launch_finish(const struct product *product, const struct matrix *sums, int slices,
                           const struct target *target);
 
+/* PRODUCT combines. */
+cudaError_t launch_combine(const struct product *product, const struct target *target);
+
 /* A batch of matrices on its way from one place to another. */
 struct transfer {
     struct matrix from, to;

@@ -385,7 +385,7 @@ static bool is_implicit(const struct plan *plan, const struct product *product)
 }
 
 /* Cut K if a tile would keep its multiprocessor for long. Like the slices, this does not depend on
- * a skinny product's rows. */
+ * a skinny product's rows. Integer sums are never very deep, and tiles could not add to them. */
 static void block_along_k(struct plan *plan, const struct plan_query *query)
 {
     const int64_t k = query->k;
@@ -393,7 +393,8 @@ static void block_along_k(struct plan *plan, const struct plan_query *query)
         query->n <= NARROW_SIDE || (query->m <= NARROW_SIDE && !is_skinny(query));
     const int64_t most =
         most_tile_k(plan->arithmetic, &query->device) * (is_narrow ? NARROW_SPEED : 1);
-    if (plan->by_residues || (plan->schedule.whole_tiles ? k : plan->schedule.slice_k) <= most)
+    if (plan->by_residues || query->accumulator == DTYPE_I32 ||
+        (plan->schedule.whole_tiles ? k : plan->schedule.slice_k) <= most)
         return;
     plan_drop_tail(plan, k);
     plan->block_k = round_up(ceil_div(k, ceil_div(plan->schedule.slice_k, most)), BLOCK_UNIT);

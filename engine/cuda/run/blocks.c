@@ -62,11 +62,6 @@ static cudaError_t borrow_rows(struct lane *lane, const struct product *block, i
     return matrix_borrow(lane, block, row, copies, matrix);
 }
 
-static int copies_of_sums(const struct multiplication *block)
-{
-    return block->keeps_slices ? block->plan.schedule.slices : 1;
-}
-
 static cudaError_t begin_block(struct lane *lane, struct blocks *blocks,
                                const struct block_iter *at)
 {
@@ -90,10 +85,9 @@ static cudaError_t begin_block(struct lane *lane, struct blocks *blocks,
     blocks->slice.count = plan_k_blocks(&blocks->plan, block->k);
     if (!blocks->plan.block_k)
         return cudaSuccess;
-    /* Slices are added once, at the end. Tiles cannot add to integers. */
-    current->keeps_slices = !dtype_is_integer(block->accumulator);
+    current->keeps_slices = true; /* they are added once, at the end */
     blocks->sums.dtype = block->accumulator;
-    return borrow_rows(lane, block, block->n, copies_of_sums(current), &blocks->sums);
+    return borrow_rows(lane, block, block->n, blocks->plan.schedule.slices, &blocks->sums);
 }
 
 static cudaError_t compute(struct lane *lane, const struct blocks *blocks,
@@ -121,8 +115,7 @@ static cudaError_t end_block(struct lane *lane, struct blocks *blocks, const str
 {
     const struct product *block = &blocks->current.product;
     if (blocks->plan.block_k)
-        CUDA_TRY(
-            launch_finish(block, &blocks->sums, copies_of_sums(&blocks->current), &lane->target));
+        CUDA_TRY(launch_finish(block, &blocks->sums, blocks->plan.schedule.slices, &lane->target));
     if (block->top_k) {
         const struct transfer scores = {
             block->matrices[ROLE_D],

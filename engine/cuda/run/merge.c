@@ -35,7 +35,7 @@ static bool can_merge(const struct lane *lane, const struct task *task)
     const struct step *step = task->steps;
     const struct shape *shape = &step->shape;
     if (task->step_count != 1 || step->operation.kind != OPERATION_GEMM || step->force ||
-        !task->is_short || !task_is_ready(task))
+        !task->is_short || task->error.status != STATUS_OK || !task_is_ready(task))
         return false;
     const struct tensor *tensors = step->operation.tensors;
     for (enum role role = ROLE_SCALE_A; role < ROLE_D; role++) {

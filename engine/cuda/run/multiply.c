@@ -36,6 +36,7 @@ static cudaError_t launch_spans(struct lane *lane, struct tile_job *job, const s
 static cudaError_t run_two_passes(struct lane *lane, struct tile_job job, const struct plan *plan,
                                   int end, int copies)
 {
+    assert(job.part.span == 0 && end == job.part.spans);
     struct product finished = job.product;
     const bool turns = product_turn_to_rows(&finished);
     struct matrix sums = {.dtype = finished.accumulator};

@@ -134,7 +134,7 @@ void runner_start(struct runner *runner, struct task *tasks)
     runner->starved_ns = 0;
     if (!runner->lane.urgent)
         return;
-    if (!tasks->next)
+    if (!tasks->next && has_steps_left(tasks))
         graph_cache_replay(&runner->graph_cache, &runner->lane, tasks);
     for (struct task *task = tasks; task; task = task->next) {
         while (has_steps_left(task)) {

@@ -263,6 +263,22 @@ static cudaError_t begin_copy(struct step_work *work)
     return fill(work, &source, work->addresses[shares ? ROLE_D : ROLE_A]);
 }
 
+static cudaError_t combine_next(struct step_work *work)
+{
+    const enum role role = work->placed++;
+    const struct tensor *tensor = &work->step->operation.tensors[role];
+    if (!step_uses(work->step, role))
+        return cudaSuccess;
+    CUDA_TRY(place_room(work->lane, tensor, &work->addresses[role]));
+    if (role < ROLE_D)
+        return fill(work, tensor, work->addresses[role]);
+    snprintf(work->step->kernel, sizeof work->step->kernel, "combine");
+    product_init_combining(&work->product, &work->step->operation, work->addresses);
+    work->next = fetch_result;
+    return takes_slices(work, tensor) ? pipeline_start_combining(work->pipeline, &work->product)
+                                      : launch_combine(&work->product, &work->lane->target);
+}
+
 /* An operation without a row is not supported. */
 static const struct {
     double (*estimate)(const struct device *device, const struct step *step);
@@ -273,6 +289,7 @@ static const struct {
     [OPERATION_CONV2D] = {estimate_product, begin_product},
     [OPERATION_CONV2D_TOP_K] = {estimate_top_k, begin_product},
     [OPERATION_COPY] = {estimate_copy, begin_copy},
+    [OPERATION_COMBINE] = {estimate_copy, combine_next},
 };
 
 bool cuda_supports(enum operation_kind kind)

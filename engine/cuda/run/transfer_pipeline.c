@@ -164,6 +164,19 @@ cudaError_t pipeline_start_transfer(struct pipeline *pipeline, const struct tran
     return begin(pipeline);
 }
 
+static cudaError_t pass_combine(const struct pipeline *pipeline, const struct product *block)
+{
+    return launch_combine(block, &pipeline->lane->target);
+}
+
+cudaError_t pipeline_start_combining(struct pipeline *pipeline, const struct product *product)
+{
+    pipeline->pass = pass_combine;
+    pipeline->blocks.product = *product;
+    pipeline->blocks.partition = partition_pass(product);
+    return begin(pipeline);
+}
+
 static cudaError_t pass_generate(const struct pipeline *pipeline, const struct product *block)
 {
     const int64_t first = pipeline->stages[STAGE_COMPUTE].block_iter.col;

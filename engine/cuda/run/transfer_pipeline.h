@@ -70,11 +70,12 @@ cudaError_t pipeline_start(struct pipeline *pipeline, const struct product *prod
                            const struct plan *plan, char *const hosts[ROLE_COUNT]);
 
 /* Likewise begin a COPY, which is not empty and has no offset, between HOST and DEVICE; what
- * transfer_run does; and what launch_generate does. */
+ * transfer_run does; and what launch_combine and launch_generate do. */
 cudaError_t pipeline_start_copy(struct pipeline *pipeline, struct copy2d copy, char *host,
                                 char *device, enum cudaMemcpyKind direction);
 cudaError_t pipeline_start_transfer(struct pipeline *pipeline, const struct transfer *transfer,
                                     enum rounding rounding);
+cudaError_t pipeline_start_combining(struct pipeline *pipeline, const struct product *product);
 cudaError_t pipeline_start_generating(struct pipeline *pipeline, const struct tensor *tensor,
                                       char *data);
 

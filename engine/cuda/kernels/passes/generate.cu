@@ -27,13 +27,13 @@ static DEVICE void draw(const tensor &tensor, int64_t first, double draws[Run::C
 
 static __global__ void __launch_bounds__(SWEEP_THREADS)
     generate_kernel(const __grid_constant__ tensor tensor, const matrix to, int64_t begin,
-                    int64_t end, uint64_t fill_bits)
+                    int64_t end, const Vector<uint64_t, 2> fill)
 {
     const int64_t first = begin + thread_number() * Run::COUNT;
     await_earlier_kernels();
     if (first >= end)
         return;
-    uint64_t bits[Run::COUNT] = {fill_bits, fill_bits, fill_bits, fill_bits};
+    uint64_t bits[Run::COUNT] = {fill.at[0], fill.at[1], fill.at[0], fill.at[1]};
     if (tensor.source == SOURCE_RANDOM) {
         double draws[Run::COUNT];
         draw(tensor, first, draws);
@@ -43,11 +43,16 @@ static __global__ void __launch_bounds__(SWEEP_THREADS)
     fragment_store_bits(Run({0, 0, 0, first}, 1, end), to, bits);
 }
 
-cudaError_t launch_generate_part(const tensor *tensor, char *data, int64_t begin, int64_t end,
+cudaError_t launch_generate_part(const tensor *given, char *data, int64_t begin, int64_t end,
                                  const target *target)
 {
-    const matrix to = {data, {0, 0}, 0, 1, tensor->view.dtype};
-    const Grid grid = {ceil_div(end - begin, Run::COUNT * SWEEP_THREADS), SWEEP_THREADS};
-    return launch<generate_kernel>(target, grid, *tensor, to, begin, end,
-                                   encode_f64(to.dtype, ROUND_NEAREST, tensor->fill.re));
+    const int parts = dtype_parts(given->view.dtype);
+    const matrix to = {data, {0, 0}, 0, 1, dtype_part(given->view.dtype)};
+    tensor real = *given;
+    real.view.dtype = to.dtype;
+    const Vector<uint64_t, 2> fill = {
+        {encode_f64(to.dtype, ROUND_NEAREST, real.fill.re),
+         encode_f64(to.dtype, ROUND_NEAREST, parts == 2 ? real.fill.im : real.fill.re)}};
+    const Grid grid = {ceil_div((end - begin) * parts, Run::COUNT * SWEEP_THREADS), SWEEP_THREADS};
+    return launch<generate_kernel>(target, grid, real, to, begin * parts, end * parts, fill);
 }
