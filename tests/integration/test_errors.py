@@ -132,7 +132,7 @@ INVALID = [
     (gemm(a=fill(2, 2, 3), b=fill(3, 3, 4)), "b.shape", "batch sizes"),
     (gemm(bias=fill(2)), "bias.shape", "does not broadcast"),
     (gemm(c=fill(2, 2, 4)), "c.shape", "does not broadcast"),
-    (gemm(alpha="2"), "alpha", "a number or a one-element tensor"),
+    (gemm(alpha="2"), "alpha", "a number, [real, imaginary] or a one-element tensor"),
     (gemm(alpha=fill(2)), "alpha.shape", "one element"),
     (gemm(beta=1), "beta", "not given"),
     (gemm(beta=fill(1)), "beta", "not given"),

@@ -52,7 +52,7 @@ def test_any_bytes_come_back_bit_for_bit(client, dtype):
     assert get(client, reply["tensor"]) == {**described, "data": data}
 
 
-@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("dtype", [name for name in DTYPES if name[0] != "c"])
 def test_lists_hold_what_bytes_do(client, dtype):
     if dtype[0] == "f":
         numbers = [0.1, -1 / 3, 2049, 1e-7, math.inf, -0.0]

@@ -154,7 +154,7 @@ static void integers_round_and_saturate(void **state)
 static void nan_stays_nan_or_becomes_zero(void **state)
 {
     (void)state;
-    for (enum dtype dtype = DTYPE_F64; dtype < DTYPE_COUNT; dtype++) {
+    for (enum dtype dtype = DTYPE_F64; dtype < DTYPE_C64; dtype++) {
         for (enum rounding rounding = 0; rounding < ROUND_COUNT; rounding++) {
             const double x = decode_f64(dtype, encode_f64(dtype, rounding, -NAN));
             assert_true(dtype_is_integer(dtype) ? x == 0 : isnan(x));

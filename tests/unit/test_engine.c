@@ -57,7 +57,7 @@ static void every_short_value_converts(void **state)
                 tensor_in(buffer_new_host(*engine, count * bytes), VIEW(from, count));
             for (int64_t code = 0; code < count; code++)
                 element_write(from, buffer_data(codes.buffer) + code * bytes, (uint64_t)code);
-            for (enum dtype to = DTYPE_F64; to < DTYPE_COUNT; to++) {
+            for (enum dtype to = DTYPE_F64; to < DTYPE_C64; to++) {
                 for (enum rounding rounding = 0; rounding < ROUND_COUNT; rounding++)
                     check_conversion(*engine, codes, to, rounding);
             }
@@ -112,7 +112,7 @@ static void gpu_draws_the_cpus_stream(void **state)
     (void)state;
     if (!engines[1])
         skip();
-    for (enum dtype dtype = DTYPE_F64; dtype < DTYPE_COUNT; dtype++) {
+    for (enum dtype dtype = DTYPE_F64; dtype < DTYPE_C64; dtype++) {
         compare_streams(random_tensor(dtype, DIST_UNIFORM, -1), 0);
         compare_streams(random_tensor(dtype, DIST_UNIFORM, 2), 0);
     }

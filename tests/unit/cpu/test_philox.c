@@ -31,7 +31,7 @@ static void a_piece_is_that_part_of_the_whole(void **state)
     const struct random_spec spec = standard(7, DIST_GAUSSIAN);
     for (enum dtype dtype = DTYPE_F64; dtype < DTYPE_COUNT; dtype++) {
         const int bytes = dtype_bytes(dtype);
-        char whole[16 * sizeof(double)];
+        char whole[16 * sizeof(struct scalar)];
         philox_fill(&spec, dtype, 0, 16, whole);
         for (int begin = 0; begin < 9; begin++) {
             char expected[sizeof whole] = {0};
