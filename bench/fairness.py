@@ -165,6 +165,7 @@ class Catalogue:
             "large": lambda: self.product(side, side, depth=2),
             "inline": lambda: self.inline(*[self.pick(4096, 1024)] * 3),
             "shared": lambda: self.shared(side),
+            "long": lambda: self.product(side, long[1], depth=1),
             "deep": lambda: self.product(*deep, depth=1),
             "dot": lambda: self.product(1, self.pick(1 << 28, 1 << 26), depth=1),
             "steps": self.steps,

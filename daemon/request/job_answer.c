@@ -36,11 +36,11 @@ static void touch_overwritten(struct job *job)
 {
     const enum status status = job->task.error.status;
     const int begun = job->task.steps_done + (status != STATUS_OK && status != STATUS_CANCELLED);
-    for (const struct node *node = job->dataflow.nodes;
-         node < job->dataflow.nodes + job->node_count; node++)
-        if (begun > 0 && node->first_rows && node->names[ROLE_D]->overwrites &&
-            node->steps_end <= begun)
+    for (int i = 0; i < job->node_count && begun > 0; i++) {
+        const struct node *node = &job->dataflow.nodes[i];
+        if (node->first_rows && node->names[ROLE_D]->overwrites && node->steps_end <= begun)
             resident_touch(node->names[ROLE_D]->stored);
+    }
 }
 
 /* How many nodes have finished. A failure of the engine's becomes the halt, or the job's error if

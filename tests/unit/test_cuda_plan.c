@@ -124,7 +124,7 @@ static void check_slices(const struct query *query, struct plan plan)
     EXPECT(query, (plan.schedule.slices - 1) * plan.schedule.slice_k < k);
     EXPECT(query, k <= query->k && plan.block_k % BLOCK_UNIT == 0);
     EXPECT(query, plan.by_residues || (dtype_is_integer(query->a) && dtype_is_integer(query->b)) ||
-                      deepest <= (query->m > 32 && query->n > 32 ? 1 : 4) *
+                      deepest <= (query->m > 32 && query->n > 32 ? 1 : 3) *
                                          most_tile_k(plan.arithmetic, query->device) +
                                      BLOCK_UNIT);
     EXPECT(query, query->split_k == 0 || plan.schedule.slices <= query->split_k);

@@ -29,7 +29,7 @@ static double rate_of(enum arithmetic arithmetic, const struct device *device)
 
 int64_t most_tile_k(enum arithmetic arithmetic, const struct device *device)
 {
-    const double clocks = 0x1p19, least_k = 8192;
+    const double clocks = 0x1p20, least_k = 8192;
     const bool is_square = arithmetic == ARITHMETIC_PIECES || arithmetic == ARITHMETIC_F64;
     return (int64_t)fmax(clocks * rate_of(arithmetic, device) / (128 * (is_square ? 128 : 256)),
                          least_k);

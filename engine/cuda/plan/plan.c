@@ -20,7 +20,7 @@
 #define MOST_PARTIAL_BYTES (28 << 20)
 /* A tile with a side this short is at least so many times as quick as the largest. */
 #define NARROW_SIDE 32
-#define NARROW_SPEED 4
+#define NARROW_SPEED 3
 /* TMA's coordinates are 32 bits. */
 #define TENSOR_CORE_MOST_SIZE (INT32_MAX - (1 << 20))
 #define IM2COL_MOST_OFFSET 127
