@@ -19,7 +19,7 @@ test_soak_SOURCES = tests/soak/test_soak.c tests/soak/worker.c tests/soak/worker
 	tests/lib/self_signed.c tests/lib/self_signed.h
 test_soak_LDADD = $(integration_libs) $(GNUTLS_LIBS)
 
-thread_tests = test_pack_cache test_engine test_pool test_queue test_soak test_thread_pool
+thread_tests = test_pack_cache test_engine test_pool test_queue test_slices test_soak test_thread_pool
 thread_scripts = test_append.py test_state.py test_long_frames.py test_repacking.py test_resident.py test_tls.py
 
 daemon_phonies += check-threads

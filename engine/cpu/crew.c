@@ -189,7 +189,8 @@ static bool begin_loop(const struct crew *crew, struct task *task, struct shift 
         if (shift->loop.count > 0)
             return true;
         cpu_step_end(&shift->work);
-        shift->has_step = task->is_in_whole_step = false;
+        shift->has_step = false;
+        task->is_in_whole_step = false;
         task->steps_done += task->error.status == STATUS_OK;
     }
     return false;
