@@ -77,7 +77,9 @@ enum gemmd_dtype {
     GEMMD_E5M2 = 6,
     GEMMD_I8 = 7,
     GEMMD_U8 = 8,
-    GEMMD_I32 = 9 /* not for A and B */
+    GEMMD_I32 = 9,  /* not for A and B */
+    GEMMD_C64 = 10, /* complex: a real and then an imaginary float, as in C and C++ */
+    GEMMD_C128 = 11 /* the same of doubles */
 };
 
 enum gemmd_layout {
@@ -167,6 +169,8 @@ struct gemmd_tensor {
     const double *fill;     /* one number for every element */
     const struct gemmd_random *random;
     const int64_t *if_version; /* with NAME: any other version is GEMMD_ECONFLICT */
+    double fill_imag;          /* with FILL: its imaginary part */
+    uint64_t conjugate;        /* unless 0, use the complex conjugate of each element */
 };
 
 /* Where a result goes: into DATA, or to stay resident as NAME.
@@ -218,6 +222,8 @@ struct gemmd_gemm_options {
      * score of minus infinity is no hit, and has the column -1. */
     int64_t top_k;
     const struct gemmd_output *indices;
+    double alpha_imag; /* with ALPHA: its imaginary part */
+    double beta_imag;  /* with BETA: the same */
 };
 
 /* How a convolution's filters move over its images. Each pair is {down, across}. */

@@ -32,7 +32,9 @@ PIN(gemmd_tensor, name, 72);
 PIN(gemmd_tensor, rows, 80);
 PIN(gemmd_tensor, fill, 88);
 PIN(gemmd_tensor, random, 96);
-PIN_LAST(gemmd_tensor, if_version, 104);
+PIN(gemmd_tensor, if_version, 104);
+PIN(gemmd_tensor, fill_imag, 112);
+PIN_LAST(gemmd_tensor, conjugate, 120);
 
 PIN(gemmd_output, dtype, 4);
 PIN(gemmd_output, rank, 8);
@@ -61,7 +63,9 @@ PIN(gemmd_gemm_options, beta_tensor, 96);
 PIN(gemmd_gemm_options, deadline_ms, 104);
 PIN(gemmd_gemm_options, once, 112);
 PIN(gemmd_gemm_options, top_k, 120);
-PIN_LAST(gemmd_gemm_options, indices, 128);
+PIN(gemmd_gemm_options, indices, 128);
+PIN(gemmd_gemm_options, alpha_imag, 136);
+PIN_LAST(gemmd_gemm_options, beta_imag, 144);
 
 PIN(gemmd_window, stride, 8);
 PIN(gemmd_window, padding, 24);

@@ -100,6 +100,16 @@ void message_real(struct message *message, const char *key, double value)
     write_real(message_key(message, key), value);
 }
 
+void message_scalar(struct message *message, const char *key, struct scalar value)
+{
+    struct writer *text = message_key(message, key);
+    if (value.im != 0)
+        write_array(text, 2);
+    write_real(text, value.re);
+    if (value.im != 0)
+        write_real(text, value.im);
+}
+
 void message_text(struct message *message, const char *key, const char *text)
 {
     write_text(message_key(message, key), text);

@@ -45,6 +45,7 @@ struct writer *message_key(struct message *message, const char *key);
 void message_open(struct message *message, const char *key);
 void message_int(struct message *message, const char *key, int64_t value);
 void message_real(struct message *message, const char *key, double value);
+void message_scalar(struct message *message, const char *key, struct scalar value);
 void message_text(struct message *message, const char *key, const char *text);
 void message_ints(struct message *message, const char *key, const int64_t *values, int count);
 void message_payload(struct message *message, const char *key, struct strided_iter iter);

@@ -60,10 +60,14 @@ static int encode_scalars(struct message *message, const struct gemmd_gemm_optio
         return FAIL(error, GEMMD_EINVALID, "beta", "beta and beta_tensor are both given");
     if (options->indices && options->top_k == 0)
         return FAIL(error, GEMMD_EINVALID, "indices", "indices is given, but top_k is 0");
+    if (options->alpha_imag != 0 && !options->alpha)
+        return FAIL(error, GEMMD_EINVALID, "alpha", "alpha_imag is given, but alpha is NULL");
+    if (options->beta_imag != 0 && !options->beta)
+        return FAIL(error, GEMMD_EINVALID, "beta", "beta_imag is given, but beta is NULL");
     if (options->alpha)
-        message_real(message, "alpha", *options->alpha);
+        message_scalar(message, "alpha", (struct scalar){*options->alpha, options->alpha_imag});
     if (options->beta)
-        message_real(message, "beta", *options->beta);
+        message_scalar(message, "beta", (struct scalar){*options->beta, options->beta_imag});
     if (options->uniform != 0)
         message_real(message, "uniform", options->uniform);
     if (options->threshold != 0)
@@ -87,8 +91,8 @@ static int encode_scalars(struct message *message, const struct gemmd_gemm_optio
 static bool is_cancelled(const struct gemmd_gemm_options *options, enum role role)
 {
     if (role == ROLE_A || role == ROLE_B)
-        return options->alpha && *options->alpha == 0;
-    return role == ROLE_C && options->beta && *options->beta == 0;
+        return options->alpha && *options->alpha == 0 && options->alpha_imag == 0;
+    return role == ROLE_C && options->beta && *options->beta == 0 && options->beta_imag == 0;
 }
 
 /* KEYS names A and B. */

@@ -70,6 +70,8 @@ static int check_source(const struct gemmd_tensor *tensor, const struct view *vi
                     sources);
     if (!tensor->name && view->dtype == DTYPE_NONE)
         return layout_refuse(error, GEMMD_EINVALID, key, "dtype", "is required");
+    if (tensor->fill_imag != 0 && !tensor->fill)
+        return layout_refuse(error, GEMMD_EINVALID, key, "fill", "is NULL, but fill_imag is given");
     if (tensor->flags & ~(uint64_t)GEMMD_TRANSPOSE)
         return layout_refuse(error, GEMMD_EUNSUPPORTED, key, "flags", "has an unknown flag");
     return GEMMD_OK;
@@ -92,6 +94,8 @@ static void encode_arrangement(struct message *message, const struct gemmd_tenso
         message_int(message, "if_version", *tensor->if_version);
     if (tensor->flags & GEMMD_TRANSPOSE)
         write_bool(message_key(message, "transpose"), true);
+    if (tensor->conjugate)
+        write_bool(message_key(message, "conjugate"), true);
 }
 
 /* Bytes that travel are sent before any step runs, and written after all have, while shared ones
@@ -121,7 +125,8 @@ static int encode_data(struct encoder *encoder, const char *key, const struct ge
         return code;
     }
     struct shared_input *input = &encoder->shared[encoder->shared_count++];
-    *input = (struct shared_input){tensor->data, *view, strcmp(key, role_name(ROLE_C)) == 0};
+    const bool is_c = strcmp(key, role_name(ROLE_C)) == 0 && !tensor->conjugate;
+    *input = (struct shared_input){tensor->data, *view, is_c};
     if (tensor->flags & GEMMD_TRANSPOSE)
         view_transpose(&input->view);
     return code;
@@ -154,7 +159,7 @@ int encode_tensor(struct encoder *encoder, const char *key, const struct gemmd_t
     if (tensor.name)
         message_text(message, "name", tensor.name);
     else if (tensor.fill)
-        message_real(message, "fill", *tensor.fill);
+        message_scalar(message, "fill", (struct scalar){*tensor.fill, tensor.fill_imag});
     else if (tensor.random)
         code = encode_random(message, key, tensor.random, error);
     else

@@ -8,7 +8,7 @@
 struct shared_input {
     const void *data;
     struct view view; /* transposed already */
-    bool is_c;
+    bool is_c;        /* and not conjugated, so that it may also be the output */
 };
 
 /* A request or a step, while it is built. */

@@ -112,6 +112,7 @@ static int upload(struct gemmd *client, const struct gemmd_tensor *given, struct
     if (code)
         return code;
     slice.strides = view.strides;
+    slice.conjugate = tensor.conjugate;
     for (int64_t row = 0; row < view.shape[0] && !code; row += rows) {
         slice.shape[0] = min_i64(rows, view.shape[0] - row);
         slice.data = (const char *)tensor.data + row_offset(&view, row);
