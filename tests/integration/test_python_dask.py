@@ -27,7 +27,9 @@ else:
 
 
 def whole(shape, dtype="f4", seed=0):
-    return np.random.default_rng(seed).integers(-4, 5, shape).astype(dtype)
+    draw = np.random.default_rng(seed).integers
+    real = draw(-4, 5, shape)
+    return (real + 1j * draw(-4, 5, shape) if np.dtype(dtype).kind == "c" else real).astype(dtype)
 
 
 def count(daemon, key):
@@ -99,6 +101,14 @@ def test_types_and_epilogue_match_one_request(url, types, keys, term_type):
     assert_same(matmul(da.from_array(a, 3), b, url, k_blocks=2, **options), expected)
 
 
+@pytest.mark.parametrize("types", ["c8 c8 f4", "i2 c16 c8", "f4 f4 c8", "i1 i1 c8"])
+def test_complex_sums_and_scales(url, types):
+    first, second, third = types.split()
+    a, b, scale = whole((5, 9), first), whole((9, 4), second, 1), whole((5, 1), third, 2)
+    lazy = matmul(da.from_array(a, 3), b, url, k_blocks=2, alpha=1j, scale_a=scale, scale_b=2)
+    assert_same(lazy, (2j * scale * (a @ b)).astype(np.promote_types(second, "c8")))
+
+
 def test_a_smooth_activation_applies_once(url):
     a, b = whole((5, 9)) / 4, whole((9, 4), seed=1) / 4
     result = matmul(da.from_array(a, 2), b, url, k_blocks=2, activation="silu").compute()
@@ -145,7 +155,7 @@ def test_bad_arguments_are_refused_at_once():
         ({"a": x[x[:, 0] > 0]}, "a: .*compute_chunk_sizes"),
         ({"b": x[:3]}, "inner sizes differ"),
         ({"b": 2.0}, "at least one axis"),
-        ({"b": x.astype(complex)}, "b: .*complex"),
+        ({"b": x.astype("G")}, "b: .*complex"),
         ({"bias": da.ones(3)}, "bias.shape"),
         ({"alpha": x.sum()}, "alpha: .*compute"),
         ({"urls": []}, "urls: it is empty"),

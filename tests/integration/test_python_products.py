@@ -37,7 +37,7 @@ LAYOUTS = {
     "broadcast": lambda x: np.broadcast_to(x[:1], x.shape),
 }
 layouts = st.sampled_from(list(LAYOUTS)).map(LAYOUTS.get)
-dtypes = st.sampled_from(["f8", "f4", "f2", "i8", "i4", "i2", "i1", "u1", "u4", "?"])
+dtypes = st.sampled_from(["f8", "f4", "f2", "i8", "i4", "i2", "i1", "u1", "u4", "?", "c8", "c16"])
 
 
 def shapes(**bounds):
@@ -47,7 +47,9 @@ def shapes(**bounds):
 def whole(shape, dtype="f4", seed=0):
     """Small whole numbers, whose products are exact in every type."""
     low = 0 if np.dtype(dtype).kind in "ub" else -3
-    return np.random.default_rng(seed).integers(low, 4, shape).astype(dtype)
+    draw = np.random.default_rng(seed).integers
+    real = draw(low, 4, shape)
+    return (real + 1j * draw(low, 4, shape) if np.dtype(dtype).kind == "c" else real).astype(dtype)
 
 
 def assert_same(actual, expected):
@@ -187,7 +189,11 @@ def test_integers_are_exact_or_refused(g):
 @pytest.mark.parametrize(
     ("arguments", "kind", "words"),
     [
-        ({"a": [[1j]]}, gemmd.UnsupportedError, "a: .*complex128"),
+        ({"a": np.ones((1, 1), "G")}, gemmd.UnsupportedError, "a: .*complex"),
+        ({"alpha": 1j, "dtype": "f32"}, gemmd.InvalidError, "dtype: float32 cannot hold a complex"),
+        ({"bias": 1j, "activation": "relu"}, gemmd.InvalidError, "activation: .*complex"),
+        ({"bias": 1j, "top_k": 1}, gemmd.InvalidError, "top_k: .*no order"),
+        ({"uniform": 1j}, gemmd.InvalidError, "uniform: .*complex"),
         ({"b": [["x"]]}, gemmd.UnsupportedError, "b: .*str"),
         ({"a": np.ma.masked_all((1, 1))}, gemmd.UnsupportedError, "masked"),
         ({"a": [[1], [2, 3]]}, gemmd.InvalidError, "a: "),
@@ -312,6 +318,67 @@ def test_ml_dtypes(g, name):
     assert_same(d.astype("f4"), x @ x.T)
     assert_same(x.astype("f2") @ w, x @ x.T)
     assert g.matmul(x, x, dtype=name).dtype == dtype
+
+
+@pytest.mark.parametrize("key", ["alpha", "beta", "c", "bias", "scale_a", "scale_b"])
+@pytest.mark.parametrize(
+    ("real", "result"), [("f2", "c8"), ("f4", "c8"), ("i1", "c8"), ("f8", "c16"), ("i4", "c16")]
+)
+def test_one_complex_term_makes_the_result_complex(g, key, real, result):
+    x = whole((3, 3), real)
+    t = {"alpha": 2, "beta": -1, "c": x, "bias": 3, "scale_a": 2, "scale_b": -1}
+    t[key] = np.complex64(1 - 2j)
+    expected = t["alpha"] * t["scale_a"] * t["scale_b"] * (x @ x) + t["beta"] * t["c"] + t["bias"]
+    assert_same(g.matmul(x, x, **t), expected.astype(result))
+
+
+@pytest.mark.parametrize("types", ["c8 c8", "f4 c16", "i2 i2"])
+@pytest.mark.parametrize(("m", "k", "n"), [(3, 4, 2), (40, 30, 50), (2, 1500, 3)])
+def test_complex_products_and_updates_in_pieces(narrow, types, m, k, n):
+    first, second = types.split()
+    a, b, c = whole((m, k), first, 1), whole((k, n), second, 2), whole((m, n), "c16", 3)
+    numbers = {"alpha": 2 - 1j, "beta": 1j}
+    assert_same(narrow.matmul(a, b, c=c, **numbers), (2 - 1j) * (a @ b) + 1j * c)
+    total = narrow.put(c)
+    narrow.matmul(a, narrow.put(b.T).H, c=total.conj(), out=total, **numbers)
+    narrow.matmul(a, b, c=total, out=total)
+    assert_same(np.asarray(total), (2 - 1j) * (a @ b.conj()) + 1j * c.conj() + a @ b)
+
+
+@pytest.mark.parametrize("shape", [(4, 3), (50, 30), (3, 900)])
+def test_conjugated_views(narrow, shape):
+    x = whole(shape, "c8")
+    t = narrow.put(x)
+    assert_same(np.asarray(t.conj()[1:]), x[1:].conj())
+    assert_same(np.asarray(t.H), x.T.conj())
+    assert_same(np.asarray(t.mH.T.conj()), x)
+    assert_same(t @ t.H, x @ x.T.conj())
+    t[:1] = t[1:2].conj()
+    assert_same(np.asarray(t[:1]), x[1:2].conj())
+    for refused in (lambda: narrow.put(x, t.conj()), lambda: narrow.free(t.conj())):
+        with pytest.raises(gemmd.InvalidError, match="cannot be"):
+            refused()
+
+
+def test_a_real_place_refuses_complex_values(g):
+    x = whole((2, 2), "c8")
+    with pytest.raises(gemmd.InvalidError, match="not complex64"):
+        g.put(x.real)[:] = x
+    for dtype in ("f4", "i4"):
+        with pytest.raises(gemmd.InvalidError, match=r"out: .*complex"):
+            g.matmul(x, x, out=np.empty((2, 2), dtype))
+
+
+def test_conjugated_views_from_torch(g):
+    torch = pytest.importorskip("torch")
+    x = whole((3, 3), "c8")
+    t, steps = torch.from_numpy(x), g.batch()
+    product = steps.matmul(t.mH, t, alpha=torch.tensor(1j).conj())
+    x += 1j
+    assert_same(steps.run(product), -1j * x.T.conj() @ x)
+    assert_same(gemmd.as_array(t.conj()), x.conj())
+    with pytest.raises(gemmd.InvalidError, match="conjugated"):
+        g.matmul(x, x, out=t.conj())
 
 
 def test_torch(g):

@@ -23,13 +23,15 @@ else:
 
 F32: DType = np.dtype("float32")
 F64: DType = np.dtype("float64")
+C64: DType = np.dtype("complex64")
+C128: DType = np.dtype("complex128")
 I32: DType = np.dtype("int32")
 I64: DType = np.dtype("int64")
 EXACT_IN_F64 = 1 << 53
 
 _ML_DTYPES = {"bf16": "bfloat16", "e4m3": "float8_e4m3fn", "e5m2": "float8_e5m2"}
 _NUMPY_NAMES = {"f64": "float64", "f32": "float32", "f16": "float16", **_ML_DTYPES}
-_NUMPY_NAMES.update(i8="int8", u8="uint8", i32="int32")
+_NUMPY_NAMES.update(i8="int8", u8="uint8", i32="int32", c64="complex64", c128="complex128")
 _WIRE_NAMES = {name: wire for wire, name in _NUMPY_NAMES.items()}
 
 _MAX_AXES = 64  # NumPy's limit.
@@ -69,6 +71,10 @@ def is_integer(dtype: DType) -> bool:
     return dtype.kind in "biu"
 
 
+def is_complex(dtype: DType) -> bool:
+    return dtype.kind == "c"
+
+
 def is_wide(dtype: DType) -> bool:
     """Whether this is an integer type, or bool, that the protocol lacks."""
     return is_integer(dtype) and dtype.type.__name__ not in _WIRE_NAMES
@@ -84,7 +90,10 @@ def wire_name(dtype: DType) -> str:
 
 
 def as_array(value: Any, field: str = "value") -> Array:
-    """The NumPy array that `value` is as an operand, sharing its memory. Errors name `field`."""
+    """The NumPy array that `value` is as an operand. Errors name `field`.
+
+    It shares the memory of `value`, unless that is a conjugated or negated view from PyTorch.
+    """
     torch = sys.modules.get("torch")
     if torch and isinstance(value, torch.Tensor):
         value = _from_torch(torch, value, field)
@@ -102,11 +111,17 @@ def as_array(value: Any, field: str = "value") -> Array:
 def parts_of(value: Any, index: tuple[int, ...] = ()) -> Iterator[tuple[tuple[int, ...], Any]]:
     """The arrays that VALUE is or, as a list of any depth, holds. Each comes after its index."""
     if not isinstance(value, (list, tuple, deque)):
-        if not isinstance(value, (int, float, np.generic)):
+        if not isinstance(value, (int, float, complex, np.generic)):
             yield index, value
-    elif len(index) < _MAX_AXES and not set(map(type, value)) <= {int, float, bool}:
+    elif len(index) < _MAX_AXES and not set(map(type, value)) <= {int, float, complex, bool}:
         for position, item in enumerate(value):
             yield from parts_of(item, (*index, position))
+
+
+def is_conjugated(value: Any) -> bool:
+    """Whether VALUE is a PyTorch view whose memory holds the conjugates of its elements."""
+    torch = sys.modules.get("torch")
+    return bool(torch and isinstance(value, torch.Tensor) and value.is_conj())
 
 
 def _from_torch(torch: Any, tensor: Any, field: str) -> Any:
@@ -115,7 +130,7 @@ def _from_torch(torch: Any, tensor: Any, field: str) -> Any:
     if tensor.layout != torch.strided:
         raise UnsupportedError("the tensor is sparse: call .to_dense() first", field)
     dtype = to_dtype(str(tensor.dtype).removeprefix("torch."), field)
-    tensor = tensor.detach().resolve_neg()
+    tensor = tensor.detach().resolve_conj().resolve_neg()
     if dtype.name in _ML_DTYPES.values():
         return tensor.view(torch.int16 if dtype.itemsize == 2 else torch.uint8).numpy().view(dtype)
     return tensor.numpy()
@@ -130,6 +145,8 @@ def announce_write(out: Any) -> None:
         raise InvalidError("it requires a gradient: use torch.no_grad() or detach()", "out")
     if out.is_neg():
         raise InvalidError("it is a negated view: call resolve_neg() first", "out")
+    if out.is_conj():
+        raise InvalidError("it is a conjugated view: call resolve_conj() first", "out")
     torch.autograd.graph.increment_version(out)
 
 

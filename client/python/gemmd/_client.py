@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Callable, Literal, TypeVar, cast, overloa
 
 import numpy as np
 
-from ._arrays import Array, from_wire, is_integer, is_wide, to_dtype
+from ._arrays import Array, from_wire, is_complex, is_integer, is_wide, to_dtype
 from ._batch import Batch
 from ._connection import Message
 from ._errors import InvalidError, UnsupportedError
@@ -66,7 +66,9 @@ def _conform(value: Value, target: Tensor) -> Value:
     if (value.shape, value.dtype) == (target.shape, target.dtype):
         return value
     wanted = f"{target.dtype.name} {target.shape}"
-    if isinstance(value, Tensor) or (is_integer(target.dtype) and not is_integer(value.dtype)):
+    loses_fraction = is_integer(target.dtype) and not is_integer(value.dtype)
+    loses_part = is_complex(value.dtype) and not is_complex(target.dtype)
+    if isinstance(value, Tensor) or loses_fraction or loses_part:
         raise InvalidError(f"expected {wanted}, not {value.dtype.name} {value.shape}", "tensor")
     try:
         value = np.broadcast_to(value, target.shape)

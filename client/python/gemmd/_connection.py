@@ -66,6 +66,8 @@ def _encode(value: Any, packer: Any) -> Iterator[Any]:
     elif isinstance(value, memoryview):
         yield _BIN32.pack(_BIN32_TAG, value.nbytes)
         yield value
+    elif isinstance(value, complex):
+        yield packer.pack([value.real, value.imag])
     else:
         yield packer.pack(value)
 

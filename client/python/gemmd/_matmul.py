@@ -7,12 +7,16 @@ from collections.abc import Hashable, Mapping
 from dataclasses import replace
 from typing import Any, Literal, TypedDict
 
+import numpy as np
+
 from ._arrays import (
     Array,
     DType,
     announce_write,
     as_array,
     check_carried,
+    is_complex,
+    is_conjugated,
     is_integer,
     is_wide,
     memory_of,
@@ -22,7 +26,7 @@ from ._arrays import (
 from ._conv import Convolution, to_geometry
 from ._errors import InvalidError, UnsupportedError
 from ._product import Product
-from ._promotion import keeps_integers, result_dtype, score_dtype
+from ._promotion import has_complex, keeps_integers, result_dtype, score_dtype
 from ._tensor import Tensor, Value, check_writable
 
 
@@ -55,23 +59,28 @@ def footprint(*values: Value) -> list[Hashable]:
 
 
 class Inputs:
-    """What a call reads. The arrays in a list, like all others, are read when its turn comes."""
+    """What a call reads. Arrays that had to be copied are, like all, read when its turn comes."""
 
     def __init__(self) -> None:
         self.reads: list[Hashable] = []
         self._listed: list[tuple[Array, Array]] = []  # A place in a list's copy, and its source.
+        self._conjugated: list[tuple[Array, Array]] = []  # A view's copy, and the memory under it.
 
     def add(self, given: Any, field: str) -> Any:
         value: Any = given if isinstance(given, Tensor) else as_array(given, field)
         listed = [(value[(*at, ...)], x) for at, x in parts_of(given) if at]
         listed = [(place, as_array(x, field)) for place, x in listed if not isinstance(x, Tensor)]
+        conjugated = [(value, as_array(given.conj(), field))] if is_conjugated(given) else []
         self._listed += listed
-        self.reads += footprint(value, *(source for _, source in listed))
+        self._conjugated += conjugated
+        self.reads += footprint(value, *(source for _, source in listed + conjugated))
         return value
 
     def refresh(self) -> None:
         for place, source in self._listed:
             place[...] = source
+        for place, source in self._conjugated:
+            np.conjugate(source, out=place)
 
 
 def infer(a: Any, b: Any, **options: Any) -> tuple[tuple[int, ...], DType]:
@@ -81,7 +90,10 @@ def infer(a: Any, b: Any, **options: Any) -> tuple[tuple[int, ...], DType]:
 
 
 def _read(numbers: Mapping[str, Array]) -> dict[str, Any]:
-    return {key: (int if is_integer(x.dtype) else float)(x.item()) for key, x in numbers.items()}
+    def kind(dtype: DType) -> type:
+        return int if is_integer(dtype) else complex if is_complex(dtype) else float
+
+    return {key: kind(x.dtype)(x.item()) for key, x in numbers.items()}
 
 
 class Matmul:
@@ -107,7 +119,7 @@ class Matmul:
                 continue
             if key in _TERMS or (key in ("alpha", "beta") and isinstance(value, Tensor)):
                 values[key] = inputs.add(value, key)
-            elif key == "dtype" or isinstance(value, (str, bytes, int, float)):
+            elif key == "dtype" or isinstance(value, (str, bytes, int, float, complex)):
                 options[key] = value
             elif (number := inputs.add(value, key)).size == 1:
                 self._numbers[key] = as_array(number, key)
@@ -130,6 +142,8 @@ class Matmul:
         if self.once is not None and self.name is None and not isinstance(self.out, Tensor):
             raise InvalidError("it is for a result that is kept under a name", "once")
         self.dtype = self._choose_dtype(None if dtype is None else to_dtype(dtype, "dtype"))
+        if has_complex(values, options):
+            self._check_complex(options)
         if is_wide(self.dtype) and not keeps_integers(values, options):
             raise UnsupportedError(f"only a product of integers can be {self.dtype.name}", "dtype")
         if self.ranks and self.dtype.kind == "b":
@@ -155,11 +169,24 @@ class Matmul:
         dtype = to_dtype(self.out.dtype, "out")
         if asked is not None and asked != dtype:
             raise InvalidError(f"out is {dtype.name}", "dtype")
-        if asked is None and is_integer(dtype) and not keeps_integers(values, options):
+        rounds = not keeps_integers(values, options) and not has_complex(values, options)
+        if asked is None and is_integer(dtype) and rounds:
             raise InvalidError(
                 f"{dtype.name} cannot hold fractions: give it as dtype too, to round", "out"
             )
         return dtype
+
+    def _check_complex(self, options: Mapping[str, Any]) -> None:
+        for key, option in options.items():
+            if isinstance(option, complex) and key not in ("alpha", "beta"):
+                raise InvalidError(f"it cannot be complex, as {option} is", key)
+        if self.ranks:
+            raise InvalidError("complex numbers have no order", "top_k")
+        if str(options.get("activation", "none")).lower() != "none":
+            raise InvalidError("it has no meaning for complex numbers", "activation")
+        if not is_complex(self.dtype):
+            field = "dtype" if self.out is None else "out"
+            raise InvalidError(f"{self.dtype.name} cannot hold a complex result", field)
 
     def _check_top_k(self, given: Any, out: Any, keep: bool | str) -> int:
         try:

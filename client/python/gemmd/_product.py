@@ -11,11 +11,11 @@ from typing import Any, Callable
 
 import numpy as np
 
-from ._arrays import F64, I32, Array, carrier, is_integer
+from ._arrays import C128, F64, I32, Array, DType, carrier, is_integer
 from ._connection import Message
 from ._errors import InvalidError, TooLargeError
 from ._exchange import Exchange, Upload, carried_bytes
-from ._promotion import integer_bound, operand_carrier
+from ._promotion import has_complex, integer_bound, operand_carrier
 from ._tensor import Tensor, Value, describe, row_axis, take_rows
 from ._transfer import get, pin
 
@@ -132,6 +132,10 @@ class Product:
         options = {key: value for key, value in self.options.items() if key not in _EPILOGUE}
         return replace(self, values=values, options=options)
 
+    def widest_dtype(self) -> DType:
+        """The floating type in which the result loses least."""
+        return C128 if has_complex(self.values, self.options) else F64
+
     def epilogue_of(self, total: Array) -> Product:
         """The rest, applied to TOTAL, the result of sum_only()."""
         values = {key: value for key, value in self.values.items() if key not in INSIDE_THE_SUM}
@@ -242,8 +246,9 @@ def _compute_each(exchange: Exchange, product: Product, target: Array) -> None:
 
 
 def _compute_in_sums(exchange: Exchange, product: Product, target: Array) -> None:
-    """Add up the halves of k in f64, then have the daemon apply the epilogue to that sum."""
-    total, partial = np.zeros(target.shape, F64), np.empty(target.shape, F64)
+    """Add up the halves of k in f64 or c128, then have the daemon apply the epilogue to that."""
+    dtype = product.sum_only().widest_dtype()
+    total, partial = np.zeros(target.shape, dtype), np.empty(target.shape, dtype)
     for part in halves(product.values["a"].shape[-1]):
         compute(exchange, product.sum_only().take(K, part), partial)
         with np.errstate(all="ignore"):

@@ -7,7 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from ._arrays import EXACT_IN_F64, F32, F64, I32, DType, carrier, is_integer, is_wide, magnitude
+from ._arrays import (
+    C64,
+    C128,
+    EXACT_IN_F64,
+    F32,
+    F64,
+    I32,
+    DType,
+    carrier,
+    is_complex,
+    is_integer,
+    is_wide,
+    magnitude,
+)
 from ._tensor import Tensor, Value, source_of
 
 _DEFAULTS = {"alpha": 1, "beta": 1, "scale_a": 1, "scale_b": 1}
@@ -35,6 +48,12 @@ def keeps_integers(values: Mapping[str, Value], options: Mapping[str, Any]) -> b
     )
 
 
+def has_complex(values: Mapping[str, Value], options: Mapping[str, Any]) -> bool:
+    """Whether an operand, a term of the epilogue, alpha or beta is of a complex type."""
+    numbers = any(isinstance(number, complex) for number in options.values())
+    return numbers or any(is_complex(value.dtype) for value in values.values())
+
+
 def result_dtype(values: Mapping[str, Value], options: Mapping[str, Any]) -> DType:
     a, b = values["a"].dtype, values["b"].dtype
     dtype = _promote(a, b)
@@ -46,6 +65,8 @@ def result_dtype(values: Mapping[str, Value], options: Mapping[str, Any]) -> DTy
         dtype = F32 if is_byte(a) and is_byte(b) else F64
     elif dtype.itemsize == 1:
         dtype = F32
+    if has_complex(values, options):
+        dtype = _promote(dtype, C64)
     return _promote(dtype, values["c"].dtype) if "c" in values else dtype
 
 
@@ -60,7 +81,7 @@ def operand_carrier(dtype: DType, other: DType) -> DType:
     """The type in which an array is sent as a or b, when the other operand is of type OTHER."""
     if not is_wide(dtype) and dtype.type is not I32.type:
         return carrier(dtype)
-    return F64 if is_integer(other) or _promote(dtype, other) == F64 else F32
+    return F64 if is_integer(other) or _promote(dtype, other) in (F64, C128) else F32
 
 
 def needs_bound(tensor: Tensor) -> bool:

@@ -25,6 +25,10 @@ def _is_integer(dtype: Any) -> bool:
     return np.dtype(dtype).kind in "biu"
 
 
+def _is_complex(dtype: Any) -> bool:
+    return np.issubdtype(dtype, np.complexfloating)
+
+
 def _are_bytes(a: Array, b: Array) -> bool:
     return all(_is_integer(x.dtype) and x.itemsize == 1 for x in (a, b))
 
@@ -36,6 +40,8 @@ def sum_dtype(a: Array, b: Array, options: dict[str, Any]) -> str:
     if _is_integer(options["dtype"]) and _is_integer(infer(a, b, **{**options, "dtype": None})[1]):
         return "int64"
     plain = infer(a, b)[1]
+    if _is_complex(plain):
+        return plain.name
     return "float64" if _is_integer(plain) or plain == np.float64 else "float32"
 
 
@@ -118,7 +124,8 @@ class Step:
         if "scale_a" in epilogue and "scale_b" in epilogue:
             scale = as_array(epilogue.pop("scale_a"), "scale_a")
             exact = all(map(_is_integer, (self.sum_dtype, scale.dtype, epilogue["dtype"])))
-            dtype = "int64" if exact else "float64"
+            real = not any(map(_is_complex, (self.sum_dtype, scale.dtype)))
+            dtype = "int64" if exact else "float64" if real else "complex128"
             total.assign(*ones, scale_a=scale, scale_b=total.value, dtype=dtype)
         epilogue["scale_b" if "scale_a" in epilogue else "scale_a"] = total.value
         return np.asarray(client.matmul(*ones, **{**epilogue, "precision": None, "split_k": None}))

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, NoReturn, Protocol, Union
 
-from ._arrays import Array, DType, carrier, wire_name
+from ._arrays import Array, DType, carrier, is_complex, wire_name
 from ._connection import Message
 from ._errors import InvalidError, UnsupportedError
 
@@ -59,12 +59,18 @@ class Tensor:
     __array_ufunc__ = None
 
     def __init__(
-        self, client: Owner, source: Source, rows: range | None = None, transposed: bool = False
+        self,
+        client: Owner,
+        source: Source,
+        rows: range | None = None,
+        transposed: bool = False,
+        conjugated: bool = False,
     ) -> None:
         self._client = client
         self._source = source
         self._rows = rows
         self._transposed = transposed
+        self._conjugated = conjugated
 
     @property
     def name(self) -> str | None:
@@ -93,16 +99,30 @@ class Tensor:
     @property
     def mT(self) -> Tensor:
         """A view with the last two axes swapped."""
-        return Tensor(
-            self._client, self._source, self._rows, self.ndim > 1 and not self._transposed
-        )
+        transposed = self.ndim > 1 and not self._transposed
+        return Tensor(self._client, self._source, self._rows, transposed, self._conjugated)
 
     @property
     def T(self) -> Tensor:
         """The transpose of a matrix, as a view."""
         if self.ndim > 2:
-            raise UnsupportedError(".T would reverse all axes: .mT swaps the last two")
+            raise UnsupportedError(".T and .H reverse all axes: .mT and .mH swap the last two")
         return self.mT
+
+    def conj(self) -> Tensor:
+        """The complex conjugate, as a view. That of a real tensor is the tensor."""
+        conjugated = is_complex(self.dtype) and not self._conjugated
+        return Tensor(self._client, self._source, self._rows, self._transposed, conjugated)
+
+    @property
+    def mH(self) -> Tensor:
+        """A conjugated view with the last two axes swapped."""
+        return self.mT.conj()
+
+    @property
+    def H(self) -> Tensor:
+        """The conjugate transpose of a matrix, as a view."""
+        return self.T.conj()
 
     def __len__(self) -> int:
         if not self.ndim:
@@ -156,14 +176,18 @@ def check_owner(client: Owner, arguments: Mapping[str, object], batch: object = 
             raise InvalidError("it is another client's tensor: use tensor(name) on this one", key)
 
 
+def _is_as_stored(tensor: Tensor) -> bool:
+    return tensor.name is not None and not tensor._transposed and not tensor._conjugated
+
+
 def is_whole(tensor: Tensor) -> bool:
     """Whether this is all of a resident tensor, as it is stored."""
-    return tensor.name is not None and tensor._rows is None and not tensor._transposed
+    return _is_as_stored(tensor) and tensor._rows is None
 
 
 def check_writable(tensor: Tensor, field: str) -> None:
-    if tensor.name is None or tensor._transposed:
-        raise InvalidError("a transposed or random tensor cannot be written", field)
+    if not _is_as_stored(tensor):
+        raise InvalidError("a transposed, conjugated or random tensor cannot be written", field)
 
 
 def first_row(tensor: Tensor) -> int | None:
@@ -185,7 +209,9 @@ def row_axis(tensor: Tensor) -> int | None:
 
 def take_rows(tensor: Tensor, part: slice) -> Tensor:
     rows = range(tensor._source.shape[0]) if tensor._rows is None else tensor._rows
-    return Tensor(tensor._client, tensor._source, rows[part], tensor._transposed)
+    return Tensor(
+        tensor._client, tensor._source, rows[part], tensor._transposed, tensor._conjugated
+    )
 
 
 def view_of(tensor: Tensor, source: Source) -> Tensor:
@@ -196,7 +222,7 @@ def view_of(tensor: Tensor, source: Source) -> Tensor:
 def amend(tensor: Tensor, **changes: Any) -> Tensor:
     """The same view of a changed copy of its source."""
     source = replace(tensor._source, **changes)
-    return Tensor(tensor._client, source, tensor._rows, tensor._transposed)
+    return Tensor(tensor._client, source, tensor._rows, tensor._transposed, tensor._conjugated)
 
 
 def describe(tensor: Tensor) -> Message:
@@ -210,4 +236,5 @@ def describe(tensor: Tensor) -> Message:
         "random": source.random,
         "rows": None if rows is None else [rows.start, rows.start + len(rows)],
         "transpose": tensor._transposed or None,
+        "conjugate": tensor._conjugated or None,
     }

@@ -69,10 +69,10 @@ def _shrink(exchange: Exchange, product: Product, target: Tensor, keys: list[str
     The daemon is given its arrays beforehand, or their finished sum if that is smaller.
     """
     product = product.fetch(exchange, product.misread(), but=target.name)
-    smaller = target.size * F64.itemsize < product.sent_bytes()
+    dtype = I64 if is_exact(product, target.dtype) else product.sum_only().widest_dtype()
+    smaller = target.size * dtype.itemsize < product.sent_bytes()
     needed = product.misread() or product.too_deep(exchange)
     if (smaller or needed) and set(keys).isdisjoint(INSIDE_THE_SUM):
-        dtype = I64 if is_exact(product, target.dtype) else F64
         product = product.epilogue_of(to_array(exchange, product.sum_only(), dtype))
     if product.too_deep(exchange) or product.fits(exchange, 0):
         return product
