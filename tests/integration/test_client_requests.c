@@ -373,6 +373,59 @@ static void versions_and_leases(void **state)
     await_counter(test_client, "resident_tensors", before);
 }
 
+static void complex_scalars_and_conjugates(void **state)
+{
+    (void)state;
+    const float a_data[] = {1, 2}, c_data[] = {3, 4};
+    float d[2];
+    struct gemmd_tensor a = gemmd_matrix(GEMMD_C64, 1, 1, a_data);
+    struct gemmd_tensor b = gemmd_matrix(GEMMD_C64, 1, 1, NULL);
+    const struct gemmd_tensor c = gemmd_matrix(GEMMD_C64, 1, 1, c_data);
+    const struct gemmd_output output = gemmd_output_matrix(GEMMD_C64, 1, 1, d);
+    const double zero = 0;
+    a.conjugate = 1;
+    b.fill = &(double){2};
+    b.fill_imag = 1;
+    struct gemmd_gemm_options options = {.size = sizeof options,
+                                         .alpha = &zero,
+                                         .alpha_imag = 1,
+                                         .beta = &zero,
+                                         .beta_imag = 2,
+                                         .c = &c};
+    assert_ok(test_client, gemmd_gemm(test_client, &a, &b, &output, &options, NULL));
+    /* i(1 - 2i)(2 + i) + 2i(3 + 4i) */
+    assert_memory_equal(d, ((float[]){-5, 10}), sizeof d);
+
+    options.beta = NULL;
+    assert_refused(test_client, gemmd_gemm(test_client, &a, &b, &output, &options, NULL),
+                   GEMMD_EINVALID, "beta");
+    options.alpha = NULL;
+    assert_refused(test_client, gemmd_gemm(test_client, &a, &b, &output, &options, NULL),
+                   GEMMD_EINVALID, "alpha");
+    a.fill_imag = 1;
+    assert_refused(test_client, gemmd_get(test_client, &a, &output), GEMMD_EINVALID, "tensor.fill");
+    a.size =
+        offsetof(struct gemmd_tensor, fill_imag); /* as a program of an earlier release has it */
+    assert_ok(test_client, gemmd_get(test_client, &a, &output));
+    assert_memory_equal(d, a_data, sizeof d);
+}
+
+static void a_conjugate_larger_than_a_message(void **state)
+{
+    (void)state;
+    const int64_t rows = MAX_MESSAGE / 8;
+    double *values = allocate(2 * rows, sizeof *values);
+    for (int64_t i = 0; i < 2 * rows; i++)
+        values[i] = (double)i;
+    struct gemmd_tensor tensor = gemmd_matrix(GEMMD_C128, rows, 1, values);
+    tensor.conjugate = 1;
+    const struct gemmd_output output = gemmd_output_matrix(GEMMD_C128, rows, 1, values);
+    assert_ok(test_client, gemmd_get(test_client, &tensor, &output));
+    for (int64_t i = 0; i < 2 * rows; i++)
+        assert_true(values[i] == (double)(i % 2 ? -i : i));
+    free(values);
+}
+
 static void structs_of_other_releases(void **state)
 {
     (void)state;
@@ -404,6 +457,8 @@ int main(void)
         cmocka_unit_test(deep_pipeline_of_large_replies),
         cmocka_unit_test(an_output_of_the_wrong_size_is_left_alone),
         cmocka_unit_test(mistakes_name_their_field),
+        cmocka_unit_test(complex_scalars_and_conjugates),
+        cmocka_unit_test(a_conjugate_larger_than_a_message),
         cmocka_unit_test(structs_of_other_releases),
     };
     return daemon_run_tests(tests, COUNT_OF(tests), "--max-message=512K");
