@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "client/cli/files/number.h"
 #include "client/cli/usage.h"
 #include "proto/names.h"
 
@@ -58,6 +59,15 @@ bool parse_real(const char *text, double *number)
     errno = 0;
     *number = strtod(text, &rest);
     return rest != text && *rest == '\0' && !(errno == ERANGE && isinf(*number));
+}
+
+bool parse_scalar(const char *text, struct scalar *number)
+{
+    const struct cell cell = {.text = text, .length = strlen(text)};
+    number->im = 0;
+    return is_complex(cell) ? number_parse(cell, (struct notation){'.', false}, number) &&
+                                  !is_overflow(cell, *number)
+                            : parse_real(text, &number->re);
 }
 
 static int refuse_choice(const struct flag *flag, const char *value)

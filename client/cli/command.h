@@ -28,7 +28,7 @@ struct arguments {
     bool json, help;
 
     const char *operands[ROLE_COUNT];
-    bool transposed[ROLE_COUNT];
+    bool transposed[ROLE_COUNT], conjugated[ROLE_COUNT];
     uint32_t dtype, dtypes[ROLE_COUNT]; /* enum dtype */
     struct gemmd_gemm_options gemm;     /* the plain values only */
     struct conv conv;

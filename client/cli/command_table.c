@@ -23,6 +23,8 @@ const struct flag common_flags[] = {
 static const struct flag factor_flags[] = {
     FLAG("transpose-a", NULL, SWITCH, transposed[ROLE_A], "swap A's last two axes"),
     FLAG("transpose-b", NULL, SWITCH, transposed[ROLE_B], "swap B's last two axes"),
+    FLAG("conjugate-a", NULL, SWITCH, conjugated[ROLE_A], "use A's complex conjugate"),
+    FLAG("conjugate-b", NULL, SWITCH, conjugated[ROLE_B], "use B's complex conjugate"),
     FLAG("a-dtype", "TYPE", DTYPE, dtypes[ROLE_A], "convert A"),
     FLAG("b-dtype", "TYPE", DTYPE, dtypes[ROLE_B], "convert B"),
     {0},

@@ -12,7 +12,7 @@ static const char operand_help[] =
     "  @NAME, @NAME[I:J]     a resident tensor, or its rows from I up to J\n"
     "  random:2x3[,KEY=V]... keys: dtype seed dist min max mean stddev int_scale\n"
     "  fill:2x3,value=V      a constant; also zeros:2x3 and ones:2x3. Key: dtype\n"
-    "  NUMBER                one element\n";
+    "  NUMBER                one element, such as 2.5 or 1-2j\n";
 
 static void print_flag(const struct flag *flag)
 {

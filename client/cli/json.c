@@ -34,8 +34,8 @@ json_t *json_with(json_t *object, const char *key, json_t *value)
 
 static json_t *json_of_elements(const struct view *view, const char *data)
 {
-    const enum dtype dtype = view->dtype;
-    const int64_t count = view_elements(view);
+    const enum dtype dtype = dtype_part(view->dtype);
+    const int64_t count = view_elements(view) * dtype_parts(view->dtype);
     json_t *list = json_array();
     for (int64_t i = 0; list && i < count; i++) {
         const double x = element_get(dtype, data, i).re;

@@ -19,6 +19,8 @@ const char *flag_choice(const struct flag *flag, size_t index);
 
 /* Whether all of TEXT is a number, which then is *NUMBER. */
 bool parse_real(const char *text, double *number);
+/* The same, where the number may also be complex, such as 1-2j. */
+bool parse_scalar(const char *text, struct scalar *number);
 
 /* Parse the COUNT WORDS after the program's name, which are reordered and must outlive ARGUMENTS.
  * Returns an exit status, after a complaint unless it is 0. With --help *COMMAND may be NULL. */

@@ -13,14 +13,13 @@ import pytest
 from files_copy import assert_same, convert, needs_program, npy, read, refusal, saved
 
 pytestmark = needs_program
-KEPT = ["f8", "f4", "f2", "i1", "u1", "i4"]
+KEPT = ["f8", "f4", "f2", "i1", "u1", "i4", "c8"]
 CONVERTED = {"?": "u1", **dict.fromkeys(["i2", "u2", "u4", "i8", "u8"], "f8")}
 
 
 def sample(code, shape=(2, 3)):
-    return (
-        (np.arange(np.prod(shape, dtype=int)) - 2 * ("u" not in code)).astype(code).reshape(shape)
-    )
+    values = np.arange(np.prod(shape, dtype=int)) - 2 * ("u" not in code)
+    return (values * (1 - 2j) if "c" in code else values).astype(code).reshape(shape)
 
 
 def safetensors(data, **tensors):
@@ -31,7 +30,7 @@ def safetensors(data, **tensors):
 
 
 @pytest.mark.parametrize("order", "<>")
-@pytest.mark.parametrize("code", [*KEPT, *CONVERTED])
+@pytest.mark.parametrize("code", [*KEPT, "c16", *CONVERTED])
 def test_npy_types(order, code):
     array = sample(order + code)
     assert_same(read(npy(array)), array, CONVERTED.get(code, code))
@@ -52,7 +51,7 @@ def test_npy_versions_and_fortran_order(version, shape):
         (npy(np.uint64([2**64 - 1])), "element [0] is 18446744073709551615"),
         (npy(np.array([None])), "object array"),
         (npy(np.zeros(2, "f4,i4")), "structured array"),
-        (npy([1j]), "complex array"),
+        (npy(np.zeros(1, "G")), "complex long doubles"),
         (npy(["a"]), "string array"),
         (npy(np.zeros(2, "V2")), "bf16"),
         (npy(np.zeros([1] * 5)), "5 axes"),
@@ -103,9 +102,23 @@ def test_types_that_numpy_lacks(name, data):
     assert again.endswith(data)
 
 
+@pytest.mark.parametrize("code", [">c16", "c8", ">i2", "f2", "?"])
+@pytest.mark.parametrize(("dtype", "result"), [("c64", "c8"), ("c128", "c16")])
+def test_conversion_to_complex(code, dtype, result):
+    array = sample(code, (2, 3, 4)).copy(order="F")
+    assert_same(read(npy(array), dtype=dtype), array, result)
+
+
+def test_what_complex_numbers_do_not_fit():
+    assert "complex, which f64 cannot hold" in refusal(npy([1j]), dtype="f64")
+    assert "a part of element [1] is 1e+99" in refusal(npy([1, 1e99j]), dtype="c64")
+    assert "element [0] is 9007199254740993" in refusal(npy([2**53 + 1]), dtype="c128")
+    assert "no type for c128" in refusal(npy([1j]), format="safetensors")
+
+
 def test_an_unusable_tensor_spoils_no_other():
-    file = safetensors(bytes(8) + b"\7", z=("C64", [1], [0, 8]), w=("U8", [], [8, 9]))
-    assert "no type for C64" in refusal(file, tensor="z")
+    file = safetensors(bytes(8) + b"\7", z=("C32", [1], [0, 8]), w=("U8", [], [8, 9]))
+    assert "no type for C32" in refusal(file, tensor="z")
     assert_same(read(file, tensor="w"), 7, "u1")
 
 

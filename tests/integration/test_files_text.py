@@ -1,5 +1,6 @@
 """Matrices in text, as people and their programs save them."""
 
+import io
 import re
 
 import numpy as np
@@ -389,3 +390,47 @@ def test_written_text_is_plain():
     assert convert(npy(np.float32([[[0.1, 58]], [[-0.0, 1e20]]])), format="csv") == (
         b"0.1,58\n\n-0,1e+20\n"
     )
+
+
+COMPLEX = np.array([[1.5, -2j], [3e-5 - 4e20j, 5]])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        saved(np.savetxt, COMPLEX),
+        saved(np.savetxt, COMPLEX, delimiter=",", header="a,b"),
+        ",0,1\n0,(1.5+0j),-2j\n1,(3e-05-4e+20j),(5+0j)\n",
+        '"V1";"V2"\n1,5+0i;0-2i\n3e-05-4e+20i;5+0i\n',
+        "1.5,-2i\n3E-5-4D+20i,5\n",
+    ],
+)
+def test_forms_of_a_complex_matrix(text):
+    assert_same(read(text), COMPLEX, "c16")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("1 +2j\n3 -4j\n", "may be one number or two"),
+        ("1,2\n3,1+1e999j\n", "too large"),
+        ("n,z\n0,1+2j\n1,3j\n2,4j\n", "may be an index"),
+        *((f"1,2\n3,{cell}\n", "not a number") for cell in ["(4)", "(4j", "1+j", "1+2+3j", "j"]),
+    ],
+)
+def test_what_is_not_a_complex_matrix(text, message):
+    assert message in refusal(text)
+
+
+def test_real_parts_that_count_up_are_no_index():
+    assert_same(read("a,b\n0+1j,5\n1+1j,6\n2+1j,8\n"), [[1j, 5], [1 + 1j, 6], [2 + 1j, 8]], "c16")
+
+
+@pytest.mark.parametrize(("code", "dtype"), [("c8", "c64"), ("c16", "c128")])
+@pytest.mark.parametrize(("form", "delimiter"), [("csv", ","), ("txt", None)])
+def test_complex_text_is_read_back_by_us_and_by_numpy(code, dtype, form, delimiter):
+    odd = [complex(np.inf, -np.inf), complex(1, np.nan), -1 / 3e30 - 1j / 7e30]
+    array = np.array([[0, 1, 2], odd], code)
+    text = convert(npy(array), format=form)
+    for back in (read(text, dtype=dtype), np.loadtxt(io.BytesIO(text), code, delimiter=delimiter)):
+        assert back.tobytes() == array.tobytes()

@@ -117,7 +117,9 @@ def test_operands_past_the_machines_memory(gemmctl):
     assert "this machine has" in complaint(gemmctl("bench", *huge), 1)
 
 
-@pytest.mark.parametrize("dtype", ["f64", "f32", "f16", "bf16", "e4m3", "e5m2", "i8", "u8"])
+@pytest.mark.parametrize(
+    "dtype", ["f64", "f32", "f16", "bf16", "e4m3", "e5m2", "i8", "u8", "c64", "c128"]
+)
 def test_every_type_as_text(gemmctl, daemon, dtype):
     text = output(gemmctl("bench", "--url", daemon.ipc_url, "--dtype", dtype, *QUICK))
     for words in [f"5x33x70 {dtype}, shared memory", "verified", "calls/s", "TFLOP/s", " p99 "]:

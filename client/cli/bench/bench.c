@@ -174,7 +174,9 @@ static double calls_per_second(const struct bench_run *run)
 static double tflops(const struct bench_run *run)
 {
     const struct bench_options *options = &run->options;
-    return 2e-12 * (double)(options->m * options->n) * (double)options->k * calls_per_second(run);
+    const double per_term = dtype_is_complex(options->dtype) ? 8e-12 : 2e-12;
+    return per_term * (double)(options->m * options->n) * (double)options->k *
+           calls_per_second(run);
 }
 
 static double latency_us(const struct bench_run *run, size_t index)

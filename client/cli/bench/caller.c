@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "client/cli/files/number.h"
 #include "engine/base/arith.h"
 #include "engine/model/convert.h"
 
@@ -36,7 +37,7 @@ static uint64_t scramble(uint64_t seed, int64_t index)
     return (x ^ x >> 29) * golden >> 32;
 }
 
-/* -1, 0 or 1; without a sign, 0 or 1. */
+/* -1, 0 or 1; without a sign, 0 or 1. INDEX counts both parts of a complex type. */
 static int element(enum dtype dtype, uint64_t seed, int64_t index)
 {
     const int value = (int)(scramble(seed, index) % 3) - 1;
@@ -45,11 +46,11 @@ static int element(enum dtype dtype, uint64_t seed, int64_t index)
 
 static void fill(void *data, enum dtype dtype, uint64_t seed, int64_t count)
 {
-    const size_t bytes = (size_t)dtype_bytes(dtype);
+    const size_t bytes = (size_t)dtype_bytes(dtype_part(dtype));
     uint64_t bits[3];
     for (int value = -1; value <= 1; value++)
-        bits[value + 1] = encode_f64(dtype, ROUND_NEAREST, value);
-    for (int64_t i = 0; i < count; i++)
+        bits[value + 1] = encode_f64(dtype_part(dtype), ROUND_NEAREST, value);
+    for (int64_t i = 0; i < count * dtype_parts(dtype); i++)
         memcpy((char *)data + (size_t)i * bytes, &bits[element(dtype, seed, i) + 1], bytes);
 }
 
@@ -128,16 +129,26 @@ bool caller_multiply(struct caller *caller, struct gemmd_value **reply)
     return succeeded(caller, gemmd_gemm(caller->client, &a, &b, &d, NULL, reply));
 }
 
+static struct scalar value_at(enum dtype dtype, uint64_t seed, int64_t index)
+{
+    index *= dtype_parts(dtype);
+    return (struct scalar){element(dtype, seed, index),
+                           dtype_is_complex(dtype) ? element(dtype, seed, index + 1) : 0};
+}
+
 /* What D should hold at ROW and COLUMN. */
-static double expected_value(const struct caller *caller, int64_t row, int64_t column)
+static struct scalar expected_value(const struct caller *caller, int64_t row, int64_t column)
 {
     const struct bench_options *options = caller->options;
-    int64_t sum = 0;
-    for (int64_t i = 0; i < options->k; i++)
-        sum += (int64_t)element(options->dtype, caller->seed, row * options->k + i) *
-               element(options->dtype, B_SEED, i * options->n + column);
-    const enum dtype dtype = result_dtype(options->dtype);
-    return decode_f64(dtype, encode_f64(dtype, ROUND_NEAREST, (double)sum));
+    struct scalar sum = {0, 0}, stored;
+    for (int64_t i = 0; i < options->k; i++) {
+        const struct scalar a = value_at(options->dtype, caller->seed, row * options->k + i);
+        const struct scalar b = value_at(options->dtype, B_SEED, i * options->n + column);
+        sum.re += a.re * b.re - a.im * b.im;
+        sum.im += a.re * b.im + a.im * b.re;
+    }
+    element_set(result_dtype(options->dtype), &stored, 0, ROUND_NEAREST, sum);
+    return element_get(result_dtype(options->dtype), &stored, 0);
 }
 
 bool caller_verify(struct caller *caller)
@@ -154,13 +165,16 @@ bool caller_verify(struct caller *caller)
         const int64_t index =
             i == samples - 1 ? count - 1 : begin + (int64_t)scramble(caller->seed, i) % length;
         char *place = (char *)caller->d + (size_t)index * bytes;
-        uint64_t bits = 0;
-        memcpy(&bits, place, bytes);
-        const double expected = expected_value(caller, index / options->n, index % options->n);
-        if (decode_f64(dtype, bits) != expected) {
+        const struct scalar found = element_get(dtype, place, 0);
+        const struct scalar expected =
+            expected_value(caller, index / options->n, index % options->n);
+        if (found.re != expected.re || found.im != expected.im) {
+            char texts[2][NUMBER_TEXT_BYTES];
+            number_format(texts[0], dtype, found);
+            number_format(texts[1], dtype, expected);
             error_set(&caller->error, STATUS_INTERNAL, NULL,
-                      "wrong result: D[%" PRId64 "][%" PRId64 "] is %.9g, not %.9g",
-                      index / options->n, index % options->n, decode_f64(dtype, bits), expected);
+                      "wrong result: D[%" PRId64 "][%" PRId64 "] is %s, not %s", index / options->n,
+                      index % options->n, texts[0], texts[1]);
             return false;
         }
         memset(place, 0x7f, bytes);

@@ -48,7 +48,7 @@ bool bench_options_parse(struct bench_options *options, const struct arguments *
     if (!parse_shape(shape, options))
         return refuse("shape", shape, "MxNxK with sizes from 1 to 16777216");
     if (options->dtype == DTYPE_NONE || options->dtype == DTYPE_I32)
-        return refuse("dtype", dtype, "f64, f32, f16, bf16, e4m3, e5m2, i8 or u8");
+        return refuse("dtype", dtype, "f64, f32, f16, bf16, e4m3, e5m2, i8, u8, c64 or c128");
     if (!take_count(&(const char *){concurrency}, '\0', MAX_CONCURRENCY, &options->concurrency))
         return refuse("concurrency", concurrency, "a whole number from 1 to 1024");
     if (!parse_real(seconds, &options->seconds) ||

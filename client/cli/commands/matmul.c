@@ -35,6 +35,7 @@ static int open_operand(struct cli_operand *operand, const struct link *link,
     if (!status && operand->view.dtype == DTYPE_I32)
         status = operand_convert(operand, DTYPE_F64);
     operand->tensor.flags = arguments->transposed[role] ? GEMMD_TRANSPOSE : 0;
+    operand->tensor.conjugate = arguments->conjugated[role];
     return status;
 }
 
@@ -91,12 +92,17 @@ static int infer_result(struct cli_job *job)
         .parameters = {.gemm = {.alpha.re = 1, .rounding = (enum rounding)arguments->gemm.rounding},
                        .conv = arguments->conv,
                        .top_k = arguments->gemm.top_k}};
+    const bool has_floats = !dtype_is_integer(product->operands[ROLE_A].view.dtype) ||
+                            !dtype_is_integer(product->operands[ROLE_B].view.dtype);
     for (enum role role = ROLE_A; role < ROLE_D; role++) {
         const struct cli_operand *operand = &product->operands[role];
         if (role == ROLE_BETA && is_number(operand)) {
-            gemm.parameters.gemm.beta.re = operand->fill;
+            gemm.parameters.gemm.beta = operand->fill;
         } else if (operand->label) {
             gemm.tensors[role] = (struct tensor){.view = operand->view, .source = SOURCE_BUFFER};
+            /* A plain number does not widen a product of floats, unless it is C. */
+            if (has_floats && role > ROLE_B && role != ROLE_C && is_number(operand))
+                gemm.tensors[role].view.dtype = operand->fill.im != 0 ? DTYPE_C64 : DTYPE_F32;
             if (operand->tensor.flags & GEMMD_TRANSPOSE)
                 view_transpose(&gemm.tensors[role].view);
         }
@@ -133,13 +139,15 @@ static struct gemmd_step step_of(struct cli_job *job, const struct gemmd_tensor 
     options.scale_a = given[ROLE_SCALE_A];
     options.scale_b = given[ROLE_SCALE_B];
     if (is_number(&operands[ROLE_ALPHA]))
-        options.alpha = &operands[ROLE_ALPHA].fill;
+        options.alpha = &operands[ROLE_ALPHA].fill.re;
     else
         options.alpha_tensor = given[ROLE_ALPHA];
     if (is_number(&operands[ROLE_BETA]))
-        options.beta = &operands[ROLE_BETA].fill;
+        options.beta = &operands[ROLE_BETA].fill.re;
     else
         options.beta_tensor = given[ROLE_BETA];
+    options.alpha_imag = options.alpha ? operands[ROLE_ALPHA].fill.im : 0;
+    options.beta_imag = options.beta ? operands[ROLE_BETA].fill.im : 0;
     product->options = options;
     const struct conv *conv = &product->arguments->conv;
     product->window = (struct gemmd_window){.size = sizeof product->window,

@@ -11,6 +11,12 @@
 #define FIRST_YEAR 1900
 #define LAST_YEAR 2100
 
+/* Such as the second half of "1 +2j". */
+static bool is_signed_imaginary(struct cell cell)
+{
+    return is_complex(cell) && cell_matches(cell, "[-+]*") && !cell_matches(cell, "*[0-9.fn][-+]*");
+}
+
 enum status doubt_delimiter(const struct table *table, struct error *error)
 {
     const char delimiter = table->text.delimiter;
@@ -34,6 +40,7 @@ enum status doubt_delimiter(const struct table *table, struct error *error)
                                 a.text + a.length + 1 == b.text && b.text[-1] == delimiter;
             found = joined && (comma ? b.length > 1 && b.text[0] == '0' && is_digit(b.text[1])
                                      : cell_matches(b, "???,*|0[0-9][0-9]|0[0-9][0-9].*"));
+            found |= !comma && is_number(a) && !is_complex(a) && is_signed_imaginary(b);
             found = found && is_number(b);
             one_column = one_column && joined && is_number_in(pair, ',');
             thousands = thousands && one_column && b.length == 3 && is_number_in(pair, '.');
@@ -47,7 +54,7 @@ enum status doubt_delimiter(const struct table *table, struct error *error)
                    text_quote(quoted, sizeof quoted, pair.text, pair.length),
                    comma ? "comma for two, --decimal comma for a fraction, or --delimiter tab "
                            "--decimal point for thousands"
-                         : "space for two, or save the numbers without grouping");
+                         : "space for two, or save the numbers without spaces in them");
 }
 
 /* Whether COMMENT declares anything but the matrix that was read. */
@@ -114,18 +121,21 @@ bool resembles_header(const struct file_tensor *matrix, int64_t columns, bool fl
  * from the one above, it counts up by one, or rises within the first INTEGERS columns. */
 static long ordered_columns(const struct table *table, long integers)
 {
+    const struct file_tensor matrix = {.dtype = table->dtype, .data = table->numbers};
     bool counts = true, rises = true;
     long levels = 0;
     for (long i = 1; i < table->rows; i++) {
-        const double *row = table->numbers + i * table->columns, *above = row - table->columns;
-        long level = 0;
-        for (; above[level] == floor(above[level]) && row[level] == above[level]; level++) {
-            if (level == table->columns - 1)
+        long level = -1;
+        double value, above;
+        do {
+            if (++level == table->columns)
                 return 0;
-        }
-        const bool whole = above[level] == floor(above[level]) && row[level] == floor(row[level]);
-        counts &= whole && row[level] == above[level] + 1;
-        rises &= whole && row[level] > above[level] && level < integers;
+            value = tensor_value(&matrix, i * table->columns + level);
+            above = tensor_value(&matrix, (i - 1) * table->columns + level);
+        } while (above == floor(above) && value == above);
+        const bool whole = above == floor(above) && value == floor(value);
+        counts &= whole && value == above + 1;
+        rises &= whole && value > above && level < integers;
         levels = max_i64(levels, level + 1);
     }
     return levels < table->columns && (counts || (rises && table->rows + levels > 3)) ? levels : 0;
@@ -167,7 +177,7 @@ enum status doubt_numbers(const struct table *table, struct error *error)
         return INVALID(
             error, "line %ld is not as wide as line %ld; if it is a title, give --skip-rows %ld",
             above->start.line, line, above->start.line);
-    const struct file_tensor matrix = {.dtype = DTYPE_F64, .data = table->numbers};
+    const struct file_tensor matrix = {.dtype = table->dtype, .data = table->numbers};
     struct cell_scanner data = first->start;
     struct row second = scan_row(&data);
     const bool floats_below = scan_filled_row(&data, &second) &&

@@ -67,8 +67,9 @@ const char *file_name(const struct file *file, size_t index);
  * lasts until the next load from FILE, and is the mapped file itself where nothing had to change.
  *
  * With DTYPE_NONE a type that gemmd has is kept, bool becomes u8, and text and all other integers
- * become f64. Any other DTYPE is converted to: floats round to nearest, and a number that DTYPE
- * cannot hold is an error. An i32 tensor cannot be A or B: load it again as DTYPE_F64. */
+ * become f64, or c128 for complex text. Any other DTYPE is converted to: floats round to nearest,
+ * and a number that DTYPE cannot hold is an error. An i32 tensor cannot be A or B: load it again as
+ * DTYPE_F64. */
 enum status file_load(struct file *file, size_t index, enum dtype dtype, struct file_tensor *tensor,
                       struct error *error);
 
@@ -77,7 +78,7 @@ enum status file_load(struct file *file, size_t index, enum dtype dtype, struct 
 enum file_format {
     FILE_UNKNOWN,
     FILE_NPY,         /* bf16 and fp8, which NumPy lacks, are widened exactly to f32 */
-    FILE_SAFETENSORS, /* a tensor without a name is called "tensor" */
+    FILE_SAFETENSORS, /* a tensor without a name is called "tensor"; c128 is refused */
     FILE_CSV,
     FILE_TSV,
     FILE_TXT /* spaces. In all text, a blank line follows each matrix of a batch but the last */
@@ -95,7 +96,7 @@ enum file_format file_format_of(const char *path);
 enum status file_write(const char *path, enum file_format format, const struct file_tensor *tensor,
                        struct error *error);
 
-/* Give VALUE as a DTYPE, and return whether it is in range and, for an integer type, whole. */
+/* Give VALUE as a real DTYPE, and return whether it is in range and, for an integer type, whole. */
 bool encode_checked(enum dtype dtype, double value, uint64_t *bits);
 
 #endif

@@ -64,7 +64,7 @@ static enum status refuse_type(const char *descr, char kind, struct error *error
 {
     static const char *const reasons[][2] = {
         {"O", "an object array, which is a pickle; save array.astype(float)"},
-        {"c", "a complex array; save its real and imaginary parts apart"},
+        {"c", "an array of complex long doubles; save it as complex128"},
         {"SUa", "a string array; save array.astype(float)"},
         {"Mm", "an array of dates or durations; save numbers"},
         {"V", "an array of raw bytes, which is how NumPy saves bf16 and fp8; use .safetensors, or "

@@ -19,16 +19,20 @@ void stored_add_axis(struct stored *stored, int64_t length)
 
 struct element_type element_type_of(enum dtype dtype)
 {
-    static const char kinds[] = {
-        [ENCODING_FLOAT] = 'f', [ENCODING_SIGNED] = 'i', [ENCODING_UNSIGNED] = 'u'};
+    static const char kinds[] = {[ENCODING_FLOAT] = 'f',
+                                 [ENCODING_SIGNED] = 'i',
+                                 [ENCODING_UNSIGNED] = 'u',
+                                 [ENCODING_COMPLEX] = 'f'};
     return (struct element_type){dtype, kinds[dtype_traits(dtype).encoding], dtype_bytes(dtype)};
 }
 
-static uint64_t bits_at(const struct stored *stored, int64_t position)
+/* PART 1 is the imaginary one, which is zero in a real type. */
+static uint64_t bits_at(const struct stored *stored, int64_t position, int part)
 {
-    const int bytes = stored->type.bytes;
+    const int parts = dtype_parts(stored->type.dtype), bytes = stored->type.bytes / parts;
     uint64_t bits = 0;
-    memcpy(&bits, stored->data + position * bytes, (size_t)bytes);
+    if (part < parts)
+        memcpy(&bits, stored->data + (position * parts + part) * bytes, (size_t)bytes);
     return stored->big_endian ? __builtin_bswap64(bits) >> (64 - 8 * bytes) : bits;
 }
 
@@ -49,7 +53,7 @@ static bool decode(struct element_type type, uint64_t bits, double *value)
         *value = (double)bits;
         return *value < 0x1p64 && (uint64_t)*value == bits;
     }
-    *value = type.kind == 'b' ? bits != 0 : decode_f64(type.dtype, bits);
+    *value = type.kind == 'b' ? bits != 0 : decode_f64(dtype_part(type.dtype), bits);
     return true;
 }
 
@@ -85,8 +89,8 @@ static int64_t fortran_position(const struct stored *stored, int64_t row_major_p
     return position;
 }
 
-static enum status refuse_element(const struct stored *stored, int64_t position, enum dtype dtype,
-                                  struct error *error)
+static enum status refuse_element(const struct stored *stored, int64_t position, int part,
+                                  enum dtype dtype, struct error *error)
 {
     int64_t index[GEMMD_MAX_RANK] = {0};
     index_at(stored, position, stored->fortran_order, index);
@@ -95,32 +99,37 @@ static enum status refuse_element(const struct stored *stored, int64_t position,
         used += snprintf(place + used, sizeof place - (size_t)used, "%s%" PRId64, axis ? ", " : "",
                          index[axis]);
 
-    const uint64_t bits = bits_at(stored, position);
+    const uint64_t bits = bits_at(stored, position, part);
     char value[32];
     if (stored->type.kind == 'f')
-        (void)snprintf(value, sizeof value, "%.15g", decode_f64(stored->type.dtype, bits));
+        (void)snprintf(value, sizeof value, "%.15g",
+                       decode_f64(dtype_part(stored->type.dtype), bits));
     else if (stored->type.kind == 'i')
         (void)snprintf(value, sizeof value, "%" PRId64, sign_extend(bits, stored->type.bytes));
     else
         (void)snprintf(value, sizeof value, "%" PRIu64, bits);
-    return INVALID(error, "element [%s] is %s, which %s cannot hold%s", place, value,
-                   dtype_name(dtype),
-                   dtype == DTYPE_F64 ? " exactly; if rounding is fine, save it as floats" : "");
+    return INVALID(
+        error, "%selement [%s] is %s, which %s cannot hold%s",
+        dtype_is_complex(stored->type.dtype) ? "a part of " : "", place, value, dtype_name(dtype),
+        dtype_part(dtype) == DTYPE_F64 ? " exactly; if rounding is fine, save it as floats" : "");
 }
 
 static enum status convert(const struct stored *stored, bool reorder, enum dtype dtype, char *out,
                            struct error *error)
 {
+    const enum dtype real = dtype_part(dtype);
     for (int64_t i = 0; i < stored->count; i++) {
         const int64_t position = reorder ? fortran_position(stored, i) : i;
-        uint64_t bits = bits_at(stored, position);
-        if (dtype != stored->type.dtype) {
-            double value;
-            const bool exact = decode(stored->type, bits, &value);
-            if (!encode_checked(dtype, value, &bits) || (!exact && dtype == DTYPE_F64))
-                return refuse_element(stored, position, dtype, error);
+        for (int part = 0; part < dtype_parts(dtype); part++, out += dtype_bytes(real)) {
+            uint64_t bits = bits_at(stored, position, part);
+            if (dtype != stored->type.dtype) {
+                double value;
+                const bool exact = decode(stored->type, bits, &value);
+                if (!encode_checked(real, value, &bits) || (!exact && real == DTYPE_F64))
+                    return refuse_element(stored, position, part, dtype, error);
+            }
+            element_write(real, out, bits);
         }
-        element_write(dtype, out + i * dtype_bytes(dtype), bits);
     }
     return STATUS_OK;
 }
@@ -141,6 +150,9 @@ enum status stored_load(const struct stored *stored, enum dtype dtype, struct fi
     if (stored->rank > GEMMD_MAX_RANK)
         return UNSUPPORTED(error, "the tensor has %" PRId64 " axes, and the most is %d",
                            stored->rank, GEMMD_MAX_RANK);
+    if (dtype_is_complex(stored->type.dtype) && dtype != DTYPE_NONE && !dtype_is_complex(dtype))
+        return INVALID(error, "the numbers are complex, which %s cannot hold; c64 and c128 can",
+                       dtype_name(dtype));
 
     *tensor = (struct file_tensor){
         .name = stored->name,

@@ -17,7 +17,7 @@ struct bytes {
 
 struct element_type {
     enum dtype dtype; /* DTYPE_NONE for a type that gemmd lacks */
-    char kind;        /* as in NumPy: 'f', 'i', 'u' or 'b'; 0 if it cannot be converted */
+    char kind; /* of each part, as in NumPy: 'f', 'i', 'u' or 'b'; 0 if it has no conversion */
     int bytes;
 };
 
@@ -51,7 +51,7 @@ void stored_add_axis(struct stored *stored, int64_t length);
 enum status stored_load(const struct stored *stored, enum dtype dtype, struct file_tensor *tensor,
                         void **copy, struct error *error);
 
-/* The element of TENSOR at POSITION in its data. */
+/* The element of TENSOR at POSITION in its data; NaN if it has an imaginary part. */
 double tensor_value(const struct file_tensor *tensor, int64_t position);
 
 /* The readers. Tensors may point into FILE. */

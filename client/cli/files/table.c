@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "engine/base/arith.h"
+#include "engine/model/convert.h"
 #include "proto/wire/text.h"
 
 /* The first cell that only one decimal mark explains decides. */
@@ -63,6 +64,22 @@ static enum status refuse_cell(const struct table *table, long line, long column
                    text_quote(quoted, sizeof quoted, cell.text, cell.length), cause, advice);
 }
 
+/* Make CELL the element at INDEX, and return whether it is a number that f64 can hold. */
+static bool read_cell(struct table *table, struct cell cell, long index)
+{
+    struct scalar value;
+    if (!number_parse(cell, table->notation, &value) || is_overflow(cell, value))
+        return false;
+    if (table->dtype == DTYPE_F64 && is_complex(cell)) {
+        table->dtype = DTYPE_C128;
+        for (long i = index; i-- > 0;)
+            element_set(DTYPE_C128, table->numbers, i, ROUND_NEAREST,
+                        (struct scalar){table->numbers[i], 0});
+    }
+    element_set(table->dtype, table->numbers, index, ROUND_NEAREST, value);
+    return true;
+}
+
 static enum status read_row(struct table *table, struct row row, struct error *error)
 {
     /* Empty cells on the right are padding, unless they are under a name or a number. */
@@ -72,7 +89,8 @@ static enum status read_row(struct table *table, struct row row, struct error *e
     long count = table->rows * table->columns;
     if (count + width > table->capacity) {
         table->capacity = 2 * (count + width);
-        double *larger = reallocarray(table->numbers, (size_t)table->capacity, sizeof *larger);
+        double *larger =
+            reallocarray(table->numbers, (size_t)table->capacity, sizeof(struct scalar));
         if (!larger)
             return NO_MEMORY(error);
         table->numbers = larger;
@@ -80,10 +98,7 @@ static enum status read_row(struct table *table, struct row row, struct error *e
     for (long column = 0; column < width; column++) {
         struct cell cell;
         scan_cell(&row.start, &cell);
-        double *value = &table->numbers[column < table->first_column ? count : count++];
-        if (column >= table->first_column &&
-            (!number_parse(cell, table->notation, value) ||
-             (isinf(*value) && is_digit(cell.text[cell.length - 1]))))
+        if (column >= table->first_column && !read_cell(table, cell, count++))
             return refuse_cell(table, line, column, cell, error);
     }
     if (row.width == first->width)
@@ -137,7 +152,7 @@ static enum status read_text(struct table *table, char *text, size_t bytes, stru
 enum status table_read(struct bytes file, const struct file_options *options,
                        struct contents *contents, struct error *error)
 {
-    struct table table = {.given = *options};
+    struct table table = {.given = *options, .dtype = DTYPE_F64};
     struct word text = {file.data, file.size};
     char *decoded;
     enum status status = text_decode(&text, &decoded, error);
@@ -148,7 +163,7 @@ enum status table_read(struct bytes file, const struct file_options *options,
     free(copy);
     contents->numbers = table.numbers;
     contents->only = (struct stored){
-        .type = {DTYPE_F64, 'f', sizeof(double)},
+        .type = element_type_of(table.dtype),
         .rank = 2,
         .shape = {table.rows, table.columns},
         .count = table.rows * table.columns,

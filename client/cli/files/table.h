@@ -1,5 +1,5 @@
-/* A text file on its way to one f64 matrix. docs/files.md states the rules: layout.c finds the
- * numbers, table.c reads them, and doubt.c refuses what could mean something else. */
+/* A text file on its way to one f64 or c128 matrix. docs/files.md states the rules: layout.c finds
+ * the numbers, table.c reads them, and doubt.c refuses what could mean something else. */
 #ifndef CLIENT_CLI_FILES_TABLE_H
 #define CLIENT_CLI_FILES_TABLE_H
 
@@ -13,6 +13,7 @@ struct table {
     bool has_header;           /* ABOVE has a cell for each column */
     long margin, first_column; /* the empty columns on the left; those and the labels */
     struct notation notation;
+    enum dtype dtype; /* of NUMBERS: c128 from the first complex cell on */
     double *numbers;
     long rows, columns, capacity;
 };

@@ -18,7 +18,8 @@ static int64_t element_count(const struct file_tensor *tensor)
 
 double tensor_value(const struct file_tensor *tensor, int64_t position)
 {
-    return element_get(tensor->dtype, tensor->data, position).re;
+    const struct scalar value = element_get(tensor->dtype, tensor->data, position);
+    return value.im == 0 ? value.re : NAN;
 }
 
 /* In pieces, since a signal that has a handler does not interrupt a write to a file. */
@@ -67,6 +68,9 @@ static enum status write_safetensors(FILE *stream, const struct file_tensor *ten
     const char *name = tensor->name ? tensor->name : SAFETENSORS_UNNAMED;
     if (strcmp(name, SAFETENSORS_METADATA) == 0)
         return INVALID(error, ".safetensors reserves the name " SAFETENSORS_METADATA);
+    if (!dtype_names(tensor->dtype)->safetensors)
+        return UNSUPPORTED(error, ".safetensors has no type for %s; write .npy, or convert to c64",
+                           dtype_name(tensor->dtype));
     struct view view = {.dtype = tensor->dtype, .rank = tensor->rank};
     memcpy(view.shape, tensor->shape, sizeof view.shape);
     size_t bytes;
@@ -112,13 +116,13 @@ static void write_text(FILE *stream, const struct file_tensor *tensor, const cha
     if (columns == 0 || matrix == 0)
         return;
     const bool mark_first =
-        count > columns &&
+        count > columns && !dtype_is_complex(tensor->dtype) &&
         resembles_header(tensor, columns, ends_in_floats(tensor, columns, count));
     if (delimiter[0] == ',' && columns == 2 && resembles_one_column(tensor, count))
         delimiter = ", ";
     for (int64_t i = 1; i <= count && !ferror(stream); i++) {
         char number[NUMBER_TEXT_BYTES];
-        number_format(number, tensor->dtype, tensor_value(tensor, i - 1));
+        number_format(number, tensor->dtype, element_get(tensor->dtype, tensor->data, i - 1));
         (void)fputs(number, stream);
         if (i == 1 && mark_first && !strchr(number, 'e'))
             (void)fputs(".0", stream);

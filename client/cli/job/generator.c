@@ -90,7 +90,7 @@ static bool set_key(struct generator_parser *parser, const char *key, const char
     if (parser->kind == KIND_RANDOM)
         return set_random(parser, key, value);
     parser->has_value = parser->kind == KIND_FILL && strcmp(key, "value") == 0;
-    return parser->has_value && parse_real(value, &operand->fill);
+    return parser->has_value && parse_scalar(value, &operand->fill);
 }
 
 static int parse(struct generator_parser *parser, char *text)
@@ -119,12 +119,13 @@ static int parse(struct generator_parser *parser, char *text)
 /* Whether OPERAND's type holds all that it may come to. No gaussian draw is 9 deviations out. */
 static bool is_in_range(const struct cli_operand *operand)
 {
-    const enum dtype dtype = operand->view.dtype;
+    const enum dtype dtype = dtype_part(operand->view.dtype);
     const double a = operand->parameters[0], b = operand->parameters[1];
     const bool gaussian = operand->random.distribution == GEMMD_DIST_GAUSSIAN;
     uint64_t bits;
     if (operand->tensor.fill)
-        return encode_checked(dtype, operand->fill, &bits);
+        return encode_checked(dtype, operand->fill.re, &bits) &&
+               encode_checked(dtype, operand->fill.im, &bits);
     return !dtype_is_integer(dtype) && encode_checked(dtype, gaussian ? a - 9 * b : a, &bits) &&
            encode_checked(dtype, gaussian ? a + 9 * b : b, &bits);
 }
@@ -133,20 +134,23 @@ int generator_parse(struct cli_operand *operand, const char *word,
                     const struct operand_options *options)
 {
     struct generator_parser parser = {.operand = operand, .kind = (enum kind)kind_of(word)};
-    operand->view.dtype = options->implied ? options->implied : DTYPE_F32;
-    operand->fill = parser.kind == KIND_ONES;
+    operand->view.dtype = options->implied;
+    operand->fill.re = parser.kind == KIND_ONES;
     operand->parameters[1] = 1;
     operand->random = (struct gemmd_random){
         .size = sizeof operand->random, .seed = options->seed, .parameters = operand->parameters};
     char *text = strdup(strchr(word, ':') + 1);
     const int status = text ? parse(&parser, text) : REFUSE(EXIT_FAILURE, "out of memory");
     free(text);
+    if (operand->view.dtype == DTYPE_NONE)
+        operand->view.dtype = operand->fill.im != 0 ? DTYPE_C64 : DTYPE_F32;
     view_pack(&operand->view, LAYOUT_ROW);
     operand->tensor = tensor_like(&operand->view);
     if (parser.kind == KIND_RANDOM)
         operand->tensor.random = &operand->random;
     else
-        operand->tensor.fill = &operand->fill;
+        operand->tensor.fill = &operand->fill.re;
+    operand->tensor.fill_imag = operand->fill.im;
     if (status || options->dtype || strstr(word, ",dtype=") || is_in_range(operand))
         return status;
     const char *name = dtype_name(operand->view.dtype);

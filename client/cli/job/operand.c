@@ -64,6 +64,7 @@ int operand_describe(struct cli_operand *operand, const struct link *link, char 
     operand->tensor = tensor_like(&operand->view);
     operand->tensor.name = before.name;
     operand->tensor.flags = before.flags;
+    operand->tensor.conjugate = before.conjugate;
     if (wanted != before.dtype)
         operand->view.dtype = wanted;
     if (code == GEMMD_ENOT_FOUND)
@@ -206,10 +207,11 @@ int operand_open(struct cli_operand *operand, const struct link *link, const cha
     } else if (word[0] == '@' || options->names) {
         status = parse_resident(operand, "", bare_name(word));
         status = status ? status : describe(operand, link);
-    } else if (parse_real(word, &operand->fill)) {
-        operand->view.dtype = DTYPE_F64;
+    } else if (parse_scalar(word, &operand->fill)) {
+        operand->view.dtype = operand->fill.im != 0 ? DTYPE_C128 : DTYPE_F64;
         operand->tensor = tensor_like(&operand->view);
-        operand->tensor.fill = &operand->fill;
+        operand->tensor.fill = &operand->fill.re;
+        operand->tensor.fill_imag = operand->fill.im;
     } else {
         status = open_file(operand, word, options->reading);
     }

@@ -18,7 +18,8 @@ struct cli_operand {
     int64_t rows[2], version;
     int64_t lease; /* of a target that is to end with the connection; else 0 */
     bool append;   /* of a target that gets the result as further rows */
-    double fill, parameters[2];
+    struct scalar fill;
+    double parameters[2];
     int32_t int_scale;
     struct gemmd_random random;
 };

@@ -96,7 +96,7 @@ static void print_hits(const struct cli_job *job)
         if (job->indices[i] < 0)
             continue;
         char value[NUMBER_TEXT_BYTES];
-        number_format(value, dtype, element_get(dtype, values, i).re);
+        number_format(value, dtype, element_get(dtype, values, i));
         printf("%8" PRId64 " %5" PRId64 " %10" PRId32 "  %s\n", i / top_k, i % top_k + 1,
                job->indices[i], value);
     }
