@@ -9,6 +9,9 @@
 #include "client/blas/offload/report.h"
 #include "client/blas/offload/session.h"
 
+/* The most flops for each of m * n * k, which is in a complex gemm. */
+#define MOST_FLOPS_EACH 8
+
 _Atomic int64_t dispatch_least_size;
 
 /* Set while this thread is in the local BLAS, where one interface may call the other. */
@@ -23,7 +26,13 @@ static void compute_locally(const struct call *call, const struct blas_product *
 
 static void compute_part_locally(const struct call *original, const struct blas_product *part)
 {
-    const struct call call = call_from_product(original, part);
+    union {
+        float f32[2];
+        double f64[2];
+    } alpha, beta;
+    scalar_write(&alpha, part->alpha, part);
+    scalar_write(&beta, part->beta, part);
+    const struct call call = call_from_product(original, part, &alpha, &beta);
     compute_locally(&call, part);
 }
 
@@ -50,7 +59,7 @@ static enum blas_outcome compute(const struct call *call, const struct blas_prod
 {
     if (flops == 0 || flops < policy_min_flops(call->local != NULL)) {
         if (!report_is_counting())
-            dispatch_least_size = policy_min_flops(true) / 2;
+            dispatch_least_size = policy_min_flops(true) / MOST_FLOPS_EACH;
         compute_locally(call, product);
         return OUTCOME_SMALL;
     }
@@ -67,8 +76,10 @@ static enum blas_outcome compute(const struct call *call, const struct blas_prod
         return outcome;
     }
     do {
-        const struct blas_product block = plan_block(&progress.plan, product, progress.next);
-        compute_part_locally(call, &block);
+        struct blas_product parts[PLAN_MAX_PARTS];
+        const int count = plan_remainder(&progress.plan, product, &progress.next, parts);
+        for (int i = 0; i < count; i++)
+            compute_part_locally(call, &parts[i]);
     } while (plan_advance(&progress.plan, &progress.next));
     return outcome;
 }
@@ -81,9 +92,10 @@ void dispatch(const struct call *call)
         local_reject(call, illegal_argument);
     } else if (nested) {
         local_compute(call, &product);
-    } else if (product.alpha == 0) {
+    } else if (scalar_is(product.alpha, 0)) {
         /* Not every BLAS leaves A and B unread by itself. */
         product.k = 0;
+        product.family = product_has_square(&product) ? FAMILY_GEMM : product.family;
         compute_part_locally(call, &product);
         report_count(OUTCOME_SMALL, 0);
     } else {

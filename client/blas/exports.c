@@ -1,13 +1,15 @@
-/* The names that the library exports. Each passes a small call on, or gathers its arguments. */
+/* The names that the library exports: a table of routines, for each of a table of interfaces. Each
+ * gathers its arguments, and passes a small call straight on. */
 #include <stddef.h>
 
 #include "client/blas/binding.h"
 #include "client/blas/dispatch.h"
-#include "client/blas/local.h"
 #include "client/gemmd.h"
 
 /* Whether integers have 32 or 64 bits depends on the caller's BLAS. A narrow one lies in the low
- * half of its register or stack slot. */
+ * half of its register, stack slot or memory, so all go out as 64 bits. */
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the low half must come first");
+
 static inline long by_value(long integer, struct binding local)
 {
     return local.wide ? integer : (int32_t)integer;
@@ -21,97 +23,145 @@ static inline long by_reference(const void *integer, struct binding local)
 /* NOLINTBEGIN(bugprone-macro-parentheses, readability-non-const-parameter) */
 /* clang-format off */
 
-/* INTEGERS declares m, n, k and the leading dimensions. A small product goes straight on to the
- * local BLAS, with ARGUMENTS. */
-#define EXPORT(name, parameters, integers, factor, type, arguments, ...)                           \
-    GEMMD_API void name parameters;                                                                \
-    void name parameters                                                                           \
+/* ---- Each family's arguments, by their kinds and their names in struct call ---- */
+
+#define GEMM_ARGUMENTS(X, ALPHA, BETA)                                                             \
+    X(OPTION, transpose_a), X(OPTION, transpose_b), X(SIZE, m), X(SIZE, n), X(SIZE, k),            \
+    X(ALPHA, alpha), X(IN, a), X(SIZE, lda), X(IN, b), X(SIZE, ldb), X(BETA, beta), X(OUT, c),     \
+    X(SIZE, ldc)
+#define SYRK_ARGUMENTS(X, ALPHA, BETA)                                                             \
+    X(OPTION, triangle), X(OPTION, transpose_a), X(SIZE, n), X(SIZE, k), X(ALPHA, alpha),          \
+    X(IN, a), X(SIZE, lda), X(BETA, beta), X(OUT, c), X(SIZE, ldc)
+#define SYR2K_ARGUMENTS(X, ALPHA, BETA)                                                            \
+    X(OPTION, triangle), X(OPTION, transpose_a), X(SIZE, n), X(SIZE, k), X(ALPHA, alpha),          \
+    X(IN, a), X(SIZE, lda), X(IN, b), X(SIZE, ldb), X(BETA, beta), X(OUT, c), X(SIZE, ldc)
+#define SYMM_ARGUMENTS(X, ALPHA, BETA)                                                             \
+    X(OPTION, side), X(OPTION, triangle), X(SIZE, m), X(SIZE, n), X(ALPHA, alpha), X(IN, a),       \
+    X(SIZE, lda), X(IN, b), X(SIZE, ldb), X(BETA, beta), X(OUT, c), X(SIZE, ldc)
+#define TRMM_ARGUMENTS(X, ALPHA, BETA)                                                             \
+    X(OPTION, side), X(OPTION, triangle), X(OPTION, transpose_a), X(OPTION, diagonal), X(SIZE, m), \
+    X(SIZE, n), X(ALPHA, alpha), X(IN, a), X(SIZE, lda), X(OUT, c), X(SIZE, ldc)
+#define TRSM_ARGUMENTS TRMM_ARGUMENTS
+
+/* ---- How each interface takes each kind: its type, its value in a call, and the way back ---- */
+
+#define FORTRAN_OPTION(Y, x) Y(x, const char *, (unsigned char)*x, &(char){(char)call->x})
+#define FORTRAN_SIZE(Y, x)   Y(x, const void *, by_reference(x, local), &(long){call->x})
+#define FORTRAN_IN(Y, x)     Y(x, const void *, x, call->x)
+#define FORTRAN_OUT(Y, x)    Y(x, void *, x, call->x)
+#define FORTRAN_S            FORTRAN_IN
+#define FORTRAN_D            FORTRAN_IN
+#define FORTRAN_C            FORTRAN_IN
+#define FORTRAN_Z            FORTRAN_IN
+#define CBLAS_OPTION(Y, x)   Y(x, int, x, call->x)
+#define CBLAS_SIZE(Y, x)     Y(x, long, by_value(x, local), call->x)
+#define CBLAS_IN             FORTRAN_IN
+#define CBLAS_OUT            FORTRAN_OUT
+#define CBLAS_S(Y, x)        Y(x, float, &x, *(const float *)call->x)
+#define CBLAS_D(Y, x)        Y(x, double, &x, *(const double *)call->x)
+#define CBLAS_C              FORTRAN_IN
+#define CBLAS_Z              FORTRAN_IN
+
+#define DECLARE(x, type, value, back) type x
+#define GATHER(x, type, value, back)  .x = value
+#define PASS(x, type, value, back)    back
+#define FORTRAN_DECLARE(kind, x) FORTRAN_##kind(DECLARE, x)
+#define FORTRAN_GATHER(kind, x)  FORTRAN_##kind(GATHER, x)
+#define FORTRAN_PASS(kind, x)    FORTRAN_##kind(PASS, x)
+#define CBLAS_DECLARE(kind, x)   CBLAS_##kind(DECLARE, x)
+#define CBLAS_GATHER(kind, x)    CBLAS_##kind(GATHER, x)
+#define CBLAS_PASS(kind, x)      CBLAS_##kind(PASS, x)
+
+/* CBLAS starts with the layout. Fortran ends with the length of each option, which C callers leave
+ * out, so it is never read here. The local BLAS gets as many as any routine has. */
+#define FORTRAN_LIST(X, list, ALPHA, BETA) list(X, ALPHA, BETA)
+#define CBLAS_LIST(X, list, ALPHA, BETA)   X(OPTION, layout), list(X, ALPHA, BETA)
+#define FORTRAN_LENGTHS(length) , length, length, length, length
+#define CBLAS_LENGTHS(length)
+#define FORTRAN_TITLE(lower, upper) .title = upper
+#define CBLAS_TITLE(lower, upper)   .title = "cblas_" lower, .cblas = true
+
+#define PART_S float
+#define PART_D double
+#define PART_C float
+#define PART_Z double
+enum { PARTS_S = 1, PARTS_D = 1, PARTS_C = 2, PARTS_Z = 2 };
+
+/* ---- One name ---- */
+
+#define EXPORT(api, name, list, ALPHA, BETA, ...)                                                  \
+    __attribute__((always_inline)) static inline void forward_##name(const struct call *call)      \
+    {                                                                                              \
+        ((void (*)(api##_LIST(api##_DECLARE, list, ALPHA, BETA) api##_LENGTHS(size_t)))call->local)(\
+            api##_LIST(api##_PASS, list, ALPHA, BETA) api##_LENGTHS(1));                           \
+    }                                                                                              \
+    static struct routine routine_##name = {.symbol = #name, .forward = forward_##name,            \
+                                            __VA_ARGS__};                                          \
+    GEMMD_API void name(api##_LIST(api##_DECLARE, list, ALPHA, BETA));                             \
+    void name(api##_LIST(api##_DECLARE, list, ALPHA, BETA))                                        \
     {                                                                                              \
         const struct binding local = binding_of(&routine_##name, __builtin_return_address(0));     \
-        integers;                                                                                  \
-        if (local.function && (factor) != 0 && dispatch_is_needless(m, n, k))                      \
-            ((type *)local.function) arguments;                                                    \
+        const struct call call = {.routine = &routine_##name, .local = local.function,             \
+                                  api##_LIST(api##_GATHER, list, ALPHA, BETA)};                    \
+        const PART_##ALPHA *parts = call.alpha;                                                    \
+        if (call.local && (parts[0] != 0 || parts[PARTS_##ALPHA - 1] != 0) &&                      \
+            dispatch_is_needless(&call))                                                           \
+            forward_##name(&call);                                                                 \
         else                                                                                       \
-            dispatch(&(struct call){.routine = &routine_##name, .local = local.function, .m = m,   \
-                                    .n = n, .k = k, .alpha = (factor), .a = a, .lda = lda, .c = c, \
-                                    .ldc = ldc, __VA_ARGS__});                                     \
+            dispatch((const struct call[]){call}); /* a copy, so that CALL needs no memory */      \
     }
 
-#define GEMM_INTEGERS(read)                                                                        \
-    const long m = read(m_, local), n = read(n_, local), k = read(k_, local),                      \
-               lda = read(lda_, local), ldb = read(ldb_, local), ldc = read(ldc_, local)
+/* The second step takes the arguments apart. */
+#define ROUTINE(...) DESCRIBE(__VA_ARGS__)
+#define DESCRIBE(api, prefix, suffix, bits, t, T, lower, upper, FAMILY, hermitian_, ALPHA, BETA)   \
+    EXPORT(api, prefix##t##lower##suffix, FAMILY##_ARGUMENTS, ALPHA, BETA,                         \
+           api##_TITLE(#t #lower, #T upper), .error_handler = #prefix "xerbla" #suffix,            \
+           .copy = #prefix "dcopy" #suffix, .wide = bits == 64, .family = FAMILY_##FAMILY,         \
+           .element_bytes = PARTS_##T * sizeof(PART_##T), .is_complex = PARTS_##T == 2,            \
+           .hermitian = hermitian_, .gemm = &routine_##prefix##t##gemm##suffix)
 
-#define SYRK_INTEGERS(read)                                                                        \
-    const long n = read(n_, local), m = n, k = read(k_, local), lda = read(lda_, local),           \
-               ldc = read(ldc_, local)
+/* ---- The routines: name, title, family, whether Hermitian, and the types of alpha and beta ---- */
 
-#define ROUTINE(name, title_, prefix, suffix, cblas_, real, bits, gemm_)                           \
-    static struct routine routine_##name = {.symbol = #name, .title = title_,                      \
-        .error_handler = #prefix "xerbla" #suffix, .copy = #prefix "dcopy" #suffix,                \
-        .cblas = cblas_, .wide = bits == 64, .element_bytes = sizeof(real), .gemm = gemm_};
+#define IN_EVERY_TYPE(T, ...)                                                                      \
+    ROUTINE(__VA_ARGS__, T, gemm,  "GEMM ", GEMM,  false, T, T)                                    \
+    ROUTINE(__VA_ARGS__, T, syrk,  "SYRK ", SYRK,  false, T, T)                                    \
+    ROUTINE(__VA_ARGS__, T, syr2k, "SYR2K", SYR2K, false, T, T)                                    \
+    ROUTINE(__VA_ARGS__, T, symm,  "SYMM ", SYMM,  false, T, T)                                    \
+    ROUTINE(__VA_ARGS__, T, trmm,  "TRMM ", TRMM,  false, T, T)                                    \
+    ROUTINE(__VA_ARGS__, T, trsm,  "TRSM ", TRSM,  false, T, T)
 
-/* Fortran also passes the length of each option, which C callers leave out and nothing needs. */
-#define FORTRAN(gemm, syrk, prefix, suffix, letter, real, bits)                                    \
-    ROUTINE(gemm, letter "GEMM ", prefix, suffix, false, real, bits, NULL)                         \
-    ROUTINE(syrk, letter "SYRK ", prefix, suffix, false, real, bits, &routine_##gemm)              \
-    EXPORT(gemm, (const char *transpose_a, const char *transpose_b, const void *m_,                \
-                  const void *n_, const void *k_, const real *alpha, const real *a,                \
-                  const void *lda_, const real *b, const void *ldb_, const real *beta, real *c,    \
-                  const void *ldc_),                                                               \
-           GEMM_INTEGERS(by_reference), *alpha, fortran_gemm,                                      \
-           (transpose_a, transpose_b, &m, &n, &k, alpha, a, &lda, b, &ldb, beta, c, &ldc, 1, 1),   \
-           .transpose_a = (unsigned char)*transpose_a, .transpose_b = (unsigned char)*transpose_b, \
-           .b = b, .ldb = ldb, .beta = *beta)                                                      \
-    EXPORT(syrk, (const char *triangle, const char *transpose, const void *n_, const void *k_,     \
-                  const real *alpha, const real *a, const void *lda_, const real *beta, real *c,   \
-                  const void *ldc_),                                                               \
-           SYRK_INTEGERS(by_reference), *alpha, fortran_syrk,                                      \
-           (triangle, transpose, &n, &k, alpha, a, &lda, beta, c, &ldc, 1, 1),                     \
-           .triangle = (unsigned char)*triangle, .transpose_a = (unsigned char)*transpose,         \
-           .beta = *beta)
+#define IN_COMPLEX_TYPES(T, REAL, ...)                                                             \
+    IN_EVERY_TYPE(T, __VA_ARGS__)                                                                  \
+    ROUTINE(__VA_ARGS__, T, herk,  "HERK ", SYRK,  true, REAL, REAL)                               \
+    ROUTINE(__VA_ARGS__, T, her2k, "HER2K", SYR2K, true, T,    REAL)                               \
+    ROUTINE(__VA_ARGS__, T, hemm,  "HEMM ", SYMM,  true, T,    T)
 
-#define CBLAS(gemm, syrk, prefix, suffix, letter, real, bits)                                      \
-    ROUTINE(gemm, "cblas_" letter "gemm", prefix, suffix, true, real, bits, NULL)                  \
-    ROUTINE(syrk, "cblas_" letter "syrk", prefix, suffix, true, real, bits, &routine_##gemm)       \
-    EXPORT(gemm, (int layout, int transpose_a, int transpose_b, long m_, long n_, long k_,         \
-                  real alpha, const real *a, long lda_, const real *b, long ldb_, real beta,       \
-                  real *c, long ldc_),                                                             \
-           GEMM_INTEGERS(by_value), alpha, __typeof__(gemm),                                       \
-           (layout, transpose_a, transpose_b, m, n, k, alpha, a, lda, b, ldb, beta, c, ldc),       \
-           .layout = layout, .transpose_a = transpose_a, .transpose_b = transpose_b, .b = b,       \
-           .ldb = ldb, .beta = beta)                                                               \
-    EXPORT(syrk, (int layout, int triangle, int transpose, long n_, long k_, real alpha,           \
-                  const real *a, long lda_, real beta, real *c, long ldc_),                        \
-           SYRK_INTEGERS(by_value), alpha, __typeof__(syrk),                                       \
-           (layout, triangle, transpose, n, k, alpha, a, lda, beta, c, ldc),                       \
-           .layout = layout, .triangle = triangle, .transpose_a = transpose, .beta = beta)
+#define NAMES(...)                                                                                 \
+    IN_EVERY_TYPE(S, __VA_ARGS__, s)                                                               \
+    IN_EVERY_TYPE(D, __VA_ARGS__, d)                                                               \
+    IN_COMPLEX_TYPES(C, S, __VA_ARGS__, c)                                                         \
+    IN_COMPLEX_TYPES(Z, D, __VA_ARGS__, z)
 
-#define FORTRAN_NAMES(prefix, suffix, bits)                                                        \
-    FORTRAN(prefix##sgemm##suffix, prefix##ssyrk##suffix, prefix, suffix, "S", float, bits)        \
-    FORTRAN(prefix##dgemm##suffix, prefix##dsyrk##suffix, prefix, suffix, "D", double, bits)
-
-#define CBLAS_NAMES(prefix, suffix, bits)                                                          \
-    CBLAS(prefix##sgemm##suffix, prefix##ssyrk##suffix, prefix, suffix, "s", float, bits)          \
-    CBLAS(prefix##dgemm##suffix, prefix##dsyrk##suffix, prefix, suffix, "d", double, bits)
+/* ---- The interfaces: how they are called, their prefix and suffix, and their integers ---- */
 
 /* Every BLAS. */
-FORTRAN_NAMES(, _, 32)
-CBLAS_NAMES(cblas_, , 32)
+NAMES(FORTRAN, , _, 32)
+NAMES(CBLAS, cblas_, , 32)
 
 /* OpenBLAS with 64-bit integers, as in the wheels of NumPy 1.26. */
-FORTRAN_NAMES(, _64_, 64)
-CBLAS_NAMES(cblas_, 64_, 64)
+NAMES(FORTRAN, , _64_, 64)
+NAMES(CBLAS, cblas_, 64_, 64)
 
 /* The reference's spelling of CBLAS with 64-bit integers. */
-CBLAS_NAMES(cblas_, _64, 64)
+NAMES(CBLAS, cblas_, _64, 64)
 
 /* SciPy's wheels. */
-FORTRAN_NAMES(scipy_, _, 32)
-CBLAS_NAMES(scipy_cblas_, , 32)
+NAMES(FORTRAN, scipy_, _, 32)
+NAMES(CBLAS, scipy_cblas_, , 32)
 
 /* The wheels of NumPy 2. */
-FORTRAN_NAMES(scipy_, _64_, 64)
-CBLAS_NAMES(scipy_cblas_, 64_, 64)
+NAMES(FORTRAN, scipy_, _64_, 64)
+NAMES(CBLAS, scipy_cblas_, 64_, 64)
 
 /* clang-format on */
 /* NOLINTEND(bugprone-macro-parentheses, readability-non-const-parameter) */

@@ -5,102 +5,88 @@
 
 #include "client/blas/lookup.h"
 
-/* Integers go out as long. A BLAS with narrower ones reads the low half of the register or of the
- * memory, so one prototype serves both widths. */
-_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the low half must come first");
-
 typedef void fortran_handler(const char *, const long *, size_t);
-typedef void c_sgemm(int, int, int, long, long, long, float, const void *, long, const void *, long,
-                     float, void *, long);
-typedef void c_dgemm(int, int, int, long, long, long, double, const void *, long, const void *,
-                     long, double, void *, long);
-typedef void c_ssyrk(int, int, int, long, long, float, const void *, long, float, void *, long);
-typedef void c_dsyrk(int, int, int, long, long, double, const void *, long, double, void *, long);
 typedef void c_handler(long, const char *, const char *, ...);
 
-union blas_real {
-    float f32;
-    double f64;
-};
-
-static union blas_real scalar_of(const struct call *call, double value)
+static struct scalar add(struct scalar x, struct scalar y)
 {
-    if (call->routine->element_bytes == sizeof(float))
-        return (union blas_real){.f32 = (float)value};
-    return (union blas_real){.f64 = value};
+    return (struct scalar){x.re + y.re, x.im + y.im};
 }
 
-static void forward_fortran(void *function, const struct call *call)
+/* Of the terms of element (I, J) that lie in DEPTH. */
+static struct scalar sum(const struct blas_product *product, int64_t i, int64_t j,
+                         struct range depth)
 {
-    const union blas_real alpha = scalar_of(call, call->alpha), beta = scalar_of(call, call->beta);
-    const char triangle = (char)call->triangle;
-    const char transpose_a = (char)call->transpose_a, transpose_b = (char)call->transpose_b;
-    const long m = call->m, n = call->n, k = call->k;
-    const long lda = call->lda, ldb = call->ldb, ldc = call->ldc;
-    if (call->routine->gemm)
-        ((fortran_syrk *)function)(&triangle, &transpose_a, &n, &k, &alpha, call->a, &lda, &beta,
-                                   call->c, &ldc, 1, 1);
-    else
-        ((fortran_gemm *)function)(&transpose_a, &transpose_b, &m, &n, &k, &alpha, call->a, &lda,
-                                   call->b, &ldb, &beta, call->c, &ldc, 1, 1);
+    const bool a_is_square = product_has_square(product) && !product->right;
+    const bool b_is_square = product_has_square(product) && product->right;
+    struct scalar total = {0, 0};
+    for (int64_t l = depth.begin; l < depth.begin + depth.count; l++) {
+        const struct scalar a =
+            a_is_square ? square_element(product, i, l) : factor_element(product, product->a, i, l);
+        const struct scalar b =
+            b_is_square ? square_element(product, j, l) : factor_element(product, product->b, j, l);
+        total = add(total, scalar_multiply(a, b));
+    }
+    return total;
 }
 
-static void forward_cblas(void *function, const struct call *call)
+static struct scalar general_element(const struct blas_product *product, int64_t i, int64_t j,
+                                     const char *element)
 {
-    const bool single = call->routine->element_bytes == sizeof(float);
-    if (call->routine->gemm && single)
-        ((c_ssyrk *)function)(call->layout, call->triangle, call->transpose_a, call->n, call->k,
-                              (float)call->alpha, call->a, call->lda, (float)call->beta, call->c,
-                              call->ldc);
-    else if (call->routine->gemm)
-        ((c_dsyrk *)function)(call->layout, call->triangle, call->transpose_a, call->n, call->k,
-                              call->alpha, call->a, call->lda, call->beta, call->c, call->ldc);
-    else if (single)
-        ((c_sgemm *)function)(call->layout, call->transpose_a, call->transpose_b, call->m, call->n,
-                              call->k, (float)call->alpha, call->a, call->lda, call->b, call->ldb,
-                              (float)call->beta, call->c, call->ldc);
-    else
-        ((c_dgemm *)function)(call->layout, call->transpose_a, call->transpose_b, call->m, call->n,
-                              call->k, call->alpha, call->a, call->lda, call->b, call->ldb,
-                              call->beta, call->c, call->ldc);
+    struct scalar value = {0, 0};
+    if (!scalar_is(product->beta, 0))
+        value = scalar_multiply(product->beta,
+                                scalar_read(element, part_bytes(product), product->is_complex));
+    for (int64_t index = 0; product->k > 0 && index < product_terms(product); index++) {
+        const struct blas_product term = product_term(product, index);
+        value =
+            add(value, scalar_multiply(term.alpha, sum(&term, i, j, (struct range){0, term.k})));
+    }
+    if (product->hermitian && product->triangle != TRIANGLE_BOTH && i == j)
+        value.im = 0;
+    return value;
 }
 
-static void forward(void *function, const struct call *call)
+static struct scalar triangular_element(const struct blas_product *product, int64_t i, int64_t j,
+                                        const char *element)
 {
-    if (call->routine->cblas)
-        forward_cblas(function, call);
-    else
-        forward_fortran(function, call);
+    const struct range row = {product->right ? j : i, 1};
+    const struct scalar diagonal = square_element(product, row.begin, row.begin);
+    const struct scalar own = scalar_read(element, part_bytes(product), product->is_complex);
+    const struct scalar others =
+        sum(product, i, j, square_flank(product, row, product->stored == TRIANGLE_LOWER));
+    if (product->family == FAMILY_TRMM)
+        return scalar_multiply(product->alpha, add(others, scalar_multiply(diagonal, own)));
+    const struct scalar taken = {-others.re, -others.im};
+    return scalar_divide(add(scalar_multiply(product->alpha, own), taken), diagonal);
 }
 
-static void compute_element(const struct blas_product *product, int64_t i, int64_t j)
+static void compute_in_loops(const struct blas_product *product)
 {
-    const int64_t bytes = product->element_bytes;
-    double sum = 0;
-    for (int64_t l = 0; l < product->k; l++)
-        sum += element_at(factor_from(product->a, i, l, bytes).data, bytes) *
-               element_at(factor_from(product->b, j, l, bytes).data, bytes);
-    char *element = product->c + (j * product->ldc + i) * bytes;
-    double value = product->beta == 0 ? 0 : product->beta * element_at(element, bytes);
-    if (product->k > 0)
-        value += product->alpha * sum;
-    if (bytes == sizeof(float))
-        *(float *)element = (float)value;
-    else
-        *(double *)element = value;
+    const bool triangular = product->family >= FAMILY_TRMM;
+    const bool backward = square_runs_backward(product);
+    if (product->k == 0 && scalar_is(product->beta, 1))
+        return;
+    for (int64_t column = 0; column < product->n; column++) {
+        const int64_t j = backward ? product->n - 1 - column : column;
+        const struct range rows = product_rows(product, j);
+        for (int64_t row = 0; row < rows.count; row++) {
+            const int64_t i = rows.begin + (backward ? rows.count - 1 - row : row);
+            char *element = product->c + (j * product->ldc + i) * product->element_bytes;
+            scalar_write(element,
+                         triangular ? triangular_element(product, i, j, element)
+                                    : general_element(product, i, j, element),
+                         product);
+        }
+    }
 }
 
 void local_compute(const struct call *call, const struct blas_product *product)
 {
-    if (call->local) {
-        forward(call->local, call);
-        return;
-    }
-    for (int64_t j = 0; j < product->n; j++) {
-        const struct range rows = product_rows(product, j);
-        for (int64_t i = rows.begin; i < rows.begin + rows.count; i++)
-            compute_element(product, i, j);
-    }
+    if (call->local)
+        call->routine->forward(call);
+    else
+        compute_in_loops(product);
 }
 
 /* The reference's handlers read this variable to put a row-major call's numbers back in order. */
@@ -119,7 +105,7 @@ void local_reject(const struct call *call, int argument)
     const struct routine *routine = call->routine;
     void *handler = call->local ? NULL : lookup_global(routine->error_handler);
     if (call->local)
-        forward(call->local, call);
+        routine->forward(call);
     else if (!handler)
         (void)fprintf(stderr, "gemmd-blas: argument %d of %s is illegal\n", argument,
                       routine->symbol);

@@ -2,16 +2,7 @@
 #ifndef CLIENT_BLAS_LOCAL_H
 #define CLIENT_BLAS_LOCAL_H
 
-#include <stddef.h>
-
 #include "client/blas/call.h"
-
-typedef void fortran_gemm(const char *, const char *, const void *, const void *, const void *,
-                          const void *, const void *, const void *, const void *, const void *,
-                          const void *, void *, const void *, size_t, size_t);
-typedef void fortran_syrk(const char *, const char *, const void *, const void *, const void *,
-                          const void *, const void *, const void *, void *, const void *, size_t,
-                          size_t);
 
 /* Pass CALL to the caller's BLAS. Without one, compute PRODUCT, which is the same, in plain loops.
  */

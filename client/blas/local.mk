@@ -9,14 +9,17 @@ libgemmd_blas_la_SOURCES = \
 	client/blas/local.c client/blas/local.h \
 	client/blas/lookup.c client/blas/lookup.h \
 	client/blas/objects.c client/blas/objects.h \
+	client/blas/offload/diagonal.c client/blas/offload/diagonal.h \
 	client/blas/offload/exceptions.c client/blas/offload/exceptions.h \
+	client/blas/offload/operand.h \
 	client/blas/offload/parallel.c client/blas/offload/parallel.h \
 	client/blas/offload/pipeline.c client/blas/offload/pipeline.h \
 	client/blas/offload/plan.c client/blas/offload/plan.h \
 	client/blas/offload/policy.c client/blas/offload/policy.h \
-	client/blas/offload/product.h \
+	client/blas/offload/product.c client/blas/offload/product.h \
 	client/blas/offload/report.c client/blas/offload/report.h \
 	client/blas/offload/session.c client/blas/offload/session.h \
+	client/blas/offload/sweep.c client/blas/offload/sweep.h \
 	client/blas/offload/transfer.c client/blas/offload/transfer.h
 # At -O2 GCC leaves the loops over a result scalar.
 libgemmd_blas_la_CFLAGS = $(AM_CFLAGS) -ftree-vectorize

@@ -80,6 +80,20 @@ def numpy_layouts():
         assert np.array_equal(wide, np.hstack([exact(a, b), c * np.nan]), equal_nan=True)
 
 
+def complex_products():
+    for dtype in (np.complex64, np.complex128):
+        a, b, _ = matrices(dtype)
+        with sending(2, dtype):
+            assert np.array_equal((a * (1 + 2j)) @ b, exact(a.real, b.real) * (1 + 2j))
+            assert np.array_equal((x := a * 1j) @ x.T, -exact(a.real, a.real.T))
+        huge, tiny = np.finfo(dtype).max / 4, np.finfo(dtype).tiny
+        for x, y, expected in [(1, 1, set()), (huge, 8, {"overflow"}), (tiny, tiny, {"underflow"})]:
+            a, b = np.zeros((2, 4, 4), dtype)
+            a[-1, -1], b[-1, -1] = x * 1j, y
+            with sending(1, (dtype, x, y)):
+                assert raised_by(functools.partial(np.matmul, a, b)) == expected, (dtype, x, y)
+
+
 def scipy_blas():
     from scipy.linalg import get_blas_funcs
 

@@ -15,10 +15,12 @@ import preload
 from blas_jobs import gemms
 from conftest import BUILD_DIR
 
-INPUTS = {"xblat3s": "sblat3.in", "xblat3d": "dblat3.in", "xscblat3": "sin3", "xdcblat3": "din3"}
+INPUTS = {f"xblat3{letter}": f"{letter}blat3.in" for letter in "sdcz"}
+INPUTS |= {f"x{letter}cblat3": f"{letter}in3" for letter in "sdcz"}
 # Of Netlib's own six sizes. Every call is a round trip, and their number grows as the cube.
-SIZES = [0, 1, 2, 9]
+SIZES = [0, 1, 9]
 FACTORS = 3  # Netlib's values of alpha and of beta, of which one is zero
+SENT, NOTHING_TO_DO = "sent to the daemon", "local, below the threshold"
 
 
 @pytest.fixture(scope="module")
@@ -33,35 +35,39 @@ def netlib():
 
 
 def settings(netlib, tester):
-    """Netlib's input, for our routines alone. Its C testers take no size of zero."""
-    sizes = [size or 3 for size in SIZES] if "cblat" in tester else SIZES
+    """Netlib's input, with fewer sizes. Its C testers take no size of zero."""
+    sizes = [size or 2 for size in SIZES] if "cblat" in tester else SIZES
     text = (netlib / INPUTS[tester]).read_text()
     lines = f"{len(sizes)}\n{' '.join(map(str, sizes))}"
     text, changes = re.subn(r"(?m)^.*NUMBER OF VALUES OF N\n.*", lines, text)
     assert changes == 1
-    return re.sub(r"(?im)^(\w+(?:symm|trmm|trsm|syr2k) +)T", r"\1F", text), sizes
+    return text, sizes
 
 
 def demand_a_pass(netlib, tester, url, folder, **variables):
     text, sizes = settings(netlib, tester)
     search = ":".join(filter(None, [str(netlib), os.environ.get("LD_LIBRARY_PATH")]))
-    env = preload.environment(url, LD_LIBRARY_PATH=search, **variables)
+    env = preload.environment(url, LD_LIBRARY_PATH=search, GEMMD_BLAS_VERBOSE="1", **variables)
     before = gemms(url)
     result = preload.run([netlib / tester], env, input=text, cwd=folder)
     report = result.stdout + "".join(path.read_text() for path in folder.glob("*.out"))
 
-    assert result.stderr == ""
     assert not re.search(r"\*\*\*|FAIL|SUSPECT|FATAL", report), report
     assert "END OF TESTS" in report
     orders = ["COLUMN-MAJOR ", "ROW-MAJOR +"] if "cblat" in tester else [""]
-    for routine in ("gemm", "syrk"):
+    # The calls with something to multiply: for each option, each size, and each alpha and beta.
+    n, alphas = sum(map(bool, sizes)), FACTORS - 1
+    calls = {"gemm": 9 * n**3 * alphas * FACTORS}
+    calls |= dict.fromkeys(["trmm", "trsm"], 24 * n**2 * alphas)
+    others = ["symm", "syrk", "syr2k"] + ["hemm", "herk", "her2k"] * (INPUTS[tester][0] in "cz")
+    calls |= dict.fromkeys(others, 4 * n**2 * alphas * FACTORS)
+    for routine in calls:
         for words in ["TESTS OF ERROR-EXITS", *(f"{order}COMPUTATIONAL" for order in orders)]:
             assert re.search(f"(?i){routine} +PASSED THE {words}", report), report
 
-    # Each call with something to multiply: gemm has 3 x 3 transpositions, and syrk 3 x 2 triangles.
-    n = sum(map(bool, sizes))
-    products = (9 * n**3 + 6 * n**2) * (FACTORS - 1) * FACTORS * len(orders)
+    products = sum(calls.values()) * len(orders)
     assert gemms(url) - before >= products, "the daemon was passed by"
+    assert set(re.findall(r"first call (.*)", result.stderr)) == {SENT, NOTHING_TO_DO}
 
 
 @pytest.mark.parametrize("tester", INPUTS)

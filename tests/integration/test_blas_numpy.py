@@ -3,6 +3,7 @@
 import functools
 import importlib.util
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -59,6 +60,10 @@ def test_those_exceptions_are_the_local_ones(python, daemon):
     assert job(python, daemon.ipc_url, "exceptions", "0", LD_PRELOAD=None) == []
 
 
+def test_complex_products_and_their_exceptions(python, daemon):
+    assert job(python, daemon.ipc_url, "complex_products") == []
+
+
 def test_scipy(daemon):
     if not is_wheel("scipy"):
         pytest.skip("needs the wheel of SciPy")
@@ -80,14 +85,35 @@ def test_small_calls_stay_local(python, daemon):
     assert gemms(daemon.url) == before
 
 
+def without_processes(lines):
+    return [re.sub(r"^gemmd-blas: process \d+ \(python.*?\): ", "", line) for line in lines]
+
+
 def test_verbose_tells_what_went_where(python, daemon):
     before = gemms(daemon.url)
     variables = {"GEMMD_BLAS_MIN_FLOPS": "1000000", "GEMMD_BLAS_VERBOSE": "1"}
-    assert job(python, daemon.ipc_url, "several", "100", **variables) == [
+    assert without_processes(job(python, daemon.ipc_url, "several", "100", **variables)) == [
+        "loaded",
+        "first call sent to the daemon",
+        "first call local, below the threshold",
         f"gemmd-blas: sent to the daemon: 3 calls, {3 * 2 * 100 * 101 * 102:.3g} flops",
         f"gemmd-blas: local, below the threshold: 4 calls, {2 * 37 * 45 * (2 * 29 + 37):.3g} flops",
     ]
     assert gemms(daemon.url) - before == 3
+
+
+def test_verbose_speaks_in_a_program_that_makes_no_call(tmp_path):
+    env = preload.environment(f"ipc://{tmp_path}/none", GEMMD_BLAS_VERBOSE="1")
+    lines = preload.run([sys.executable, "-c", ""], env).stderr.splitlines()
+    assert without_processes(lines) == ["loaded", "no call reached this library"]
+
+
+def test_verbose_speaks_in_a_pool_s_workers(python, daemon):
+    """They are killed, so they have no totals."""
+    lines = job(python, daemon.ipc_url, "forks", GEMMD_BLAS_VERBOSE="1")
+    workers = {line.removesuffix("forked") for line in lines if line.endswith("forked")}
+    assert len(workers) == 3
+    assert any(worker + "first call sent to the daemon" in lines for worker in workers)
 
 
 SENT, TOO_SLOW = "local, the daemon was unavailable", "local, the daemon's GPU is too slow"

@@ -29,12 +29,12 @@ bool exceptions_init(struct exceptions *exceptions, const struct blas_product *p
 }
 
 /* An exponent of all ones carries into the sign bit, and one of all zeros borrows from it. */
-int exceptions_scan(const void *elements, int64_t count, int64_t element_bytes)
+int exceptions_scan(const struct blas_product *product, const void *elements, int64_t count)
 {
     const char *bytes = elements;
     uint64_t carries = 0, borrows = 0;
-    const bool single = element_bytes == sizeof(float);
-    if (single) {
+    count <<= product->is_complex;
+    if (part_bytes(product) == sizeof(float)) {
         uint32_t narrow_carries = 0, narrow_borrows = 0;
         for (int64_t i = 0; i < count; i++) {
             uint32_t bits;
@@ -56,18 +56,25 @@ int exceptions_scan(const void *elements, int64_t count, int64_t element_bytes)
 }
 
 /* By its bits, since arithmetic would make a signaling NaN quiet. */
-static uint8_t class_of(const void *element, int64_t element_bytes)
+static uint8_t class_of_part(const void *part, int64_t bytes)
 {
-    const bool single = element_bytes == sizeof(float);
+    const bool single = bytes == sizeof(float);
     const uint64_t exponent = single ? F32_EXPONENT : F64_EXPONENT;
     const uint64_t one = single ? F32_EXPONENT_ONE : F64_EXPONENT_ONE;
     uint64_t bits = 0;
-    memcpy(&bits, element, single ? sizeof(float) : sizeof(double));
+    memcpy(&bits, part, single ? sizeof(float) : sizeof(double));
     if ((bits & exponent) != exponent)
         return 0;
     if ((bits & (one - 1)) == 0)
         return CLASS_INFINITE;
     return bits & one / 2 ? CLASS_NAN : CLASS_NAN | CLASS_SIGNALING;
+}
+
+static uint8_t class_of(const struct blas_product *product, const char *element)
+{
+    const int64_t bytes = part_bytes(product);
+    return class_of_part(element, bytes) |
+           (product->is_complex ? class_of_part(element + bytes, bytes) : 0);
 }
 
 struct classifying {
@@ -86,10 +93,11 @@ static void classify_rows(const void *context, int64_t begin, int64_t end)
     const char *line = factor_from(job->factor, begin, 0, bytes).data;
     for (int64_t i = 0; i < lines; i++) {
         const char *elements = line + i * job->factor.ld * bytes;
-        if (!(exceptions_scan(elements, length, bytes) & HOLDS_NON_FINITE))
+        if (!(exceptions_scan(job->product, elements, length) & HOLDS_NON_FINITE))
             continue;
         for (int64_t j = 0; j < length; j++)
-            job->classes[begin + (row_major ? i : j)] |= class_of(elements + j * bytes, bytes);
+            job->classes[begin + (row_major ? i : j)] |=
+                class_of(job->product, elements + j * bytes);
     }
 }
 
@@ -97,10 +105,13 @@ static void classify(struct exceptions *exceptions)
 {
     const struct blas_product *product = exceptions->product;
     const int64_t row_bytes = product->k * product->element_bytes;
-    const struct classifying a = {product, product->a, exceptions->classes};
-    const struct classifying b = {product, product->b, exceptions->classes + product->m};
-    parallel_for(exceptions->pool, classify_rows, &a, product->m, row_bytes);
-    parallel_for(exceptions->pool, classify_rows, &b, product->n, row_bytes);
+    for (int64_t index = 0; index < product_terms(product); index++) {
+        const struct blas_product term = product_term(product, index);
+        const struct classifying a = {product, term.a, exceptions->classes};
+        const struct classifying b = {product, term.b, exceptions->classes + product->m};
+        parallel_for(exceptions->pool, classify_rows, &a, product->m, row_bytes);
+        parallel_for(exceptions->pool, classify_rows, &b, product->n, row_bytes);
+    }
     exceptions->classified = true;
 }
 
@@ -126,12 +137,13 @@ static void explain_columns(const void *context, int64_t begin, int64_t end)
     const struct explaining *job = context;
     const struct blas_product *block = job->block;
     const int64_t bytes = block->element_bytes;
-    const int alpha = class_of(&block->alpha, sizeof block->alpha);
+    const int alpha = class_of_part(&block->alpha.re, sizeof(double)) |
+                      class_of_part(&block->alpha.im, sizeof(double));
     int raised = 0;
     for (int64_t j = begin; j < end; j++) {
         const struct range rows = product_rows(block, j);
         for (int64_t i = rows.begin; i < rows.begin + rows.count; i++)
-            raised |= explain(class_of(job->result + (j * block->m + i) * bytes, bytes),
+            raised |= explain(class_of(block, job->result + (j * block->m + i) * bytes),
                               alpha | job->a_classes[i] | job->b_classes[j]);
     }
     job->exceptions->raised |= raised;
@@ -152,27 +164,31 @@ void exceptions_note(struct exceptions *exceptions, const struct blas_product *b
                  block->m * block->element_bytes);
 }
 
-static double least_with(double least, const char *element, int64_t element_bytes)
+static double least_with(double least, const char *element, const struct blas_product *product)
 {
-    const double magnitude = fabs(element_at(element, element_bytes));
-    const double candidate = magnitude == 0 ? INFINITY : magnitude;
-    return candidate < least ? candidate : least;
+    const int64_t bytes = part_bytes(product);
+    for (int64_t offset = 0; offset < product->element_bytes; offset += bytes) {
+        const double magnitude = fabs(part_at(element + offset, bytes));
+        least = magnitude != 0 && magnitude < least ? magnitude : least;
+    }
+    return least;
 }
 
 /* The least magnitude above 0 in each of FACTOR's COLUMNS, or infinity. */
-static void find_least(struct blas_factor factor, int64_t rows, struct range columns, int64_t bytes,
-                       double least[RUN_COLUMNS])
+static void find_least(const struct blas_product *product, struct blas_factor factor, int64_t rows,
+                       struct range columns, double least[RUN_COLUMNS])
 {
+    const int64_t bytes = product->element_bytes;
     const char *first = factor_from(factor, 0, columns.begin, bytes).data;
     for (int64_t l = 0; l < columns.count; l++) {
         double value = INFINITY;
         for (int64_t i = 0; !factor.row_major && i < rows; i++)
-            value = least_with(value, first + (l * factor.ld + i) * bytes, bytes);
+            value = least_with(value, first + (l * factor.ld + i) * bytes, product);
         least[l] = value;
     }
     for (int64_t i = 0; factor.row_major && i < rows; i++) {
         for (int64_t l = 0; l < columns.count; l++)
-            least[l] = least_with(least[l], first + (i * factor.ld + l) * bytes, bytes);
+            least[l] = least_with(least[l], first + (i * factor.ld + l) * bytes, product);
     }
 }
 
@@ -181,17 +197,17 @@ static void try_least_terms(const void *context, int64_t begin, int64_t end)
 {
     struct exceptions *exceptions = *(struct exceptions *const *)context;
     const struct blas_product *product = exceptions->product;
-    const int64_t bytes = product->element_bytes;
+    const double alpha = fmax(fabs(product->alpha.re), fabs(product->alpha.im));
     (void)feclearexcept(FE_UNDERFLOW);
     for (; begin < end; begin += RUN_COLUMNS) {
         const struct range run = {begin, min_i64(RUN_COLUMNS, end - begin)};
         double a[RUN_COLUMNS], b[RUN_COLUMNS];
-        find_least(product->a, product->m, run, bytes, a);
-        find_least(product->b, product->n, run, bytes, b);
+        find_least(product, product->a, product->m, run, a);
+        find_least(product, product->b, product->n, run, b);
         for (int64_t l = 0; l < run.count; l++) {
-            const volatile double term = bytes == sizeof(float)
-                                             ? (float)a[l] * (float)b[l] * (float)product->alpha
-                                             : a[l] * b[l] * product->alpha;
+            const volatile double term = part_bytes(product) == sizeof(float)
+                                             ? (float)a[l] * (float)b[l] * (float)alpha
+                                             : a[l] * b[l] * alpha;
             (void)term;
         }
     }

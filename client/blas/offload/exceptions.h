@@ -33,8 +33,8 @@ bool exceptions_init(struct exceptions *exceptions, const struct blas_product *p
 /* Return the FE_ flags of all that was noted. */
 int exceptions_fini(struct exceptions *exceptions);
 
-/* The HOLDS_ flags of COUNT ELEMENTS. Any thread. */
-int exceptions_scan(const void *elements, int64_t count, int64_t element_bytes);
+/* The HOLDS_ flags of COUNT ELEMENTS of PRODUCT's type. Any thread. */
+int exceptions_scan(const struct blas_product *product, const void *elements, int64_t count);
 
 /* Note RESULT, the alpha * A * B of BLOCK, which starts at (ROW, COLUMN) and HOLDS so much. */
 void exceptions_note(struct exceptions *exceptions, const struct blas_product *block, int64_t row,

@@ -1,5 +1,6 @@
 #include "client/blas/offload/pipeline.h"
 
+#include "client/blas/offload/operand.h"
 #include "client/blas/offload/transfer.h"
 #include "engine/base/arith.h"
 
@@ -95,50 +96,48 @@ static int stage(struct offload_pipeline *pipeline, struct blas_factor *factor, 
                        pipeline->product->element_bytes);
     }
     *panel = (struct panel){*factor, rows, depth, pipeline->submitted + 1};
-    factor->data = data;
-    factor->ld = factor->row_major ? depth : rows;
+    *factor = transfer_packed(data, *factor, rows, depth);
     return GEMMD_OK;
 }
 
 /* The daemon's results are row-major, so it is asked for the transpose: B times A transposed. */
 static int submit(struct offload_pipeline *pipeline, const struct blas_product *step, bool adds)
 {
-    const uint32_t dtype = step->element_bytes == sizeof(float) ? GEMMD_F32 : GEMMD_F64;
-    const struct blas_factor *a = &step->a, *b = &step->b;
-    const int64_t left_strides[] = {b->row_major ? b->ld : 1, b->row_major ? 1 : b->ld};
-    const int64_t right_strides[] = {a->row_major ? 1 : a->ld, a->row_major ? a->ld : 1};
-    struct gemmd_tensor left = gemmd_matrix(dtype, step->n, step->k, b->data);
-    struct gemmd_tensor right = gemmd_matrix(dtype, step->k, step->m, a->data);
-    left.strides = left_strides;
-    right.strides = right_strides;
+    const uint32_t dtype = operand_dtype(step);
+    int64_t strides[2][2];
+    const struct gemmd_tensor left = operand_of(step, step->b, step->n, step->k, strides[0]);
+    const struct gemmd_tensor right =
+        operand_of(step, operand_transposed(step->a), step->k, step->m, strides[1]);
 
     char *result = result_of(pipeline, pipeline->submitted);
     const struct gemmd_tensor sum = gemmd_matrix(dtype, step->n, step->m, result);
     const struct gemmd_output output = gemmd_output_matrix(dtype, step->n, step->m, result);
     struct gemmd_gemm_options options = GEMMD_INIT(gemmd_gemm_options);
-    options.alpha = &step->alpha;
+    options.alpha = &step->alpha.re;
+    options.alpha_imag = step->alpha.im;
     options.c = adds ? &sum : NULL;
     return gemmd_submit_gemm(pipeline->client, &left, &right, &output, &options,
                              &pipeline->calls[pipeline->submitted++ % PLAN_MAX_IN_FLIGHT]);
 }
 
-/* Submit the step of BLOCK that starts at column BEGIN of its factors. */
-static int start_step(struct offload_pipeline *pipeline, const struct blas_product *block,
-                      int64_t begin)
+/* Submit the INDEX-th step of TILE. */
+static int start_step(struct offload_pipeline *pipeline, struct tile tile, int64_t index)
 {
     const struct blas_plan *plan = pipeline->plan;
     const bool staged = plan->panels > 0;
-    struct blas_product step = *block;
-    step.k = min_i64(plan->depth, block->k - begin);
-    step.a = factor_from(block->a, 0, begin, block->element_bytes);
-    step.b = factor_from(block->b, 0, begin, block->element_bytes);
+    const int64_t terms = product_terms(pipeline->product), begin = index / terms * plan->depth;
+    const struct blas_product term = product_term(pipeline->product, index % terms);
+    struct blas_product step = plan_block(plan, &term, tile);
+    step.k = min_i64(plan->depth, step.k - begin);
+    step.a = factor_from(step.a, 0, begin, step.element_bytes);
+    step.b = factor_from(step.b, 0, begin, step.element_bytes);
     int code = staged ? stage(pipeline, &step.a, step.m, step.k) : GEMMD_OK;
     if (!code && staged)
         code = stage(pipeline, &step.b, step.n, step.k);
     /* A message carries the sum so far and lands in the only result, so it goes alone. */
     if (!code)
         code = finish(pipeline, pipeline->submitted + 1 - (staged ? PLAN_MAX_IN_FLIGHT : 1));
-    return code ? code : submit(pipeline, &step, begin > 0);
+    return code ? code : submit(pipeline, &step, index > 0);
 }
 
 int pipeline_run(struct gemmd *client, struct thread_pool *pool, void *workspace,
@@ -155,9 +154,8 @@ int pipeline_run(struct gemmd *client, struct thread_pool *pool, void *workspace
                                         .exceptions = exceptions};
     struct tile tile = {0, 0};
     do {
-        const struct blas_product block = plan_block(plan, product, tile);
-        for (int64_t begin = 0; begin < product->k; begin += plan->depth) {
-            const int code = start_step(&pipeline, &block, begin);
+        for (int64_t step = 0; step < plan->steps; step++) {
+            const int code = start_step(&pipeline, tile, step);
             if (code)
                 return code;
         }

@@ -1,4 +1,5 @@
-/* Running a plan: panels are staged and results merged while the daemon works on other requests.
+/* Running a plan of square tiles: panels are staged and results merged while the daemon works on
+ * other requests.
  *
  * The daemon never sees C. A tile is merged into it only when its whole sum has come, and tiles
  * are merged in order, so after a failure each is either finished or as it was. Nothing is made

@@ -15,7 +15,7 @@
  *
  * A product is sent if it has MIN_FLOPS, and FLOPS_PER_ELEMENT for each element that is moved. A
  * cube of side n has 2n/3 for each. An f32 element takes half as long to move as an f64 one, and
- * its flops half as long to do, so the same numbers serve both. */
+ * its flops half as long to do, so the same numbers serve both. A complex element counts as two. */
 struct thresholds {
     int64_t min_flops;
     int64_t flops_per_element;
@@ -90,7 +90,8 @@ bool policy_repays(const struct blas_product *product, int64_t elements, bool st
     pthread_once(&once, read_environment);
     const struct thresholds *least = staged ? &ipc : in_messages;
     const int64_t flops = product_flops(product);
-    return flops >= least->min_flops && flops / least->flops_per_element >= elements;
+    return flops >= least->min_flops &&
+           flops / (least->flops_per_element << product->is_complex) >= elements;
 }
 
 static int f64_lanes(void)
@@ -113,7 +114,7 @@ bool policy_gpu_is_faster(const struct gpu_rates *gpu, int64_t host_rate,
                           const struct blas_product *product, int64_t side)
 {
     side = min_i64(min_i64(product->m, product->n), min_i64(product->k, side));
-    const bool is_f32 = product->element_bytes == sizeof(float);
+    const bool is_f32 = part_bytes(product) == sizeof(float);
     const int64_t f64_rate = side < LEAST_FAST_F64_SIDE ? gpu->f64_ieee : gpu->f64;
     const int64_t rate = is_f32 ? gpu->f32 : f64_rate;
     return rate == 0 || rate >= GPU_MARGIN * host_rate * (is_f32 ? 2 : 1);
@@ -121,5 +122,5 @@ bool policy_gpu_is_faster(const struct gpu_rates *gpu, int64_t host_rate,
 
 int64_t policy_setup_bytes(const struct blas_product *product)
 {
-    return product_flops(product) / SETUP_FLOPS_PER_ELEMENT * product->element_bytes;
+    return product_flops(product) / SETUP_FLOPS_PER_ELEMENT * part_bytes(product);
 }

@@ -14,10 +14,12 @@ enum blas_outcome {
     OUTCOME_NO_GPU,
     OUTCOME_SLOW_GPU,
     OUTCOME_FAILED,
+    OUTCOME_ILL_CONDITIONED,
+    OUTCOME_NOT_FINITE_RESULT,
     OUTCOME_COUNT
 };
 
-/* Count a call, for the lines that GEMMD_BLAS_VERBOSE asks for at exit. */
+/* Count a call, for the lines that GEMMD_BLAS_VERBOSE asks for. */
 void report_count(enum blas_outcome outcome, int64_t flops);
 
 /* Say that the daemon could not be used, the first time only. */

@@ -5,6 +5,7 @@
 #include <sys/mman.h>
 
 #include "client/blas/offload/policy.h"
+#include "client/blas/offload/sweep.h"
 #include "client/blas/offload/transfer.h"
 #include "client/lib/net/client.h"
 #include "client/lib/reply/value.h"
@@ -30,7 +31,7 @@
 
 struct connection {
     struct gemmd *client; /* NULL while there is none */
-    bool has_gpu;
+    bool has_gpu, has_leases;
     struct gpu_rates rates;
     void *region;
     int64_t region_bytes;
@@ -106,6 +107,7 @@ static int connect_to_daemon(void)
                            .f64 = gemmd_value_int(hello, "devices.0.rates.f64", 0),
                            .f64_ieee = gemmd_value_int(hello, "devices.0.rates.f64_ieee", 0)};
     connection.region_limit_bytes = value_lists(hello, "features", "attach") ? MAX_REGION_BYTES : 0;
+    connection.has_leases = value_lists(hello, "features", "lease");
     gemmd_value_free(hello);
     return code;
 }
@@ -201,14 +203,17 @@ static enum blas_outcome run(const struct blas_product *product, void *workspace
         return lack_memory();
     struct thread_pool *pool = exceptions.pool =
         parallel_pool_new(saturating_mul(progress->plan.moved_elements, product->element_bytes));
+    enum blas_outcome outcome = OUTCOME_SENT;
     const int code =
-        pipeline_run(connection.client, pool, workspace, product, progress, &exceptions);
+        product_has_square(product)
+            ? sweep_run(connection.client, pool, workspace, product, progress, &outcome)
+            : pipeline_run(connection.client, pool, workspace, product, progress, &exceptions);
     progress->exceptions |= exceptions_fini(&exceptions);
     thread_pool_free(pool);
     if (code)
         return give_up(OUTCOME_FAILED);
     pause_state.length_ns = 0;
-    return OUTCOME_SENT;
+    return outcome;
 }
 
 static enum blas_outcome run_staged(const struct blas_product *product, bool choosy,
@@ -216,7 +221,8 @@ static enum blas_outcome run_staged(const struct blas_product *product, bool cho
 {
     if (connection.region)
         progress->plan = plan_staged(product, connection.region_bytes);
-    const bool sends = connection.region && (!choosy || repays(product, progress->plan, true));
+    const bool sends =
+        progress->plan.side > 0 && (!choosy || repays(product, progress->plan, true));
     save_up(product, sends ? SENT_SAVES_ONE_IN : LOCAL_SAVES_ONE_IN);
     return sends ? run(product, connection.region, progress) : OUTCOME_NOT_WORTH_MOVING;
 }
@@ -226,7 +232,7 @@ static enum blas_outcome run_in_messages(const struct blas_product *product, boo
 {
     progress->plan =
         plan_messages(product, connection.client->max_message, connection.client->max_reply);
-    if (choosy && !repays(product, progress->plan, false))
+    if (progress->plan.side == 0 || (choosy && !repays(product, progress->plan, false)))
         return OUTCOME_NOT_WORTH_MOVING;
     const size_t bytes = (size_t)plan_workspace_bytes(&progress->plan);
     void *workspace = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -253,6 +259,8 @@ static enum blas_outcome multiply(const struct blas_product *product, bool choos
         return give_up(OUTCOME_NO_GPU);
     if (choosy && !gpu_is_faster(product, INT64_MAX))
         return OUTCOME_SLOW_GPU;
+    if (product_has_square(product) && !connection.has_leases)
+        return OUTCOME_NOT_WORTH_MOVING;
     if (prepare_region(product, choosy))
         return give_up(OUTCOME_FAILED);
     return connection.region_limit_bytes > 0 ? run_staged(product, choosy, progress)

@@ -35,37 +35,48 @@ struct merging {
     atomic_int *holds, *raised;
 };
 
-static void add_f32(float *restrict c, const float *restrict result, int64_t count, float beta)
-{
-    for (int64_t i = 0; i < count; i++)
-        c[i] = result[i] + beta * c[i];
-}
+/* C = RESULT + BETA * C, for COUNT parts. */
+/* NOLINTBEGIN(bugprone-macro-parentheses) */
+#define DEFINE_ADD(name, type)                                                                     \
+    static void name(type *restrict c, const type *restrict result, int64_t count,                 \
+                     struct scalar beta)                                                           \
+    {                                                                                              \
+        const type real = (type)beta.re, imag = (type)beta.im;                                     \
+        for (int64_t i = 0; imag == 0 && i < count; i++)                                           \
+            c[i] = result[i] + real * c[i];                                                        \
+        for (int64_t i = 0; imag != 0 && i < count; i += 2) {                                      \
+            const type x = c[i], y = c[i + 1];                                                     \
+            c[i] = result[i] + (real * x - imag * y);                                              \
+            c[i + 1] = result[i + 1] + (real * y + imag * x);                                      \
+        }                                                                                          \
+    }
+/* NOLINTEND(bugprone-macro-parentheses) */
 
-static void add_f64(double *restrict c, const double *restrict result, int64_t count, double beta)
-{
-    for (int64_t i = 0; i < count; i++)
-        c[i] = result[i] + beta * c[i];
-}
+DEFINE_ADD(add_f32, float)
+DEFINE_ADD(add_f64, double)
 
 /* A column is scanned as it is copied, so it comes from memory once. */
 static void merge_columns(const void *context, int64_t begin, int64_t end)
 {
     const struct merging *merging = context;
     const struct blas_product *block = merging->block;
-    const int64_t bytes = block->element_bytes;
+    const int64_t bytes = block->element_bytes, part = part_bytes(block);
     int holds = 0;
     (void)feclearexcept(EXCEPTIONS_KEPT);
     for (int64_t j = begin; j < end; j++) {
         const struct range rows = product_rows(block, j);
         void *c = block->c + (j * block->ldc + rows.begin) * bytes;
         const void *result = merging->result + (j * block->m + rows.begin) * bytes;
-        if (block->beta == 0)
+        const int64_t parts = rows.count << block->is_complex;
+        if (scalar_is(block->beta, 0))
             memcpy(c, result, (size_t)(rows.count * bytes));
-        else if (bytes == sizeof(float))
-            add_f32(c, result, rows.count, (float)block->beta);
+        else if (part == sizeof(float))
+            add_f32(c, result, parts, block->beta);
         else
-            add_f64(c, result, rows.count, block->beta);
-        holds |= exceptions_scan(result, rows.count, bytes);
+            add_f64(c, result, parts, block->beta);
+        if (block->hermitian && block->triangle != TRIANGLE_BOTH)
+            memset(block->c + (j * block->ldc + j) * bytes + part, 0, (size_t)part);
+        holds |= exceptions_scan(block, result, rows.count);
     }
     *merging->holds |= holds;
     *merging->raised |= fetestexcept(EXCEPTIONS_KEPT);
