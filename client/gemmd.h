@@ -118,6 +118,13 @@ enum gemmd_tensor_flag {
     GEMMD_TRANSPOSE = 1 /* swap the last two axes, after all else */
 };
 
+enum gemmd_lapack_flag {
+    GEMMD_LAPACK_UPPER = 1,      /* read A's upper triangle, and not its lower */
+    GEMMD_LAPACK_TRANSPOSE = 2,  /* getrs: solve with the transpose */
+    GEMMD_LAPACK_CONJUGATE = 4,  /* getrs: solve with the conjugate transpose */
+    GEMMD_LAPACK_VALUES_ONLY = 8 /* syevd: no eigenvectors, so D is [n, 0] */
+};
+
 enum gemmd_op {
     GEMMD_OP_GEMM = 1,
     GEMMD_OP_CONV2D = 2,
@@ -233,6 +240,17 @@ struct gemmd_window {
     int64_t stride[2];   /* the default is 1 */
     int64_t padding[2];  /* zeros on both sides */
     int64_t dilation[2]; /* the default is 1 */
+};
+
+/* What a routine of gemmd_lapack takes besides A, and gives besides D. */
+struct gemmd_lapack_options {
+    uint32_t size;
+    uint32_t flags;                    /* enum gemmd_lapack_flag */
+    const struct gemmd_tensor *b;      /* right-hand sides, [n, r] */
+    const struct gemmd_tensor *vector; /* the pivots for getrs, or tau for orgqr */
+    /* Optional, with DATA and one axis: gets the pivots (GEMMD_I32), tau or the eigenvalues. */
+    const struct gemmd_output *vector_out;
+    int64_t deadline_ms; /* as in gemmd_gemm_options */
 };
 
 /* One step of a batch, with the arguments of the function that OP stands for and zero elsewhere. */
@@ -419,6 +437,21 @@ GEMMD_API int gemmd_conv2d(struct gemmd *client, const struct gemmd_tensor *x,
                            const struct gemmd_tensor *w, const struct gemmd_window *window,
                            const struct gemmd_output *d, const struct gemmd_gemm_options *options,
                            struct gemmd_value **reply);
+
+/* Run LAPACK's ROUTINE on the matrix A, whose type picks among the four of that name:
+ *
+ *     "getrf", "potrf", "geqrf"   D is the factorisation
+ *     "getrs", "potrs"            A is a factorisation, and D is the solution X
+ *     "gesv", "posv"              D is [n, n + r]: the factorisation, then X
+ *     "orgqr"                     A is from geqrf, and D is Q. Also stands for ungqr
+ *     "syevd"                     D has the eigenvectors in its columns. Also stands for heevd
+ *
+ * D may overlap the inputs, in a shared buffer too. OPTIONS may be NULL. On success *INFO is
+ * LAPACK's, so it is positive for a singular or indefinite matrix. A daemon without a library for
+ * this answers GEMMD_EUNSUPPORTED. */
+GEMMD_API int gemmd_lapack(struct gemmd *client, const char *routine, const struct gemmd_tensor *a,
+                           const struct gemmd_output *d, const struct gemmd_lapack_options *options,
+                           int32_t *info, struct gemmd_value **reply);
 
 /* Run the array of COUNT STEPS in order, as one request. Names that start with $ last for this
  * batch only. Pass results on by name: no step may use the DATA that an earlier one writes. OPTIONS
