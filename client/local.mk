@@ -26,6 +26,7 @@ libclient_la_SOURCES = \
 	client/lib/reply/reply_path.h \
 	client/lib/reply/value.c client/lib/reply/value.h \
 	client/lib/request/encode.c client/lib/request/encode.h \
+	client/lib/request/lapack.c \
 	client/lib/request/operands.c client/lib/request/operands.h \
 	client/lib/request/requests.c \
 	client/lib/request/share.c client/lib/request/share.h \

@@ -31,6 +31,7 @@ libdaemon_a_SOURCES = \
 	daemon/request/job_answer.c \
 	daemon/request/job_plan.c \
 	daemon/request/job_start.c \
+	daemon/request/lapack_steps.c daemon/request/lapack_steps.h \
 	daemon/request/resend.c daemon/request/resend.h \
 	daemon/request/routes.c daemon/request/routes.h \
 	daemon/request/session.c daemon/request/session.h \
@@ -60,6 +61,8 @@ endif
 
 bin_PROGRAMS += gemmd
 gemmd_SOURCES = daemon/main.c
+# So that LAPACK finds the one in engine/cpu/lapack.c.
+gemmd_LDFLAGS = $(AM_LDFLAGS) -Wl,--export-dynamic-symbol=xerbla_
 gemmd_LDADD = libdaemon.a libproto.la $(ENGINE_LIBS) $(UV_LIBS) $(MSGPACK_LIBS) $(MICROHTTPD_LIBS) \
 	$(NANOMSG_LIBS) $(GNUTLS_LIBS) $(JANSSON_LIBS) $(ZLIB_LIBS)
 

@@ -161,7 +161,8 @@ static struct engine *open_engine(const struct options *options)
                                     .device = (int)options->device,
                                     .threads =
                                         engine_threads(options, usable_processors(), host_bytes),
-                                    .pool_bytes = idle_pool_bytes(host_bytes)};
+                                    .pool_bytes = idle_pool_bytes(host_bytes),
+                                    .lapack_library = options->lapack_library};
     struct engine *engine = NULL;
     struct error error;
     if (options->backend != CHOICE_CPU) {

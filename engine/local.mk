@@ -9,6 +9,7 @@ libengine_a_SOURCES += \
 	engine/runtime/mpsc_list.h \
 	engine/runtime/queue.c engine/runtime/queue.h \
 	engine/runtime/share.c engine/runtime/share.h \
+	engine/runtime/solver.c engine/runtime/solver.h \
 	engine/compute/epilogue.h \
 	engine/compute/epilogue_steps.h \
 	engine/compute/product.c engine/compute/product.h \

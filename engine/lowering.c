@@ -28,9 +28,12 @@ void lowering_end(struct task *task)
     if (!lowering)
         return;
     int done = 0;
-    for (; done < lowering->given_count && lowering->origins[done].end <= task->steps_done; done++)
-        memcpy(lowering->given[done].kernel, lowering->steps[lowering->origins[done].named].kernel,
-               KERNEL_NAME_BYTES);
+    for (; done < lowering->given_count && lowering->origins[done].end <= task->steps_done;
+         done++) {
+        const struct step *named = &lowering->steps[lowering->origins[done].named];
+        memcpy(lowering->given[done].kernel, named->kernel, KERNEL_NAME_BYTES);
+        lowering->given[done].info = named->info;
+    }
     task->steps = lowering->given;
     task->step_count = lowering->given_count;
     task->steps_done = done;

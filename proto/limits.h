@@ -25,6 +25,7 @@ struct limits {
     int64_t max_flops;       /* 2 * batch * m * n * k, or more for a thin product */
     int64_t max_list;        /* numbers in one list, either way */
     int64_t max_top_k;       /* values kept of one row, which one block of a GPU sorts */
+    int64_t max_lapack;      /* elements in a matrix for `lapack`, which cannot be sliced */
     int64_t max_batch;       /* steps in one batch */
     int64_t max_rank;        /* axes of one tensor; at most MAX_RANK */
     int64_t max_tensors;     /* resident at once; the daemon checks it */
@@ -45,6 +46,7 @@ static inline int64_t limits_max_steps(const struct limits *limits)
         .max_flops = INT64_C(1) << 52, .max_list = INT64_C(1) << 20,                               \
         .max_tensors = INT64_C(1) << 16, .max_regions = 256, .max_rank = MAX_RANK,                 \
         .max_connections = 4096, .max_batch = 1024, .max_top_k = INT64_C(1) << 22,                 \
+        .max_lapack = INT64_C(1) << 28,                                                            \
     }
 
 #endif

@@ -8,6 +8,7 @@ const char *const op_names[OP_COUNT + 1] = {
     [OP_STATS] = "stats",   [OP_ATTACH] = "attach", [OP_DETACH] = "detach",
     [OP_CONV2D] = "conv2d", [OP_BATCH] = "batch",   [OP_DESCRIBE] = "describe",
     [OP_LEASE] = "lease",   [OP_SAVE] = "save",     [OP_CANCEL] = "cancel",
+    [OP_LAPACK] = "lapack",
 };
 
 const char *const layout_names[LAYOUT_COUNT + 1] = {

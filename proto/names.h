@@ -21,6 +21,7 @@ enum op {
     OP_BATCH,
     OP_DESCRIBE,
     OP_CANCEL,
+    OP_LAPACK, /* served where the back end has a library for it */
     OP_SAVE,   /* served with a state directory only */
     OP_LEASE,  /* from here on, not for relayed requests */
     OP_ATTACH, /* this and the next are served on ipc:// only */
@@ -29,15 +30,15 @@ enum op {
 };
 
 /* Whether OP names rows of the table of operations, and its reply a kernel and times. */
-static inline bool op_multiplies(enum op op)
+static inline bool op_computes(enum op op)
 {
-    return op == OP_GEMM || op == OP_CONV2D;
+    return op == OP_GEMM || op == OP_CONV2D || op == OP_LAPACK;
 }
 
 /* Whether OP makes a tensor, or writes into one. */
 static inline bool op_has_result(enum op op)
 {
-    return op_multiplies(op) || op == OP_PUT || op == OP_GET;
+    return op_computes(op) || op == OP_PUT || op == OP_GET;
 }
 
 /* Whether OP can be a step of a batch. */

@@ -42,6 +42,8 @@ static enum status check_overlap(const struct request *request,
     if (overlap_within(&tensors[ROLE_D].view))
         return value_fail(&(struct value){.parent = &out, .key = "strides", .error = error},
                           STATUS_INVALID, "make the result overlap itself");
+    if (request->op == OP_LAPACK) /* it works on copies */
+        return STATUS_OK;
     for (enum role role = 0; role < ROLE_D; role++) {
         if (!regions[role] || regions[role]->file != regions[ROLE_D]->file ||
             (role == ROLE_C && updates_in_place(request)))

@@ -94,6 +94,7 @@ static void pack_limits(struct writer *writer, const struct hello *hello)
         {"max_resident", hello->max_resident},
         {"max_rank", limits->max_rank},
         {"max_top_k", limits->max_top_k},
+        {"max_lapack", limits->max_lapack},
         {"max_batch", limits_max_steps(limits)},
         {"max_regions", limits->max_regions},
         {"max_connections", limits->max_connections},
@@ -127,10 +128,10 @@ void reply_hello(struct reply *reply, const struct hello *hello)
         pack_counters(&writer, hello->rates, hello->rate_count);
     }
     write_text(&writer, "features");
-    write_array(&writer, hello->served + hello->saves);
+    write_array(&writer, hello->served + hello->saves - !hello->solves);
     write_text(&writer, "top_k");
     for (enum op op = 0; op < hello->served; op++)
-        if (op != OP_SAVE || hello->saves)
+        if ((op != OP_SAVE || hello->saves) && (op != OP_LAPACK || hello->solves))
             write_text(&writer, op_names[op]);
     write_text(&writer, "limits");
     pack_limits(&writer, hello);
@@ -272,16 +273,18 @@ static size_t payload_bytes(const struct request *step)
 static void pack_step(struct writer *writer, const struct request *step,
                       const struct outcome *outcome)
 {
-    const bool multiplies = op_multiplies(step->op);
+    const bool computes = op_computes(step->op), solves = step->op == OP_LAPACK;
     const char *const *outputs = operations[step->operation.kind].outputs;
     int count = 0;
     while (ROLE_D + count < ROLE_COUNT && operation_has(&step->operation, ROLE_D + count))
         count++;
     const bool versioned = outcome->version != 0;
-    pack_ok(writer, true, versioned + (multiplies ? 2 : 0) + count);
+    pack_ok(writer, true, versioned + (computes ? 2 : 0) + solves + count);
+    if (solves)
+        pack_integer_pair(writer, "info", outcome->info);
     if (versioned)
         pack_integer_pair(writer, "version", outcome->version);
-    if (multiplies) {
+    if (computes) {
         pack_text_pair(writer, "kernel", outcome->kernel);
         pack_times(writer, outcome);
     }

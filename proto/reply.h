@@ -33,13 +33,15 @@ struct hello {
     int64_t tenant_resident, tenant_tensors, tenant_shared, max_once, once_ms;
     enum op served; /* the first op that the connection cannot use */
     bool saves;     /* whether it can use OP_SAVE */
+    bool solves;    /* and OP_LAPACK */
 };
 
 /* What came of running a request. */
 struct outcome {
     const char *outputs[ROLE_COUNT - ROLE_D]; /* the packed elements of those in the reply */
     int64_t version; /* of the resident tensor that it wrote; otherwise 0 */
-    /* The rest is for products. */
+    /* The rest is for products and `lapack`. */
+    int info;
     const char *kernel;
     int64_t queue_ns, compute_ns, total_ns; /* in a batch, those of the whole, for any step */
 };

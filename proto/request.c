@@ -60,6 +60,7 @@ static const struct field op_fields[OP_COUNT][KEY_COUNT] = {
     [OP_HELLO] = {COMMON_FIELDS},
     [OP_GEMM] = {COMMON_FIELDS, [KEY_OUT] = OUT_FIELD},
     [OP_CONV2D] = {COMMON_FIELDS, [KEY_OUT] = OUT_FIELD},
+    [OP_LAPACK] = {COMMON_FIELDS, [KEY_OUT] = OUT_FIELD},
     [OP_GET] = {COMMON_FIELDS, [KEY_OUT] = OUT_FIELD},
     [OP_PUT] = {COMMON_FIELDS, [KEY_NAME] = NAME_FIELD(ROLE_D), [KEY_LEASE] = LEASE_FIELD,
                 [KEY_ROW] = {"row", AT(operands[ROLE_D].row_begin), .type = FIELD_SIZE},
@@ -245,7 +246,7 @@ static enum status check_stays_resident(const struct request *step, const struct
     const struct operation_traits *traits = &operations[step->operation.kind];
     if (traits->outputs[1])
         return value_fail(once, STATUS_INVALID,
-                          "does not apply with %s, whose %s come in the reply",
+                          "does not apply with %s, whose reply carries its %s",
                           traits->selector ? traits->selector : traits->op, traits->outputs[1]);
     return STATUS_OK;
 }
@@ -318,7 +319,7 @@ static enum status decode_step(struct request *step, const struct value *root,
         return status;
     if (!op_is_step(step->op))
         return error_set(root->error, STATUS_INVALID, "op",
-                         "op is %s, but a step is one of gemm, conv2d, put, get and free",
+                         "op is %s, but a step is one of gemm, conv2d, lapack, put, get and free",
                          op_names[step->op]);
     struct request_keys keys;
     const struct value *values = keys.values + OPERATION_KEYS;

@@ -236,13 +236,30 @@ static enum status describe_result(struct request *request, const struct view *n
     return status ? status : check_reply_size(request, &out, limits);
 }
 
+static enum status check_lapack_size(const struct operation *operation, const struct limits *limits,
+                                     struct error *error)
+{
+    for (enum role role = ROLE_A; role <= ROLE_B && operation_has(operation, role); role++) {
+        const struct value place = top_key(operation_key(operation, role), error);
+        const int64_t elements = view_elements(&operation->tensors[role].view);
+        if (elements > limits->max_lapack)
+            return value_fail(&place, STATUS_TOO_LARGE,
+                              "has %" PRId64 " elements, which is past max_lapack (%" PRId64
+                              "); see --max-lapack",
+                              elements, limits->max_lapack);
+    }
+    return STATUS_OK;
+}
+
 static enum status validate_operation(struct request *request, const struct limits *limits,
                                       struct error *error)
 {
     const struct operation_traits *traits = &operations[request->operation.kind];
-    if (traits->infer(&request->operation, &request->shape, error) != STATUS_OK)
+    if (traits->infer(&request->operation, &request->shape, error) != STATUS_OK ||
+        (request->op == OP_LAPACK && check_lapack_size(&request->operation, limits, error)))
         return error->status;
-    for (enum role role = ROLE_D + 1; role < ROLE_COUNT && traits->outputs[role - ROLE_D]; role++)
+    for (enum role role = ROLE_D + 1;
+         role < ROLE_COUNT && request->shape.extras[role - ROLE_D - 1].dtype != DTYPE_NONE; role++)
         request->operation.tensors[role] = (struct tensor){
             .view = request->shape.extras[role - ROLE_D - 1], .source = SOURCE_BUFFER};
     const int64_t top_k = request->operation.parameters.top_k;

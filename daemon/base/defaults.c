@@ -12,6 +12,8 @@
 /* Besides its threads, the CPU back end has one for each long product that it runs at once. */
 /* Two cubes of 16384, which take a small machine a few minutes. */
 #define CPU_MAX_FLOPS (INT64_C(1) << 44)
+/* Its eigenvectors take as long, and that work cannot be stopped. */
+#define CPU_MAX_LAPACK (INT64_C(1) << 24)
 
 int64_t host_memory_bytes(const struct options *options)
 {
@@ -79,6 +81,7 @@ void defaults_apply(struct options *options, const struct engine_info *info, int
     settle(&options->max_resident, on_host ? host_bytes / 3 : info->memory_bytes / 4 * 3);
     settle(&limits->max_random, on_host ? host_bytes / 6 : info->memory_bytes);
     settle(&limits->max_flops, on_host ? CPU_MAX_FLOPS : most.max_flops);
+    settle(&limits->max_lapack, on_host ? CPU_MAX_LAPACK : most.max_lapack);
 }
 
 int64_t accountable_bytes(const struct options *options, int threads, int64_t host_bytes)

@@ -45,6 +45,7 @@ const char options_help[] =
     "  --device N               the GPU, as CUDA counts them (default: 0)\n"
     "  --threads N              of the CPU back end (default: one per processor,\n"
     "                           if memory allows)\n"
+    "  --lapack-library FILE    in place of the back end's cuSOLVER or LAPACK\n"
     "  --io-threads N           that read and write sockets (default: with a GPU,\n"
     "                           one per four processors, at most 4; otherwise 1)\n"
     "  --max-memory SIZE        host memory that all of the daemon stays within, and\n"
@@ -59,6 +60,8 @@ const char options_help[] =
     "  --max-elements NUMBER    in one tensor (default: 1.4e11)\n"
     "  --max-rank N             axes of one tensor (default and most: 4)\n"
     "  --max-top-k N            largest top_k (default: 4194304)\n"
+    "  --max-lapack NUMBER      elements in a matrix to factor or solve with\n"
+    "                           (default: 16384^2 on a GPU, 4096^2 on the CPU)\n"
     "  --max-list N             numbers in one list (default: 1048576)\n"
     "  --max-batch N            steps in one batch (default: 1024)\n"
     "  --max-tensors N          resident tensors (default: 65536)\n"
@@ -215,6 +218,7 @@ static const struct daemon_flag flags[] = {
     {"advertise", AS_URL, FIELD(advertise)},
     {"log-level", AS_LEVEL, FIELD(log_level)},
     {"threads", AS_COUNT, FIELD(threads), 1, MAX_THREADS},
+    {"lapack-library", AS_PATH, FIELD(lapack_library)},
     {"io-threads", AS_COUNT, FIELD(io_threads), 1, MAX_IO_THREADS},
     {"max-memory", AS_SIZE, FIELD(max_memory), MIN_MEMORY_BYTES, MAX_SIZE_BYTES},
     {"max-message", AS_SIZE, FIELD(limits.max_message), MIN_MESSAGE_BYTES, MAX_SIZE_BYTES},
@@ -224,6 +228,7 @@ static const struct daemon_flag flags[] = {
     {"max-elements", AS_COUNT, FIELD(limits.max_elements), 1, MAX_SIZE_BYTES},
     {"max-rank", AS_COUNT, FIELD(limits.max_rank), 1, MAX_RANK},
     {"max-top-k", AS_COUNT, FIELD(limits.max_top_k), 1, MAX_COUNT},
+    {"max-lapack", AS_COUNT, FIELD(limits.max_lapack), 0, MOST_LAPACK_ELEMENTS},
     /* A shape is a list too. */
     {"max-list", AS_COUNT, FIELD(limits.max_list), MAX_RANK, MAX_COUNT},
     {"max-batch", AS_COUNT, FIELD(limits.max_batch), 1, MAX_BATCH},
@@ -329,7 +334,7 @@ enum status options_parse(struct options *options, int argc, char **argv, struct
                                 .save_interval_ms = 60000};
     struct limits *limits = &options->limits;
     limits->max_message = limits->max_reply = limits->max_random = limits->max_flops = OPTION_UNSET;
-    limits->max_connections = OPTION_UNSET;
+    limits->max_connections = limits->max_lapack = OPTION_UNSET;
     optind = 0;
     for (;;) {
         const int64_t position = max_i64(optind, 1);

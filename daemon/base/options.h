@@ -50,6 +50,7 @@ struct options {
     struct limits limits;
     int64_t max_memory; /* bytes; 0 is all that the machine, or the control group, has */
     int64_t max_resident, max_shared, max_buffered; /* bytes */
+    const char *lapack_library;                     /* NULL for the usual one */
     const char *state_dir;                          /* NULL if nothing is saved */
     int64_t save_interval_ms;
     int64_t stall_timeout_ms, crowded_timeout_ms, stop_timeout_ms;

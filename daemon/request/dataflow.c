@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "daemon/request/lapack_steps.h"
+
 /* One role's use of a name. */
 struct mention {
     const char *text;
@@ -27,6 +29,7 @@ static bool allocate(struct dataflow *dataflow, const struct request *requests, 
     for (size_t i = 0; i < count; i++) {
         steps += requests[i].delivery == DELIVER_ROWS ? 2 : 0; /* to unshare, and for scratch */
         steps += requests[i].append;                           /* to move the old rows */
+        steps += requests[i].op == OP_LAPACK ? MOST_LAPACK_STEPS - 1 : 0;
         for (enum role role = 0; role < ROLE_COUNT; role++) {
             const struct operand *operand = &requests[i].operands[role];
             names += operand->name.bytes > 0;

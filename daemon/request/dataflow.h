@@ -56,6 +56,7 @@ struct node {
 
     /* Held from job_start on. */
     struct buffer *buffers[ROLE_COUNT]; /* inputs that came as numbers, and outputs to send */
+    const struct step *step;            /* the one that computes */
     int steps_end;                      /* it is finished once the engine has done so many steps */
 };
 

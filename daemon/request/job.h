@@ -113,7 +113,7 @@ struct job_plan {
     struct slot *slots;    /* they lie in the job's nodes */
     bool takes_memory;     /* for tensors, or keeps it from being given back */
     int64_t tensor_bytes;  /* of the new tensors, beside any that they replace, and the scratch */
-    int64_t scratch_bytes; /* 0 if no node copies within a tensor */
+    int64_t scratch_bytes; /* for copies within a tensor, and for `lapack` */
     struct growth growth;  /* the most, after any node */
     int64_t answer_bytes;  /* at most, with the host memory that computing it takes */
 };

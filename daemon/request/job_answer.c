@@ -125,9 +125,12 @@ static void gather_outcomes(struct job *job, int count)
                                     .total_ns = total_ns};
         for (enum role role = ROLE_D; role < ROLE_COUNT; role++)
             outcome->outputs[role - ROLE_D] = data_of(node->buffers[role]);
-        if (!op_multiplies(node->request->op))
+        if (!op_computes(node->request->op))
             continue;
-        outcome->kernel = job->task.steps[node->steps_end - 1].kernel;
+        outcome->kernel = node->step->kernel;
+        outcome->info = node->step->info;
+        if (node->request->op == OP_LAPACK)
+            continue;
         job->multiplied = true;
         totals->gemms++;
         totals->flops = saturating_add(totals->flops, gemm_flops(&node->request->shape));

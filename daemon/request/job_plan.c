@@ -3,6 +3,7 @@
 #include "daemon/request/job.h"
 
 #include "daemon/base/defaults.h"
+#include "daemon/request/lapack_steps.h"
 #include "engine/base/arith.h"
 
 /* A bound on each entry of `list`. */
@@ -56,8 +57,10 @@ static enum status check_node(struct planner *planner, const struct node *node, 
     const struct engine_info *info = engine_info(planner->job->service->engine);
     struct request *request = node->request;
     if (!info->supports[request->operation.kind])
-        return error_set(error, STATUS_UNSUPPORTED, "op", "the %s back end cannot run this %s",
-                         info->backend, op_names[request->op]);
+        return error_set(error, STATUS_UNSUPPORTED, "op", "the %s back end cannot run this %s%s",
+                         info->backend, op_names[request->op],
+                         request->op == OP_LAPACK ? ": it found no library; see --lapack-library"
+                                                  : "");
     for (enum role role = 0; role < ROLE_COUNT; role++)
         if ((request_reads(request, role) || (role == ROLE_D && request->append)) &&
             bind_role(planner->job, node, role, error) != STATUS_OK)
@@ -262,6 +265,10 @@ static bool plan_node(struct planner *planner, struct node *node)
         return false;
     if (node_copies_within(node))
         plan->scratch_bytes = max_i64(plan->scratch_bytes, max_i64(node_result_bytes(node), 1));
+    const struct request *request = node->request;
+    if (request->op == OP_LAPACK)
+        plan->scratch_bytes = max_i64(plan->scratch_bytes,
+                                      lapack_scratch_bytes(&request->operation, &request->shape));
     plan->takes_memory |= plan->scratch_bytes > 0;
     plan->answer_bytes += answer_share(planner->job, node);
     return true;

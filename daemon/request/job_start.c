@@ -3,6 +3,7 @@
 
 #include <string.h>
 
+#include "daemon/request/lapack_steps.h"
 #include "daemon/storage/saver.h"
 
 /* Get NAME's stored tensor ready for new rows: in place, or in a copy if other names share it. */
@@ -132,6 +133,9 @@ static bool add_steps(struct job *job, struct node *node)
         if (!tensors[role].buffer)
             return false;
     }
+    node->step = request->op == OP_LAPACK
+                     ? lapack_expand(&job->task, job->scratch->allocation->buffer)
+                     : step;
     if (node_copies_within(node)) {
         copy_through(job->scratch->allocation->buffer, step);
         job->task.step_count++;

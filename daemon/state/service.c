@@ -102,7 +102,8 @@ void service_hello(const struct service *service, const struct tenant *tenant, e
                                 .max_once = tenant->memos.max_bytes,
                                 .once_ms = service->tenants.options.once_ms,
                                 .served = served,
-                                .saves = service->saver != NULL};
+                                .saves = service->saver != NULL,
+                                .solves = info->supports[OPERATION_LAPACK]};
     reply_hello(reply, &hello);
 }
 

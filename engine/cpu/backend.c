@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #include "engine/cpu/crew.h"
+#include "engine/cpu/lapack.h"
 #include "engine/cpu/step.h"
 
 #define MAX_THREADS 1024
@@ -47,6 +48,7 @@ static void describe(struct cpu *cpu, int threads, struct engine_info *info)
     info->threads = threads;
     info->kernels = cpu->kernel_names;
     cpu_describe_operations(info);
+    info->supports[OPERATION_LAPACK] = processor->lapack_library != NULL;
 }
 
 static enum status cpu_open(const struct engine_options *options, struct queue *queue,
@@ -60,6 +62,8 @@ static enum status cpu_open(const struct engine_options *options, struct queue *
         return error_set(error, STATUS_NO_MEMORY, NULL, "out of memory for the CPU back end");
     queue_set_sizer(queue, size_task, NULL);
     processor_detect(&cpu->processor);
+    cpu->processor.lapack_library = solver_find_library(
+        (const char *[]){options->lapack_library ? options->lapack_library : SYSTEM_LAPACK, NULL});
 
     const int threads = options->threads ? options->threads : cpu->processor.count;
     cpu->crew = crew_new(queue, &cpu->processor, threads);

@@ -11,6 +11,7 @@ struct processor {
     int count; /* that this process may use */
     int64_t l2_bytes;
     int64_t memory_bytes;
+    const char *lapack_library;           /* set by the back end; NULL if there is none */
     const struct isa *isas[MAX_ISAS + 1]; /* that it can run, fastest first; ends with NULL */
 };
 

@@ -8,6 +8,7 @@
 #include "engine/cpu/combine.h"
 #include "engine/cpu/gemm/prepack.h"
 #include "engine/cpu/gemm/storage.h"
+#include "engine/cpu/lapack.h"
 #include "engine/cpu/philox.h"
 #include "engine/model/complex.h"
 
@@ -179,6 +180,21 @@ static struct cpu_loop begin_product(struct cpu_work *work)
                          work->flat_filters, ROUND_NEAREST);
 }
 
+static int64_t lapack_cost(const struct step *step)
+{
+    const int slowness = 64; /* of the reference library's eigenvectors */
+    return saturating_mul(gemm_flops(&step->shape), slowness);
+}
+
+/* It has no loop: the library keeps this thread until it is done. */
+static struct cpu_loop begin_lapack(struct cpu_work *work)
+{
+    work->next = NULL;
+    solver_run(&cpu_lapack, NULL, work->processor->lapack_library, work->step,
+               work->addresses[ROLE_D], work->error);
+    return (struct cpu_loop){0};
+}
+
 static struct cpu_loop begin_copy(struct cpu_work *work)
 {
     const struct operation *copy = &work->step->operation;
@@ -206,6 +222,7 @@ static const struct {
     [OPERATION_TOP_K] = {top_k_cost, begin_product},
     [OPERATION_CONV2D] = {product_cost, begin_product},
     [OPERATION_CONV2D_TOP_K] = {top_k_cost, begin_product},
+    [OPERATION_LAPACK] = {lapack_cost, begin_lapack},
     [OPERATION_COPY] = {NULL, begin_copy},
     [OPERATION_COMBINE] = {combine_cost, begin_combine},
 };
@@ -213,6 +230,8 @@ static const struct {
 static int64_t working_bytes(const struct engine_info *info, const struct operation *operation,
                              const struct shape *shape)
 {
+    if (operation->kind == OPERATION_LAPACK)
+        return cpu_lapack_bytes(operation);
     const struct view *w = &operation->tensors[ROLE_B].view;
     if (complex_applies(operation))
         return saturating_add(complex_scratch_bytes(operation, shape),

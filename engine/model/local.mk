@@ -12,6 +12,7 @@ libmodel_la_SOURCES += \
 	engine/model/dtype.c engine/model/dtype.h \
 	engine/model/field.h \
 	engine/model/gemm.c engine/model/gemm.h \
+	engine/model/lapack.c engine/model/lapack.h \
 	engine/model/operation.h engine/model/operations.c \
 	engine/model/tensor.c engine/model/tensor.h
 

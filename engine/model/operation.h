@@ -6,6 +6,7 @@
 #include "engine/model/conv.h"
 #include "engine/model/convert.h"
 #include "engine/model/field.h"
+#include "engine/model/lapack.h"
 
 BEGIN_C_DECLS
 
@@ -14,7 +15,8 @@ enum operation_kind {
     OPERATION_TOP_K,  /* a product, of which only each row's largest values are kept */
     OPERATION_CONV2D, /* ROLE_A is X and ROLE_B is W: see conv.h */
     OPERATION_CONV2D_TOP_K,
-    OPERATION_COPY, /* ROLE_A to ROLE_D: bit for bit when their dtypes agree, else converted */
+    OPERATION_LAPACK, /* see lapack.h, and for a step runtime/solver.h */
+    OPERATION_COPY,   /* ROLE_A to ROLE_D: bit for bit when their dtypes agree, else converted */
     /* A complex epilogue alone, in which ROLE_A, if it is given, stands for the sums. Its tensors
      * have MAX_RANK axes. Only complex.h makes one. */
     OPERATION_COMBINE,
@@ -71,6 +73,7 @@ struct gemm_options {
 struct parameters {
     struct gemm_options gemm; /* of every product */
     struct conv conv;
+    struct lapack_options lapack;
     int64_t top_k;
     enum rounding copy_rounding;
 };

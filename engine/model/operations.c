@@ -163,6 +163,8 @@ const struct operation_traits operations[OPERATION_COUNT] = {
                           .flops = conv2d_cost},
     [OPERATION_CONV2D_TOP_K] = {"conv2d", "top_k", conv2d_keys, {"d", "indices"}, CONV2D,
                                 .infer = infer_top_k, .flops = conv2d_top_k_cost},
+    [OPERATION_LAPACK] = {"lapack", NULL, lapack_keys, {"d", "vector"}, .complete = lapack_complete,
+                          .infer = lapack_infer, .needs = copy_needs, .flops = gemm_flops},
     [OPERATION_COPY] = {NULL, NULL, copy_keys, {"tensor"}, .infer = infer_copy, .needs = copy_needs,
                         .flops = no_flops},
     [OPERATION_COMBINE] = {NULL, NULL, gemm_keys, {"d"}, .needs = copy_needs},

@@ -18,6 +18,7 @@ struct engine_options {
     int threads; /* of the CPU back end; 0 is one for each processor that the process may use */
     /* Idle host memory kept for reuse; 0 is the default. */
     int64_t pool_bytes;
+    const char *lapack_library; /* in place of the usual one; must outlive the engine */
 };
 
 /* Kinds of product, by their operands and precision. */

@@ -20,6 +20,7 @@ struct step {
     const char *force;
     bool runs_whole;                /* once it has begun, engine_stop waits for its end */
     char kernel[KERNEL_NAME_BYTES]; /* out: what ran */
+    int info;                       /* out: LAPACK's */
 };
 
 /* Whether STEP reads or writes ROLE. */

@@ -75,7 +75,7 @@ static int op_of(const json_t *request)
 static int ask_for_list(json_t *request)
 {
     const int op = op_of(request);
-    if (op != OP_GEMM && op != OP_CONV2D && op != OP_GET)
+    if (op < 0 || (!op_computes(op) && op != OP_GET))
         return 0;
     if (!has(request, "out") && json_object_set_new(request, "out", json_object()))
         return -1;

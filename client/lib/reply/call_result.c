@@ -1,5 +1,6 @@
 #include "client/lib/reply/call_result.h"
 
+#include <stdio.h>
 #include <string.h>
 
 #include "client/lib/reply/value.h"
@@ -25,13 +26,18 @@ static int check_tensor(const struct gemmd_value *reply, const struct destinatio
     const struct view *wanted = &destination->view;
     const struct gemmd_value *tensor = value_find(reply, destination->key);
     const struct view view = view_of_value(tensor);
+    const bool is_extra = kind == OUTPUT_INDICES; /* the request did not state its type */
+    if (is_extra && view.dtype != wanted->dtype)
+        return FAIL(error, GEMMD_EINVALID, destination->key, "the reply has no %s of %s",
+                    destination->key, dtype_name(wanted->dtype));
     if (view.dtype != wanted->dtype || value_object(tensor, "data")->type != MSGPACK_OBJECT_BIN)
         return FAIL(error, GEMMD_EPROTOCOL, NULL, "a reply lacks the tensor that was asked for");
     if (view.rank != wanted->rank || memcmp(view.shape, wanted->shape, sizeof view.shape) != 0) {
-        const bool indices = kind == OUTPUT_INDICES;
-        return FAIL(error, GEMMD_EINVALID, indices ? "indices.shape" : "out.shape",
-                    "the result is %s but %s is %s", SHAPE_TEXT(&view),
-                    indices ? "indices" : "the output", SHAPE_TEXT(wanted));
+        char field[sizeof error->field];
+        snprintf(field, sizeof field, "%s.shape", is_extra ? destination->key : "out");
+        return FAIL(error, GEMMD_EINVALID, field, "the result is %s but %s is %s",
+                    SHAPE_TEXT(&view), is_extra ? destination->key : "the output",
+                    SHAPE_TEXT(wanted));
     }
     if (destination->state != BYTES_PLACED)
         return FAIL(error, GEMMD_EPROTOCOL, NULL, "a reply's data does not fit its shape");

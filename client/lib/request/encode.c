@@ -122,7 +122,7 @@ static int encode_product(struct encoder *encoder, const char *const keys[2],
     }
     if (!code)
         code = encode_output(encoder, step->output, "d");
-    return code || own.top_k == 0 ? code : encode_indices(encoder, own.indices);
+    return code || own.top_k == 0 ? code : encode_extra(encoder, own.indices, "indices");
 }
 
 static void encode_pair(struct message *message, const char *key, const int64_t pair[2],

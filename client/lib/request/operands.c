@@ -297,9 +297,8 @@ int encode_output(struct encoder *encoder, const struct gemmd_output *given, con
     return code;
 }
 
-int encode_indices(struct encoder *encoder, const struct gemmd_output *given)
+int encode_extra(struct encoder *encoder, const struct gemmd_output *given, const char *key)
 {
-    static const char key[] = "indices";
     struct error *error = &encoder->client->error;
     if (!given)
         return refuse_missing(key, error);
@@ -308,8 +307,8 @@ int encode_indices(struct encoder *encoder, const struct gemmd_output *given)
     int code = abi_import(&output, sizeof output, given, key, error);
     if (code)
         return code;
-    if (output.name || output.dtype != GEMMD_I32)
-        return FAIL(error, GEMMD_EINVALID, key, "indices must be GEMMD_I32, with data and no name");
+    if (output.name)
+        return FAIL(error, GEMMD_EINVALID, key, "%s must have data and no name", key);
     code = check_in_memory(encoder, key, &output, &view);
     if (!code)
         code = share_check(encoder->client, key, output.data, &view);

@@ -26,8 +26,8 @@ int encode_tensor(struct encoder *encoder, const char *key, const struct gemmd_t
 /* After all inputs. The reply has the result as REPLY_KEY, a constant. */
 int encode_output(struct encoder *encoder, const struct gemmd_output *given, const char *reply_key);
 
-/* Have the reply's indices go to GIVEN. */
-int encode_indices(struct encoder *encoder, const struct gemmd_output *given);
+/* Have the reply's second tensor, whose KEY is a constant, go to GIVEN. */
+int encode_extra(struct encoder *encoder, const struct gemmd_output *given, const char *key);
 
 int refuse_missing(const char *field, struct error *error);
 
