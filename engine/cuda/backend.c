@@ -71,6 +71,7 @@ static enum status open_device(struct cuda *cuda, struct engine_info *info, stru
         cuda->kernel_names[named] = RESIDUES_KERNEL;
     for (enum operation_kind kind = 0; kind < OPERATION_COUNT; kind++)
         info->supports[kind] = cuda_supports(kind);
+    info->supports[OPERATION_LAPACK] = cuda->dispatcher.solver != NULL;
     info->backend = "cuda";
     snprintf(info->device_name, sizeof info->device_name, "%s", properties.name);
     info->memory_bytes = (int64_t)properties.totalGlobalMem;
@@ -82,6 +83,7 @@ static enum status open_device(struct cuda *cuda, struct engine_info *info, stru
 
 static void cuda_free(struct cuda *cuda)
 {
+    cusolver_free(cuda->dispatcher.solver);
     dispatcher_fini(&cuda->dispatcher);
     for (int i = 0; i < cuda->block_cache.count; i++)
         cudaFree(cuda->block_cache.blocks[i].storage);
@@ -101,6 +103,7 @@ static enum status cuda_open(const struct engine_options *options, struct queue 
     cuda->dispatcher.device = &cuda->device;
     cuda->dispatcher.queue = queue;
     cuda->dispatcher.block_cache = &cuda->block_cache;
+    cuda->dispatcher.solver = cusolver_new(cuda->ordinal, options->lapack_library);
     pthread_mutex_init(&cuda->block_cache.lock, NULL);
 
     if (open_device(cuda, info, error) == STATUS_OK) {

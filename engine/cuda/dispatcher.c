@@ -22,6 +22,7 @@ static cudaError_t add_runner(struct dispatcher *dispatcher, int64_t scratch_byt
     if (!runner)
         return cudaErrorMemoryAllocation;
     runner->lane.block_cache = dispatcher->block_cache;
+    runner->solver = dispatcher->solver;
     const cudaError_t failure = runner_init(runner, dispatcher->device, false, scratch_bytes);
     if (failure == cudaSuccess) {
         TAILQ_INSERT_TAIL(&dispatcher->idle, runner, link);
@@ -222,6 +223,9 @@ static void charge_long(struct dispatcher *dispatcher)
     if (ns < CHARGE_NS)
         return;
     dispatcher->charged_ns += ns;
+    const struct task *solving = cusolver_user(dispatcher->solver);
+    if (solving)
+        queue_charge(dispatcher->queue, solving, ns);
     const struct runner *users[STAGE_COUNT] = {NULL};
     for (enum stage_kind kind = 0; kind < STAGE_COUNT; kind++) {
         int64_t oldest_ns = INT64_MAX;

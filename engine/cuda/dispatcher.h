@@ -16,6 +16,7 @@ struct dispatcher {
     const struct device *device;
     struct queue *queue;
     struct block_cache *block_cache;
+    struct cusolver *solver; /* may be NULL */
 
     struct runner urgent[USUAL_RUNNERS];
     int urgent_count;  /* that are busy */
@@ -31,7 +32,7 @@ struct dispatcher {
     int64_t next_look_ns[2]; /* for a long task, and a short one */
 };
 
-/* DISPATCHER starts zeroed but for its first three, and needs dispatcher_fini even if this fails.
+/* DISPATCHER starts zeroed but for its first four, and needs dispatcher_fini even if this fails.
  */
 cudaError_t dispatcher_init(struct dispatcher *dispatcher);
 void dispatcher_fini(struct dispatcher *dispatcher);

@@ -22,6 +22,7 @@ libengine_a_SOURCES += \
 	engine/cuda/plan/plan.c engine/cuda/plan/plan.h \
 	engine/cuda/plan/residue_blocks.c engine/cuda/plan/residue_blocks.h \
 	engine/cuda/run/blocks.c engine/cuda/run/blocks.h \
+	engine/cuda/run/cusolver.c engine/cuda/run/cusolver.h \
 	engine/cuda/run/graph_cache.c engine/cuda/run/graph_cache.h \
 	engine/cuda/run/merge.c engine/cuda/run/merge.h \
 	engine/cuda/run/multiply.c engine/cuda/run/multiply.h \

@@ -78,10 +78,16 @@ static void queue_some(struct runner *runner)
         task_fail(task, failure);
 }
 
+static bool solves_next(const struct task *task)
+{
+    return has_steps_left(task) && task->steps[task->steps_done].operation.kind == OPERATION_LAPACK;
+}
+
 static bool may_queue(const struct runner *runner)
 {
     const struct task *task = runner->tasks;
-    if (!has_steps_left(task) || runner->starved || runner->uncounted_ns > SHORT_NS)
+    if (!has_steps_left(task) || solves_next(task) || runner->starved ||
+        runner->uncounted_ns > SHORT_NS)
         return false;
     /* A long step begins at once, so that its uploads overlap what others compute. */
     return step_is_under_way(&runner->work) || runner->uncounted_ns > 0 ||
@@ -113,6 +119,10 @@ static cudaError_t feed(struct runner *runner)
 static bool tend_long(struct runner *runner)
 {
     struct task *task = runner->tasks;
+    if (runner->is_solving && !cusolver_collect(runner->solver)) {
+        pipeline_retire(&runner->pipeline); /* a failure is sticky, and is found afterwards */
+        return false;
+    }
     if (has_steps_left(task) && task_must_stop(task))
         task_fail_stopped(task);
     const cudaError_t failure = feed(runner);
@@ -124,6 +134,9 @@ static bool tend_long(struct runner *runner)
         runner->starved = false;
         runner->uncounted_ns = 0;
     }
+    runner->is_solving = solves_next(task) && !cusolver_user(runner->solver) &&
+                         cudaStreamQuery(runner->lane.target.stream) != cudaErrorNotReady &&
+                         cusolver_offer(runner->solver, task);
     return !has_steps_left(task) && runner->uncounted_ns == 0;
 }
 

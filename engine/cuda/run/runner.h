@@ -2,6 +2,7 @@
 #ifndef ENGINE_CUDA_RUN_RUNNER_H
 #define ENGINE_CUDA_RUN_RUNNER_H
 
+#include "engine/cuda/run/cusolver.h"
 #include "engine/cuda/run/graph_cache.h"
 #include "engine/cuda/run/step.h"
 
@@ -16,7 +17,9 @@ struct runner {
     /* Used only in the others, which have one task at a time. */
     struct pipeline pipeline;
     struct step_work work;
-    double uncounted_ns; /* of what has been queued since the pipeline's last slice */
+    struct cusolver *solver; /* the device's, set by the owner; only OPERATION_LAPACK needs one */
+    bool is_solving;         /* that has the task, which nothing may touch meanwhile */
+    double uncounted_ns;     /* of what has been queued since the pipeline's last slice */
     bool starved;  /* a long step found too little memory to start, and waits for runner_retry */
     bool is_final; /* the step's try */
     int64_t starved_ns, tried_ns; /* when its first try failed, and its latest */

@@ -279,6 +279,14 @@ static cudaError_t combine_next(struct step_work *work)
                                       : launch_combine(&work->product, &work->lane->target);
 }
 
+/* Long, so that it comes to a runner that can wait for cusolver.h. */
+static double estimate_lapack(const struct device *device, const struct step *step)
+{
+    (void)device;
+    (void)step;
+    return 2 * SHORT_NS;
+}
+
 /* An operation without a row is not supported. */
 static const struct {
     double (*estimate)(const struct device *device, const struct step *step);
@@ -288,6 +296,7 @@ static const struct {
     [OPERATION_TOP_K] = {estimate_top_k, begin_product},
     [OPERATION_CONV2D] = {estimate_product, begin_product},
     [OPERATION_CONV2D_TOP_K] = {estimate_top_k, begin_product},
+    [OPERATION_LAPACK] = {estimate_lapack, NULL},
     [OPERATION_COPY] = {estimate_copy, begin_copy},
     [OPERATION_COMBINE] = {estimate_copy, combine_next},
 };
