@@ -29,6 +29,7 @@ from ._errors import (
     UnsupportedError,
 )
 from ._matmul import Options, infer
+from ._solve import Factorization, SingularError
 from ._tensor import Tensor
 
 __all__ = [
@@ -42,12 +43,14 @@ __all__ = [
     "DeviceLostError",
     "DisconnectedError",
     "Error",
+    "Factorization",
     "InternalError",
     "InvalidError",
     "NoMemoryError",
     "NotFoundError",
     "Options",
     "ProtocolError",
+    "SingularError",
     "Tensor",
     "TimedOutError",
     "TooLargeError",

@@ -22,6 +22,7 @@ from ._exchange import Exchange, convert, new_job
 from ._matmul import Inputs, Matmul, Options, footprint
 from ._runner import Job
 from ._session import Session, Settings
+from ._solve import Factorization, check_system, factor, solve, solving_dtype
 from ._tensor import Source, Tensor, Value, check_owner, check_writable, is_whole, source_of
 from ._transfer import append, get, new_source, put, put_scratch
 from ._update import to_resident
@@ -174,6 +175,41 @@ class Client:
         geometry = {"stride": stride, "padding": padding, "dilation": dilation}
         job = self._product_job(x, w, out, keep, {**options, "top_k": top_k}, **geometry)
         return self._session.runner.call(job)
+
+    def factor(self, a: Any, *, positive: bool = False) -> Factorization:
+        """Factor a square matrix for solve(), and keep the factors resident.
+
+        With `positive` it is Hermitian and positive definite, and only its lower triangle is read.
+        """
+        check_owner(self, {"a": a})
+        inputs = Inputs()
+        matrix = inputs.add(a, "a")
+        check_system(matrix)
+        target = self._new_tensor(matrix.shape, solving_dtype(matrix), None)
+
+        def work(exchange: Exchange) -> Factorization:
+            inputs.refresh()
+            return factor(exchange, matrix, positive, target)
+
+        return self._call(work, inputs.reads, footprint(target))
+
+    def solve(self, a: Any, b: Any, *, positive: bool = False) -> Array:
+        """The x for which a @ x is `b`, a vector or a matrix. `a` may come from factor()."""
+        kept = a if isinstance(a, Factorization) else None
+        given = kept.factors if kept else a
+        check_owner(self, {"a": given, "b": b})
+        inputs = Inputs()
+        matrix, sides = inputs.add(given, "a"), inputs.add(b, "b")
+        check_system(matrix, sides)
+
+        def work(exchange: Exchange) -> Array:
+            inputs.refresh()
+            if kept:
+                return solve(exchange, kept, sides)
+            source = Source(matrix.shape, solving_dtype(matrix, sides), exchange.new_scratch())
+            return solve(exchange, factor(exchange, matrix, positive, Tensor(self, source)), sides)
+
+        return self._call(work, inputs.reads)
 
     def batch(self) -> Batch:
         """An empty list of steps, which run back to back in one request."""
