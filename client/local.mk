@@ -118,7 +118,7 @@ integration_libs = libfixtures.a $(client_parts) $(MSGPACK_LIBS) $(CMOCKA_LIBS) 
 
 client_tests = test_client_layout test_client_replies test_dial test_histogram
 if BUILD_DAEMON
-client_tests += test_client_buffers test_client_connection test_client_gemm \
+client_tests += test_client_buffers test_client_connection test_client_gemm test_client_lapack \
 	test_client_requests test_client_steps test_client_tokens test_nanomsg
 endif
 check_PROGRAMS += $(client_tests)
@@ -131,6 +131,8 @@ test_client_connection_LDADD = $(integration_libs)
 test_client_connection_LDFLAGS = $(AM_LDFLAGS) -Wl,--wrap=malloc,--wrap=calloc,--wrap=realloc
 test_client_gemm_SOURCES = tests/integration/test_client_gemm.c
 test_client_gemm_LDADD = libtrial.a libfixtures.a libgemmd.a $(ENGINE_LIBS) $(MSGPACK_LIBS) $(CMOCKA_LIBS)
+test_client_lapack_SOURCES = tests/integration/test_client_lapack.c
+test_client_lapack_LDADD = $(integration_libs)
 test_client_layout_SOURCES = tests/integration/test_client_layout.c
 test_client_layout_LDADD = $(integration_libs)
 test_client_replies_SOURCES = tests/integration/test_client_replies.c

@@ -74,6 +74,17 @@ REQUESTS += [{"op": "cancel", "id": number} for number in [len(pack(PUT)), 2**32
 CONV: Map = {"op": "conv2d", "x": {"name": "c"}, "w": TENSORS[12], "padding": 1, "stride": [1, 2]}
 REQUESTS += [CONV, {**CONV, "dilation": [2, 1], "top_k": 1}]
 REQUESTS += [{**GEMM, "top_k": 2, "out": out} for out in OUTPUTS]
+LAPACK: Map = {"op": "lapack", "a": ONES}
+PIVOTS: Map = {"dtype": "i32", "shape": [4], "data": [1, 2, 4, 4]}
+SOLVES: list[Map] = [
+    {**LAPACK, "routine": "getrf", "out": {"name": "a"}},
+    {**LAPACK, "routine": "getrs", "b": {"name": "a"}, "vector": PIVOTS, "trans": "conjugate"},
+    {**LAPACK, "routine": "posv", "b": TENSORS[2], "uplo": "upper", "out": OUTPUTS[0]},
+    {**LAPACK, "routine": "orgqr", "a": TENSORS[7], "vector": square(fill=0, shape=[2])},
+    {**LAPACK, "routine": "geqrf", "a": TENSORS[7], "out": OUTPUTS[3]},
+    {**LAPACK, "routine": "syevd", "a": square(fill=1, dtype="c64"), "values_only": True},
+]
+REQUESTS += [*SOLVES, {"op": "batch", "requests": SOLVES}]
 CHAIN: list[Map] = [
     {**PUT, "name": "$t"},
     {**PUT, "append": True, "tensor": {"name": "$t", "rows": [0, 0]}},

@@ -71,6 +71,12 @@ PIN(gemmd_window, stride, 8);
 PIN(gemmd_window, padding, 24);
 PIN_LAST(gemmd_window, dilation, 40);
 
+PIN(gemmd_lapack_options, flags, 4);
+PIN(gemmd_lapack_options, b, 8);
+PIN(gemmd_lapack_options, vector, 16);
+PIN(gemmd_lapack_options, vector_out, 24);
+PIN_LAST(gemmd_lapack_options, deadline_ms, 32);
+
 PIN(gemmd_step, op, 4);
 PIN(gemmd_step, a, 8);
 PIN(gemmd_step, b, 16);
