@@ -121,9 +121,9 @@ def test_cholesky_leaves_the_other_triangle(client, dtype, uplo, n):
         factor, vector = run(client, "potrf", spoilt(a, uplo, stray), uplo=uplo)
         assert vector is None
         np.testing.assert_array_equal(factor[other_triangle(n, uplo)], stray)
-    lower = np.tril(factor if uplo == "lower" else adjoint(factor))
-    assert_product(lower, adjoint(lower), a)
-    assert_product(a, run(client, "potrs", factor, b=b, uplo=uplo)[0], b)
+        lower = np.tril(factor if uplo == "lower" else adjoint(factor))
+        assert_product(lower, adjoint(lower), a)
+        assert_product(a, run(client, "potrs", factor, b=b, uplo=uplo)[0], b)
     d, _ = run(client, "posv", spoilt(a, uplo, 7), b=b, uplo=uplo)
     np.testing.assert_allclose(d[:, :n], factor, atol=1e-4)
     assert_product(a, d[:, n:], b)
@@ -234,7 +234,7 @@ def test_in_a_batch_between_products(client):
 def test_many_at_once(client):
     systems = [(drawn("f64", n, n), drawn("f64", n, 1)) for n in range(20, 40)]
     replies = pipeline(client, [request("gesv", a, b=b) for a, b in systems])
-    for (a, b), reply in zip(systems, replies):
+    for (a, b), reply in zip(systems, replies, strict=True):
         assert_product(a, array(reply["d"])[:, -1:], b)
 
 

@@ -1,8 +1,10 @@
 """A daemon whose library for `lapack` is missing, broken or slow."""
 
+import contextlib
 import os
 import shutil
 import subprocess
+import time
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +12,7 @@ import pytest
 
 from test_lapack import request
 from test_regions import refusal
-from traffic import HELLO, filled
+from traffic import HELLO, PATIENCE_S, filled
 
 # potrf returns when the pipe that the test writes is closed. geqrf complains as the reference does.
 STAND_IN = r"""
@@ -52,10 +54,22 @@ def stand_in(tmp_path_factory):
     return path
 
 
+def opened_once_read(pipe):
+    deadline = time.monotonic() + PATIENCE_S
+    while time.monotonic() < deadline:
+        with contextlib.suppress(OSError):
+            return os.fdopen(os.open(pipe, os.O_WRONLY | os.O_NONBLOCK), "wb")
+        time.sleep(0.005)
+    pytest.fail("the routine never began")
+
+
 def test_without_a_library_all_else_works(daemon, start_daemon, tmp_path):
     own = start_daemon("--lapack-library", tmp_path / "none.so", backend=daemon.backend)
     with own.connect() as client:
-        assert {"lapack", "gemm", "lease"} & set(client.call(HELLO)["features"]) == {"gemm", "lease"}
+        assert {"lapack", "gemm", "lease"} & set(client.call(HELLO)["features"]) == {
+            "gemm",
+            "lease",
+        }
         assert refusal(client.call(request("getrf", np.eye(2)))) == ("unsupported", "op")
         assert client.call(PRODUCT)["ok"]
 
@@ -86,7 +100,7 @@ def test_short_work_flows_beside_a_routine_that_cannot_be_stopped(
     large = request("potrf", {"dtype": "f64", "shape": [400, 400], "fill": 1}, out={"name": "l"})
     with own.connect() as client, own.connect() as other:
         running = client.send(large)
-        with gate.open("wb"):
+        with opened_once_read(gate):
             waiting = other.send({**large, "out": {"name": "m"}, "deadline_ms": 50})
             number, late = other.receive()
             assert (number, refusal(late)) == (waiting, ("deadline", "deadline_ms"))

@@ -31,7 +31,9 @@ class Factorization:
 
 def solving_dtype(*values: Value) -> DType:
     """The narrowest of LAPACK's types for VALUES. As in NumPy, integers count as float64."""
-    kinds = (F64 if is_integer(x.dtype) else x.dtype if x.dtype.itemsize > 2 else F32 for x in values)
+    kinds = (
+        F64 if is_integer(x.dtype) else x.dtype if x.dtype.itemsize > 2 else F32 for x in values
+    )
     return np.result_type(*kinds)
 
 
