@@ -10,7 +10,7 @@
 #include <strings.h>
 
 #include "engine/base/arith.h"
-#include "engine/model/tensor.h"
+#include "engine/model/lapack.h"
 #include "proto/names.h"
 #include "proto/report.h"
 

@@ -1,6 +1,7 @@
 #include "daemon/request/lapack_steps.h"
 
 #include "daemon/state/store.h"
+#include "engine/model/lapack.h"
 
 #define ALIGNMENT 256
 

@@ -67,7 +67,7 @@ int64_t cpu_lapack_bytes(const struct operation *operation)
         workspace_of(&operation->parameters.lapack, a->dtype, a->shape[0], a->shape[1]), a->dtype);
 }
 
-static enum status run(const struct solver_problem *problem, enum routine routine, int *info)
+static enum status run(const struct solver_problem *problem, enum solver_routine routine, int *info)
 {
     const enum dtype dtype = problem->dtype;
     const struct workspace sizes = workspace_of(&problem->options, dtype, problem->m, problem->n);

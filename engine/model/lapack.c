@@ -2,8 +2,6 @@
 
 #include <inttypes.h>
 
-#include "engine/model/operation.h"
-
 enum {
     KEY_ROUTINE = ROLE_D,
     KEY_UPLO,
@@ -54,7 +52,7 @@ const struct field lapack_keys[OPERATION_KEYS] = {
 
 enum status lapack_complete(struct parameters *parameters, uint64_t given, struct error *error)
 {
-    const enum routine routine = parameters->lapack.routine;
+    const enum solver_routine routine = parameters->lapack.routine;
     const uint64_t taken = routines[routine].keys | 1 << ROLE_A | 1 << KEY_ROUTINE;
     const uint64_t wrong = (given & ~taken) | (taken & (B | VECTOR) & ~given);
     if (!wrong)
@@ -65,7 +63,7 @@ enum status lapack_complete(struct parameters *parameters, uint64_t given, struc
                      given >> index & 1 ? "takes no" : "needs", key);
 }
 
-static enum status check_a(const struct view *a, enum routine routine, struct error *error)
+static enum status check_a(const struct view *a, enum solver_routine routine, struct error *error)
 {
     if (dtype_part(a->dtype) != DTYPE_F32 && dtype_part(a->dtype) != DTYPE_F64)
         return error_set(error, STATUS_INVALID, "a.dtype",

@@ -4,15 +4,14 @@
 #ifndef ENGINE_MODEL_LAPACK_H
 #define ENGINE_MODEL_LAPACK_H
 
-#include "engine/base/error.h"
-#include "engine/model/field.h"
+#include "engine/model/operation.h"
 
 BEGIN_C_DECLS
 
 /* LAPACK counts its workspace, of up to twice a matrix, in 32 bits. */
 #define MOST_LAPACK_ELEMENTS (INT64_C(1) << 29)
 
-enum routine {
+enum solver_routine {
     ROUTINE_GETRF,
     ROUTINE_GETRS,
     ROUTINE_POTRF,
@@ -23,13 +22,6 @@ enum routine {
     ROUTINE_GESV, /* from here on, each is two of the above */
     ROUTINE_POSV,
     ROUTINE_COUNT
-};
-
-struct lapack_options {
-    enum routine routine;
-    int upper;
-    int trans; /* none, transpose or conjugate transpose */
-    bool values_only;
 };
 
 enum lapack_vector {
@@ -43,18 +35,14 @@ struct routine_traits {
     unsigned keys;             /* that it takes besides `a`, as a bit for each of lapack_keys */
     enum lapack_vector vector; /* that it takes, or else gives */
     bool is_square;
-    bool gives_a;               /* D has what became of A, before what became of any B */
-    enum routine first, second; /* only where it is two */
+    bool gives_a;                      /* D has what became of A, before what became of any B */
+    enum solver_routine first, second; /* only where it is two */
 };
 
 extern const struct routine_traits routines[ROUTINE_COUNT];
 extern const char *const routine_names[ROUTINE_COUNT + 1];
 
 /* For the table of operations. */
-
-struct operation;
-struct parameters;
-struct shape;
 
 extern const struct field lapack_keys[];
 enum status lapack_complete(struct parameters *parameters, uint64_t given, struct error *error);

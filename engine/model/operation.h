@@ -6,7 +6,6 @@
 #include "engine/model/conv.h"
 #include "engine/model/convert.h"
 #include "engine/model/field.h"
-#include "engine/model/lapack.h"
 
 BEGIN_C_DECLS
 
@@ -67,6 +66,13 @@ struct gemm_options {
     enum rounding rounding;
     enum precision precision;
     int64_t split_k; /* at most this many partitions of K; 0 leaves it to the back end */
+};
+
+struct lapack_options {
+    int routine; /* see lapack.h */
+    int upper;
+    int trans; /* none, transpose or conjugate transpose */
+    bool values_only;
 };
 
 /* Those that an operation does not take are zero, so two sets are compared by their bytes. */

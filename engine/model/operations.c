@@ -1,6 +1,7 @@
 /* The table of operations. */
 #include "engine/base/arith.h"
 #include "engine/model/gemm.h"
+#include "engine/model/lapack.h"
 
 /* Nothing else bounds the scores that top_k ranks, so each counts as a sum at least this long. */
 #define LEAST_RANKED_K 64

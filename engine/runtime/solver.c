@@ -17,7 +17,7 @@ const char *solver_find_library(const char *const *names)
     return *names;
 }
 
-const char *solver_routine_name(enum routine routine, enum dtype dtype)
+const char *solver_routine_name(enum solver_routine routine, enum dtype dtype)
 {
     if (routine == ROUTINE_ORGQR && dtype_is_complex(dtype))
         return "ungqr";
@@ -99,7 +99,8 @@ static enum status screen(const struct solver_methods *methods,
 }
 
 static enum status run_one(const struct solver_methods *methods,
-                           const struct solver_problem *problem, enum routine routine, int *info)
+                           const struct solver_problem *problem, enum solver_routine routine,
+                           int *info)
 {
     if ((routine == ROUTINE_GETRS && check_pivots(methods, problem, STATUS_INVALID)) ||
         (routine == ROUTINE_SYEVD && screen(methods, problem, info)))
@@ -135,7 +136,7 @@ enum status solver_run(const struct solver_methods *methods, void *context, cons
     if (!problem.library)
         return error_set(error, STATUS_UNSUPPORTED, "op", "cannot load %s: %s", methods->name,
                          dlerror());
-    const enum routine routine = problem.options.routine;
+    const enum solver_routine routine = problem.options.routine;
     snprintf(step->kernel, sizeof step->kernel, "%s_%c%s", methods->name,
              solver_type_letter("sdcz", problem.dtype),
              solver_routine_name(routine, problem.dtype));

@@ -4,6 +4,7 @@
 #ifndef ENGINE_RUNTIME_SOLVER_H
 #define ENGINE_RUNTIME_SOLVER_H
 
+#include "engine/model/lapack.h"
 #include "engine/runtime/task.h"
 
 /* Holds any column of a square matrix, and its pivots. */
@@ -27,7 +28,8 @@ struct solver_problem {
 struct solver_methods {
     const char *name;
     /* Run ROUTINE, which is not two, and set INFO. */
-    enum status (*run)(const struct solver_problem *problem, enum routine routine, int *info);
+    enum status (*run)(const struct solver_problem *problem, enum solver_routine routine,
+                       int *info);
     /* Optional: at most SOLVER_READ_BYTES of the device's, until the next call. NULL on failure. */
     const void *(*read)(const struct solver_problem *problem, const char *address, int64_t bytes);
 };
@@ -52,6 +54,6 @@ static inline char solver_type_letter(const char type_letters[4], enum dtype dty
 }
 
 /* ROUTINE's name in DTYPE, after that letter. */
-const char *solver_routine_name(enum routine routine, enum dtype dtype);
+const char *solver_routine_name(enum solver_routine routine, enum dtype dtype);
 
 #endif

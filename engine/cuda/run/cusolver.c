@@ -102,7 +102,7 @@ static const void *read_device(const struct solver_problem *problem, const char 
     return check_cuda(fetch(solver, address, bytes), problem->error) ? NULL : solver->window;
 }
 
-static enum status run(const struct solver_problem *problem, enum routine routine, int *info)
+static enum status run(const struct solver_problem *problem, enum solver_routine routine, int *info)
 {
     struct cusolver *solver = problem->context;
     struct error *error = problem->error;
