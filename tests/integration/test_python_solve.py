@@ -8,7 +8,7 @@ import pytest
 
 import gemmd
 import test_lapack
-from test_lapack import assert_product, definite, drawn, spoilt
+from test_lapack import assert_product, definite, drawn, each_type, spoilt
 from traffic import await_stats
 
 solving = test_lapack.solving
@@ -20,7 +20,7 @@ def g(solving):
         yield client
 
 
-@pytest.mark.parametrize("dtype", ["f32", "f64"])
+@each_type
 @pytest.mark.parametrize("positive", [False, True])
 def test_factor_once_and_solve_often(g, dtype, positive):
     a = definite(dtype, 150) if positive else drawn(dtype, 150, 150)
@@ -35,9 +35,11 @@ def test_factor_once_and_solve_often(g, dtype, positive):
 def test_types_follow_numpy(g):
     a, b = [[2, 0], [0, 4]], np.ones(2, "f4")
     for matrix in (a, np.float32(a), g.put(np.float32(a)), g.put(a)):
-        for sides in (b, b.astype("f8")):
+        for sides in (b, b.astype("f8"), b * 1j):
             expected = np.linalg.solve(np.asarray(matrix), sides)
             np.testing.assert_array_equal(g.solve(matrix, sides), expected, strict=True)
+    with pytest.raises(gemmd.InvalidError, match="complex"):
+        g.solve(g.factor(a), b * 1j)
 
 
 def test_failures_and_collected_factors_leave_nothing(g, solving):
