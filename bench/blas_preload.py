@@ -51,22 +51,24 @@ class Case(NamedTuple):
 
 
 class Worker:
-    """A blas_worker.py, preloaded if it has a URL.
+    """A blas_worker.py or a SCRIPT like it, preloaded if it has a URL.
 
     It is stopped between turns, or its BLAS's idle threads would spin on the next one's cores.
     """
 
-    def __init__(self, url: str | None = None, **variables: str) -> None:
+    def __init__(
+        self, url: str | None = None, script: str = blas_worker.__file__, /, **variables: str
+    ) -> None:
         launcher = ["gemmctl", "run", "--url", url, "--"] if url else []
         self.process = subprocess.Popen(
-            [*launcher, sys.executable, "-B", blas_worker.__file__],
+            [*launcher, sys.executable, "-B", script],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env=os.environ | variables,
             text=True,
         )
 
-    def time(self, case: Case, calls: int = 1) -> float:
+    def time(self, case: tuple[object, ...], calls: int = 1) -> float:
         assert self.process.stdin and self.process.stdout
         self.process.send_signal(signal.SIGCONT)
         print(json.dumps([*case, calls]), file=self.process.stdin, flush=True)
@@ -78,6 +80,10 @@ class Worker:
 
     def close(self) -> None:
         self.process.send_signal(signal.SIGCONT)
+        self.process.communicate()
+
+    def kill(self) -> None:
+        self.process.kill()
         self.process.communicate()
 
 

@@ -5,6 +5,7 @@ with the seconds for one call.
 """
 
 import functools
+import itertools
 import json
 import mmap
 import os
@@ -66,7 +67,8 @@ def time_product(dtype: str, m: int, n: int, k: int, gram: bool, calls: int) -> 
 def spread_blas_threads() -> None:
     """Give each of the BLAS's threads a core. Woken together, they would share a few at first."""
     helpers = [int(task) for task in os.listdir("/proc/self/task") if int(task) != os.getpid()]
-    for helper, core in zip(helpers, sorted(os.sched_getaffinity(0))[1:], strict=False):
+    cores = itertools.cycle(sorted(os.sched_getaffinity(0))[1:])  # SciPy has a second set.
+    for helper, core in zip(helpers, cores, strict=False):
         os.sched_setaffinity(helper, {core})
 
 

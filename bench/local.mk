@@ -6,7 +6,8 @@ bench_cpu_LDADD = $(ENGINE_LIBS) $(JANSSON_LIBS) -ldl
 endif
 
 EXTRA_DIST += bench/blas_preload.py bench/blas_worker.py bench/cublasxt.py bench/mma_triton.py \
-	bench/complex_products.py bench/corpus.py bench/fairness.py bench/own_daemon.py
+	bench/complex_products.py bench/corpus.py bench/fairness.py bench/own_daemon.py \
+	bench/solvers.py bench/solver_worker.py
 
 include bench/gpu/local.mk
 include bench/service/local.mk
