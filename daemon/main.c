@@ -3,6 +3,7 @@
 #include <malloc.h>
 #include <signal.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -29,6 +30,9 @@ static void prepare_process(const struct options *options)
 
     (void)signal(SIGPIPE, SIG_IGN);
     (void)signal(SIGXFSZ, SIG_IGN);
+
+    /* Under the drop-in BLAS, the daemon's LAPACK would send its own inner calls back here. */
+    (void)setenv("GEMMD_BLAS_MIN_FLOPS", "inf", 1);
 
     struct rlimit files;
     if (getrlimit(RLIMIT_NOFILE, &files) == 0) {

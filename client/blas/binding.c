@@ -78,8 +78,8 @@ __attribute__((noinline)) static struct binding bind(struct routine *routine, co
 {
     const uint64_t now = generation, loads = object_loads();
     const struct definition found = lookup_for_caller(routine->symbol, caller);
-    const bool is_wide_build =
-        !routine->wide && found.certain && takes_wide_integers(routine, found.function);
+    const bool is_wide_build = !routine->wide && (found.certain || routine->writes_integers) &&
+                               takes_wide_integers(routine, found.function);
     const struct binding binding = {found.function, routine->wide || is_wide_build};
     struct binding_entry *entry = claim_entry(routine, now);
     if (entry) {

@@ -1,13 +1,12 @@
 #include "client/blas/dispatch.h"
 
-#include <errno.h>
 #include <fenv.h>
-#include <pthread.h>
 
 #include "client/blas/local.h"
 #include "client/blas/offload/policy.h"
 #include "client/blas/offload/report.h"
 #include "client/blas/offload/session.h"
+#include "client/blas/offload/shield.h"
 
 /* The most flops for each of m * n * k, which is in a complex gemm. */
 #define MOST_FLOPS_EACH 8
@@ -36,20 +35,14 @@ static void compute_part_locally(const struct call *original, const struct blas_
     compute_locally(&call, part);
 }
 
-/* The program sees nothing of the attempt in errno, and in the floating-point flags only the
- * product's own. It cannot cancel a thread that holds the session. */
+/* Of the floating-point flags, the program sees only the product's own. */
 static enum blas_outcome try_daemon(const struct call *call, const struct blas_product *product,
                                     struct progress *progress)
 {
-    const int saved_errno = errno;
-    fenv_t environment;
-    int cancel_state;
-    (void)feholdexcept(&environment);
-    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+    struct shield shield;
+    shield_raise(&shield);
     const enum blas_outcome outcome = session_multiply(product, call->local != NULL, progress);
-    pthread_setcancelstate(cancel_state, NULL);
-    (void)fesetenv(&environment);
-    errno = saved_errno;
+    shield_lower(&shield);
     (void)feraiseexcept(progress->exceptions);
     return outcome;
 }

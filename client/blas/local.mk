@@ -6,6 +6,10 @@ libgemmd_blas_la_SOURCES = \
 	client/blas/call.c client/blas/call.h \
 	client/blas/dispatch.c client/blas/dispatch.h \
 	client/blas/exports.c \
+	client/blas/lapack/exports.c \
+	client/blas/lapack/request.c client/blas/lapack/request.h \
+	client/blas/lapack/route.c client/blas/lapack/route.h \
+	client/blas/lapack/routines.c client/blas/lapack/routines.h \
 	client/blas/local.c client/blas/local.h \
 	client/blas/lookup.c client/blas/lookup.h \
 	client/blas/objects.c client/blas/objects.h \
@@ -19,6 +23,7 @@ libgemmd_blas_la_SOURCES = \
 	client/blas/offload/product.c client/blas/offload/product.h \
 	client/blas/offload/report.c client/blas/offload/report.h \
 	client/blas/offload/session.c client/blas/offload/session.h \
+	client/blas/offload/shield.h \
 	client/blas/offload/sweep.c client/blas/offload/sweep.h \
 	client/blas/offload/transfer.c client/blas/offload/transfer.h
 # At -O2 GCC leaves the loops over a result scalar.

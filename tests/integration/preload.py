@@ -50,3 +50,9 @@ def run(command, env, **options):
     )
     assert result.returncode == 0, result.stdout + result.stderr
     return result
+
+
+def destinations(text):
+    """The calls that GEMMD_BLAS_VERBOSE counted in TEXT, by where they went."""
+    lines = re.findall(r"(?m)^gemmd-blas: (.*): (\d+) calls?,", text)
+    return {destination: int(calls) for destination, calls in lines}

@@ -53,6 +53,7 @@ LAYERS = {
     ),
     "client/blas/offload": [*MODEL, "client", *under("client/lib", "base", "reply", "net")],
     "client/blas": ["client", "client/blas/offload"],
+    "client/blas/lapack": [*MODEL, "client", "client/blas/offload", "client/blas"],
     "client/cli/files": [*PROTO, "client", "msgpack"],
     "client/cli": [*GEMMCTL, "client/lib/reply"],
     **stack([*GEMMCTL, "client/lib/base", "nanomsg"], "client/cli/job", "client/cli/commands"),

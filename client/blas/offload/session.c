@@ -20,7 +20,8 @@
 #define FIRST_PAUSE_NS INT64_C(1000000000)
 #define LONGEST_PAUSE_NS (64 * FIRST_PAUSE_NS)
 
-/* The region's size is a power of two. */
+/* The region's size is a power of two. Only work that cannot be split takes it past the most, and
+ * then to a multiple of that. */
 #define MIN_REGION_BYTES (INT64_C(2) << 20)
 #define MAX_REGION_BYTES (INT64_C(1) << 30)
 
@@ -33,9 +34,11 @@ struct connection {
     struct gemmd *client; /* NULL while there is none */
     bool has_gpu, has_leases;
     struct gpu_rates rates;
+    int64_t max_lapack; /* 0 without solvers */
     void *region;
     int64_t region_bytes;
     int64_t region_limit_bytes; /* 0 where memory cannot be shared */
+    int64_t refused_bytes;      /* the latest region that could not be had, or 0 */
     int64_t saved_bytes;        /* of region that earlier calls have paid for */
 };
 
@@ -108,6 +111,8 @@ static int connect_to_daemon(void)
                            .f64_ieee = gemmd_value_int(hello, "devices.0.rates.f64_ieee", 0)};
     connection.region_limit_bytes = value_lists(hello, "features", "attach") ? MAX_REGION_BYTES : 0;
     connection.has_leases = value_lists(hello, "features", "lease");
+    if (value_lists(hello, "features", "lapack"))
+        connection.max_lapack = gemmd_value_int(hello, "limits.max_lapack", 0);
     gemmd_value_free(hello);
     return code;
 }
@@ -132,7 +137,9 @@ static int grow_region(int64_t bytes)
         return code;
     gemmd_buffer_free(client, connection.region);
     connection.region = NULL;
-    connection.region_limit_bytes = bytes / 4 >= MIN_REGION_BYTES ? bytes / 4 : 0;
+    connection.refused_bytes = bytes;
+    connection.region_limit_bytes =
+        bytes / 4 >= MIN_REGION_BYTES ? min_i64(bytes / 4, MAX_REGION_BYTES) : 0;
     return GEMMD_OK;
 }
 
@@ -227,6 +234,15 @@ static enum blas_outcome run_staged(const struct blas_product *product, bool cho
     return sends ? run(product, connection.region, progress) : OUTCOME_NOT_WORTH_MOVING;
 }
 
+static void *map_workspace(size_t bytes)
+{
+    void *workspace = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (workspace == MAP_FAILED)
+        return NULL;
+    madvise(workspace, bytes, MADV_HUGEPAGE);
+    return workspace;
+}
+
 static enum blas_outcome run_in_messages(const struct blas_product *product, bool choosy,
                                          struct progress *progress)
 {
@@ -235,30 +251,39 @@ static enum blas_outcome run_in_messages(const struct blas_product *product, boo
     if (progress->plan.side == 0 || (choosy && !repays(product, progress->plan, false)))
         return OUTCOME_NOT_WORTH_MOVING;
     const size_t bytes = (size_t)plan_workspace_bytes(&progress->plan);
-    void *workspace = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (workspace == MAP_FAILED)
+    void *workspace = map_workspace(bytes);
+    if (!workspace)
         return lack_memory();
-    madvise(workspace, bytes, MADV_HUGEPAGE);
     const enum blas_outcome outcome = run(product, workspace, progress);
     munmap(workspace, bytes);
     return outcome;
 }
 
-/* CHOOSY means only if that is faster than the local BLAS. */
-static enum blas_outcome multiply(const struct blas_product *product, bool choosy,
-                                  struct progress *progress)
+/* Find a daemon for PRODUCT, or set *REASON. CHOOSY means one that beats the local BLAS. */
+static bool find_daemon(const struct blas_product *product, bool choosy, enum blas_outcome *reason)
 {
     /* The program does not know of the socket, so it may have closed it with all the rest. */
     if (connection.client && !descriptor_is_open(&connection.client->channel.socket))
         disconnect();
     if (!connection.client && clock_ns() < pause_state.until_ns)
-        return pause_state.reason;
-    if (!connection.client && connect_to_daemon())
-        return give_up(OUTCOME_FAILED);
-    if (choosy && !connection.has_gpu)
-        return give_up(OUTCOME_NO_GPU);
-    if (choosy && !gpu_is_faster(product, INT64_MAX))
-        return OUTCOME_SLOW_GPU;
+        *reason = pause_state.reason;
+    else if (!connection.client && connect_to_daemon())
+        *reason = give_up(OUTCOME_FAILED);
+    else if (choosy && !connection.has_gpu)
+        *reason = give_up(OUTCOME_NO_GPU);
+    else if (choosy && !gpu_is_faster(product, INT64_MAX))
+        *reason = OUTCOME_SLOW_GPU;
+    else
+        return true;
+    return false;
+}
+
+static enum blas_outcome multiply(const struct blas_product *product, bool choosy,
+                                  struct progress *progress)
+{
+    enum blas_outcome reason;
+    if (!find_daemon(product, choosy, &reason))
+        return reason;
     if (product_has_square(product) && !connection.has_leases)
         return OUTCOME_NOT_WORTH_MOVING;
     if (prepare_region(product, choosy))
@@ -275,6 +300,76 @@ enum blas_outcome session_multiply(const struct blas_product *product, bool has_
         return OUTCOME_NOT_WORTH_MOVING;
     pthread_mutex_lock(&lock);
     const enum blas_outcome outcome = multiply(product, choosy, progress);
+    pthread_mutex_unlock(&lock);
+    return outcome;
+}
+
+/* ---- Work that cannot be split ----
+ *
+ * The policy judges it as a product LIKE it: one of the same flops, too thin for fast f64. */
+
+/* More than a request or a reply holds besides its tensors. */
+#define ENVELOPE_BYTES 4096
+
+static enum blas_outcome run_whole(const struct whole_work *work, void *workspace)
+{
+    const enum blas_outcome outcome = work->run(work, connection.client, workspace);
+    if (outcome == OUTCOME_SENT)
+        pause_state.length_ns = 0;
+    return outcome == OUTCOME_FAILED ? give_up(outcome) : outcome;
+}
+
+static enum blas_outcome run_whole_in_messages(const struct whole_work *work,
+                                               const struct blas_product *like, bool choosy)
+{
+    const struct gemmd *client = connection.client;
+    if (work->bytes + work->vector_bytes + ENVELOPE_BYTES >
+        min_i64(client->max_message, client->max_reply))
+        return OUTCOME_TOO_LARGE;
+    /* All of it goes each way, and counts double since no arithmetic hides the journey. */
+    if (choosy && !policy_repays(like, 4 * work->bytes / work->real_bytes, false))
+        return OUTCOME_NOT_WORTH_MOVING;
+    void *workspace = map_workspace((size_t)work->bytes);
+    if (!workspace)
+        return lack_memory();
+    const enum blas_outcome outcome = run_whole(work, workspace);
+    munmap(workspace, (size_t)work->bytes);
+    return outcome;
+}
+
+static enum blas_outcome send_whole(const struct whole_work *work, const struct blas_product *like,
+                                    bool choosy)
+{
+    enum blas_outcome reason;
+    if (!find_daemon(like, choosy, &reason))
+        return reason;
+    if (work->largest_elements > connection.max_lapack)
+        return connection.max_lapack ? OUTCOME_TOO_LARGE : OUTCOME_NO_SOLVERS;
+    int64_t bytes = MIN_REGION_BYTES;
+    while (bytes < work->bytes)
+        bytes += min_i64(bytes, MAX_REGION_BYTES);
+    if (bytes > connection.region_bytes && connection.region_limit_bytes > 0 &&
+        (connection.refused_bytes == 0 || bytes < connection.refused_bytes)) {
+        if (choosy && bytes > connection.saved_bytes + policy_setup_bytes(like)) {
+            connection.saved_bytes += policy_setup_bytes(like) / LOCAL_SAVES_ONE_IN;
+            return OUTCOME_NOT_WORTH_MOVING;
+        }
+        if (grow_region(bytes))
+            return give_up(OUTCOME_FAILED);
+    }
+    return bytes <= connection.region_bytes ? run_whole(work, connection.region)
+                                            : run_whole_in_messages(work, like, choosy);
+}
+
+enum blas_outcome session_run_whole(const struct whole_work *work)
+{
+    const struct blas_product like = {
+        .element_bytes = work->real_bytes, .m = work->flops / 2, .n = 1, .k = 1};
+    const bool choosy = !policy_is_manual();
+    if (choosy && !policy_repays(&like, work->copied_bytes / work->real_bytes, true))
+        return OUTCOME_NOT_WORTH_MOVING;
+    pthread_mutex_lock(&lock);
+    const enum blas_outcome outcome = send_whole(work, &like, choosy);
     pthread_mutex_unlock(&lock);
     return outcome;
 }

@@ -12,4 +12,18 @@
 enum blas_outcome session_multiply(const struct blas_product *product, bool has_blas,
                                    struct progress *progress);
 
+/* A routine of LAPACK, which goes in one request. */
+struct whole_work {
+    int64_t flops, real_bytes;
+    int64_t largest_elements;    /* of one matrix */
+    int64_t bytes, vector_bytes; /* of its workspace, and of what travels beside that */
+    int64_t copied_bytes;        /* to and from the workspace */
+    /* OUTCOME_FAILED means that a call of CLIENT did. */
+    enum blas_outcome (*run)(const struct whole_work *work, struct gemmd *client, void *workspace);
+    const void *context;
+};
+
+/* Run WORK, if the daemon is there, can take it, and that pays. */
+enum blas_outcome session_run_whole(const struct whole_work *work);
+
 #endif

@@ -1,0 +1,148 @@
+"""LAPACK's routines under libgemmd_blas.so, against the LAPACK behind it. See lapack_jobs.py."""
+
+import ctypes.util
+import importlib.util
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+
+import lapack_jobs
+import preload
+from conftest import PATIENCE_S
+
+pytestmark = pytest.mark.skipif(not ctypes.util.find_library("lapack"), reason="needs liblapack3")
+
+SENT, FAILED = "sent to the daemon", "local, the daemon was unavailable"
+CONVENTIONS = len(lapack_jobs.TYPES) * (7 + 8 + 4 + 4)  # its calls, but for queries
+
+
+def job(url, *words, **variables):
+    """How many calls went where. What the local LAPACK calls in turn counts too."""
+    command = [sys.executable, "-B", "-W", "ignore", lapack_jobs.__file__, *map(str, words)]
+    env = preload.environment(url, GEMMD_BLAS_VERBOSE="1", **variables)
+    return preload.destinations(preload.run(command, env).stderr)
+
+
+@pytest.mark.parametrize("transport", ["ipc_url", "tcp_url"])
+def test_conventions(daemon, transport):
+    counts = job(getattr(daemon, transport), "conventions")
+    assert counts[SENT] >= CONVENTIONS
+    assert FAILED not in counts
+
+
+@pytest.mark.parametrize(
+    ("package", "form", "bits"), [("numpy", "scipy_{}_64_", 64), ("scipy", "scipy_{}_", 32)]
+)
+def test_conventions_of_a_wheel(daemon, package, form, bits):
+    spec = importlib.util.find_spec(package)
+    found = spec and [*Path(spec.origin).parent.with_suffix(".libs").glob("libscipy_openblas*")]
+    if not found:
+        pytest.skip(f"needs the wheel of {package}")
+    counts = job(daemon.ipc_url, "conventions", found[0], form, bits)
+    assert counts[SENT] >= CONVENTIONS
+    assert FAILED not in counts
+
+
+def test_conventions_with_64_bit_integers_under_the_usual_names(daemon):
+    if not ctypes.util.find_library("lapack64"):
+        pytest.skip("needs liblapack64-3")
+    counts = job(daemon.ipc_url, "conventions", "liblapack64.so.3", "{}_", 64)
+    assert counts[SENT] >= CONVENTIONS
+    assert FAILED not in counts
+
+
+def test_numpy(daemon):
+    assert job(daemon.ipc_url, "linalg") == {SENT: 6}
+
+
+def test_illegal_arguments_go_to_the_local_lapack(daemon):
+    assert job(daemon.ipc_url, "illegal") == {}
+
+
+def test_nan_is_left_to_the_local_lapack(daemon):
+    assert job(daemon.ipc_url, "not_finite")["local, a solver's input is not finite"]
+
+
+@pytest.mark.parametrize("transport", ["ipc_url", "tcp_url"])
+def test_a_daemon_killed_in_mid_call(start_daemon, transport):
+    daemon = start_daemon()
+    try:
+        counts = job(getattr(daemon, transport), "lose_the_daemon", daemon.pid)
+    finally:
+        daemon.kill()
+    assert counts[SENT] and counts[FAILED]
+
+
+@pytest.mark.parametrize(
+    ("flags", "transport"),
+    [
+        (["--max-lapack", "10000"], "ipc_url"),
+        (["--max-message", "100K"], "tcp_url"),
+        (["--max-shared", "1M", "--max-reply", "100K"], "ipc_url"),
+    ],
+)
+def test_a_call_past_a_limit_does_not_hold_back_the_next(start_daemon, flags, transport):
+    url = getattr(start_daemon(*flags), transport)
+    counts = job(url, "solve", 120, 100, GEMMD_BLAS_MIN_FLOPS="6.8e5")
+    assert counts["local, too large for the daemon"] and counts[SENT] and FAILED not in counts
+
+
+def test_a_refusal(start_daemon):
+    assert job(start_daemon("--max-flops", "1000").ipc_url, "solve", 50)[FAILED]
+
+
+def test_a_daemon_without_solvers(start_daemon, tmp_path):
+    daemon = start_daemon("--lapack-library", tmp_path / "none.so")
+    counts = job(daemon.ipc_url, "solve", 5)
+    assert counts["local, the daemon has no solvers"] and FAILED not in counts
+
+
+def test_by_default_only_a_gpu_gets_only_large_calls(start_daemon):
+    assert job(
+        start_daemon().ipc_url, "factor", 9, 2600, 2650, 2750, GEMMD_BLAS_MIN_FLOPS=None
+    ) == {
+        "local, below the threshold": 2,
+        "local, not worth moving": 1,
+        "local, the daemon has no GPU": 1,
+    }
+
+
+@pytest.mark.parametrize(
+    ("rate", "calls", "outcome"),
+    [
+        ("1e9", 1, "local, the daemon's GPU is too slow"),
+        ("1e13", 1, "local, not worth moving"),
+        ("1e13", 40, FAILED),
+    ],
+)
+def test_by_default_a_call_must_gain(start_daemon, program, rate, calls, outcome):
+    """One call does not repay shared memory. The fake engine fails what reaches it, and ends."""
+    fake = {**os.environ, "FAKE_ENGINE_LOST": "1", "FAKE_ENGINE_RATES": f"{rate} {rate} {rate}"}
+    daemon = start_daemon(executable=program("gemmd-fake"), env=fake)
+    counts = job(daemon.ipc_url, "factor", *[2750] * calls, GEMMD_BLAS_MIN_FLOPS=None)
+    assert counts[outcome]
+    if outcome == FAILED:
+        assert daemon.process.wait(PATIENCE_S) == 3
+        daemon.kill()
+
+
+def test_a_program_without_lapack_is_told_so(tmp_path):
+    call = "import ctypes as c; one = c.byref(c.c_int(1)); c.CDLL(None).dgetrf_(*[one] * 6)"
+    env = preload.environment(f"ipc://{tmp_path}/none")
+    result = subprocess.run([sys.executable, "-c", call], env=env, capture_output=True, text=True)
+    assert result.returncode == 127
+    assert "dgetrf_ was called, but the program has no LAPACK" in result.stderr
+
+
+def test_a_daemon_under_the_preload_does_not_call_itself(start_daemon):
+    """Its LAPACK's routines call each other, and the BLAS, by the names that the preload takes."""
+    with tempfile.TemporaryDirectory(prefix="gemmd-") as folder:
+        url = f"ipc://{folder}/socket"
+        with start_daemon(listen=[url], env=preload.environment(url)) as daemon:
+            assert job(url, "linalg") == {SENT: 6}
+            with daemon.connect() as client:
+                assert client.call({"op": "stats"})["connections_total"] == 2
