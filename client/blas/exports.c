@@ -95,8 +95,7 @@ enum { PARTS_S = 1, PARTS_D = 1, PARTS_C = 2, PARTS_Z = 2 };
         ((void (*)(api##_LIST(api##_DECLARE, list, ALPHA, BETA) api##_LENGTHS(size_t)))call->local)(\
             api##_LIST(api##_PASS, list, ALPHA, BETA) api##_LENGTHS(1));                           \
     }                                                                                              \
-    static struct routine routine_##name = {.symbol = #name, .forward = forward_##name,            \
-                                            __VA_ARGS__};                                          \
+    struct routine routine_##name = {.symbol = #name, .forward = forward_##name, __VA_ARGS__};     \
     GEMMD_API void name(api##_LIST(api##_DECLARE, list, ALPHA, BETA));                             \
     void name(api##_LIST(api##_DECLARE, list, ALPHA, BETA))                                        \
     {                                                                                              \

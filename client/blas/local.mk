@@ -10,6 +10,7 @@ libgemmd_blas_la_SOURCES = \
 	client/blas/lapack/request.c client/blas/lapack/request.h \
 	client/blas/lapack/route.c client/blas/lapack/route.h \
 	client/blas/lapack/routines.c client/blas/lapack/routines.h \
+	client/blas/lapack/triangular.c client/blas/lapack/triangular.h \
 	client/blas/local.c client/blas/local.h \
 	client/blas/lookup.c client/blas/lookup.h \
 	client/blas/objects.c client/blas/objects.h \

@@ -89,6 +89,16 @@ def cholesky(lapack, letter):
             a[3, 3] = -1
 
 
+def triangular(lapack, letter):
+    for uplo, trans, diag in [(b"U", b"N", b"N"), (b"L", b"C", b"N"), (b"L", b"T", b"U")]:
+        a, b = matrix(letter, 6, 6, uplo, 9), matrix(letter, 7, 2)
+        for info in (0, 0 if diag == b"U" else 4):
+            lapack.compare(
+                f"{letter}trtrs", uplo, trans, diag, 6, 2, a, len(a), b, len(b), info=info
+            )
+            a[3, 3] = 0
+
+
 def qr(lapack, letter):
     def view(_, array):
         """Libraries differ on the best length of a workspace."""
@@ -133,7 +143,7 @@ def eigen(lapack, letter):
 
 def conventions(*library):
     lapack = Lapack(*library)
-    for family, letter in itertools.product((lu, cholesky, qr, eigen), TYPES):
+    for family, letter in itertools.product((lu, cholesky, triangular, qr, eigen), TYPES):
         family(lapack, letter)
 
 
@@ -146,6 +156,7 @@ def illegal():
         ("dgesv", [4, 2, a, 4, lapack.pivots(4), b, 4], {1: -1, 2: -1, 4: 3, 7: 3}),
         ("dpotrf", [b"U", 4, a, 4], {1: b"5", 2: -1, 4: 3}),
         ("dposv", [b"U", 4, 2, a, 4, b, 4], {1: b"X", 3: -1, 5: 3, 7: 3}),
+        ("dtrtrs", [b"U", b"N", b"N", 4, 2, a, 4, b, 4], {3: b"X", 5: -1, 7: 3, 9: 3}),
         ("dgeqrf", [4, 4, a, 4, vector, vector, 4], {4: 3, 7: 3}),
         ("dorgqr", [4, 3, 3, a, 4, vector, vector, 3], {2: 5, 3: 4, 5: 3, 8: 2}),
     ]

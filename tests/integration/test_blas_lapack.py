@@ -17,7 +17,7 @@ from conftest import PATIENCE_S
 pytestmark = pytest.mark.skipif(not ctypes.util.find_library("lapack"), reason="needs liblapack3")
 
 SENT, FAILED = "sent to the daemon", "local, the daemon was unavailable"
-CONVENTIONS = len(lapack_jobs.TYPES) * (7 + 8 + 4 + 4)  # its calls, but for queries
+CONVENTIONS = len(lapack_jobs.TYPES) * (7 + 8 + 4 + 4 + 4)  # the calls that it sends
 
 
 def job(url, *words, **variables):
@@ -43,8 +43,7 @@ def test_conventions_of_a_wheel(daemon, package, form, bits):
     if not found:
         pytest.skip(f"needs the wheel of {package}")
     counts = job(daemon.ipc_url, "conventions", found[0], form, bits)
-    assert counts[SENT] >= CONVENTIONS
-    assert FAILED not in counts
+    assert counts == {SENT: CONVENTIONS}
 
 
 def test_conventions_with_64_bit_integers_under_the_usual_names(daemon):

@@ -5,7 +5,7 @@
 #include "client/blas/lapack/route.h"
 #include "client/gemmd.h"
 
-/* NOLINTBEGIN(bugprone-macro-parentheses, performance-no-int-to-ptr) */
+/* NOLINTBEGIN(bugprone-macro-parentheses, readability-redundant-declaration) */
 /* clang-format off */
 
 static const struct lapack_routine
@@ -17,47 +17,52 @@ static const struct lapack_routine
     lapack_geqrf = {"geqrf", 0,  0,  1, 2, 0, 0,  3, 0,  5,    6,   8, VECTOR_TAU,         4},
     lapack_orgqr = {"orgqr", 0,  0,  1, 2, 3, 0,  4, 0,  6,    7,   9, VECTOR_GIVEN_TAU,   4},
     lapack_syevd = {"syevd", 1,  2,  3, 3, 0, 0,  4, 0,  6,    7,  11, VECTOR_EIGENVALUES, 4},
-    lapack_heevd = {"syevd", 1,  2,  3, 3, 0, 0,  4, 0,  6,    7,  13, VECTOR_EIGENVALUES, 4};
+    lapack_heevd = {"syevd", 1,  2,  3, 3, 0, 0,  4, 0,  6,    7,  13, VECTOR_EIGENVALUES, 4},
+    lapack_trtrs = {NULL,    0,  1,  4, 4, 0, 5,  6, 8,  0,    0,  10, VECTOR_NONE,        0};
 
 #define LIST_5(each) each a1, each a2, each a3, each a4, each a5
 #define LIST_6(each) LIST_5(each), each a6
 #define LIST_8(each) LIST_6(each), each a7, each a8
 #define LIST_9(each) LIST_8(each), each a9
-#define LIST_11(each) LIST_9(each), each a10, each a11
+#define LIST_10(each) LIST_9(each), each a10
+#define LIST_11(each) LIST_10(each), each a11
 #define LIST_13(each) LIST_11(each), each a12, each a13
 
 /* Fortran also passes the length of each option, which C callers leave out. */
-#define OPTION_LENGTH ((void *)1)
+#define OPTION_LENGTHS (void *)1, (void *)1, (void *)1
 
-#define CALL(row, count, dtype)                                                                    \
-    (struct lapack_call){&lapack_##row, dtype, local.wide, local.function,                         \
-                         {NULL, LIST_##count(), OPTION_LENGTH, OPTION_LENGTH}}
+#define CALL(trsm, row, count, dtype)                                                              \
+    (struct lapack_call){&lapack_##row, dtype, local.wide, local.function, &trsm,                  \
+                         {NULL, LIST_##count(), OPTION_LENGTHS}}
 
-#define EXPORT(name, prefix, suffix, bits, row, count, dtype)                                      \
+#define EXPORT(name, prefix, suffix, bits, trsm, row, count, dtype)                                \
+    extern struct routine trsm;                                                                    \
     GEMMD_API void name(LIST_##count(void *));                                                     \
     void name(LIST_##count(void *))                                                                \
     {                                                                                              \
         static struct routine self = {.symbol = #name, .copy = #prefix "dcopy" #suffix,            \
                                       .wide = bits == 64, .writes_integers = true};                \
         const struct binding local = binding_of(&self, __builtin_return_address(0));               \
-        if (lapack_route_is_needless(&CALL(row, count, dtype)))                                    \
-            ((void (*)(LIST_##count(void *), void *, void *))local.function)(                      \
-                LIST_##count(), OPTION_LENGTH, OPTION_LENGTH);                                     \
+        if (lapack_route_is_needless(&CALL(trsm, row, count, dtype)))                              \
+            ((void (*)(LIST_##count(void *), void *, void *, void *))local.function)(              \
+                LIST_##count(), OPTION_LENGTHS);                                                   \
         else                                                                                       \
-            lapack_route(&CALL(row, count, dtype), #name);                                         \
+            lapack_route(&CALL(trsm, row, count, dtype), #name);                                   \
     }
 
-/* The usual name, OpenBLAS's and the reference's for 64-bit integers, SciPy's, and NumPy's. */
-#define NAMES(stem, ...)                                                                           \
-    EXPORT(stem##_, , _, 32, __VA_ARGS__)                                                          \
-    EXPORT(stem##_64_, , _64_, 64, __VA_ARGS__)                                                    \
-    EXPORT(scipy_##stem##_, scipy_, _, 32, __VA_ARGS__)                                            \
-    EXPORT(scipy_##stem##_64_, scipy_, _64_, 64, __VA_ARGS__)
+#define NAME(prefix, suffix, bits, t, stem, ...)                                                   \
+    EXPORT(prefix##t##stem##suffix, prefix, suffix, bits, routine_##prefix##t##trsm##suffix,       \
+           __VA_ARGS__)
 
-#define REAL(stem, ...)                                                                            \
-    NAMES(s##stem, __VA_ARGS__, GEMMD_F32) NAMES(d##stem, __VA_ARGS__, GEMMD_F64)
-#define COMPLEX(stem, ...)                                                                         \
-    NAMES(c##stem, __VA_ARGS__, GEMMD_C64) NAMES(z##stem, __VA_ARGS__, GEMMD_C128)
+/* The usual name, OpenBLAS's and the reference's for 64-bit integers, SciPy's, and NumPy's. */
+#define NAMES(...)                                                                                 \
+    NAME(, _, 32, __VA_ARGS__)                                                                     \
+    NAME(, _64_, 64, __VA_ARGS__)                                                                  \
+    NAME(scipy_, _, 32, __VA_ARGS__)                                                               \
+    NAME(scipy_, _64_, 64, __VA_ARGS__)
+
+#define REAL(...) NAMES(s, __VA_ARGS__, GEMMD_F32) NAMES(d, __VA_ARGS__, GEMMD_F64)
+#define COMPLEX(...) NAMES(c, __VA_ARGS__, GEMMD_C64) NAMES(z, __VA_ARGS__, GEMMD_C128)
 #define BOTH(stem, count) REAL(stem, stem, count) COMPLEX(stem, stem, count)
 
 BOTH(getrf, 6)
@@ -69,6 +74,7 @@ REAL(orgqr, orgqr, 9)
 COMPLEX(ungqr, orgqr, 9)
 REAL(syevd, syevd, 11)
 COMPLEX(heevd, heevd, 13)
+BOTH(trtrs, 10)
 
 /* clang-format on */
-/* NOLINTEND(bugprone-macro-parentheses, performance-no-int-to-ptr) */
+/* NOLINTEND(bugprone-macro-parentheses, readability-redundant-declaration) */

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "client/blas/lapack/request.h"
+#include "client/blas/lapack/triangular.h"
 #include "client/blas/offload/policy.h"
 
 /* No routine has so many flops for each n^3, where n is its longest side. */
@@ -44,6 +45,8 @@ static bool try_daemon(const struct lapack_call *call)
     struct lapack_problem problem;
     if (!lapack_least_side && !report_is_counting())
         find_least_side();
+    if (!call->routine->name)
+        return lapack_solve_triangular(call);
     if (!lapack_read(call, &problem))
         return false;
     enum blas_outcome outcome;

@@ -4,8 +4,8 @@
 
 #include "client/blas/offload/product.h"
 
-/* The 13 of heevd and the lengths of its two options, counted from 1. */
-#define LAPACK_ARGUMENTS 16
+/* Counted from 1: the 13 of heevd, and as many lengths of options as any routine has. */
+#define LAPACK_ARGUMENTS 17
 
 enum vector_content {
     VECTOR_NONE,
@@ -18,7 +18,7 @@ enum vector_content {
 /* Where a routine has each argument, counting from 1, or 0. A leading dimension follows its matrix.
  * From WORK up to INFO come workspaces, each followed by its length. */
 struct lapack_routine {
-    const char *name; /* in the protocol */
+    const char *name; /* in the protocol; NULL for trtrs */
     uint8_t jobz, uplo, m, n, k, nrhs, a, b, vector, work, info;
     enum vector_content vector_holds;
     int half_lus; /* its flops, in halves of an LU factorisation's */
@@ -27,9 +27,10 @@ struct lapack_routine {
 /* A call as the program made it. */
 struct lapack_call {
     const struct lapack_routine *routine;
-    uint32_t dtype; /* enum gemmd_dtype */
-    bool wide;      /* its integers have 64 bits */
-    void *local;    /* the routine in the caller's own LAPACK, or NULL */
+    uint32_t dtype;       /* enum gemmd_dtype */
+    bool wide;            /* its integers have 64 bits */
+    void *local;          /* the routine in the caller's own LAPACK, or NULL */
+    struct routine *trsm; /* of the same type and form of name */
     void *arguments[LAPACK_ARGUMENTS];
 };
 
