@@ -48,17 +48,17 @@ struct task {
     /* Out. */
     int steps_done;
     int merged;         /* how many tasks shared its launch; 0 if it ran alone */
-    bool replayed;      /* its launches were those recorded from a task like it */
     struct error error; /* STATUS_OK, or why steps[steps_done] failed */
     int64_t queue_ns, compute_ns;
+    bool replayed; /* its launches were those recorded from a task like it */
 
     /* The engine's own, until it calls DONE. */
+    bool is_short, has_begun;
+    atomic_bool stops, is_in_whole_step;
     struct task *next;
     struct lowering *lowering;
     struct time_share *share; /* whose time it uses */
     TAILQ_ENTRY(task) in_share;
-    bool is_short, has_begun;
-    atomic_bool stops, is_in_whole_step;
     _Atomic(void *) progress; /* the back end's */
     int64_t estimate_ns, submitted_ns, started_ns;
 };
