@@ -16,7 +16,6 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from statistics import median
 from typing import NamedTuple
 
 import gemmd
@@ -24,7 +23,7 @@ from blas_preload import MOST_SLOWDOWN, Worker, calls_per_turn, verdict
 from own_daemon import own_daemon
 
 SCRIPT = str(Path(__file__).with_name("solver_worker.py"))
-SHARES = {"routines": 0.5, "calls": 0.3, "sweep": 0.2}  # of the time
+SHARES = {"routines": 0.5, "calls": 0.22, "sweep": 0.28}  # of the time
 ROUTINES = {"getrf": 8000, "potrf": 8000, "trsm": 8000, "geqrf": 4000, "geqrf+orgqr": 4000}
 ROUTINES |= {"syevd": 4000, "zgemm": 4096}
 CALLS = {"complex @": 4096, "qr": 3000, "eigh": 3000}
@@ -33,10 +32,9 @@ CALLS |= dict.fromkeys(["solve", "solve_triangular", "cholesky", "inv"], 6000)
 SWEEP = [("getrf", 2750), ("potrf", 2750), ("geqrf", 1700), ("syevd", 1100)]
 SWEEP += [(name, n) for n in (8, 128) for name in ("getrf", "potrf", "syevd")]
 SWEEP += [("getrf", 2000), ("potrf", 2000), ("geqrf", 1200), ("syevd", 750)]
-SWEEP += [("getrf", 1400), ("potrf", 1400), ("geqrf", 800), ("syevd", 400)]
 LEAST_SPEED_UP = 2.5
 TURN_LIMIT_S = 20
-SWEEP_ROW_S = 0.3
+SWEEP_ROW_S, SWEEP_ROUNDS = 0.3, 7
 
 
 class Row(NamedTuple):
@@ -129,12 +127,13 @@ def sweep(contenders: Contenders, rows: Iterator[Row]) -> None:
         calls = {name: calls_per_turn(seconds) for name, seconds in first.items()}
         rounds: list[dict[str, float]] = []
         deadline = time.monotonic() + SWEEP_ROW_S
-        while len(rounds) < 2 or time.monotonic() < deadline:
+        while len(rounds) < SWEEP_ROUNDS or time.monotonic() < deadline:
             calls["gemmd"] = calls["cores"]
             rounds.append({name: contenders.time(name, row, calls[name]) for name in names})
             calls = {name: calls_per_turn(seconds) for name, seconds in rounds[-1].items()}
-        ours, every = (median(r[name] / r["cores"] for r in rounds) for name in names[1:])
-        cells = f"{len(rounds):10}{median(r['cores'] for r in rounds) * 1e6:12.1f}{ours:9.2f}"
+        cores, ours, every = (min(r[name] for r in rounds) for name in names)
+        ours, every = ours / cores, every / cores
+        cells = f"{len(rounds):10}{cores * 1e6:12.1f}{ours:9.2f}"
         print(f"{row!s:<24}{cells}{'*' if contenders.was_sent else ' '}{every:10.2f}")
         worst.append((math.inf if math.isnan(ours) else ours, str(row)))
     if worst:
@@ -148,19 +147,19 @@ def run_part(contenders: Contenders, part: str, divisor: int, deadline: float) -
     rows = in_time([Row(name, max(n // divisor, 4)) for name, n in sizes[part]], deadline)
     if part == "routines":
         print(f"\nThe routine itself: ahead of CuPy, and {LEAST_SPEED_UP} times the cores?")
-        compare(contenders, rows, {"gemmd": 3, "cores": 2, "cupy": 2}, judge=True)
+        compare(contenders, rows, {"gemmd": 4, "cores": 2, "cupy": 4}, judge=True)
     elif part == "calls":
         print("\nWhole calls, with their own copies")
         compare(contenders, rows, {"gemmd": 2, "cores": 1, "cupy": 2}, judge=False)
     else:
-        print("\nMedian of time over that of the cores alone")
+        print("\nBest time over that of the cores alone")
         sweep(contenders, rows)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog=Path(__file__).name, description=__doc__)
     parser.add_argument("parts", nargs="*", default=[*SHARES], metavar="PART", help="default: all")
-    parser.add_argument("--seconds", type=float, default=82, help="for all parts together")
+    parser.add_argument("--seconds", type=float, default=100, help="for all parts together")
     parser.add_argument("--divisor", type=int, default=1, help="of every size")
     arguments = parser.parse_args()
     if unknown := set(arguments.parts) - set(SHARES):

@@ -106,4 +106,16 @@ static enum status run(const struct solver_problem *problem, enum solver_routine
     return status;
 }
 
-const struct solver_methods cpu_lapack = {"lapack", .run = run};
+static enum status screen(const struct solver_problem *problem, int *info)
+{
+    const int64_t n = problem->n;
+    for (int64_t col = 0; col < n; col++) {
+        for (int64_t row = col; row < n; row++) {
+            const struct scalar x = element_get(problem->dtype, problem->a, col * n + row);
+            *info |= !isfinite(x.re) || !isfinite(x.im);
+        }
+    }
+    return STATUS_OK;
+}
+
+const struct solver_methods cpu_lapack = {"lapack", run, .screen = screen};

@@ -103,7 +103,7 @@ static enum status cuda_open(const struct engine_options *options, struct queue 
     cuda->dispatcher.device = &cuda->device;
     cuda->dispatcher.queue = queue;
     cuda->dispatcher.block_cache = &cuda->block_cache;
-    cuda->dispatcher.solver = cusolver_new(cuda->ordinal, options->lapack_library);
+    cuda->dispatcher.solver = cusolver_new(cuda->ordinal, &cuda->device, options->lapack_library);
     pthread_mutex_init(&cuda->block_cache.lock, NULL);
 
     if (open_device(cuda, info, error) == STATUS_OK) {

@@ -6,6 +6,7 @@ libengine_a_SOURCES += \
 	engine/cuda/card/device.c engine/cuda/card/device.h \
 	engine/cuda/kernels/gather.h \
 	engine/cuda/kernels/kernels.h \
+	engine/cuda/kernels/screen.h \
 	engine/cuda/kernels/residues/residues.h \
 	engine/cuda/memory/block_cache.c engine/cuda/memory/block_cache.h \
 	engine/cuda/memory/lane.c engine/cuda/memory/lane.h \
@@ -45,6 +46,7 @@ cuda_objects += \
 	engine/cuda/kernels/residues/guard.o \
 	engine/cuda/kernels/passes/combine.o \
 	engine/cuda/kernels/passes/finish.o \
+	engine/cuda/kernels/passes/screen.o \
 	engine/cuda/kernels/passes/generate.o \
 	engine/cuda/kernels/passes/pack.o \
 	engine/cuda/kernels/probe.o \

@@ -1,7 +1,6 @@
 #include "engine/runtime/solver.h"
 
 #include <dlfcn.h>
-#include <math.h>
 #include <stdio.h>
 
 #define MOST_ARGUMENTS 15
@@ -66,44 +65,12 @@ static enum status check_pivots(const struct solver_methods *methods,
     return STATUS_OK;
 }
 
-static bool are_finite(enum dtype dtype, const void *data, int64_t count)
-{
-    int strays = 0;
-    count *= dtype_parts(dtype);
-    if (dtype_part(dtype) == DTYPE_F32) {
-        for (int64_t i = 0; i < count; i++)
-            strays |= !isfinite(((const float *)data)[i]);
-    } else {
-        for (int64_t i = 0; i < count; i++)
-            strays |= !isfinite(((const double *)data)[i]);
-    }
-    return !strays;
-}
-
-/* Set INFO unless the lower triangle is finite. Nothing promises that an iteration ends on NaN. */
-static enum status screen(const struct solver_methods *methods,
-                          const struct solver_problem *problem, int *info)
-{
-    const int64_t n = problem->n, column_bytes = array_bytes(problem->dtype, n);
-    const int64_t at_once = SOLVER_READ_BYTES / column_bytes;
-    for (int64_t first = 0; first < n && *info == 0; first += at_once) {
-        const int64_t end = min_i64(first + at_once, n);
-        const char *column = read_bytes(methods, problem, problem->a + first * column_bytes,
-                                        (end - first) * column_bytes);
-        if (!column)
-            return problem->error->status;
-        for (int64_t j = first; j < end; j++, column += column_bytes)
-            *info |= !are_finite(problem->dtype, column + array_bytes(problem->dtype, j), n - j);
-    }
-    return STATUS_OK;
-}
-
 static enum status run_one(const struct solver_methods *methods,
                            const struct solver_problem *problem, enum solver_routine routine,
                            int *info)
 {
     if ((routine == ROUTINE_GETRS && check_pivots(methods, problem, STATUS_INVALID)) ||
-        (routine == ROUTINE_SYEVD && screen(methods, problem, info)))
+        (routine == ROUTINE_SYEVD && methods->screen(problem, info)))
         return problem->error->status;
     if (*info > 0 || (!routines[routine].gives_a && problem->r == 0))
         return STATUS_OK;

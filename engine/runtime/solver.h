@@ -7,7 +7,7 @@
 #include "engine/model/lapack.h"
 #include "engine/runtime/task.h"
 
-/* Holds any column of a square matrix, and its pivots. */
+/* Holds the pivots of any matrix. */
 #define SOLVER_READ_BYTES (4 << 20)
 
 /* The first of NAMES, which end with NULL, that the loader finds; NULL if none. Loads nothing. */
@@ -30,6 +30,9 @@ struct solver_methods {
     /* Run ROUTINE, which is not two, and set INFO. */
     enum status (*run)(const struct solver_problem *problem, enum solver_routine routine,
                        int *info);
+    /* Set INFO unless A's lower triangle is finite. Nothing promises that an iteration ends on NaN.
+     */
+    enum status (*screen)(const struct solver_problem *problem, int *info);
     /* Optional: at most SOLVER_READ_BYTES of the device's, until the next call. NULL on failure. */
     const void *(*read)(const struct solver_problem *problem, const char *address, int64_t bytes);
 };

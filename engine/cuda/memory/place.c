@@ -55,22 +55,21 @@ cudaError_t upload(struct lane *lane, const struct tensor *tensor, char *device)
     return copy_in_pieces(lane, span, tensor, device, cudaMemcpyHostToDevice);
 }
 
-/* A kernel writes the elements to pinned memory; a byte of each at a time if they are unaligned. */
+/* A kernel writes the elements to pinned memory. It takes several passes over those that are
+ * unaligned or complex. */
 static cudaError_t scatter(struct lane *lane, const struct tensor *tensor, char *device)
 {
     char *host = tensor_host_data(tensor);
     struct view view = tensor->view;
-    const int bytes = dtype_bytes(view.dtype);
-    const int passes = (uintptr_t)host % bytes == 0 ? 1 : bytes;
-    if (passes > 1) {
-        view.dtype = DTYPE_U8;
-        for (int axis = 0; axis < view.rank; axis++)
-            view.strides[axis] = saturating_mul(view.strides[axis], bytes);
-    }
+    const enum dtype part = dtype_part(view.dtype);
+    view.dtype = (uintptr_t)host % dtype_bytes(part) == 0 ? part : DTYPE_U8;
+    const int bytes = dtype_bytes(view.dtype), passes = dtype_bytes(tensor->view.dtype) / bytes;
+    for (int axis = 0; axis < view.rank; axis++)
+        view.strides[axis] = saturating_mul(view.strides[axis], passes);
     for (int pass = 0; pass < passes; pass++) {
         struct transfer transfer;
-        transfer.from = matrix_of_view(&view, device + pass, transfer.extent);
-        transfer.to = matrix_of_view(&view, host + pass, transfer.extent);
+        transfer.from = matrix_of_view(&view, device + pass * bytes, transfer.extent);
+        transfer.to = matrix_of_view(&view, host + pass * bytes, transfer.extent);
         CUDA_TRY(launch_copy(&transfer, &lane->target));
     }
     return cudaSuccess;

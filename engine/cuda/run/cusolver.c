@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "engine/cuda/kernels/screen.h"
 #include "engine/cuda/memory/lane.h"
 #include "engine/runtime/buffer.h"
 #include "engine/runtime/housekeeper.h"
@@ -26,6 +27,7 @@ static const struct {
 
 struct cusolver {
     int ordinal;
+    const struct device *device;
     const char *library;
     struct housekeeper *thread;
     struct chore chore;
@@ -102,6 +104,20 @@ static const void *read_device(const struct solver_problem *problem, const char 
     return check_cuda(fetch(solver, address, bytes), problem->error) ? NULL : solver->window;
 }
 
+static enum status screen(const struct solver_problem *problem, int *info)
+{
+    const struct cusolver *solver = problem->context;
+    const struct target target = {solver->device, solver->stream};
+    struct error *error = problem->error;
+    if (check_cuda(cudaMemsetAsync(solver->info, 0, sizeof *info, solver->stream), error) ||
+        check_cuda(launch_screen(problem->a, problem->dtype, problem->n, solver->info, &target),
+                   error) ||
+        check_cuda(fetch(solver, solver->info, sizeof *info), error))
+        return error->status;
+    *info = *(const int *)solver->window;
+    return STATUS_OK;
+}
+
 static enum status run(const struct solver_problem *problem, enum solver_routine routine, int *info)
 {
     struct cusolver *solver = problem->context;
@@ -152,7 +168,7 @@ static enum status run(const struct solver_problem *problem, enum solver_routine
 
 static void solve(void *subject)
 {
-    static const struct solver_methods methods = {"cusolver", run, read_device};
+    static const struct solver_methods methods = {"cusolver", run, screen, read_device};
     struct cusolver *solver = subject;
     struct step *step = &solver->task->steps[solver->task->steps_done];
     if (check_cuda(prepare_device(solver), &solver->error) == STATUS_OK)
@@ -162,7 +178,7 @@ static void solve(void *subject)
     solver->has_ended = true;
 }
 
-struct cusolver *cusolver_new(int ordinal, const char *library)
+struct cusolver *cusolver_new(int ordinal, const struct device *device, const char *library)
 {
     /* Those of CUDA 12 and 13. The driver is sure to run the one of this build's toolkit. */
     static const char *const usual[] = {"libcusolver.so.11", "libcusolver.so.12"};
@@ -173,6 +189,7 @@ struct cusolver *cusolver_new(int ordinal, const char *library)
     if (!solver)
         return NULL;
     solver->ordinal = ordinal;
+    solver->device = device;
     solver->library = library;
     solver->thread = housekeeper_new();
     if (solver->thread)

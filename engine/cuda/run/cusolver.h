@@ -4,13 +4,14 @@
 #ifndef ENGINE_CUDA_RUN_CUSOLVER_H
 #define ENGINE_CUDA_RUN_CUSOLVER_H
 
+#include "engine/cuda/card/device.h"
 #include "engine/runtime/task.h"
 
 struct cusolver;
 
-/* For the device ORDINAL, with LIBRARY or, if that is NULL, the usual one. Loads nothing. NULL if
- * there is no such library, no memory or no thread. */
-struct cusolver *cusolver_new(int ordinal, const char *library);
+/* For the DEVICE of that ORDINAL, with LIBRARY or, if that is NULL, the usual one. Loads nothing.
+ * NULL if there is no such library, no memory or no thread. */
+struct cusolver *cusolver_new(int ordinal, const struct device *device, const char *library);
 
 /* Begin TASK's next step, for which the device has done all earlier work. False if SOLVER has
  * another. */
