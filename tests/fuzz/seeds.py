@@ -121,11 +121,11 @@ def frames() -> Iterator[bytes]:
         yield bytes([i % 2 + (i & 4), i]) + HANDSHAKE + stream
     yield bytes([0, 255]) + HANDSHAKE + frame(0, pack(PUT)) + frame(0, b"") * 300
     # An id is its body's length, so this cancels jobs that run, wait, or fill the window.
-    for message in [PUT, {**PUT, "row": 0}, {"op": "batch", "requests": CHAIN, "once": "y"}]:
-        cancel = pack({"op": "cancel", "id": len(pack(message))})
+    for target in [PUT, {**PUT, "row": 0}, {"op": "batch", "requests": CHAIN, "once": "y"}]:
+        cancel = pack({"op": "cancel", "id": len(pack(target))})
         for hops, others in [(0, 0), (2, 1), (0, 255)]:
             bodies = [pack({**PUT, "deadline_ms": 9000 + i}) for i in range(others)]
-            stream = b"".join(frame(0, body, hops) for body in [*bodies, pack(message), cancel])
+            stream = b"".join(frame(0, body, hops) for body in [*bodies, pack(target), cancel])
             yield bytes([0, 255]) + HANDSHAKE + stream
     for missing in [100_000, 150_000, 3 * 2**16, 2**40]:
         yield bytes([2, 40]) + HANDSHAKE + frame(0, pack(PUT), missing=missing)
