@@ -9,11 +9,14 @@
 /* A bound on each entry of `list`. */
 #define LISTING_BYTES (MAX_NAME_BYTES + 128)
 
+#define WORKING_BUFFERS 4
+
 /* What the nodes so far come to. */
 struct planner {
     const struct job *job;
     struct job_plan *plan;
     struct tally tally;
+    int64_t working_bytes;
     struct growth growth; /* all slots, less the stored tensors that have lost their names */
 };
 
@@ -237,9 +240,22 @@ static int64_t answer_share(const struct job *job, const struct node *node)
     const struct engine_info *info = engine_info(job->service->engine);
     if (computes_on_host(info))
         bytes += request_random_bytes(request);
-    if (info->working_bytes)
-        bytes += info->working_bytes(info, &request->operation, &request->shape);
     return bytes;
+}
+
+/* What NODE adds to the memory that the engine works in. Steps reuse that, in a few buffers whose
+ * peaks may come from different ones. */
+static int64_t working_growth(struct planner *planner, const struct node *node)
+{
+    const struct engine_info *info = engine_info(planner->job->service->engine);
+    if (!info->working_bytes)
+        return 0;
+    const int64_t bytes =
+        info->working_bytes(info, &node->request->operation, &node->request->shape);
+    const int64_t room = saturating_mul(bytes, WORKING_BUFFERS) - planner->working_bytes;
+    const int64_t growth = max_i64(min_i64(bytes, room), 0);
+    planner->working_bytes += growth;
+    return growth;
 }
 
 /* Whether the validated REQUEST only gives a whole resident tensor, as it is, another name. */
@@ -270,7 +286,7 @@ static bool plan_node(struct planner *planner, struct node *node)
         plan->scratch_bytes = max_i64(plan->scratch_bytes,
                                       lapack_scratch_bytes(&request->operation, &request->shape));
     plan->takes_memory |= plan->scratch_bytes > 0;
-    plan->answer_bytes += answer_share(planner->job, node);
+    plan->answer_bytes += answer_share(planner->job, node) + working_growth(planner, node);
     return true;
 }
 

@@ -42,12 +42,21 @@ struct crew {
     const struct processor *processor;
     int threads, started;
     atomic_int long_threads;
+    _Atomic(const struct task *) solving; /* the one long task under way that cannot be sliced */
     struct hand hands[];
 };
 
 static bool takes_long(const struct task *task)
 {
     return !task->is_short && !task_must_stop(task);
+}
+
+static bool solves_long(const struct task *task)
+{
+    bool solves = false;
+    for (int i = 0; i < task->step_count && !task->is_short; i++)
+        solves |= task->steps[i].operation.kind == OPERATION_LAPACK;
+    return solves;
 }
 
 /* Whether TASK has a use for HAND, which then JOINS if it may. Under the queue's lock. */
@@ -59,6 +68,11 @@ static bool offer(struct hand *hand, const struct task *task, bool joins)
     if (is_long && crew->long_threads - hand->is_on_long >= crew->threads)
         return false;
     bool is_wanted = !task->has_begun;
+    if (is_wanted && solves_long(task)) {
+        if (crew->solving)
+            return false;
+        crew->solving = joins ? task : NULL;
+    }
     if (shift) {
         pthread_mutex_lock(&shift->lock);
         is_wanted = shift->is_open && shift->threads < crew->threads &&
@@ -231,6 +245,8 @@ static void finish(struct hand *hand, struct task *task, struct shift *shift)
         free(parked);
     }
     charge(hand, task, clock_ns());
+    if (hand->crew->solving == task)
+        hand->crew->solving = NULL;
     queue_finish(hand->crew->queue, task);
     free(shift);
 }

@@ -61,7 +61,7 @@ void dispatcher_fini(struct dispatcher *dispatcher)
 static int64_t lead_over_running_ns(const struct dispatcher *dispatcher, const struct task *task)
 {
     const struct runner *runner = TAILQ_FIRST(&dispatcher->busy);
-    while (runner && runner->starved)
+    while (runner && !runner_competes(runner))
         runner = TAILQ_NEXT(runner, link);
     return runner ? share_lead_ns(task->share, runner->tasks->share) : INT64_MIN;
 }
@@ -80,13 +80,22 @@ static bool may_begin_short(const struct task *task, void *context)
     return alike < MOST_ALIKE && task_is_ready(task);
 }
 
+static bool is_full(const struct dispatcher *dispatcher)
+{
+    int count = 0;
+    for (const struct runner *each = TAILQ_FIRST(&dispatcher->busy); each && count < USUAL_RUNNERS;
+         each = TAILQ_NEXT(each, link))
+        count += runner_competes(each);
+    return count == USUAL_RUNNERS;
+}
+
 /* Beyond the usual number, a task begins only once all that run are a turn ahead of it. A tenant
  * with a starved task begins no more, so that memory comes free. */
 static bool may_begin_long(const struct task *task, void *context)
 {
     const struct dispatcher *dispatcher = context;
-    if (task->is_short || (dispatcher->busy_count >= USUAL_RUNNERS &&
-                           lead_over_running_ns(dispatcher, task) >= -TURN_NS))
+    if (task->is_short ||
+        (is_full(dispatcher) && lead_over_running_ns(dispatcher, task) >= -TURN_NS))
         return false;
     int of_tenant = 0, of_owner = 0;
     for (const struct runner *each = TAILQ_FIRST(&dispatcher->busy); each;

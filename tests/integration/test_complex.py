@@ -149,6 +149,13 @@ def test_residents_are_conjugated_appended_and_saved(start_daemon, tmp_path):
             assert got.tobytes() == want.tobytes()
 
 
+def test_the_steps_of_a_batch_share_their_scratch(start_daemon):
+    b = {"dtype": "c128", "shape": [256, 256], "fill": [0, 1]}
+    step = {"op": "gemm", "a": b, "b": b, "out": {"name": "d"}}
+    with start_daemon("--max-memory", "256M").connect() as client:
+        assert client.call({"op": "batch", "requests": [step] * 100})["ok"]
+
+
 Z = tensor([[1j]])
 X = tensor([[1.0]])
 

@@ -108,3 +108,22 @@ def test_short_work_flows_beside_a_routine_that_cannot_be_stopped(
             assert client.call(PRODUCT)["ok"] and other.call(PRODUCT)["ok"]
         assert refusal(client.receive()[1]) == ("cancelled", None)
         assert client.call({"op": "list"})["tensors"] == []
+
+
+def test_long_products_pass_any_number_of_routines(daemon, start_daemon, stand_in, tmp_path):
+    gate = tmp_path / "gate"
+    os.mkfifo(gate)
+    flags = "--lapack-library", stand_in, "--threads", "2"
+    own = start_daemon(*flags, backend=daemon.backend, env={**os.environ, "GATE": str(gate)})
+    large = request("potrf", {"dtype": "f64", "shape": [2000, 2000], "fill": 1}, out={"name": "l"})
+    square = filled(1, 1500, 1500)
+    with contextlib.ExitStack() as stack:
+        *solvers, other = (stack.enter_context(own.connect()) for _ in range(6))
+        numbers = [each.send(large | {"out": {"name": f"l{i}"}}) for i, each in enumerate(solvers)]
+        with opened_once_read(gate):
+            product = {"op": "gemm", "a": square, "b": square, "out": {"name": "d"}}
+            assert other.call(product | {"precision": "ieee", "split_k": 1})["ok"]
+            for each, number in zip(solvers, numbers, strict=True):
+                asked = each.send({"op": "cancel", "id": number})
+                while each.receive()[0] != asked:
+                    pass

@@ -180,6 +180,12 @@ bool runner_tend(struct runner *runner)
     return true;
 }
 
+bool runner_competes(const struct runner *runner)
+{
+    return solves_next(runner->tasks) ? cusolver_user(runner->solver) == runner->tasks
+                                      : !runner->starved;
+}
+
 bool runner_is_working(const struct runner *runner)
 {
     return !runner->starved || cudaStreamQuery(runner->lane.target.stream) == cudaErrorNotReady;

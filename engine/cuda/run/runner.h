@@ -40,6 +40,9 @@ void runner_start(struct runner *runner, struct task *tasks);
  * then takes them. */
 bool runner_tend(struct runner *runner);
 
+/* Whether a long RUNNER can use the card: it waits neither for memory nor for the solver. */
+bool runner_competes(const struct runner *runner);
+
 /* Whether RUNNER holds memory that it will give back. */
 bool runner_is_working(const struct runner *runner);
 
