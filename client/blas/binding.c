@@ -18,7 +18,7 @@ struct binding_entry {
     _Atomic uintptr_t begin, end;
     _Atomic uint64_t loads; /* unless 0, it holds only while this is object_loads() */
     _Atomic(void *) function;
-    atomic_bool wide;
+    _Atomic(enum width) width;
 };
 
 static _Atomic uint64_t generation;
@@ -34,13 +34,13 @@ GEMMD_API int dlclose(void *handle)
 
 /* Some builds with 64-bit integers keep the usual names. To them this count is negative, so they
  * copy nothing, while the others read its low half and copy one element. */
-static bool takes_wide_integers(const struct routine *routine, const void *function)
+static enum width probe_width(const struct routine *routine, const void *function)
 {
     typedef void fortran_copy(const long *, const double *, const long *, double *, const long *);
     typedef void c_copy(long, const double *, long, double *, long);
     void *copy = lookup_beside(function, routine->copy);
     if (!copy)
-        return false;
+        return WIDTH_UNKNOWN;
     const long count = (long)(1 - (INT64_C(1) << 32)), step = 1;
     const double from = 1;
     double to = 0;
@@ -48,7 +48,20 @@ static bool takes_wide_integers(const struct routine *routine, const void *funct
         ((c_copy *)copy)(count, &from, step, &to, step);
     else
         ((fortran_copy *)copy)(&count, &from, &step, &to, &step);
-    return to == 0;
+    return to == 0 ? WIDTH_WIDE : WIDTH_NARROW;
+}
+
+/* The width that every loaded definition of ROUTINE has, whichever a call was meant for. */
+static enum width common_width(const struct routine *routine)
+{
+    int index = -1;
+    const void *function = lookup_next(routine->symbol, &index);
+    const enum width width = probe_width(routine, function);
+    while ((function = lookup_next(routine->symbol, &index))) {
+        if (probe_width(routine, function) != width)
+            return WIDTH_UNKNOWN;
+    }
+    return width;
 }
 
 /* An entry from before generation NOW or else a new one, marked BEING_WRITTEN. NULL without memory.
@@ -78,16 +91,20 @@ __attribute__((noinline)) static struct binding bind(struct routine *routine, co
 {
     const uint64_t now = generation, loads = object_loads();
     const struct definition found = lookup_for_caller(routine->symbol, caller);
-    const bool is_wide_build = !routine->wide && (found.certain || routine->writes_integers) &&
-                               takes_wide_integers(routine, found.function);
-    const struct binding binding = {found.function, routine->wide || is_wide_build};
+    struct binding binding = {found.function, routine->wide ? WIDTH_WIDE : WIDTH_UNKNOWN};
+    if (!routine->wide && found.certain)
+        binding.width = probe_width(routine, found.function);
+    else if (!routine->wide && routine->is_lapack)
+        binding.width = common_width(routine);
+    const bool width_matters =
+        !routine->wide && (binding.width == WIDTH_WIDE || routine->is_lapack);
     struct binding_entry *entry = claim_entry(routine, now);
     if (entry) {
         entry->begin = found.begin;
         entry->end = found.end;
-        entry->loads = found.may_change && (!found.function || is_wide_build) ? loads : 0;
+        entry->loads = found.may_change && (!found.function || width_matters) ? loads : 0;
         entry->function = binding.function;
-        entry->wide = binding.wide;
+        entry->width = binding.width;
         entry->generation = now;
     }
     return binding;
@@ -100,7 +117,7 @@ struct binding binding_of(struct routine *routine, const void *caller)
     for (const struct binding_entry *entry = routine->bindings; entry; entry = entry->next) {
         if (entry->generation != now || address < entry->begin || address >= entry->end)
             continue;
-        const struct binding binding = {entry->function, entry->wide};
+        const struct binding binding = {entry->function, entry->width};
         const uint64_t loads = entry->loads;
         if (entry->generation == now && (loads == 0 || loads == object_loads()))
             return binding;

@@ -4,9 +4,16 @@
 
 #include "client/blas/call.h"
 
+/* Of a module's integers. Where it is unknown they can be read as narrow, but not written. */
+enum width {
+    WIDTH_UNKNOWN,
+    WIDTH_NARROW,
+    WIDTH_WIDE
+};
+
 struct binding {
     void *function; /* the routine in the module's own BLAS, or NULL */
-    bool wide;      /* the module passes 64-bit integers */
+    enum width width;
 };
 
 /* For a call of ROUTINE that returns to CALLER. After a module's first call it takes no lock. */

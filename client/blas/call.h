@@ -29,8 +29,8 @@ struct routine {
     const char *error_handler; /* the symbol of its xerbla */
     const char *copy;          /* the symbol of its dcopy */
     bool cblas;
-    bool wide;            /* the name says that its integers have 64 bits */
-    bool writes_integers; /* so their width must be that of the likeliest function */
+    bool wide;      /* the name says that its integers have 64 bits */
+    bool is_lapack; /* so it writes integers */
     enum blas_family family;
     int64_t element_bytes;
     bool is_complex, hermitian;

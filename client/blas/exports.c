@@ -12,12 +12,12 @@ _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the low half must com
 
 static inline long by_value(long integer, struct binding local)
 {
-    return local.wide ? integer : (int32_t)integer;
+    return local.width == WIDTH_WIDE ? integer : (int32_t)integer;
 }
 
 static inline long by_reference(const void *integer, struct binding local)
 {
-    return local.wide ? *(const int64_t *)integer : *(const int32_t *)integer;
+    return local.width == WIDTH_WIDE ? *(const int64_t *)integer : *(const int32_t *)integer;
 }
 
 /* NOLINTBEGIN(bugprone-macro-parentheses, readability-non-const-parameter) */

@@ -67,15 +67,6 @@ static void resolve_importers(const char *symbol, struct definition *definition)
     }
 }
 
-static void *find_anywhere(const char *symbol)
-{
-    void *function = NULL;
-    struct object object = {.index = -1};
-    while (!function && object_importing(object.index + 1, NULL, &object))
-        function = find_from(&object, symbol);
-    return function;
-}
-
 static void keep_loaded(const void *function)
 {
     struct object owner;
@@ -87,6 +78,18 @@ static void hide_errors(int saved_errno)
 {
     (void)dlerror();
     errno = saved_errno;
+}
+
+void *lookup_next(const char *symbol, int *index)
+{
+    const int saved_errno = errno;
+    void *function = NULL;
+    struct object object = {.index = *index};
+    while (!function && object_importing(object.index + 1, NULL, &object))
+        function = find_from(&object, symbol);
+    *index = object.index;
+    hide_errors(saved_errno);
+    return function;
 }
 
 struct definition lookup_for_caller(const char *symbol, const void *caller)
@@ -103,7 +106,7 @@ struct definition lookup_for_caller(const char *symbol, const void *caller)
         if (!definition.certain && own)
             definition.function = own;
         if (!definition.function)
-            definition.function = find_anywhere(symbol);
+            definition.function = lookup_next(symbol, &(int){-1});
     }
     if (definition.function && definition.function != find_from(&object, symbol))
         keep_loaded(definition.function);

@@ -17,6 +17,9 @@ struct definition {
  * long as the caller does. */
 struct definition lookup_for_caller(const char *symbol, const void *caller);
 
+/* SYMBOL as the next loaded object after *INDEX has it, or NULL. *INDEX starts at -1. */
+void *lookup_next(const char *symbol, int *index);
+
 /* SYMBOL in the object that holds FUNCTION or in those that it needs, or NULL. */
 void *lookup_beside(const void *function, const char *symbol);
 

@@ -214,5 +214,10 @@ def linalg(n=40):
     assert np.isclose(np.linalg.det(definite), values.prod())
 
 
+def one_pivot(*paths):
+    lapack, *_ = [Lapack(path, bits="64") for path in paths]
+    lapack.compare("dgetrf", 1, 1, matrix("d", 1, 1), 1, lapack.pivots(1))
+
+
 if __name__ == "__main__":
     globals()[sys.argv[1]](*sys.argv[2:])

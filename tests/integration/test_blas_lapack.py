@@ -3,6 +3,7 @@
 import ctypes.util
 import importlib.util
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -17,6 +18,7 @@ from conftest import PATIENCE_S
 pytestmark = pytest.mark.skipif(not ctypes.util.find_library("lapack"), reason="needs liblapack3")
 
 SENT, FAILED = "sent to the daemon", "local, the daemon was unavailable"
+UNKNOWN = "local, too little is known of the program's LAPACK"
 CONVENTIONS = len(lapack_jobs.TYPES) * (7 + 8 + 4 + 4 + 4)  # the calls that it sends
 
 
@@ -135,6 +137,20 @@ def test_a_program_without_lapack_is_told_so(tmp_path):
     result = subprocess.run([sys.executable, "-c", call], env=env, capture_output=True, text=True)
     assert result.returncode == 127
     assert "dgetrf_ was called, but the program has no LAPACK" in result.stderr
+
+
+@pytest.mark.parametrize("has_copy", [False, True], ids=["no dcopy", "one of two"])
+def test_integers_of_unknown_width_are_not_written(daemon, tmp_path, has_copy):
+    """A LAPACK with 64-bit integers. One that has a dcopy is loaded before one with 32."""
+    if not shutil.which("cc"):
+        pytest.skip("needs a C compiler")
+    source = "void dgetrf_(T *m, T *n, void *a, T *ld, T *p, T *info) { *p = 1, *info = 0; }"
+    source += "void dcopy_(T *n, double *x, T *d, double *y) { if (*n > 0) *y = *x; }" * has_copy
+    paths = [tmp_path / name for name in ["long"] + ["int"] * has_copy]
+    for path in paths:
+        command = ["cc", "-shared", "-fPIC", f"-DT={path.name}", "-xc", "-", "-o", path]
+        subprocess.run(command, input=source, text=True, check=True)
+    assert job(daemon.ipc_url, "one_pivot", *paths) == {UNKNOWN: 1}
 
 
 def test_a_daemon_under_the_preload_does_not_call_itself(start_daemon):

@@ -32,7 +32,7 @@ static const struct lapack_routine
 #define OPTION_LENGTHS (void *)1, (void *)1, (void *)1
 
 #define CALL(trsm, row, count, dtype)                                                              \
-    (struct lapack_call){&lapack_##row, dtype, local.wide, local.function, &trsm,                  \
+    (struct lapack_call){&lapack_##row, dtype, local.width, local.function, &trsm,                 \
                          {NULL, LIST_##count(), OPTION_LENGTHS}}
 
 #define EXPORT(name, prefix, suffix, bits, trsm, row, count, dtype)                                \
@@ -41,7 +41,7 @@ static const struct lapack_routine
     void name(LIST_##count(void *))                                                                \
     {                                                                                              \
         static struct routine self = {.symbol = #name, .copy = #prefix "dcopy" #suffix,            \
-                                      .wide = bits == 64, .writes_integers = true};                \
+                                      .wide = bits == 64, .is_lapack = true};                      \
         const struct binding local = binding_of(&self, __builtin_return_address(0));               \
         if (lapack_route_is_needless(&CALL(trsm, row, count, dtype)))                              \
             ((void (*)(LIST_##count(void *), void *, void *, void *))local.function)(              \

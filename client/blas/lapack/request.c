@@ -116,7 +116,7 @@ static enum blas_outcome run(const struct whole_work *work, struct gemmd *client
     if (outcome == OUTCOME_SENT && !staging.problem->values_only)
         copy_matrices(pool, &staging);
     thread_pool_free(pool);
-    if (outcome == OUTCOME_SENT && call->wide) {
+    if (outcome == OUTCOME_SENT && call->width == WIDTH_WIDE) {
         widen(call->arguments[routine->info], 1);
         if (routine->vector_holds == VECTOR_PIVOTS)
             widen(call->arguments[routine->vector], staging.problem->k);

@@ -45,6 +45,10 @@ static bool try_daemon(const struct lapack_call *call)
     struct lapack_problem problem;
     if (!lapack_least_side && !report_is_counting())
         find_least_side();
+    if (call->width == WIDTH_UNKNOWN) {
+        report_count(OUTCOME_UNKNOWN_LAPACK, 0);
+        return false;
+    }
     if (!call->routine->name)
         return lapack_solve_triangular(call);
     if (!lapack_read(call, &problem))

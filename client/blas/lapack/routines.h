@@ -2,7 +2,7 @@
 #ifndef CLIENT_BLAS_LAPACK_ROUTINES_H
 #define CLIENT_BLAS_LAPACK_ROUTINES_H
 
-#include "client/blas/offload/product.h"
+#include "client/blas/binding.h"
 
 /* Counted from 1: the 13 of heevd, and as many lengths of options as any routine has. */
 #define LAPACK_ARGUMENTS 17
@@ -28,7 +28,7 @@ struct lapack_routine {
 struct lapack_call {
     const struct lapack_routine *routine;
     uint32_t dtype;       /* enum gemmd_dtype */
-    bool wide;            /* its integers have 64 bits */
+    enum width width;     /* of its integers */
     void *local;          /* the routine in the caller's own LAPACK, or NULL */
     struct routine *trsm; /* of the same type and form of name */
     void *arguments[LAPACK_ARGUMENTS];
@@ -49,7 +49,7 @@ static inline int64_t lapack_integer(const struct lapack_call *call, int positio
     const void *integer = call->arguments[position];
     if (position == 0)
         return 0;
-    return call->wide ? *(const int64_t *)integer : *(const int32_t *)integer;
+    return call->width == WIDTH_WIDE ? *(const int64_t *)integer : *(const int32_t *)integer;
 }
 
 /* False if CALL is illegal, empty or a workspace query, all of which are for the local LAPACK. */

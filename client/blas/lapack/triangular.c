@@ -46,6 +46,7 @@ bool lapack_solve_triangular(const struct lapack_call *call)
     if (!trsm.local || is_singular(&product))
         return false;
     dispatch(&trsm);
-    memset(arguments[routine->info], 0, call->wide ? sizeof(int64_t) : sizeof(int32_t));
+    memset(arguments[routine->info], 0,
+           call->width == WIDTH_WIDE ? sizeof(int64_t) : sizeof(int32_t));
     return true;
 }

@@ -18,6 +18,7 @@ static const char *const destinations[OUTCOME_COUNT] = {
     [OUTCOME_NO_GPU] = "local, the daemon has no GPU",
     [OUTCOME_SLOW_GPU] = "local, the daemon's GPU is too slow",
     [OUTCOME_NO_SOLVERS] = "local, the daemon has no solvers",
+    [OUTCOME_UNKNOWN_LAPACK] = "local, too little is known of the program's LAPACK",
     [OUTCOME_TOO_LARGE] = "local, too large for the daemon",
     [OUTCOME_NOT_FINITE] = "local, a solver's input is not finite",
     [OUTCOME_FAILED] = "local, the daemon was unavailable",
