@@ -90,7 +90,10 @@ static struct binding_entry *claim_entry(struct routine *routine, uint64_t now)
 __attribute__((noinline)) static struct binding bind(struct routine *routine, const void *caller)
 {
     const uint64_t now = generation, loads = object_loads();
-    const struct definition found = lookup_for_caller(routine->symbol, caller);
+    struct definition found = lookup_for_caller(routine->symbol, caller);
+    /* A program that looks whether it has LAPACK finds this library's names. */
+    if (!found.function && routine->is_lapack)
+        found.function = lookup_by_loading("liblapack.so.3", routine->symbol);
     struct binding binding = {found.function, routine->wide ? WIDTH_WIDE : WIDTH_UNKNOWN};
     if (!routine->wide && found.certain)
         binding.width = probe_width(routine, found.function);

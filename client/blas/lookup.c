@@ -123,6 +123,15 @@ void *lookup_beside(const void *function, const char *symbol)
     return found;
 }
 
+void *lookup_by_loading(const char *name, const char *symbol)
+{
+    const int saved_errno = errno;
+    void *handle = dlopen(name, RTLD_LAZY | RTLD_LOCAL);
+    void *function = handle ? dlsym(handle, symbol) : NULL;
+    hide_errors(saved_errno);
+    return is_ours(function) ? NULL : function;
+}
+
 void *lookup_global(const char *symbol)
 {
     const int saved_errno = errno;

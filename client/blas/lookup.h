@@ -23,6 +23,9 @@ void *lookup_next(const char *symbol, int *index);
 /* SYMBOL in the object that holds FUNCTION or in those that it needs, or NULL. */
 void *lookup_beside(const void *function, const char *symbol);
 
+/* SYMBOL in the library NAME, which this loads for good, or NULL. */
+void *lookup_by_loading(const char *name, const char *symbol);
+
 /* SYMBOL among those that the whole program sees, or NULL. */
 void *lookup_global(const char *symbol);
 

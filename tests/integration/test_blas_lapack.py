@@ -131,8 +131,19 @@ def test_by_default_a_call_must_gain(start_daemon, program, rate, calls, outcome
         daemon.kill()
 
 
-def test_a_program_without_lapack_is_told_so(tmp_path):
-    call = "import ctypes as c; one = c.byref(c.c_int(1)); c.CDLL(None).dgetrf_(*[one] * 6)"
+@pytest.mark.parametrize("min_flops", ["0", None])
+def test_a_program_without_lapack_gets_the_system_s(daemon, min_flops):
+    call = """if True:
+        import ctypes as c
+        one, a, pivot, info = map(c.pointer, (c.c_int(1), c.c_double(2), c.c_int(7), c.c_int(7)))
+        c.CDLL(None).dgetrf_(one, one, a, one, pivot, info)
+        assert (pivot[0], info[0]) == (1, 0)"""
+    env = preload.environment(daemon.ipc_url, GEMMD_BLAS_MIN_FLOPS=min_flops)
+    preload.run([sys.executable, "-c", call], env)
+
+
+def test_a_name_that_no_lapack_has_ends_the_program(tmp_path):
+    call = "import ctypes as c; c.CDLL(None).scipy_dgetrf_(*[c.byref(c.c_int(1))] * 6)"
     env = preload.environment(f"ipc://{tmp_path}/none")
     result = subprocess.run([sys.executable, "-c", call], env=env, capture_output=True, text=True)
     assert result.returncode == 127

@@ -67,7 +67,7 @@ static bool try_daemon(const struct lapack_call *call)
 void lapack_route(const struct lapack_call *call, const char *symbol)
 {
     if (!call->local) {
-        /* As the dynamic loader would have ended the program without this library. */
+        /* As the dynamic loader ends a program that calls what nothing defines. */
         (void)fprintf(stderr, "gemmd-blas: %s was called, but the program has no LAPACK\n", symbol);
         _Exit(127);
     }
