@@ -10,8 +10,13 @@ import os
 import signal
 import sys
 import threading
+from pathlib import Path
 
 import numpy as np
+
+import blas_jobs
+import level3_jobs
+import wire
 
 TYPES = {"s": np.float32, "d": np.float64, "c": np.complex64, "z": np.complex128}
 PADDING = 3
@@ -217,6 +222,28 @@ def linalg(n=40):
 def one_pivot(*paths):
     lapack, *_ = [Lapack(path, bits="64") for path in paths]
     lapack.compare("dgetrf", 1, 1, matrix("d", 1, 1), 1, lapack.pivots(1))
+
+
+def multiply():
+    with blas_jobs.sending(1, "a product"):
+        level3_jobs.check("dgemm", "NN", 4, 4)
+
+
+def refused(name):
+    """Products go on, on the same connection, and nothing stays resident."""
+    with wire.Client(os.environ["GEMMD_URL"]) as client:
+        multiply()
+        if name == "dgesv":
+            solve(300)
+        else:
+            level3_jobs.check(name, "LLNN", 400, 40)
+        assert shares_memory()
+        multiply()
+        assert not client.call({"op": "list"})["tensors"]
+
+
+def shares_memory():
+    return "memfd:" in Path("/proc/self/maps").read_text()
 
 
 if __name__ == "__main__":

@@ -96,6 +96,19 @@ def test_a_refusal(start_daemon):
     assert job(start_daemon("--max-flops", "1000").ipc_url, "solve", 50)[FAILED]
 
 
+@pytest.mark.parametrize(
+    ("name", "flags"),
+    [
+        ("dgesv", ["--max-flops", "10000000"]),
+        ("dtrsm", ["--max-resident", "64K"]),
+        ("dtrmm", ["--max-resident", "64K"]),
+        ("dtrsm", ["--max-flops", "3000000"]),
+    ],
+)
+def test_a_refusal_pauses_only_its_kind(start_daemon, name, flags):
+    assert job(start_daemon(*flags).ipc_url, "refused", name)[FAILED]
+
+
 def test_a_daemon_without_solvers(start_daemon, tmp_path):
     daemon = start_daemon("--lapack-library", tmp_path / "none.so")
     counts = job(daemon.ipc_url, "solve", 5)

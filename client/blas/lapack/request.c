@@ -98,7 +98,8 @@ static void widen(char *integers, int64_t count)
 }
 
 /* Libraries differ on NaN and infinity, so those are left to the one that the program knows. */
-static enum blas_outcome run(const struct whole_work *work, struct gemmd *client, void *workspace)
+static enum blas_outcome run(const struct whole_work *work, struct gemmd *client, void *workspace,
+                             int *code)
 {
     struct lapack_staging staging = *(const struct lapack_staging *)work->context;
     const struct lapack_call *call = staging.call;
@@ -109,8 +110,10 @@ static enum blas_outcome run(const struct whole_work *work, struct gemmd *client
     struct thread_pool *pool = parallel_pool_new(work->bytes);
     copy_matrices(pool, &staging);
     enum blas_outcome outcome = OUTCOME_NOT_FINITE;
-    if (!(holds & HOLDS_NON_FINITE))
-        outcome = request(client, &staging) ? OUTCOME_FAILED : OUTCOME_SENT;
+    if (!(holds & HOLDS_NON_FINITE)) {
+        *code = request(client, &staging);
+        outcome = *code ? OUTCOME_FAILED : OUTCOME_SENT;
+    }
     staging.holds = NULL;
     staging.triangle = routine->jobz ? TRIANGLE_BOTH : staging.triangle;
     if (outcome == OUTCOME_SENT && !staging.problem->values_only)

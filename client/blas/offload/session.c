@@ -44,10 +44,11 @@ struct connection {
 
 static pthread_mutex_t lock = PTHREAD_ERRORCHECK_MUTEX_INITIALIZER_NP; /* for all below */
 static struct connection connection;
-static struct {
+/* Of all calls, and of the two kinds that a daemon may refuse while it takes the rest. */
+static struct pause {
     int64_t until_ns, length_ns;
     enum blas_outcome reason;
-} pause_state;
+} all_pause, sweep_pause, whole_pause;
 
 static void disconnect(void)
 {
@@ -83,16 +84,37 @@ __attribute__((constructor)) static void watch_forks(void)
     pthread_atfork(await_call, resume_calls, start_afresh);
 }
 
-static enum blas_outcome give_up(enum blas_outcome reason)
+static enum blas_outcome start_pause(struct pause *pause, enum blas_outcome reason)
 {
     if (reason == OUTCOME_FAILED)
         report_failure(gemmd_error_message(connection.client));
-    disconnect();
-    pause_state.length_ns =
-        min_i64(max_i64(2 * pause_state.length_ns, FIRST_PAUSE_NS), LONGEST_PAUSE_NS);
-    pause_state.until_ns = clock_ns() + pause_state.length_ns;
-    pause_state.reason = reason;
+    if (pause == &all_pause)
+        disconnect();
+    pause->length_ns = min_i64(max_i64(2 * pause->length_ns, FIRST_PAUSE_NS), LONGEST_PAUSE_NS);
+    pause->until_ns = clock_ns() + pause->length_ns;
+    pause->reason = reason;
     return reason;
+}
+
+static enum blas_outcome give_up(enum blas_outcome reason)
+{
+    return start_pause(&all_pause, reason);
+}
+
+/* After requests that ended with CODE, for a call whose kind has PAUSE. */
+static enum blas_outcome conclude(struct pause *pause, int code, enum blas_outcome outcome)
+{
+    if (code >= GEMMD_ECONNECT || code == GEMMD_EUNAUTHENTICATED || code == GEMMD_EDEVICE_LOST)
+        return give_up(OUTCOME_FAILED);
+    if (code)
+        return start_pause(pause, OUTCOME_FAILED);
+    pause->length_ns = all_pause.length_ns = 0;
+    return outcome;
+}
+
+static struct pause *pause_of(const struct blas_product *product)
+{
+    return product_has_square(product) ? &sweep_pause : &all_pause;
 }
 
 static int connect_to_daemon(void)
@@ -217,10 +239,7 @@ static enum blas_outcome run(const struct blas_product *product, void *workspace
             : pipeline_run(connection.client, pool, workspace, product, progress, &exceptions);
     progress->exceptions |= exceptions_fini(&exceptions);
     thread_pool_free(pool);
-    if (code)
-        return give_up(OUTCOME_FAILED);
-    pause_state.length_ns = 0;
-    return outcome;
+    return conclude(pause_of(product), code, outcome);
 }
 
 static enum blas_outcome run_staged(const struct blas_product *product, bool choosy,
@@ -260,13 +279,16 @@ static enum blas_outcome run_in_messages(const struct blas_product *product, boo
 }
 
 /* Find a daemon for PRODUCT, or set *REASON. CHOOSY means one that beats the local BLAS. */
-static bool find_daemon(const struct blas_product *product, bool choosy, enum blas_outcome *reason)
+static bool find_daemon(const struct blas_product *product, const struct pause *pause, bool choosy,
+                        enum blas_outcome *reason)
 {
     /* The program does not know of the socket, so it may have closed it with all the rest. */
     if (connection.client && !descriptor_is_open(&connection.client->channel.socket))
         disconnect();
-    if (!connection.client && clock_ns() < pause_state.until_ns)
-        *reason = pause_state.reason;
+    if (clock_ns() < all_pause.until_ns)
+        *reason = all_pause.reason;
+    else if (clock_ns() < pause->until_ns)
+        *reason = pause->reason;
     else if (!connection.client && connect_to_daemon())
         *reason = give_up(OUTCOME_FAILED);
     else if (choosy && !connection.has_gpu)
@@ -282,7 +304,7 @@ static enum blas_outcome multiply(const struct blas_product *product, bool choos
                                   struct progress *progress)
 {
     enum blas_outcome reason;
-    if (!find_daemon(product, choosy, &reason))
+    if (!find_daemon(product, pause_of(product), choosy, &reason))
         return reason;
     if (product_has_square(product) && !connection.has_leases)
         return OUTCOME_NOT_WORTH_MOVING;
@@ -313,10 +335,9 @@ enum blas_outcome session_multiply(const struct blas_product *product, bool has_
 
 static enum blas_outcome run_whole(const struct whole_work *work, void *workspace)
 {
-    const enum blas_outcome outcome = work->run(work, connection.client, workspace);
-    if (outcome == OUTCOME_SENT)
-        pause_state.length_ns = 0;
-    return outcome == OUTCOME_FAILED ? give_up(outcome) : outcome;
+    int code = GEMMD_OK;
+    const enum blas_outcome outcome = work->run(work, connection.client, workspace, &code);
+    return outcome == OUTCOME_NOT_FINITE ? outcome : conclude(&whole_pause, code, outcome);
 }
 
 static enum blas_outcome run_whole_in_messages(const struct whole_work *work,
@@ -341,7 +362,7 @@ static enum blas_outcome send_whole(const struct whole_work *work, const struct 
                                     bool choosy)
 {
     enum blas_outcome reason;
-    if (!find_daemon(like, choosy, &reason))
+    if (!find_daemon(like, &whole_pause, choosy, &reason))
         return reason;
     if (work->largest_elements > connection.max_lapack)
         return connection.max_lapack ? OUTCOME_TOO_LARGE : OUTCOME_NO_SOLVERS;

@@ -18,8 +18,9 @@ struct whole_work {
     int64_t largest_elements;    /* of one matrix */
     int64_t bytes, vector_bytes; /* of its workspace, and of what travels beside that */
     int64_t copied_bytes;        /* to and from the workspace */
-    /* OUTCOME_FAILED means that a call of CLIENT did. */
-    enum blas_outcome (*run)(const struct whole_work *work, struct gemmd *client, void *workspace);
+    /* OUTCOME_FAILED means that a call of CLIENT did, with *CODE. */
+    enum blas_outcome (*run)(const struct whole_work *work, struct gemmd *client, void *workspace,
+                             int *code);
     const void *context;
 };
 

@@ -278,7 +278,7 @@ static int start(struct sweep *sweep, struct tile tile, bool loads)
 {
     const struct blas_product *product = sweep->product;
     const bool solves = product->family == FAMILY_TRSM;
-    const int code = finish(sweep, sweep->submitted + 1 - PLAN_MAX_IN_FLIGHT);
+    int code = finish(sweep, sweep->submitted + 1 - PLAN_MAX_IN_FLIGHT);
     if (code || sweep->outcome != OUTCOME_SENT)
         return code;
     struct sweep_request request = {.sweep = sweep,
@@ -296,10 +296,25 @@ static int start(struct sweep *sweep, struct tile tile, bool loads)
         sweep->outcome = OUTCOME_ILL_CONDITIONED;
         return GEMMD_OK;
     }
-    const int64_t slot = sweep->submitted++ % PLAN_MAX_IN_FLIGHT;
+    const int64_t slot = sweep->submitted % PLAN_MAX_IN_FLIGHT;
     sweep->gives_tile[slot] = !loads;
-    return gemmd_submit_batch(sweep->client, request.steps, request.count, NULL,
-                              &sweep->calls[slot]);
+    code =
+        gemmd_submit_batch(sweep->client, request.steps, request.count, NULL, &sweep->calls[slot]);
+    sweep->submitted += !code;
+    return code;
+}
+
+/* After a failure with CODE, leave the connection fit for other calls, or return why it is not. */
+static int abandon(struct sweep *sweep, int code)
+{
+    report_failure(gemmd_error_message(sweep->client));
+    int latest = code;
+    while (latest < GEMMD_ECONNECT && sweep->finished < sweep->submitted)
+        latest =
+            gemmd_wait(sweep->client, sweep->calls[sweep->finished++ % PLAN_MAX_IN_FLIGHT], NULL);
+    if (latest < GEMMD_ECONNECT && sweep->submitted > 0)
+        latest = gemmd_free(sweep->client, sweep->name);
+    return latest < GEMMD_ECONNECT ? code : latest;
 }
 
 int sweep_run(struct gemmd *client, struct thread_pool *pool, void *workspace,
@@ -324,7 +339,7 @@ int sweep_run(struct gemmd *client, struct thread_pool *pool, void *workspace,
     if (!code)
         code = finish(&sweep, sweep.submitted);
     if (code)
-        return code;
+        return abandon(&sweep, code);
     *outcome = sweep.outcome;
     /* C may be whole by now, so a failure is left for the next call to find. */
     if (sweep.submitted > 0)
