@@ -242,5 +242,19 @@ def not_finite():
         assert np.array_equal(b[:-1, 0], np.arange(1, 201) if name == "dtrmm" else np.eye(200)[0])
 
 
+def vanishing(letter):
+    """The residual is small beside |T| times the largest unknown."""
+    dtype, n = DTYPES[letter], 128
+    for scale in (1e-20, 0):
+        a = (rng.uniform(1, 2, (n, n)) * (np.eye(n) + np.eye(n, k=-1))).astype(dtype)
+        x = draw(dtype, n, 4)
+        x[20:] *= scale
+        b = times(a, x)
+        call(letter + "trsm", "LLNN", n, 4, np.array(1, dtype), stored(a, "L"), x := padded(b))
+        residual = abs(b - times(a.astype(np.longdouble), x[:-1]))
+        bound = np.outer(a.sum(axis=1), abs(x[:-1]).max(axis=0)) * np.finfo(dtype).eps
+        assert (residual < 5 * bound).all()
+
+
 if __name__ == "__main__":
     globals()[sys.argv[1]](*sys.argv[2:])

@@ -49,7 +49,7 @@ def test_a_lost_daemon_s_work_is_finished(narrow, letter, blas):
 
 
 @pytest.mark.parametrize(("letter", "power"), [("d", 0.45), *((letter, 0.62) for letter in "sdcz")])
-def test_a_solve_is_refined_until_it_is_as_stable_as_substitution(daemon, letter, power):
+def test_a_solve_is_refined_until_its_backward_error_is_small(daemon, letter, power):
     assert outcomes(daemon.ipc_url, "ill_conditioned", letter, power) == {SENT}
 
 
@@ -57,6 +57,11 @@ def test_a_solve_is_refined_until_it_is_as_stable_as_substitution(daemon, letter
 def test_a_block_past_refining_is_substituted(daemon, letter, grading):
     went = outcomes(daemon.ipc_url, "ill_conditioned", letter, 1.5, grading)
     assert went == {"local, from an ill-conditioned block on"}
+
+
+@pytest.mark.parametrize("letter", "sd")
+def test_a_solve_with_vanishing_unknowns_keeps_its_bound(daemon, letter):
+    assert outcomes(daemon.ipc_url, "vanishing", letter) == {SENT}
 
 
 def test_the_zeros_beside_a_triangle_spread_no_nan(daemon):

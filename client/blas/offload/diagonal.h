@@ -2,7 +2,9 @@
  *
  * Multiplying by the inverse W of a block T leaves a residual up to c times that of substitution,
  * where c measures |T||W|. Each refinement multiplies it by c u, for the unit roundoff u. So after
- * r of them it is that of substitution if (c u)^(r + 1) is at most u. Call these with traps off. */
+ * r of them it is that of substitution if (c u)^(r + 1) is at most u, but only for a solution
+ * without elements far below the rest: c is taken for two guesses at their sizes. Call these with
+ * traps off. */
 #ifndef CLIENT_BLAS_OFFLOAD_DIAGONAL_H
 #define CLIENT_BLAS_OFFLOAD_DIAGONAL_H
 
