@@ -10,6 +10,7 @@ import os
 import signal
 import sys
 import threading
+from concurrent import futures
 from pathlib import Path
 
 import numpy as np
@@ -244,6 +245,13 @@ def refused(name):
 
 def shares_memory():
     return "memfd:" in Path("/proc/self/maps").read_text()
+
+
+def beside_a_call_that_hangs():
+    """Each thread alone comes to send a call, which is never answered."""
+    pool = futures.ThreadPoolExecutor(2)
+    next(futures.as_completed([pool.submit(factor, *[2750] * 40) for _ in range(2)])).result()
+    os._exit(0)
 
 
 if __name__ == "__main__":

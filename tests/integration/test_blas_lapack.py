@@ -177,6 +177,17 @@ def test_integers_of_unknown_width_are_not_written(daemon, tmp_path, has_copy):
     assert job(daemon.ipc_url, "one_pivot", *paths) == {UNKNOWN: 1}
 
 
+def test_by_default_a_call_does_not_wait_behind_a_long_one(start_daemon, program):
+    fake = {**os.environ, "FAKE_ENGINE_RATES": "1e13 1e13 1e13"}
+    daemon = start_daemon(executable=program("gemmd-fake"), env=fake)
+    command = [sys.executable, "-B", lapack_jobs.__file__, "beside_a_call_that_hangs"]
+    env = preload.environment(daemon.ipc_url, GEMMD_BLAS_VERBOSE="1", GEMMD_BLAS_MIN_FLOPS=None)
+    try:
+        assert "local, another thread has the connection" in preload.run(command, env).stderr
+    finally:
+        daemon.kill()
+
+
 def test_a_daemon_under_the_preload_does_not_call_itself(start_daemon):
     """Its LAPACK's routines call each other, and the BLAS, by the names that the preload takes."""
     with tempfile.TemporaryDirectory(prefix="gemmd-") as folder:

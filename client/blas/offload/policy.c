@@ -120,6 +120,13 @@ bool policy_gpu_is_faster(const struct gpu_rates *gpu, int64_t host_rate,
     return rate == 0 || rate >= GPU_MARGIN * host_rate * (is_f32 ? 2 : 1);
 }
 
+int64_t policy_patience_ns(const struct blas_product *product)
+{
+    const int64_t f64_flops_per_ns = policy_host_rate() / 1000000000;
+    return product_flops(product) / f64_flops_per_ns /
+           (part_bytes(product) == sizeof(float) ? 2 : 1) / 4;
+}
+
 int64_t policy_setup_bytes(const struct blas_product *product)
 {
     return product_flops(product) / SETUP_FLOPS_PER_ELEMENT * part_bytes(product);

@@ -27,6 +27,9 @@ int64_t policy_host_rate(void);
 bool policy_gpu_is_faster(const struct gpu_rates *gpu, int64_t host_rate,
                           const struct blas_product *product, int64_t side);
 
+/* How long PRODUCT may wait for the connection: a quarter of its time on the host. */
+int64_t policy_patience_ns(const struct blas_product *product);
+
 /* The shared memory that can be set up in half the time that PRODUCT would take locally. */
 int64_t policy_setup_bytes(const struct blas_product *product);
 

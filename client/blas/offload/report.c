@@ -15,6 +15,7 @@ static const char *const destinations[OUTCOME_COUNT] = {
     [OUTCOME_SMALL] = "local, below the threshold",
     [OUTCOME_NOT_WORTH_MOVING] = "local, not worth moving",
     [OUTCOME_ROUNDING] = "local, rounding is not to nearest",
+    [OUTCOME_BUSY] = "local, another thread has the connection",
     [OUTCOME_NO_GPU] = "local, the daemon has no GPU",
     [OUTCOME_SLOW_GPU] = "local, the daemon's GPU is too slow",
     [OUTCOME_NO_SOLVERS] = "local, the daemon has no solvers",

@@ -1,5 +1,6 @@
 #include "client/blas/offload/session.h"
 
+#include <errno.h>
 #include <pthread.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -42,6 +43,7 @@ struct connection {
     int64_t saved_bytes;        /* of region that earlier calls have paid for */
 };
 
+static atomic_bool held_long; /* the lock, by a sweep or by work that cannot be split */
 static pthread_mutex_t lock = PTHREAD_ERRORCHECK_MUTEX_INITIALIZER_NP; /* for all below */
 static struct connection connection;
 /* Of all calls, and of the two kinds that a daemon may refuse while it takes the rest. */
@@ -76,12 +78,36 @@ static void start_afresh(void)
     if (forks_between_calls)
         disconnect();
     connection = (struct connection){0};
+    held_long = false;
     lock = (pthread_mutex_t)PTHREAD_ERRORCHECK_MUTEX_INITIALIZER_NP;
 }
 
 __attribute__((constructor)) static void watch_forks(void)
 {
     pthread_atfork(await_call, resume_calls, start_afresh);
+}
+
+/* Take the lock for PRODUCT. If CHOOSY, fail rather than wait long behind a call that IS_LONG. */
+static bool take_turn(const struct blas_product *product, bool choosy, bool is_long)
+{
+    int code = choosy ? pthread_mutex_trylock(&lock) : pthread_mutex_lock(&lock);
+    while (code == EBUSY || (code == ETIMEDOUT && !held_long)) {
+        struct timespec now;
+        clock_gettime(CLOCK_REALTIME, &now);
+        const int64_t ns = now.tv_nsec + policy_patience_ns(product);
+        code = pthread_mutex_timedlock(
+            &lock, &(struct timespec){now.tv_sec + ns / 1000000000, ns % 1000000000});
+    }
+    if (code == ETIMEDOUT)
+        return false;
+    held_long = is_long;
+    return true;
+}
+
+static void end_turn(void)
+{
+    held_long = false;
+    pthread_mutex_unlock(&lock);
 }
 
 static enum blas_outcome start_pause(struct pause *pause, enum blas_outcome reason)
@@ -320,9 +346,10 @@ enum blas_outcome session_multiply(const struct blas_product *product, bool has_
     const bool choosy = has_blas && !policy_is_manual();
     if (choosy && !policy_repays(product, plan_least_elements(product), true))
         return OUTCOME_NOT_WORTH_MOVING;
-    pthread_mutex_lock(&lock);
+    if (!take_turn(product, choosy, product_has_square(product)))
+        return OUTCOME_BUSY;
     const enum blas_outcome outcome = multiply(product, choosy, progress);
-    pthread_mutex_unlock(&lock);
+    end_turn();
     return outcome;
 }
 
@@ -389,8 +416,9 @@ enum blas_outcome session_run_whole(const struct whole_work *work)
     const bool choosy = !policy_is_manual();
     if (choosy && !policy_repays(&like, work->copied_bytes / work->real_bytes, true))
         return OUTCOME_NOT_WORTH_MOVING;
-    pthread_mutex_lock(&lock);
+    if (!take_turn(&like, choosy, true))
+        return OUTCOME_BUSY;
     const enum blas_outcome outcome = send_whole(work, &like, choosy);
-    pthread_mutex_unlock(&lock);
+    end_turn();
     return outcome;
 }
