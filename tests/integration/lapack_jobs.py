@@ -11,7 +11,6 @@ import signal
 import sys
 import threading
 from concurrent import futures
-from pathlib import Path
 
 import numpy as np
 
@@ -244,7 +243,8 @@ def refused(name):
 
 
 def shares_memory():
-    return "memfd:" in Path("/proc/self/maps").read_text()
+    with wire.Client(os.environ["GEMMD_URL"]) as client:
+        return client.call({"op": "stats"})["regions"] > 0
 
 
 def beside_a_call_that_hangs():
@@ -252,6 +252,12 @@ def beside_a_call_that_hangs():
     pool = futures.ThreadPoolExecutor(2)
     next(futures.as_completed([pool.submit(factor, *[2750] * 40) for _ in range(2)])).result()
     os._exit(0)
+
+
+def multiply_after_factoring():
+    factor(800)
+    multiply()
+    assert shares_memory()
 
 
 if __name__ == "__main__":

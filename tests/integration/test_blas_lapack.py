@@ -188,6 +188,11 @@ def test_by_default_a_call_does_not_wait_behind_a_long_one(start_daemon, program
         daemon.kill()
 
 
+def test_a_refused_region_leaves_products_theirs(start_daemon):
+    url = start_daemon("--max-shared", "3M").ipc_url
+    assert job(url, "multiply_after_factoring") == {SENT: 2}
+
+
 def test_a_daemon_under_the_preload_does_not_call_itself(start_daemon):
     """Its LAPACK's routines call each other, and the BLAS, by the names that the preload takes."""
     with tempfile.TemporaryDirectory(prefix="gemmd-") as folder:

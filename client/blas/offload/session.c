@@ -38,7 +38,7 @@ struct connection {
     int64_t max_lapack; /* 0 without solvers */
     void *region;
     int64_t region_bytes;
-    int64_t region_limit_bytes; /* 0 where memory cannot be shared */
+    int64_t region_limit_bytes; /* for products; 0 where memory cannot be shared */
     int64_t refused_bytes;      /* the latest region that could not be had, or 0 */
     int64_t saved_bytes;        /* of region that earlier calls have paid for */
 };
@@ -165,7 +165,7 @@ static int connect_to_daemon(void)
     return code;
 }
 
-/* Replace the region with one of BYTES. A refusal lowers the limit instead. */
+/* Replace the region with one of BYTES. A refusal leaves none. */
 static int grow_region(int64_t bytes)
 {
     struct gemmd *client = connection.client;
@@ -183,11 +183,13 @@ static int grow_region(int64_t bytes)
         connection.region_bytes = bytes;
     if (!code || code >= GEMMD_ECONNECT)
         return code;
+    /* The client would keep the refused memory, and offer all of it again for a smaller region. */
+    struct slab_block *block;
+    if (connection.region)
+        arena_find(&client->arena, connection.region, &block)->retired = true;
     gemmd_buffer_free(client, connection.region);
     connection.region = NULL;
     connection.refused_bytes = bytes;
-    connection.region_limit_bytes =
-        bytes / 4 >= MIN_REGION_BYTES ? min_i64(bytes / 4, MAX_REGION_BYTES) : 0;
     return GEMMD_OK;
 }
 
@@ -235,6 +237,7 @@ static int prepare_region(const struct blas_product *product, bool choosy)
         const int code = grow_region(bytes);
         if (code || connection.region)
             return code;
+        connection.region_limit_bytes = bytes / 4 >= MIN_REGION_BYTES ? bytes / 4 : 0;
     }
 }
 
