@@ -82,6 +82,7 @@ void dispatch(const struct call *call)
     struct blas_product product;
     const int illegal_argument = call_to_product(call, &product);
     if (illegal_argument) {
+        report_count(OUTCOME_NO_WORK, 0);
         local_reject(call, illegal_argument);
     } else if (nested) {
         local_compute(call, &product);

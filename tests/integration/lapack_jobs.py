@@ -260,5 +260,15 @@ def multiply_after_factoring():
     assert shares_memory()
 
 
+def no_work(name):
+    lapack, a = Lapack(), np.zeros((1, 1))
+    arguments = {
+        "dtrtrs": [b"U", b"N", b"N", 1, 1, a, 1, a, 1],
+        "dgeqrf": [1, 1, a, 1, a, a, -1],
+        "dgemm": [b"N", b"N", -1, 1, 1, a, a, 1, a, 1, a, a],
+    }
+    lapack.call(lapack.preloaded, name, arguments[name])
+
+
 if __name__ == "__main__":
     globals()[sys.argv[1]](*sys.argv[2:])

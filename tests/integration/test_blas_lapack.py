@@ -18,6 +18,7 @@ from conftest import PATIENCE_S
 pytestmark = pytest.mark.skipif(not ctypes.util.find_library("lapack"), reason="needs liblapack3")
 
 SENT, FAILED = "sent to the daemon", "local, the daemon was unavailable"
+NO_WORK = "local, a query or illegal, empty or singular"
 UNKNOWN = "local, too little is known of the program's LAPACK"
 CONVENTIONS = len(lapack_jobs.TYPES) * (7 + 8 + 4 + 4 + 4)  # the calls that it sends
 
@@ -45,7 +46,7 @@ def test_conventions_of_a_wheel(daemon, package, form, bits):
     if not found:
         pytest.skip(f"needs the wheel of {package}")
     counts = job(daemon.ipc_url, "conventions", found[0], form, bits)
-    assert counts == {SENT: CONVENTIONS}
+    assert counts == {SENT: CONVENTIONS, NO_WORK: len(lapack_jobs.TYPES) * (2 + 1)}
 
 
 def test_conventions_with_64_bit_integers_under_the_usual_names(daemon):
@@ -57,11 +58,11 @@ def test_conventions_with_64_bit_integers_under_the_usual_names(daemon):
 
 
 def test_numpy(daemon):
-    assert job(daemon.ipc_url, "linalg") == {SENT: 6}
+    assert job(daemon.ipc_url, "linalg") == {SENT: 6, NO_WORK: 3}
 
 
 def test_illegal_arguments_go_to_the_local_lapack(daemon):
-    assert job(daemon.ipc_url, "illegal") == {}
+    assert job(daemon.ipc_url, "illegal").keys() == {NO_WORK}
 
 
 def test_nan_is_left_to_the_local_lapack(daemon):
@@ -193,11 +194,16 @@ def test_a_refused_region_leaves_products_theirs(start_daemon):
     assert job(url, "multiply_after_factoring") == {SENT: 2}
 
 
+@pytest.mark.parametrize("name", ["dtrtrs", "dgeqrf", "dgemm"])
+def test_verbose_counts_a_call_without_work(daemon, name):
+    assert job(daemon.ipc_url, "no_work", name) == {NO_WORK: 1}
+
+
 def test_a_daemon_under_the_preload_does_not_call_itself(start_daemon):
     """Its LAPACK's routines call each other, and the BLAS, by the names that the preload takes."""
     with tempfile.TemporaryDirectory(prefix="gemmd-") as folder:
         url = f"ipc://{folder}/socket"
         with start_daemon(listen=[url], env=preload.environment(url)) as daemon:
-            assert job(url, "linalg") == {SENT: 6}
+            assert job(url, "linalg") == {SENT: 6, NO_WORK: 3}
             with daemon.connect() as client:
                 assert client.call({"op": "stats"})["connections_total"] == 2

@@ -21,6 +21,7 @@ INPUTS |= {f"x{letter}cblat3": f"{letter}in3" for letter in "sdcz"}
 SIZES = [0, 1, 9]
 FACTORS = 3  # Netlib's values of alpha and of beta, of which one is zero
 SENT, NOTHING_TO_DO = "sent to the daemon", "local, below the threshold"
+ILLEGAL = "local, a query or illegal, empty or singular"
 
 
 @pytest.fixture(scope="module")
@@ -67,7 +68,7 @@ def demand_a_pass(netlib, tester, url, folder, **variables):
 
     products = sum(calls.values()) * len(orders)
     assert gemms(url) - before >= products, "the daemon was passed by"
-    assert set(re.findall(r"first call (.*)", result.stderr)) == {SENT, NOTHING_TO_DO}
+    assert set(re.findall(r"first call (.*)", result.stderr)) == {SENT, NOTHING_TO_DO, ILLEGAL}
 
 
 @pytest.mark.parametrize("tester", INPUTS)

@@ -45,14 +45,12 @@ static bool try_daemon(const struct lapack_call *call)
     struct lapack_problem problem;
     if (!lapack_least_side && !report_is_counting())
         find_least_side();
-    if (call->width == WIDTH_UNKNOWN) {
-        report_count(OUTCOME_UNKNOWN_LAPACK, 0);
-        return false;
-    }
+    if (call->width == WIDTH_UNKNOWN)
+        return report_local(OUTCOME_UNKNOWN_LAPACK, 0);
     if (!call->routine->name)
         return lapack_solve_triangular(call);
     if (!lapack_read(call, &problem))
-        return false;
+        return report_local(OUTCOME_NO_WORK, 0);
     enum blas_outcome outcome;
     if (problem.flops < policy_min_flops(true))
         outcome = OUTCOME_SMALL;

@@ -36,15 +36,15 @@ bool lapack_solve_triangular(const struct lapack_call *call)
                         .ldc = lapack_integer(call, routine->b + 1)};
     struct blas_product product;
     if (call_to_product(&trsm, &product))
-        return false;
+        return report_local(OUTCOME_NO_WORK, 0);
     const int64_t flops = product_flops(&product);
-    if (flops == 0 || flops < policy_min_flops(true)) {
-        report_count(OUTCOME_SMALL, flops);
-        return false;
-    }
+    if (flops == 0 || flops < policy_min_flops(true))
+        return report_local(OUTCOME_SMALL, flops);
     trsm.local = lookup_beside(call->local, trsm.routine->symbol);
-    if (!trsm.local || is_singular(&product))
-        return false;
+    if (!trsm.local)
+        return report_local(OUTCOME_UNKNOWN_LAPACK, flops);
+    if (is_singular(&product))
+        return report_local(OUTCOME_NO_WORK, 0);
     dispatch(&trsm);
     memset(arguments[routine->info], 0,
            call->width == WIDTH_WIDE ? sizeof(int64_t) : sizeof(int32_t));

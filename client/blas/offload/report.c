@@ -12,6 +12,7 @@
 
 static const char *const destinations[OUTCOME_COUNT] = {
     [OUTCOME_SENT] = "sent to the daemon",
+    [OUTCOME_NO_WORK] = "local, a query or illegal, empty or singular",
     [OUTCOME_SMALL] = "local, below the threshold",
     [OUTCOME_NOT_WORTH_MOVING] = "local, not worth moving",
     [OUTCOME_ROUNDING] = "local, rounding is not to nearest",

@@ -8,6 +8,7 @@
 /* Where a call went. All but the first are reasons to stay local. */
 enum blas_outcome {
     OUTCOME_SENT,
+    OUTCOME_NO_WORK,
     OUTCOME_SMALL,
     OUTCOME_NOT_WORTH_MOVING,
     OUTCOME_ROUNDING,
@@ -26,6 +27,13 @@ enum blas_outcome {
 
 /* Count a call, for the lines that GEMMD_BLAS_VERBOSE asks for. */
 void report_count(enum blas_outcome outcome, int64_t flops);
+
+/* Count a call that stays local for REASON, and return false. */
+static inline bool report_local(enum blas_outcome reason, int64_t flops)
+{
+    report_count(reason, flops);
+    return false;
+}
 
 /* Say that the daemon could not be used, the first time only. */
 void report_failure(const char *cause);
