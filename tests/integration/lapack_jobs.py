@@ -4,6 +4,7 @@ Each call is made twice on equal arguments: by the name that the preload exports
 the LAPACK that is behind it. All that LAPACK must leave alone is NaN.
 """
 
+import contextlib
 import ctypes
 import itertools
 import os
@@ -35,7 +36,8 @@ class Lapack:
         ]
         lengths = [ctypes.c_size_t(1) for each in arguments if isinstance(each, bytes)]
         pointers = [ctypes.c_void_p(array.ctypes.data) for array in arrays]
-        library[self.form.format(name)](*pointers, *lengths)
+        with contextlib.suppress(SystemError):  # Debian's NumPy has an xerbla that raises.
+            library[self.form.format(name)](*pointers, *lengths)
         return arrays
 
     def compare(self, name, *arguments, info=0, view=lambda position, array: array):

@@ -9,6 +9,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import lapack_jobs
@@ -16,6 +17,10 @@ import preload
 from conftest import PATIENCE_S
 
 pytestmark = pytest.mark.skipif(not ctypes.util.find_library("lapack"), reason="needs liblapack3")
+# Any other loads the system's LAPACK, which a call through a pointer would then reach.
+needs_wheel = pytest.mark.skipif(
+    not Path(np.__file__).parent.with_suffix(".libs").exists(), reason="needs the wheel of numpy"
+)
 
 SENT, FAILED = "sent to the daemon", "local, the daemon was unavailable"
 NO_WORK = "local, a query or illegal, empty or singular"
@@ -49,6 +54,7 @@ def test_conventions_of_a_wheel(daemon, package, form, bits):
     assert counts == {SENT: CONVENTIONS, NO_WORK: len(lapack_jobs.TYPES) * (2 + 1)}
 
 
+@needs_wheel
 def test_conventions_with_64_bit_integers_under_the_usual_names(daemon):
     if not ctypes.util.find_library("lapack64"):
         pytest.skip("needs liblapack64-3")
@@ -164,6 +170,7 @@ def test_a_name_that_no_lapack_has_ends_the_program(tmp_path):
     assert "dgetrf_ was called, but the program has no LAPACK" in result.stderr
 
 
+@needs_wheel
 @pytest.mark.parametrize("has_copy", [False, True], ids=["no dcopy", "one of two"])
 def test_integers_of_unknown_width_are_not_written(daemon, tmp_path, has_copy):
     """A LAPACK with 64-bit integers. One that has a dcopy is loaded before one with 32."""
