@@ -73,12 +73,14 @@ static void test_tasks_that_fit_only_alone_take_turns(void **state)
         expect_right_and_free(&tasks[i]);
 }
 
-/* The residues of these operands alone would fill the pool. */
+/* The residues of these operands alone would fill the pool, and the attempt leaves a new one in
+ * pieces that do not suit the operands. */
 static void test_f64_without_room_for_residues_takes_the_f64_units(void **state)
 {
     (void)state;
     if (!engines[1])
         skip();
+    limit_the_pool();
     const int64_t side = 4096, k = 10000;
     const struct view d = VIEW(DTYPE_F64, side, side);
     struct step step =
@@ -100,6 +102,7 @@ static void test_a_task_that_never_fits_is_refused_and_the_next_runs(void **stat
     (void)state;
     if (!engines[1])
         skip();
+    limit_the_pool();
     struct step step = hungry_step(2L * POOL_MIB);
     struct task task = {.steps = &step, .step_count = 1};
     run_task(engines[1], &task, "too much");

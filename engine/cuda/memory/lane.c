@@ -48,6 +48,16 @@ cudaError_t lane_allocate(struct lane *lane, int64_t bytes, void **data)
                            lane->target.stream);
 }
 
+cudaError_t lane_trim_pool(const struct lane *lane)
+{
+    int ordinal = 0;
+    cudaMemPool_t pool = NULL;
+    CUDA_TRY(cudaStreamSynchronize(lane->target.stream));
+    CUDA_TRY(cudaGetDevice(&ordinal));
+    CUDA_TRY(cudaDeviceGetMemPool(&pool, ordinal));
+    return cudaMemPoolTrimTo(pool, 0);
+}
+
 cudaError_t lane_borrow(struct lane *lane, int64_t bytes, char **data)
 {
     if (bytes <= lane->scratch_bytes - lane->scratch_used) {

@@ -50,6 +50,9 @@ void lane_fini(struct lane *lane);
 /* Memory from the device's pool, in the lane's order, with room to read whole aligned chunks. */
 cudaError_t lane_allocate(struct lane *lane, int64_t bytes, void **data);
 
+/* Wait for the lane, and give back the pool's free pieces: their sizes may suit no allocation. */
+cudaError_t lane_trim_pool(const struct lane *lane);
+
 /* Memory for work queued on the lane between now and lane_recycle. */
 cudaError_t lane_borrow(struct lane *lane, int64_t bytes, char **data);
 void lane_recycle(struct lane *lane);

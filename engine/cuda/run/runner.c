@@ -71,10 +71,10 @@ static void queue_some(struct runner *runner)
     }
     const bool may_repeat =
         failure == cudaErrorMemoryAllocation && work->pipeline && !work->has_written;
-    runner->starved = may_repeat && !runner->is_final;
+    runner->starved = may_repeat && (!runner->is_final || give_up_residues(step));
     runner->tried_ns = clock_ns();
     runner->starved_ns = runner->starved_ns ? runner->starved_ns : runner->tried_ns;
-    if (!may_repeat || (runner->is_final && !give_up_residues(step)))
+    if (!runner->starved)
         task_fail(task, failure);
 }
 
@@ -196,4 +196,6 @@ void runner_retry(struct runner *runner, bool is_final)
     packed_end(&runner->lane.packed, false);
     runner->starved = false;
     runner->is_final = is_final;
+    if (is_final)
+        lane_trim_pool(&runner->lane);
 }

@@ -46,7 +46,8 @@ bool runner_competes(const struct runner *runner);
 /* Whether RUNNER holds memory that it will give back. */
 bool runner_is_working(const struct runner *runner);
 
-/* Let a starved RUNNER, which is not working, try again. If that IS_FINAL, it cannot starve. */
+/* Let a starved RUNNER, which is not working, try again. If that IS_FINAL, it starves only to try
+ * without residues. */
 void runner_retry(struct runner *runner, bool is_final);
 
 /* Describe FAILURE, of a call that queued work for TASK, in its error. */
