@@ -1,6 +1,7 @@
 #include "engine/compute/product.h"
 
 #include "engine/base/arith.h"
+#include "engine/compute/scaled.h"
 
 struct matrix matrix_of_view(const struct view *view, char *data, int64_t extent[MAX_RANK])
 {
@@ -17,25 +18,44 @@ struct matrix matrix_of_view(const struct view *view, char *data, int64_t extent
                            .dtype = view->dtype};
 }
 
+static struct scaling scaling_of(const struct operation *operation, enum role role)
+{
+    const int64_t *block = operation->tensors[role].block;
+    return (struct scaling){{block[0], block[1]}, .dtype = operation_value_dtype(operation, role)};
+}
+
+struct scaled_matrix scaled_of_copy(const struct operation *copy, char *const addresses[ROLE_COUNT],
+                                    int64_t extent[MAX_RANK])
+{
+    const struct tensor *tensors = copy->tensors;
+    int64_t blocks[MAX_RANK];
+    return (struct scaled_matrix){
+        matrix_of_view(&tensors[ROLE_A].view, addresses[ROLE_A], extent),
+        matrix_of_view(&tensors[ROLE_A_SCALES].view, addresses[ROLE_A_SCALES], blocks),
+        matrix_of_view(&tensors[ROLE_A_ZEROS].view, addresses[ROLE_A_ZEROS], blocks),
+        scaling_of(copy, ROLE_A)};
+}
+
 /* Whether, in every matrix, a step along the batch's AXIS leads to what would be the next row. */
 static bool batch_continues_rows(const struct product *product, int axis)
 {
-    for (int role = 0; role <= ROLE_D; role++) {
+    for (enum role role = ROLE_A; role <= ROLE_D; role++) {
         const struct matrix *matrix = &product->matrices[role];
-        if (!matrix->data || (role != ROLE_B && product->m == 1))
+        const bool has_m = role_whole(role) != ROLE_B;
+        if (!matrix->data || (has_m && product->m == 1))
             continue;
-        const int64_t next = role == ROLE_B ? 0 : saturating_mul(matrix->row_stride, product->m);
+        const int64_t next = has_m ? saturating_mul(matrix->row_stride, product->m) : 0;
         if (matrix->batch_strides[axis] != next)
             return false;
     }
-    return true;
+    return !product_scales(product, ROLE_A);
 }
 
 static void fold_batch_into_rows(struct product *product, int axis)
 {
-    for (int role = 0; role <= ROLE_D; role++) {
+    for (enum role role = ROLE_A; role <= ROLE_D; role++) {
         struct matrix *matrix = &product->matrices[role];
-        if (role != ROLE_B && product->m == 1)
+        if (role_whole(role) != ROLE_B && product->m == 1)
             matrix->row_stride = matrix->batch_strides[axis];
         matrix->batch_strides[axis] = 0;
     }
@@ -104,7 +124,8 @@ void product_init(struct product *product, const struct operation *gemm, const s
                                 .k = gemm_needs(gemm, shape, ROLE_A) ? shape->k : 0,
                                 .accumulator = shape->accumulator,
                                 .top_k = gemm->parameters.top_k,
-                                .options = gemm->parameters.gemm};
+                                .options = gemm->parameters.gemm,
+                                .scalings = {scaling_of(gemm, ROLE_A), scaling_of(gemm, ROLE_B)}};
     for (enum role role = ROLE_A; role <= ROLE_D; role++) {
         if (gemm->tensors[role].source == SOURCE_NONE)
             continue;
@@ -146,8 +167,13 @@ void product_transpose(struct product *product)
     const struct product old = *product;
     product->m = old.n;
     product->n = old.m;
-    product->matrices[ROLE_A] = old.matrices[ROLE_B];
-    product->matrices[ROLE_B] = old.matrices[ROLE_A];
+    for (enum role role = ROLE_A; role <= ROLE_B; role++) {
+        const enum role other = role == ROLE_A ? ROLE_B : ROLE_A;
+        product->matrices[role] = old.matrices[other];
+        product->matrices[role_scales(role)] = old.matrices[role_scales(other)];
+        product->matrices[role_zeros(role)] = old.matrices[role_zeros(other)];
+        product->scalings[role] = scaling_transposed(old.scalings[other]);
+    }
     for (int role = 0; role <= ROLE_D; role++)
         product->matrices[role] = matrix_transposed(product->matrices[role]);
 }
@@ -159,7 +185,18 @@ static void advance(struct product *product, enum role role, int64_t offset)
     if (role == ROLE_A && product_has_window(product))
         product->window.first_pixel += offset;
     else if (matrix->data)
-        matrix->data += offset * dtype_bytes(matrix->dtype);
+        matrix->data += array_bytes(matrix->dtype, offset);
+}
+
+/* Make each of ROLE's matrices start at its (ROW, COL). */
+static void move_corner(struct product *product, enum role role, int64_t row, int64_t col)
+{
+    if (product_scales(product, role)) {
+        product->scalings[role].first[0] += row;
+        product->scalings[role].first[1] += col;
+    } else {
+        advance(product, role, matrix_offset(&product->matrices[role], 0, 0, row, col));
+    }
 }
 
 void product_select(struct product *product, int64_t outer, int64_t outers, int64_t inner,
@@ -175,13 +212,15 @@ void product_narrow(struct product *product, int64_t row, int64_t rows, int64_t 
 {
     product->m = rows;
     product->n = cols;
-    for (int role = 0; role <= ROLE_D; role++) {
+    for (enum role role = ROLE_A; role <= ROLE_D; role++) {
         struct matrix *matrix = &product->matrices[role];
-        if (!matrix->data)
+        if (!matrix->data || role_whole(role) != role)
             continue;
         const bool has_m = role != ROLE_B;
         const bool has_n = role != ROLE_A || product->combines;
-        advance(product, role, matrix_offset(matrix, 0, 0, has_m ? row : 0, has_n ? col : 0));
+        move_corner(product, role, has_m ? row : 0, has_n ? col : 0);
+        if (product_scales(product, role))
+            continue;
         if (has_m && rows == 1)
             matrix->row_stride = 0;
         if (has_n && cols == 1)
@@ -195,6 +234,6 @@ void product_shorten(struct product *product, int64_t first, int64_t depth)
     if (product_has_window(product))
         product->window.first_col += first;
     else
-        advance(product, ROLE_A, first * product->matrices[ROLE_A].col_stride);
-    advance(product, ROLE_B, first * product->matrices[ROLE_B].row_stride);
+        move_corner(product, ROLE_A, 0, first);
+    move_corner(product, ROLE_B, first, 0);
 }

@@ -5,6 +5,7 @@
 
 #include "engine/compute/window.h"
 #include "engine/model/gemm.h"
+#include "engine/model/scaling.h"
 
 BEGIN_C_DECLS
 
@@ -16,7 +17,14 @@ struct matrix {
     enum dtype dtype;
 };
 
-/* A is m x k, B is k x n, alpha and beta are one element, and the rest are m x n. */
+/* Of an operand with block scales: see scaled.h. Rows come before columns. */
+struct scaling {
+    int64_t block[2]; /* zeros if it has none */
+    int64_t first[2]; /* narrowing moves this, and not the data of the operand or its parts */
+    enum dtype dtype; /* operation_value_dtype's */
+};
+
+/* A is m x k, B is k x n, alpha and beta are one element, and the terms and D are m x n. */
 struct product {
     int64_t batch[2];
     int64_t m, n, k; /* k is 0 whenever A and B are not needed */
@@ -25,6 +33,7 @@ struct product {
     int64_t top_k; /* unless 0, D is packed and row-major, and its offsets only number its rows */
     struct gemm_options options;
     struct matrix matrices[ROLE_D + 1];
+    struct scaling scalings[2]; /* of A and B */
     /* With a window, A's data is X, and its offsets count pixels from the window's first. */
     struct window window;
     /* Of an OPERATION_COMBINE, in which A too is m x n. */
@@ -35,6 +44,19 @@ struct product {
 PORTABLE bool product_has_window(const struct product *product)
 {
     return product->window.taps[0] != 0;
+}
+
+/* Whether ROLE is an operand with block scales. */
+PORTABLE bool product_scales(const struct product *product, enum role role)
+{
+    return role <= ROLE_B && product->scalings[role].block[0] != 0;
+}
+
+/* The type for which A or B stands. */
+PORTABLE enum dtype product_value_dtype(const struct product *product, enum role role)
+{
+    return product_scales(product, role) ? product->scalings[role].dtype
+                                         : product->matrices[role].dtype;
 }
 
 /* Describe GEMM, whose tensor of each role starts at ADDRESSES[role] (NULL where gemm_needs says
@@ -71,6 +93,13 @@ PORTABLE struct matrix matrix_transposed(struct matrix matrix)
     matrix.row_stride = matrix.col_stride;
     matrix.col_stride = row_stride;
     return matrix;
+}
+
+PORTABLE struct scaling scaling_transposed(struct scaling old)
+{
+    const struct scaling scaling = {
+        {old.block[1], old.block[0]}, {old.first[1], old.first[0]}, old.dtype};
+    return scaling;
 }
 
 /* The offset, in elements, of (ROW, COL) in the matrix at (OUTER, INNER) of the batch. */

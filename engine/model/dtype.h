@@ -23,11 +23,12 @@ BEGIN_C_DECLS
     ROW(X, I8,   SIGNED,    8,  0, 0x7f,       "i8",   "int8",          NULL,     "|i1", "I8") \
     ROW(X, U8,   UNSIGNED,  8,  0, 0xff,       "u8",   "uint8",         NULL,     "|u1", "U8") \
     ROW(X, I32,  SIGNED,   32,  0, 0x7fffffff, "i32",  "int32",         NULL,     "<i4", "I32")
-/* No kernel but `combine` sees these: see complex.h. */
+/* Kernels see these only through complex.h and scaling.h. */
 #define DTYPE_TABLE(ROW, X) \
     REAL_DTYPES(ROW, X) \
     ROW(X, C64,  COMPLEX,  64, 23, 0x7f7fffff, "c64",  "complex64",     NULL,     "<c8", "C64") \
-    ROW(X, C128, COMPLEX, 128, 52, 0x7fefffffffffffff, "c128", "complex128", NULL, "<c16", NULL)
+    ROW(X, C128, COMPLEX, 128, 52, 0x7fefffffffffffff, "c128", "complex128", NULL, "<c16", NULL) \
+    ROW(X, U4,   UNSIGNED,  4,  0, 0xf,        "u4",   "uint4",         NULL,     NULL,  NULL)
 // clang-format on
 
 #define DTYPE_ENUMERATOR(unused, id, ...) DTYPE_##id,
@@ -113,7 +114,7 @@ PORTABLE int64_t array_length(enum dtype dtype, int64_t bytes)
     return bytes * 8 / dtype_bits(dtype);
 }
 
-/* For code that gives each element an address of its own. */
+/* For code that gives each element an address of its own, which u4 lacks. */
 PORTABLE int dtype_bytes(enum dtype dtype)
 {
     return dtype_bits(dtype) / 8;

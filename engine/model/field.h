@@ -14,7 +14,7 @@ struct sizes {
 
 /* What a field holds, and the type of the member that it fills. */
 enum field_type {
-    FIELD_UNKNOWN,  /* a gap in the table */
+    FIELD_UNKNOWN,  /* a gap in the table, or a role that no key of this map gives */
     FIELD_ANY,      /* none: the caller reads the value */
     FIELD_TENSOR,   /* none: an operation's input */
     FIELD_SCALAR,   /* likewise, or like FIELD_COMPLEX */

@@ -5,6 +5,7 @@
 #include <stdio.h>
 
 #include "engine/base/arith.h"
+#include "engine/model/scaling.h"
 
 struct field_path {
     char text[24];
@@ -66,7 +67,7 @@ struct view gemm_matrix_view(const struct operation *gemm, const struct shape *s
                              enum role role)
 {
     struct view view = gemm->tensors[role].view;
-    if (role == ROLE_A || role == ROLE_B) {
+    if (role_whole(role) <= ROLE_B) {
         if (view.rank == 1)
             insert_axis(&view, role == ROLE_A ? 1 : 0);
         return view;
@@ -74,6 +75,26 @@ struct view gemm_matrix_view(const struct operation *gemm, const struct shape *s
     struct view matrices = with_vector_axes(gemm, shape->result);
     matrices.shape[matrices.rank - 1] = shape->n;
     return role != ROLE_D && broadcasts_to(&view, &matrices) ? view : with_vector_axes(gemm, view);
+}
+
+static bool has_complex_inputs(const struct operation *gemm)
+{
+    bool has = gemm->parameters.gemm.alpha.im != 0 || gemm->parameters.gemm.beta.im != 0;
+    for (enum role role = ROLE_A; role < ROLE_D; role++)
+        has |= dtype_is_complex(gemm->tensors[role].view.dtype);
+    return has;
+}
+
+static enum status refuse_bare_u4(const struct operation *gemm, struct error *error)
+{
+    for (enum role role = ROLE_A; role <= ROLE_BETA; role++) {
+        const struct tensor *tensor = &gemm->tensors[role];
+        if (tensor->view.dtype == DTYPE_U4 && !tensor_is_scaled(tensor))
+            return error_set(error, STATUS_INVALID, field_of(gemm, role, "dtype").text,
+                             "%s is u4, which a product takes only as an operand with block scales",
+                             operation_key(gemm, role));
+    }
+    return STATUS_OK;
 }
 
 static enum status check_operand(const struct operation *gemm, enum role role, struct error *error)
@@ -88,7 +109,13 @@ static enum status check_operand(const struct operation *gemm, enum role role, s
     if (view->dtype == DTYPE_I32)
         return error_set(error, STATUS_UNSUPPORTED, field_of(gemm, role, "dtype").text,
                          "%s is i32, but integer operands are i8 or u8", name);
-    return STATUS_OK;
+    if (!tensor_is_scaled(&gemm->tensors[role]))
+        return STATUS_OK;
+    if (operation_convolves(gemm) || has_complex_inputs(gemm))
+        return error_set(error, STATUS_UNSUPPORTED, field_of(gemm, role, "block").text,
+                         "%s has block scales, which serve neither conv2d nor complex values",
+                         name);
+    return scaling_check(gemm, role, error);
 }
 
 static enum status refuse_shapes(const struct operation *gemm, const char *cause,
@@ -205,8 +232,8 @@ static bool gives_integers(const struct operation *gemm)
  * fractions only where the request says in which direction. */
 static enum dtype default_type(const struct operation *gemm, const struct shape *shape)
 {
-    const enum dtype a = gemm->tensors[ROLE_A].view.dtype;
-    enum dtype dtype = a == gemm->tensors[ROLE_B].view.dtype ? a : shape->accumulator;
+    const enum dtype a = operation_value_dtype(gemm, ROLE_A);
+    enum dtype dtype = a == operation_value_dtype(gemm, ROLE_B) ? a : shape->accumulator;
     if (operation_has(gemm, ROLE_C))
         dtype = gemm->tensors[ROLE_C].view.dtype;
     if (dtype_bits(dtype) <= 8)
@@ -215,14 +242,6 @@ static enum dtype default_type(const struct operation *gemm, const struct shape 
         gives_integers(gemm))
         return dtype;
     return operation_has(gemm, ROLE_C) ? DTYPE_F64 : precise_type(gemm, shape);
-}
-
-static bool has_complex_inputs(const struct operation *gemm)
-{
-    bool has = gemm->parameters.gemm.alpha.im != 0 || gemm->parameters.gemm.beta.im != 0;
-    for (enum role role = ROLE_A; role < ROLE_D; role++)
-        has |= dtype_is_complex(gemm->tensors[role].view.dtype);
-    return has;
 }
 
 static enum dtype complex_type(const struct operation *gemm, const struct shape *shape)
@@ -238,8 +257,8 @@ static enum dtype complex_type(const struct operation *gemm, const struct shape 
 static enum status infer_types(const struct operation *gemm, struct shape *shape,
                                struct error *error)
 {
-    const enum dtype a = gemm->tensors[ROLE_A].view.dtype;
-    const enum dtype b = gemm->tensors[ROLE_B].view.dtype;
+    const enum dtype a = operation_value_dtype(gemm, ROLE_A);
+    const enum dtype b = operation_value_dtype(gemm, ROLE_B);
     if (dtype_is_integer(a) && dtype_is_integer(b)) {
         const int longest = INT32_MAX / largest_product(gemm);
         if (shape->k > longest)
@@ -323,7 +342,8 @@ enum status gemm_keep_top_k(const struct operation *gemm, struct shape *shape, s
 enum status gemm_infer(const struct operation *gemm, struct shape *shape, struct error *error)
 {
     *shape = (struct shape){0};
-    if (check_operand(gemm, ROLE_A, error) || check_operand(gemm, ROLE_B, error) ||
+    if (refuse_bare_u4(gemm, error) || check_operand(gemm, ROLE_A, error) ||
+        check_operand(gemm, ROLE_B, error) ||
         (operation_convolves(gemm) ? infer_conv_sizes : infer_sizes)(gemm, shape, error) ||
         infer_types(gemm, shape, error) || check_epilogue(gemm, shape, error))
         return error->status;
@@ -337,7 +357,7 @@ bool gemm_needs(const struct operation *gemm, const struct shape *shape, enum ro
         return false;
     if (role == ROLE_C)
         return operation_has(gemm, ROLE_BETA) || !scalar_is(gemm->parameters.gemm.beta, 0);
-    if (role <= ROLE_SCALE_B || role == ROLE_ALPHA)
+    if (role_whole(role) <= ROLE_SCALE_B || role == ROLE_ALPHA)
         return shape->k != 0 &&
                (operation_has(gemm, ROLE_ALPHA) || !scalar_is(gemm->parameters.gemm.alpha, 0));
     return true;

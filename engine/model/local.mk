@@ -14,6 +14,7 @@ libmodel_la_SOURCES += \
 	engine/model/gemm.c engine/model/gemm.h \
 	engine/model/lapack.c engine/model/lapack.h \
 	engine/model/operation.h engine/model/operations.c \
+	engine/model/scaling.c engine/model/scaling.h \
 	engine/model/tensor.c engine/model/tensor.h
 
 model_tests = test_convert test_error test_gemm test_tensor

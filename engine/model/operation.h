@@ -15,7 +15,8 @@ enum operation_kind {
     OPERATION_CONV2D, /* ROLE_A is X and ROLE_B is W: see conv.h */
     OPERATION_CONV2D_TOP_K,
     OPERATION_LAPACK, /* see lapack.h, and for a step runtime/solver.h */
-    OPERATION_COPY,   /* ROLE_A to ROLE_D: bit for bit when their dtypes agree, else converted */
+    OPERATION_COPY,   /* ROLE_A to ROLE_D: bit for bit when their dtypes agree and A has no block
+                         scales, else converted */
     /* A complex epilogue alone, in which ROLE_A, if it is given, stands for the sums. Its tensors
      * have MAX_RANK axes. Only complex.h makes one. */
     OPERATION_COMBINE,
@@ -33,6 +34,10 @@ enum role {
     ROLE_BIAS,
     ROLE_ALPHA,
     ROLE_BETA,
+    ROLE_A_SCALES, /* these four are parts of block-scaled operands: see scaling.h */
+    ROLE_A_ZEROS,
+    ROLE_B_SCALES,
+    ROLE_B_ZEROS,
     ROLE_D,
     ROLE_INDICES, /* from here on, outputs are packed row-major on the host, and go in the reply */
     ROLE_COUNT
@@ -101,7 +106,7 @@ struct shape {
         extras[ROLE_COUNT - ROLE_INDICES]; /* of the outputs that follow, if there are any */
 };
 
-#define OPERATION_KEYS 18
+#define OPERATION_KEYS 22
 
 struct operation_traits {
     const char *op;       /* in a request; NULL where other ops stand for it */

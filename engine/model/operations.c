@@ -2,6 +2,7 @@
 #include "engine/base/arith.h"
 #include "engine/model/gemm.h"
 #include "engine/model/lapack.h"
+#include "engine/model/scaling.h"
 
 /* Nothing else bounds the scores that top_k ranks, so each counts as a sum at least this long. */
 #define LEAST_RANKED_K 64
@@ -42,6 +43,7 @@ const char *const rounding_names[ROUND_COUNT + 1] = {
     {"bias", .type = FIELD_TENSOR},                                                                \
     {"alpha", AT(gemm.alpha), .type = FIELD_SCALAR},                                               \
     {"beta", AT(gemm.beta), .type = FIELD_SCALAR},                                                 \
+    {.key = a ".scales"}, {.key = a ".zeros"}, {.key = b ".scales"}, {.key = b ".zeros"},          \
     [KEY_THRESHOLD] = {"threshold", AT(gemm.threshold), .type = FIELD_NUMBER},                     \
     {"uniform", AT(gemm.uniform), .type = FIELD_NUMBER},                                           \
     {"activation", AT(gemm.activation), activation_names, .type = FIELD_CHOICE},                   \
@@ -61,7 +63,10 @@ static const struct field conv2d_keys[OPERATION_KEYS] = {
 };
 
 static const struct field copy_keys[OPERATION_KEYS] = {
-    {"tensor", .type = FIELD_TENSOR, .required = true}};
+    {"tensor", .type = FIELD_TENSOR, .required = true},
+    [ROLE_A_SCALES] = {.key = "tensor.scales"},
+    [ROLE_A_ZEROS] = {.key = "tensor.zeros"},
+};
 
 const char *role_name(enum role role)
 {
@@ -134,9 +139,12 @@ static int64_t conv2d_top_k_cost(const struct shape *shape)
 static enum status infer_copy(const struct operation *operation, struct shape *shape,
                               struct error *error)
 {
-    (void)error;
     *shape = (struct shape){.result = operation->tensors[ROLE_A].view};
-    return STATUS_OK;
+    if (!tensor_is_scaled(&operation->tensors[ROLE_A]))
+        return STATUS_OK;
+    shape->result.dtype = DTYPE_F32;
+    view_pack(&shape->result, LAYOUT_ROW);
+    return scaling_check(operation, ROLE_A, error);
 }
 
 static bool copy_needs(const struct operation *operation, const struct shape *shape, enum role role)

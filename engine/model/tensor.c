@@ -13,6 +13,8 @@ void view_pack(struct view *view, enum layout layout)
     for (int axis = view->rank - 1; axis >= 0; axis--) {
         view->strides[axis] = stride;
         stride = saturating_mul(stride, max_i64(view->shape[axis], 1));
+        if (view->dtype == DTYPE_U4)
+            stride = saturating_add(stride, stride % 2);
     }
     if (layout == LAYOUT_COL)
         view_transpose(view);
@@ -59,7 +61,9 @@ int64_t view_span(const struct view *view)
 
 int64_t view_span_bytes(const struct view *view)
 {
-    return saturating_mul(view_span(view), dtype_bytes(view->dtype));
+    const int64_t span = view_span(view);
+    return view->dtype == DTYPE_U4 ? span / 2 + span % 2
+                                   : saturating_mul(span, dtype_bytes(view->dtype));
 }
 
 bool view_is_packed(const struct view *view, enum layout layout)

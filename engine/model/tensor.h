@@ -55,12 +55,13 @@ struct tensor {
     enum source source;
     bool conjugate; /* an input stands for the conjugates of its elements */
     struct buffer *buffer;
-    int64_t offset; /* bytes: a whole number of elements in a device buffer, any in a host one */
+    int64_t offset;   /* bytes: a whole number of elements in a device buffer, any in a host one */
+    int64_t block[2]; /* along the view's last two axes, or zeros: see scaling.h */
     struct scalar fill;
     struct random_spec random;
 };
 
-/* Give VIEW the packed strides of LAYOUT. */
+/* Give VIEW the packed strides of LAYOUT, in which each line starts on a byte. */
 void view_pack(struct view *view, enum layout layout);
 
 /* Swap the last two axes. A view of rank 0 or 1 stays as it is. */

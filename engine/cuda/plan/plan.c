@@ -47,6 +47,7 @@ static enum arithmetic own_arithmetic(enum dtype dtype)
         return ARITHMETIC_I32;
     case DTYPE_C64:
     case DTYPE_C128:
+    case DTYPE_U4:
     case DTYPE_NONE:
     case DTYPE_COUNT:
         break;
