@@ -6,7 +6,8 @@
 #include "engine/cpu/gemm/loop.h"
 
 struct cpu_copy {
-    struct matrix from, to;
+    struct scaled_matrix from; /* a plain one has no scales */
+    struct matrix to;
     struct grid grid;
     const struct isa *isa;
     enum rounding rounding;
@@ -16,5 +17,10 @@ struct cpu_copy {
 struct cpu_loop cpu_copy_loop(struct cpu_copy *copy, const struct isa *isa, struct view from,
                               char *from_data, struct view to, char *to_data,
                               enum rounding rounding);
+
+/* Likewise for an OPERATION_COPY whose source is block-scaled. */
+struct cpu_loop cpu_scaled_copy_loop(struct cpu_copy *copy, const struct isa *isa,
+                                     const struct operation *operation,
+                                     char *const addresses[ROLE_COUNT]);
 
 #endif

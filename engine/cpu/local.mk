@@ -22,6 +22,7 @@ libengine_a_SOURCES += \
 	engine/cpu/gemm/top_k.c engine/cpu/gemm/top_k.h \
 	engine/cpu/gemm/unfold.c engine/cpu/gemm/unfold.h \
 	engine/cpu/loops/all.h \
+	engine/cpu/loops/dequantize.h \
 	engine/cpu/loops/finish.h \
 	engine/cpu/loops/isa.h \
 	engine/cpu/loops/avx2.c \

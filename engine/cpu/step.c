@@ -200,6 +200,8 @@ static struct cpu_loop begin_copy(struct cpu_work *work)
     const struct operation *copy = &work->step->operation;
     snprintf(work->step->kernel, sizeof work->step->kernel, "%s_copy", work->isa->name);
     work->next = NULL;
+    if (tensor_is_scaled(&copy->tensors[ROLE_A]))
+        return cpu_scaled_copy_loop(&work->copy, work->isa, copy, work->addresses);
     return cpu_copy_loop(&work->copy, work->isa, copy->tensors[ROLE_A].view,
                          work->addresses[ROLE_A], copy->tensors[ROLE_D].view,
                          work->addresses[ROLE_D], copy->parameters.copy_rounding);

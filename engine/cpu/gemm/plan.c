@@ -105,6 +105,10 @@ static void take_product(struct cpu_plan *plan, const struct product *product)
     plan->prepacked = NULL;
     if (plan->transposed)
         product_transpose(&plan->product);
+    for (enum role role = ROLE_A; role <= ROLE_B; role++) {
+        if (product_scales(&plan->product, role))
+            plan->scaled[role] = product_scaled(&plan->product, role);
+    }
 }
 
 void plan_init(struct cpu_plan *plan, const struct product *product, const struct isa *isa,

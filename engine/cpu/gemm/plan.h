@@ -33,7 +33,8 @@ extern const struct method method_rows, method_dots;
 
 struct cpu_plan {
     struct product product;
-    bool transposed; /* PRODUCT's B is the A that was given */
+    struct scaled_matrix scaled[2]; /* its A and B, where they have block scales */
+    bool transposed;                /* PRODUCT's B is the A that was given */
     const struct method *method;
     const struct isa *isa;
     const struct kernels *kernels;
@@ -59,6 +60,13 @@ struct cpu_loop plan_loop(const struct cpu_plan *plan);
  * unfinished. */
 int64_t plan_kept_bytes(const struct shape *shape, int threads);
 
+PORTABLE struct block plan_operand(const struct cpu_plan *plan, enum role role, struct place place)
+{
+    return product_scales(&plan->product, role)
+               ? scaled_block(&plan->scaled[role], place)
+               : matrix_block(&plan->product.matrices[role], &place);
+}
+
 /* The rows of A and the columns of B that TILE needs, over DEPTH elements of K from FIRST. With a
  * window, A's come from unfold.h instead. */
 PORTABLE struct block plan_a(const struct cpu_plan *plan, struct place tile, int64_t first,
@@ -66,7 +74,7 @@ PORTABLE struct block plan_a(const struct cpu_plan *plan, struct place tile, int
 {
     tile.col = first;
     tile.cols = depth;
-    return matrix_block(&plan->product.matrices[ROLE_A], &tile);
+    return plan_operand(plan, ROLE_A, tile);
 }
 
 PORTABLE struct block plan_b(const struct cpu_plan *plan, struct place tile, int64_t first,
@@ -74,7 +82,7 @@ PORTABLE struct block plan_b(const struct cpu_plan *plan, struct place tile, int
 {
     tile.row = first;
     tile.rows = depth;
-    return matrix_block(&plan->product.matrices[ROLE_B], &tile);
+    return plan_operand(plan, ROLE_B, tile);
 }
 
 #endif

@@ -61,7 +61,7 @@ static void rank_rows(const void *context, struct loop_piece *piece)
         count = min_i64(RUN_SCORES, col < place->cols ? place->cols - col : due - piece->first);
         if (col < place->cols) {
             const struct run run = {search->scores + (row * place->cols + col) * dtype_bytes(dtype),
-                                    1, count, dtype};
+                                    1, count, .dtype = dtype};
             const char *values =
                 search->plan->isa->kernels[DTYPE_F64]->fetch(&run, piece->workspace);
             best_offer(search->best + row * top_k, top_k, (const double *)values, place->col + col,

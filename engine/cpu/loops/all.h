@@ -50,6 +50,8 @@ INLINE_LOOP void prefetch_row(const struct block *block, int64_t row)
         __builtin_prefetch(data + at, 0, 2);
 }
 
+LOOP void dequantize(const struct run *run, float *out);
+
 #define value float
 #define VALUE_DTYPE DTYPE_F32
 #define TYPED(name) name##_f32
@@ -68,6 +70,7 @@ INLINE_LOOP void prefetch_row(const struct block *block, int64_t row)
 #define decode_value (int32_t) decode_f32 /* only ever of 8-bit integers */
 #include "engine/cpu/loops/typed.h"
 
+#include "engine/cpu/loops/dequantize.h"
 #include "engine/cpu/loops/finish.h"
 
 const struct isa ISA = {

@@ -62,16 +62,9 @@ INLINE_LOOP void move_as(enum dtype dtype, struct run from, struct run to)
         memcpy(to.data + i * to.stride * bytes, from.data + i * from.stride * bytes, (size_t)bytes);
 }
 
-INLINE_LOOP struct run run_part(struct run run, int64_t first, int64_t most)
-{
-    run.data += array_bytes(run.dtype, first * run.stride);
-    run.count = min_i64(most, run.count - first);
-    return run;
-}
-
 LOOP void copy(const struct run *from, const struct run *to, enum rounding rounding)
 {
-    if (from->dtype != to->dtype) {
+    if (from->dtype != to->dtype || from->scaled.matrix) {
         double values[FRAGMENT_CAPACITY];
         for (int64_t i = 0; i < to->count; i += FRAGMENT_CAPACITY) {
             const struct run source = run_part(*from, i, FRAGMENT_CAPACITY);
@@ -90,11 +83,11 @@ LOOP void finish_fragment(const struct product *product, fragment at, const stru
 {
     float narrow[FRAGMENT_CAPACITY];
     double wide[FRAGMENT_CAPACITY];
-    struct run result = {(char *)narrow, 1, at.cols, DTYPE_F32};
+    struct run result = {(char *)narrow, 1, at.cols, .dtype = DTYPE_F32};
     if (product_is_wide(product)) {
         load_f64(sums, wide);
         epilogue_apply_f64(product, &at, wide);
-        result = (struct run){(char *)wide, 1, at.cols, DTYPE_F64};
+        result = (struct run){(char *)wide, 1, at.cols, .dtype = DTYPE_F64};
     } else {
         load_f32(sums, narrow);
         epilogue_apply_f32(product, &at, narrow);
@@ -109,7 +102,8 @@ LOOP void finish(const struct product *product, const struct place *place, char 
     const struct block d = matrix_block(&product->matrices[ROLE_D], place);
     const bool unchanged = d.dtype == product->accumulator && product_is_plain(product);
     for (int64_t i = 0; i < place->rows; i++) {
-        const struct run row = {sums + i * row_bytes, 1, place->cols, product->accumulator};
+        const struct run row = {sums + i * row_bytes, 1, place->cols,
+                                .dtype = product->accumulator};
         if (unchanged) {
             const struct run to = block_row(&d, i);
             copy(&row, &to, ROUND_NEAREST);

@@ -3,7 +3,7 @@
 #ifndef ENGINE_CPU_LOOPS_ISA_H
 #define ENGINE_CPU_LOOPS_ISA_H
 
-#include "engine/compute/product.h"
+#include "engine/compute/scaled.h"
 
 #define CACHE_LINE_BYTES 64
 
@@ -17,11 +17,20 @@
 /* The few-rows kernels take this many rows or columns of B at once. */
 #define RUN_GROUP 4
 
+/* Where a run or block starts in a block-scaled MATRIX, which is NULL for a plain one. Its other
+ * fields then describe the stored elements, but only to prefetch them and to choose an order. */
+struct scaled_run {
+    const struct scaled_matrix *matrix;
+    int64_t outer, inner, at[2];
+    int axis; /* along which a run goes */
+};
+
 /* COUNT elements, STRIDE elements apart. */
 struct run {
     char *data;
     int64_t stride, count;
     enum dtype dtype;
+    struct scaled_run scaled;
 };
 
 /* One matrix of a batch, or a rectangle of it. */
@@ -30,6 +39,7 @@ struct block {
     int64_t rows, cols;
     int64_t row_stride, col_stride;
     enum dtype dtype;
+    struct scaled_run scaled;
 };
 
 /* A rectangle of the matrix at (OUTER, INNER) of a batch. */
@@ -76,7 +86,8 @@ struct isa {
      */
     void (*finish)(const struct product *product, const struct place *place, char *sums,
                    int64_t row_bytes);
-    /* Copy elements: bit for bit when the dtypes agree, else converted with ROUNDING. */
+    /* Copy elements: bit for bit when they are plain and of one dtype, else converted with
+     * ROUNDING. */
     void (*copy)(const struct run *from, const struct run *to, enum rounding rounding);
 };
 
@@ -101,6 +112,16 @@ PORTABLE struct block matrix_block(const struct matrix *matrix, const struct pla
                           .dtype = matrix->dtype};
 }
 
+PORTABLE struct block scaled_block(const struct scaled_matrix *matrix, struct place place)
+{
+    place.row += matrix->scaling.first[0];
+    place.col += matrix->scaling.first[1];
+    struct block block = matrix_block(&matrix->stored, &place);
+    block.scaled =
+        (struct scaled_run){matrix, place.outer, place.inner, .at = {place.row, place.col}};
+    return block;
+}
+
 PORTABLE char *block_at(const struct block *block, int64_t row, int64_t col)
 {
     const int64_t offset = row * block->row_stride + col * block->col_stride;
@@ -113,17 +134,37 @@ PORTABLE struct block block_part(struct block block, int64_t row, int64_t rows, 
     block.data = block_at(&block, row, col);
     block.rows = rows;
     block.cols = cols;
+    block.scaled.at[0] += row;
+    block.scaled.at[1] += col;
     return block;
 }
 
 PORTABLE struct run block_row(const struct block *block, int64_t row)
 {
-    return (struct run){block_at(block, row, 0), block->col_stride, block->cols, block->dtype};
+    struct run run = {block_at(block, row, 0), block->col_stride, block->cols, block->dtype,
+                      block->scaled};
+    run.scaled.at[0] += row;
+    run.scaled.axis = 1;
+    return run;
 }
 
 PORTABLE struct run block_col(const struct block *block, int64_t col)
 {
-    return (struct run){block_at(block, 0, col), block->row_stride, block->rows, block->dtype};
+    struct run run = {block_at(block, 0, col), block->row_stride, block->rows, block->dtype,
+                      block->scaled};
+    run.scaled.at[1] += col;
+    run.scaled.axis = 0;
+    return run;
+}
+
+/* At most MOST of RUN's elements, from FIRST. */
+PORTABLE struct run run_part(struct run run, int64_t first, int64_t most)
+{
+    run.data += array_bytes(run.dtype, first * run.stride);
+    run.count = min_i64(most, run.count - first);
+    run.scaled.at[0] += run.scaled.axis == 0 ? first : 0;
+    run.scaled.at[1] += run.scaled.axis == 0 ? 0 : first;
+    return run;
 }
 
 /* Whether a matrix with these strides is better walked down its columns than along its rows. */

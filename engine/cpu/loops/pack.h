@@ -12,9 +12,29 @@ INLINE_LOOP void TYPED(load_as)(enum dtype dtype, struct run run, value *restric
     }
 }
 
+LOOP void TYPED(load_scaled)(const struct run *run, value *out)
+{
+    enum {
+        CHUNK = 256
+    };
+    float values[CHUNK];
+    for (int64_t first = 0; first < run->count; first += CHUNK) {
+        const struct run part = run_part(*run, first, CHUNK);
+        dequantize(&part, values);
+        for (int64_t i = 0; i < part.count; i++)
+            out[first + i] = (value)values[i];
+    }
+}
+
 LOOP void TYPED(convert)(const struct run *run, value *out)
 {
-    WITH_CONSTANT_DTYPE(run->dtype, TYPED(load_as)(DTYPE, *run, out));
+    if (!run->scaled.matrix) {
+        WITH_CONSTANT_DTYPE(run->dtype, TYPED(load_as)(DTYPE, *run, out));
+    } else if (VALUE_DTYPE == DTYPE_F32) {
+        dequantize(run, (float *)out);
+    } else {
+        TYPED(load_scaled)(run, out);
+    }
 }
 
 INLINE_LOOP bool TYPED(is_values)(const struct run *run)
