@@ -117,6 +117,8 @@ static void run_through_daemon(const struct trial *trial, const struct reference
     if (trial->step.operation.kind == OPERATION_COPY &&
         trial->step.operation.parameters.gemm.rounding != ROUND_NEAREST)
         return;
+    if (trial->samples[ROLE_A_SCALES].image || trial->samples[ROLE_B_SCALES].image)
+        return;
     struct interval *intervals =
         reference_intervals(reference, strcmp(test_daemon.backend, "cuda") == 0);
     struct error error = {0};

@@ -1,5 +1,6 @@
 #include "tests/lib/reference.h"
 
+#include "engine/model/scaling.h"
 #include "tests/lib/unit.h"
 
 /* The epilogue rounds no term more often than this, counting conversions of its factors. */
@@ -87,12 +88,34 @@ static void convolve(struct reference *reference, int64_t pixel)
     }
 }
 
+/* Turn ROLE's stored elements into the f32 values for which they stand. */
+static void apply_scales(struct reference *reference, enum role role)
+{
+    const struct sample *sample = &reference->trial->samples[role];
+    const struct view *view = &sample->tensor.view;
+    const int64_t *block = sample->tensor.block;
+    const int64_t rows = view->shape[view->rank - 2], cols = view->shape[view->rank - 1];
+    const int64_t down = ceil_div(rows, block[0]), across = ceil_div(cols, block[1]);
+    const double *scales = reference->inputs[role_scales(role)];
+    const double *zeros = reference->inputs[role_zeros(role)];
+    double *values = reference->inputs[role];
+    for (int64_t i = 0; i < sample->count; i++) {
+        const int64_t at =
+            (i / cols / rows * down + i / cols % rows / block[0]) * across + i % cols / block[1];
+        values[i] = ((float)values[i] - (zeros ? (float)zeros[at] : 0)) * (float)scales[at];
+    }
+}
+
 void reference_init(struct reference *reference, const struct trial *trial)
 {
     *reference = (struct reference){.trial = trial, .count = trial_output(trial)->count};
     for (int role = 0; role < ROLE_D; role++) {
         if (trial->samples[role].image)
             reference->inputs[role] = sample_values(&trial->samples[role]);
+    }
+    for (enum role role = ROLE_A; role <= ROLE_B; role++) {
+        if (tensor_is_scaled(&trial->samples[role].tensor))
+            apply_scales(reference, role);
     }
     if (trial->step.operation.kind == OPERATION_COPY)
         return;
@@ -118,26 +141,42 @@ void reference_fini(struct reference *reference)
     free(reference->magnitudes);
 }
 
+static bool is_fp8(const struct operation *gemm, enum role role)
+{
+    const enum dtype dtype = gemm->tensors[role].view.dtype;
+    return dtype == DTYPE_E4M3 || dtype == DTYPE_E5M2;
+}
+
+/* How far a GPU may take a value of ROLE from its definition, relative to its size. */
+static double value_tolerance(const struct operation *gemm, enum role role)
+{
+    if (!tensor_is_scaled(&gemm->tensors[role]))
+        return 0;
+    const enum dtype dtype = operation_value_dtype(gemm, role);
+    return 0x1p-23 + (dtype == DTYPE_F32 ? 0 : ldexp(0.5, -dtype_traits(dtype).fraction_bits));
+}
+
 /* The bound on a sum's error, over the sum of its products' magnitudes. */
 static double sum_tolerance(const struct trial *trial, bool tensor_cores)
 {
     const struct step *step = &trial->step;
-    const enum dtype a = step->operation.tensors[ROLE_A].view.dtype;
-    const enum dtype b = step->operation.tensors[ROLE_B].view.dtype;
+    const struct operation *gemm = &step->operation;
     const double k = (double)step->shape.k;
     if (trial->exact || step->shape.accumulator == DTYPE_I32)
         return 0;
     if (step->shape.accumulator == DTYPE_F64)
         return 2 * (k + 1) * 0x1p-53; /* half of it is the reference's own */
 
-    const bool has_f32 = a == DTYPE_F32 || b == DTYPE_F32;
-    const enum precision precision = step->operation.parameters.gemm.precision;
+    const bool has_f32 = operation_value_dtype(gemm, ROLE_A) == DTYPE_F32 ||
+                         operation_value_dtype(gemm, ROLE_B) == DTYPE_F32;
+    const enum precision precision = gemm->parameters.gemm.precision;
     if (!tensor_cores || (has_f32 && precision == PRECISION_IEEE))
         return (k + 1) * 0x1p-24;
-    const double truncating = (k + 4) * 0x1p-23;
+    const double truncating =
+        (k + 4) * 0x1p-23 + value_tolerance(gemm, ROLE_A) + value_tolerance(gemm, ROLE_B);
     if (has_f32 && precision == PRECISION_TF32)
         return truncating + 0x1p-9;
-    if ((a == DTYPE_E4M3 || a == DTYPE_E5M2) && (b == DTYPE_E4M3 || b == DTYPE_E5M2))
+    if (is_fp8(gemm, ROLE_A) && is_fp8(gemm, ROLE_B))
         return truncating + (fmin(k, 128) + 8) * 0x1p-13;
     return truncating;
 }

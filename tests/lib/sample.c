@@ -32,6 +32,10 @@ static void choose_strides(struct sample *sample)
 {
     struct view *view = &sample->tensor.view;
     const enum spacing spacing = sample->origin == ORIGIN_RANDOM ? SPACING_PACKED : sample->spacing;
+    if (view->dtype == DTYPE_U4) {
+        view_pack(view, sample->layout);
+        return;
+    }
     if (sample->layout == LAYOUT_COL)
         view_transpose(view);
     int64_t tight = sample->origin == ORIGIN_FILL ? 0 : 1;
@@ -54,7 +58,7 @@ static int64_t choose_offset(const struct sample *sample)
     if (sample->spacing != SPACING_ODD)
         return GUARD_BYTES + (sample->spacing == SPACING_PACKED ? 0 : 16);
     return GUARD_BYTES +
-           (sample->origin == ORIGIN_HOST ? 1 : dtype_bytes(sample->tensor.view.dtype));
+           (sample->origin == ORIGIN_HOST ? 1 : array_bytes(sample->tensor.view.dtype, 1));
 }
 
 static void list_places(struct sample *sample)
@@ -62,12 +66,13 @@ static void list_places(struct sample *sample)
     const struct view *view = &sample->tensor.view;
     sample->count = view_elements(view);
     sample->places = allocate(sample->count, sizeof *sample->places);
-    sample->places[0] = sample->tensor.offset;
+    const bool halves = view->dtype == DTYPE_U4;
+    sample->places[0] = sample->tensor.offset * (halves ? 2 : 1);
     int64_t listed = 1;
     for (int axis = view->rank - 1; axis >= 0 && sample->count > 0; axis--) {
-        const int64_t stride_bytes = view->strides[axis] * dtype_bytes(view->dtype);
+        const int64_t step = view->strides[axis] * (halves ? 1 : dtype_bytes(view->dtype));
         for (int64_t i = listed; i < listed * view->shape[axis]; i++)
-            sample->places[i] = sample->places[i - listed] + stride_bytes;
+            sample->places[i] = sample->places[i - listed] + step;
         listed *= view->shape[axis];
     }
 }
@@ -119,6 +124,16 @@ static void copy_stream(struct sample *sample)
     buffer_unref(buffer);
 }
 
+/* Poison has every bit set, so clearing some makes any u4. */
+static void draw_halves(struct sample *sample, uint64_t seed)
+{
+    uint8_t *image = (uint8_t *)sample->image;
+    for (int64_t i = 0; i < sample->count; i++) {
+        const int64_t place = sample->places[i];
+        image[place / 2] ^= (uint8_t)(next_random(&seed) >> 60 << place % 2 * 4);
+    }
+}
+
 void sample_init(struct sample *sample, uint64_t seed, bool coarse)
 {
     struct tensor *tensor = &sample->tensor;
@@ -128,6 +143,12 @@ void sample_init(struct sample *sample, uint64_t seed, bool coarse)
     if (sample->content == CONTENT_TINY || sample->content == CONTENT_HUGE) {
         tensor->random.max = sample->content == CONTENT_TINY ? 0x1p-122 : 0x1p122;
         tensor->random.min = -tensor->random.max;
+    }
+    if (sample->content == CONTENT_SCALES && !coarse)
+        tensor->random.min = 0x1p-4;
+    if (dtype == DTYPE_U4) {
+        draw_halves(sample, seed);
+        return;
     }
     if (sample->origin == ORIGIN_RANDOM) {
         tensor->source = SOURCE_RANDOM;
@@ -152,7 +173,10 @@ double *sample_values(const struct sample *sample)
 {
     const enum dtype dtype = sample->tensor.view.dtype;
     double *values = allocate(sample->count, sizeof *values);
-    for (int64_t i = 0; i < sample->count; i++)
-        values[i] = element_get(dtype, sample->image + sample->places[i], 0).re;
+    for (int64_t i = 0; i < sample->count; i++) {
+        const int64_t place = sample->places[i];
+        values[i] = dtype == DTYPE_U4 ? (uint8_t)sample->image[place / 2] >> place % 2 * 4 & 15
+                                      : element_get(dtype, sample->image + place, 0).re;
+    }
     return values;
 }

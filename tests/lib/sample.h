@@ -33,7 +33,8 @@ enum content {
     CONTENT_SPECIAL, /* varied, with a few infinities and NaNs */
     CONTENT_TINY,    /* varied, down among f32's subnormals */
     CONTENT_HUGE,    /* varied, and as large as those are small */
-    CONTENT_RISING   /* 0, 1, 2 and so on */
+    CONTENT_RISING,  /* 0, 1, 2 and so on */
+    CONTENT_SCALES   /* varied, and unless coarse so far from 0 that no block underflows */
 };
 
 struct sample {
@@ -47,7 +48,7 @@ struct sample {
     char *image;          /* the bytes of that buffer; NULL until the sample is made */
     int64_t image_bytes;
     int64_t count;
-    int64_t *places; /* of the elements in the image, in row-major order */
+    int64_t *places; /* of the elements in the image, in row-major order; for u4, in half bytes */
 };
 
 /* Arrange SAMPLE, leaving even its elements poisoned. */

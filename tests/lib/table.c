@@ -10,6 +10,10 @@
 #define TILES " m=136 n=264 k=72 "
 #define SKINNY " m=5 n=260 k=2100 "
 #define EVERY_TERM " alpha=-0.5 beta=2 c=f32 bias=[n] scale_a=[m,1] scale_b=[n] uniform=0.5 "
+#define STORED_TYPE "{u4|i8|u8|e4m3|e5m2}"
+#define HALF "{f16|bf16}"
+/* A linear layer's weights: [n, k] in groups along k, and transposed. */
+#define WEIGHTS " all=device b=u4:col b.block=[128,1] b.scales=f16 "
 
 struct row {
     const char *name;
@@ -93,6 +97,54 @@ static const struct row table[] = {
     {"copies_of_every_rank", "copy a={[]|[0]|[77]|[3,0,2]|[3,5,7]|[2,3,5,7]}:{f32|f16}:"
                              "{packed|gapped|repeated|fill|random} out={packed|odd}:{host|device}"},
     {"converting_copies", "copy m=9 k=70 a=special:" ANY_TYPE " out=" ANY_TYPE ROUNDING},
+    {"scaled_types", "m={3|21} n=45 k=70 {|exact} a={f64|f32|f16|bf16|e4m3|i8} b=col:" STORED_TYPE
+                     " b.block=[32,1] {|b.zeros=u8}"},
+    {"scaled_parts", "m=5 n=72 k=256 {|exact}" WEIGHTS "a=" HALF
+                     " b={u4|i8} out=f32 b.scales={f32|f16|bf16} {|b.zeros={f32|f16|bf16|i8|u8}}"},
+    {"scaled_blocks",
+     "m={2|19} n=141 k=301 exact a={f32|bf16} b={u4|i8}:{row|col} b.zeros=u8 out=f32 "
+     "b.block={[32,1]|[64,1]|[128,1]|[128,128]|[k,1]|[1,n]|[1,32]|[3,5]|[1,1]|[4000,4000]}"},
+    {"scaled_a", "{m=3 n=45|m=45 n=3|m=37 n=45} k=71 {|exact} a={u4|e4m3}:{row|col} "
+                 "a.block={[1,32]|[3,5]} a.zeros=f16 "
+                 "{b={f32|f16}|b=u4 b.block=[5,3]} out={row|col}"},
+    {"scaled_places",
+     "m={3|21} n=45 k=128 a=f16 b={u4|i8}:{row|col} b.block=[32,1] b.scales=f16 b.zeros=u8 "
+     "{all={aligned|odd|spread}:{host|device}|{b|b.scales|b.zeros}=device|b.scales=row "
+     "b.zeros=col}"},
+    {"scaled_generated",
+     SMALL "a=bf16 b=i8 b.block=[8,3] b.zeros=u8 {b|b.scales|b.zeros}={fill|random}"},
+    {"scaled_edges",
+     "{m=0 n=5 k=3|m=5 n=0 k=3|m=5 n=3 k=0|m={1|19} n={1|23} k={1|17}|m=5 n=6 k=7 {alpha=0|a=[k]}} "
+     "exact a=f16 b=u4:{row|col} b.block=[2,2] b.zeros=u8 {|bias=[n]}"},
+    {"scaled_batches", "m={2|9} n=25 k=67 exact a=f16:{[m,k]|[3,m,k]|[2,1,m,k]} "
+                       "b=u4:{row|col}:{[k,n]|[3,k,n]|[2,1,k,n]} "
+                       "b.block=[32,2] b.zeros=u8 {|a=i8 a.block=[4,16]}"},
+    {"scaled_weights",
+     "m={1|5|8|9|16|17|33|128|300} {n=128 k=128|n=77 k=384} {|exact out=f32}" WEIGHTS "a=" HALF
+     " b={u4|i8} {|b.zeros=u8}"},
+    {"scaled_weights_groups",
+     "m={1|17} n=136 k=640 exact out=f32" WEIGHTS "a=" HALF " b=" STORED_TYPE
+     " b.block={[32,1]|[64,1]|[256,1]|[128,128]|[k,1]} {|b.zeros=u8}"},
+    {"scaled_weights_long",
+     "{m={1|9|16} n={256|203} k=4096|m={5|33|128} n=72 k={1408|4096}|m=300 n=40 k=2176|m=8 n=4200 "
+     "k=256} exact out=f32" WEIGHTS "a=" HALF " b.zeros=u8"},
+    {"scaled_epilogues", "m={1|17|140} n=77 k=256" WEIGHTS "a=" HALF
+                         " b.zeros=u8 a={host|device} {bias=[n]:f16 activation=silu|" EVERY_TERM
+                         "activation=relu|c=f32 in_place|out={col|odd|i8|f64}}"},
+    {"scaled_split_k", "m={3|40} n=48 k={1152|1030} exact" WEIGHTS
+                       "a={f16|f32} b.zeros=u8 split_k={1|2|7|4096} bias=[n] out=f32"},
+    {"scaled_top_k", "{m={1|17} n=1031 k=128|m=600 n=2101 k=9} exact top_k=10" WEIGHTS
+                     "a={f16|f32} b={row|col} b.zeros=u8 {|a=i8 a.block=[7,4] b.block=[3,5]}"},
+    {"scaled_fp8", "{m={1|130} n=264 k=400|m=256 n=256 k=512} {|exact} all=device a=e4m3 "
+                   "a.block=[1,128] b={e4m3|e5m2}:col b.block=[128,128] out={f32|bf16}"},
+    {"scaled_deep", "m={1|18} n=9 k={70016|70001} exact out=f32" WEIGHTS "a={bf16|f32} b.zeros=u8"},
+    {"scaled_special",
+     "m={3|21} n=45 k=128 out=f32" WEIGHTS "a={f32|bf16} {a=special|b=e4m3:special}"},
+    {"scaled_copies",
+     "copy m=37 k=301 a=" STORED_TYPE ":{row|col} all={host|device} a.block={[1,32]|[3,5]|[8,1]} "
+     "{|a.scales=bf16 a.zeros={u8|f32}} out={row|col}"},
+    {"scaled_copies_converting", "copy a=u4:{[2,3,5,7]|[3,0,2]|[1,1]|[3,50001]} a.block=[2,3] "
+                                 "a.zeros=u8 out={f64|f16|bf16|u8}:{packed|odd}"},
 };
 
 /* Far too many to run them all. */

@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 
+#include "engine/model/scaling.h"
 #include "tests/lib/describe.h"
 #include "tests/lib/engines.h"
 #include "tests/lib/pattern.h"
@@ -60,7 +61,10 @@ static void parse_attribute(struct parser *parser, enum role role, char *word)
     } else if (dtype != DTYPE_NONE) {
         sample->tensor.view.dtype = dtype;
     } else if (layout >= 0) {
-        sample->layout = (enum layout)layout;
+        for (enum role part = role; part <= ROLE_D; part++) {
+            if (part == role || role_whole(part) == role)
+                parser->trial->samples[part].layout = (enum layout)layout;
+        }
     } else if (spacing >= 0) {
         sample->spacing = (enum spacing)spacing;
     } else if (origin >= 0) {
@@ -106,8 +110,12 @@ static void parse_number(struct parser *parser, const char *key, double number)
 }
 
 /* The pair that KEY names, or NULL. */
-static int64_t *find_pair(struct conv *conv, const char *key)
+static int64_t *find_pair(struct trial *trial, const char *key)
 {
+    struct conv *conv = &trial->step.operation.parameters.conv;
+    const int operand = find_word("a.block b.block", key);
+    if (operand >= 0)
+        return trial->samples[ROLE_A + operand].tensor.block;
     if (strcmp(key, "stride") == 0)
         return conv->stride;
     if (strcmp(key, "padding") == 0)
@@ -128,7 +136,7 @@ static void parse_word(struct parser *parser, char *value)
     struct trial *trial = parser->trial;
     struct gemm_options *options = &trial->step.operation.parameters.gemm;
     const char *key = strsep(&value, "=");
-    int64_t *pair = find_pair(&trial->step.operation.parameters.conv, key);
+    int64_t *pair = find_pair(trial, key);
     if (!value) {
         const int flag = require_word("exact in_place copy conv", key);
         trial->exact |= flag == 0;
@@ -179,6 +187,22 @@ static void make_sample(const struct parser *parser, enum role role, struct view
     trial->step.operation.tensors[role] = sample->tensor;
 }
 
+/* Likewise for A or B, with its parts. */
+static void make_operand(const struct parser *parser, enum role role, struct view fallback)
+{
+    struct sample *samples = parser->trial->samples;
+    const struct tensor *tensor = &samples[role].tensor;
+    make_sample(parser, role, fallback);
+    if (!tensor_is_scaled(tensor))
+        return;
+    const struct view blocks = scaling_part_view(&tensor->view, tensor->block, DTYPE_F32);
+    if (samples[role_scales(role)].content == CONTENT_VARIED)
+        samples[role_scales(role)].content = CONTENT_SCALES;
+    make_sample(parser, role_scales(role), blocks);
+    if (samples[role_zeros(role)].tensor.source != SOURCE_NONE)
+        make_sample(parser, role_zeros(role), blocks);
+}
+
 static void infer(struct trial *trial)
 {
     struct error error;
@@ -192,8 +216,8 @@ static void make_product(const struct parser *parser)
     struct trial *trial = parser->trial;
     struct operation *gemm = &trial->step.operation;
     const double beta = parser->has_beta ? gemm->parameters.gemm.beta.re : 1;
-    make_sample(parser, ROLE_A, VIEW(DTYPE_F32, parser->sizes[0], parser->sizes[2]));
-    make_sample(parser, ROLE_B, VIEW(DTYPE_F32, parser->sizes[2], parser->sizes[1]));
+    make_operand(parser, ROLE_A, VIEW(DTYPE_F32, parser->sizes[0], parser->sizes[2]));
+    make_operand(parser, ROLE_B, VIEW(DTYPE_F32, parser->sizes[2], parser->sizes[1]));
     gemm->parameters.gemm.beta.re = 0;
     infer(trial);
 
@@ -227,8 +251,9 @@ void trial_init(struct trial *trial, const char *line)
     } else {
         struct parameters *parameters = &trial->step.operation.parameters;
         parameters->copy_rounding = parameters->gemm.rounding;
-        make_sample(&parser, ROLE_A, VIEW(DTYPE_F32, parser.sizes[0], parser.sizes[2]));
-        make_sample(&parser, ROLE_D, trial->samples[ROLE_A].tensor.view);
+        make_operand(&parser, ROLE_A, VIEW(DTYPE_F32, parser.sizes[0], parser.sizes[2]));
+        infer(trial);
+        make_sample(&parser, ROLE_D, trial->step.shape.result);
     }
 }
 

@@ -8,6 +8,9 @@
  *   - a shape such as [2,m,k]. By default A is [m,k], B is [k,n] and the rest are as the result.
  *   - a dtype. By default inputs are f32 and "out" is inferred.
  *   - row, col, or the name of one of sample.h's spacings, origins and contents.
+ * - a.block and b.block, as [128,1], give block scales. They count along the operand's shape, so
+ *   weights of [n,k] in groups of 128 are "b=col b.block=[128,1]". The parts are the roles
+ * a.scales, a.zeros and so on, and take their operand's row or col. A u4 is always packed.
  * - alpha and beta take a number or attributes.
  * - uniform, threshold, activation, round, precision, split_k and top_k are as in a request.
  * - "conv" makes A and B the X and W of a convolution; stride, padding and dilation are as [2,1].
