@@ -251,7 +251,8 @@ static size_t find_field(const msgpack_object *key, const struct field *fields, 
         return count;
     const char initial = key->via.str.ptr[0];
     for (size_t i = 0; i < count; i++)
-        if (fields[i].key[0] == initial && is_key(key, fields[i].key))
+        if (fields[i].key[0] == initial && is_key(key, fields[i].key) &&
+            fields[i].type != FIELD_UNKNOWN)
             return i;
     return count;
 }

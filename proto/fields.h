@@ -18,6 +18,10 @@ struct value {
     struct error *error;
 };
 
+/* A key of OWNER, to blame in errors. */
+#define KEY_OF(owner, name)                                                                        \
+    (&(struct value){.parent = (owner), .key = (name), .error = (owner)->error})
+
 /* Read the map PARENT by the COUNT FIELDS (at most 64) into TARGET, whose other members keep their
  * defaults. VALUES[i] becomes the value of FIELDS[i]. Unknown and repeated keys fail. */
 enum status fields_read(const struct value *parent, const struct field *fields, size_t count,

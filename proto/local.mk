@@ -1,6 +1,8 @@
 # Bytes to requests, and replies to bytes. Its users also link libmodel.la and $(MSGPACK_LIBS).
 
 libproto_la_SOURCES += \
+	proto/binding.c proto/binding.h \
+	proto/bundle.c proto/bundle.h \
 	proto/fields.c proto/fields.h \
 	proto/limits.h \
 	proto/names.c proto/names.h \

@@ -16,7 +16,8 @@ struct tensor_form {
     enum dtype dtype;
     enum layout layout;
     bool transpose, conjugate;
-    struct sizes shape, strides, rows;
+    enum bundle_part part;
+    struct sizes shape, strides, rows, block;
     int64_t region, offset, version;
     struct scalar fill;
 };
@@ -30,7 +31,11 @@ enum tensor_key {
     KEY_TRANSPOSE,
     KEY_CONJUGATE,
     KEY_ROWS,
+    KEY_PART,
     KEY_IF_VERSION,
+    KEY_BLOCK,
+    KEY_SCALES,
+    KEY_ZEROS,
     KEY_DATA, /* the sources come last */
     KEY_NAME,
     KEY_FILL,
@@ -49,7 +54,11 @@ static const struct field tensor_fields[TENSOR_KEYS] = {
     [KEY_TRANSPOSE] = {"transpose", TENSOR(transpose), .type = FIELD_BOOL},
     [KEY_CONJUGATE] = {"conjugate", TENSOR(conjugate), .type = FIELD_BOOL},
     [KEY_ROWS] = {"rows", TENSOR(rows), .type = FIELD_SIZES},
+    [KEY_PART] = {"part", TENSOR(part), part_names, .type = FIELD_CHOICE},
     [KEY_IF_VERSION] = {"if_version", TENSOR(version), .type = FIELD_SIZE},
+    [KEY_BLOCK] = {"block", TENSOR(block), .type = FIELD_SIZES},
+    [KEY_SCALES] = {"scales", .type = FIELD_ANY},
+    [KEY_ZEROS] = {"zeros", .type = FIELD_ANY},
     [KEY_DATA] = {"data", .type = FIELD_ANY},
     [KEY_NAME] = {"name", TENSOR(name), .type = FIELD_NAME},
     [KEY_FILL] = {"fill", TENSOR(fill), .type = FIELD_COMPLEX},
@@ -138,10 +147,12 @@ static enum status decode_fill(const struct value *value, struct scalar number,
     if (number.im != 0 && !dtype_is_complex(dtype))
         return value_fail(value, STATUS_INVALID, "is complex, which %s cannot hold",
                           dtype_name(dtype));
-    if (!encode_element(dtype, number, element, 0))
+    const enum dtype held_in = dtype == DTYPE_U4 ? DTYPE_U8 : dtype;
+    if (!encode_element(held_in, number, element, 0) ||
+        (dtype == DTYPE_U4 && number.re > (double)dtype_traits(dtype).largest))
         return value_fail(value, STATUS_INVALID, "is %.15g, which %s cannot hold", number.re,
                           dtype_name(dtype));
-    tensor->fill = element_get(dtype, element, 0);
+    tensor->fill = element_get(held_in, element, 0);
     memset(tensor->view.strides, 0, sizeof tensor->view.strides);
     return STATUS_OK;
 }
@@ -244,6 +255,22 @@ static struct view stated_view(const struct tensor_form *form)
     return view;
 }
 
+/* Its elements have no addresses of their own, so they lie in one way only. */
+static enum status check_u4(const struct value *values, const struct tensor_form *form)
+{
+    const msgpack_object *data = values[KEY_DATA].object;
+    if (form->shape.count < 2)
+        return value_fail(&values[KEY_SHAPE], STATUS_INVALID, "needs two or more axes for u4");
+    if (form->layout != LAYOUT_ROW)
+        return value_fail(&values[KEY_LAYOUT], STATUS_INVALID, "must be row for u4");
+    if (values[KEY_STRIDES].object || values[KEY_RANDOM].object)
+        return value_fail(&values[values[KEY_RANDOM].object ? KEY_RANDOM : KEY_STRIDES],
+                          STATUS_INVALID, "does not apply to u4");
+    if (data && data->type != MSGPACK_OBJECT_BIN)
+        return value_mistyped(&values[KEY_DATA], "bytes (MessagePack's bin) for u4");
+    return STATUS_OK;
+}
+
 /* The view of a tensor that is not resident, before any transposition. */
 static enum status decode_view(const struct value *values, const struct tensor_form *form,
                                const struct limits *limits, struct view *view)
@@ -257,7 +284,9 @@ static enum status decode_view(const struct value *values, const struct tensor_f
     *view = stated_view(form);
     enum status status = operand_check_size(&values[KEY_SHAPE], view, limits);
     if (!status)
-        status = operand_check_layout(&values[KEY_LAYOUT], view, form->layout);
+        status = view->dtype == DTYPE_U4
+                     ? check_u4(values, form)
+                     : operand_check_layout(&values[KEY_LAYOUT], view, form->layout);
     if (status)
         return status;
     view_pack(view, form->layout);
@@ -293,6 +322,8 @@ static enum status decode_named(const struct value *values, const struct tensor_
         if (values[key].object)
             return value_fail(&values[key], STATUS_INVALID, "does not apply to a named tensor");
     operand->claimed = stated_view(form);
+    operand->picks = values[KEY_PART].object;
+    operand->part = form->part;
     operand->sliced = values[KEY_ROWS].object;
     operand->row_begin = form->rows.at[0];
     operand->row_end = form->rows.at[1];
@@ -322,29 +353,85 @@ static enum status check_one_source(const struct value *value, const struct valu
     return STATUS_OK;
 }
 
-enum status operand_decode(const struct value *value, const struct limits *limits,
-                           struct tensor *tensor, struct operand *operand)
+enum status operand_refuse_scales(const struct value *place)
+{
+    return value_fail(KEY_OF(place, "block"), STATUS_INVALID,
+                      "does not apply here: block scales are for a and b of gemm, put and get");
+}
+
+void operand_transpose(struct tensor *tensor)
+{
+    const int64_t rows = tensor->block[0];
+    tensor->block[0] = tensor->block[1];
+    tensor->block[1] = rows;
+    view_transpose(&tensor->view);
+}
+
+static enum status decode_block(const struct value *values, const struct tensor_form *form,
+                                struct operand *operand)
+{
+    const struct sizes *block = &form->block;
+    operand->has_own_parts = values[KEY_SCALES].object;
+    if (!values[KEY_BLOCK].object)
+        return value_fail(&values[KEY_BLOCK], STATUS_INVALID, "is missing");
+    if (block->count != 2 || block->at[0] == 0 || block->at[1] == 0)
+        return value_fail(&values[KEY_BLOCK], STATUS_INVALID,
+                          "must be [rows, columns], each at least 1");
+    if (!operand->has_own_parts && (values[KEY_ZEROS].object || !values[KEY_NAME].object))
+        return value_fail(&values[KEY_SCALES], STATUS_INVALID, "is missing");
+    memcpy(operand->block, block->at, sizeof operand->block);
+    return STATUS_OK;
+}
+
+/* All but the parts, which are left in VALUES. */
+static enum status decode_tensor(const struct value *value, const struct limits *limits,
+                                 bool takes_scales, struct tensor *tensor, struct operand *operand,
+                                 struct value values[TENSOR_KEYS])
 {
     struct tensor_form form = {.shape.count = -1};
-    struct value values[TENSOR_KEYS];
     enum status status = fields_read(value, tensor_fields, TENSOR_KEYS, &form, values);
     if (!status)
         status = check_one_source(value, values);
     if (status)
         return status;
+    const bool has_parts = values[KEY_SCALES].object || values[KEY_ZEROS].object;
+    if (has_parts && !takes_scales)
+        return operand_refuse_scales(value);
+    if ((has_parts || values[KEY_BLOCK].object) && decode_block(values, &form, operand))
+        return value->error->status;
     operand->name = form.name;
     operand->layout = form.layout;
-    operand->transpose = form.transpose;
+    operand->transpose ^= form.transpose;
     operand->region = form.region;
     tensor->conjugate = form.conjugate;
     if (values[KEY_NAME].object) {
         tensor->source = SOURCE_BUFFER;
         return decode_named(values, &form, operand);
     }
+    memcpy(tensor->block, operand->block, sizeof tensor->block);
     status = decode_view(values, &form, limits, &tensor->view);
     if (!status)
         status = decode_elements(values, &form, tensor, operand);
     if (!status && operand->transpose)
-        view_transpose(&tensor->view);
+        operand_transpose(tensor);
+    return status;
+}
+
+enum status operand_decode(const struct value *value, const struct limits *limits,
+                           struct operation *operation, struct operand operands[ROLE_COUNT],
+                           enum role role)
+{
+    struct value values[TENSOR_KEYS], unused[TENSOR_KEYS];
+    enum status status = decode_tensor(value, limits, operand_takes_scales(operation, role),
+                                       &operation->tensors[role], &operands[role], values);
+    for (enum bundle_part part = PART_SCALES; part < PART_COUNT && !status; part++) {
+        const struct value *given = &values[part == PART_SCALES ? KEY_SCALES : KEY_ZEROS];
+        const enum role own = role_of_part(role, part);
+        if (!given->object)
+            continue;
+        operands[own].transpose = operands[role].transpose;
+        status =
+            decode_tensor(given, limits, false, &operation->tensors[own], &operands[own], unused);
+    }
     return status;
 }

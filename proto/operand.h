@@ -4,6 +4,7 @@
 
 #include "engine/base/error.h"
 #include "engine/model/field.h"
+#include "proto/bundle.h"
 #include "proto/limits.h"
 #include "proto/wire/text.h"
 
@@ -28,6 +29,10 @@ struct operand {
 
     /* For request_bind. */
     struct view claimed; /* the whole resident; DTYPE_NONE and rank -1 where that is not known */
+    int64_t block[2];    /* as stated, or zeros. Without its own parts, a claim likewise */
+    bool has_own_parts;  /* `scales` is given, so it takes none from a resident */
+    bool picks;          /* it is only PART of a block-scaled resident */
+    enum bundle_part part;
     bool transpose;
     bool sliced;                /* by `rows` */
     int64_t row_begin, row_end; /* ROLE_D's begin is put's `row` */
@@ -37,10 +42,23 @@ struct operand {
 
 struct value;
 
-/* Fill the zeroed TENSOR and OPERAND from the given VALUE. A named tensor's view is left to
- * request_bind. OPERAND->converted may be set on failure too. */
+/* Fill the zeroed tensor and operand of ROLE, and those of its parts, from the given VALUE. A named
+ * tensor's view is left to request_bind. Converted lists may be left on failure too. */
 enum status operand_decode(const struct value *value, const struct limits *limits,
-                           struct tensor *tensor, struct operand *operand);
+                           struct operation *operation, struct operand operands[ROLE_COUNT],
+                           enum role role);
+
+/* Whether ROLE may have block scales. */
+static inline bool operand_takes_scales(const struct operation *operation, enum role role)
+{
+    return role <= ROLE_B && operation_key(operation, role_scales(role))[0];
+}
+
+/* Fail because the tensor at PLACE has them, and may not. */
+enum status operand_refuse_scales(const struct value *place);
+
+/* Swap the last two axes of TENSOR's view and of its block. */
+void operand_transpose(struct tensor *tensor);
 
 /* Check VIEW's shape against LIMITS, blaming PLACE. Its packed strides then cannot overflow. */
 enum status operand_check_size(const struct value *place, const struct view *view,

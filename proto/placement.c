@@ -6,22 +6,31 @@
 #include "proto/overlap.h"
 #include "proto/request.h"
 
+/* ROLE's tensor. One of u4 has no gaps, and so counts as a run of bytes. */
+static struct tensor placed(const struct request *request, enum role role)
+{
+    struct tensor tensor = request->operation.tensors[role];
+    if (tensor.view.dtype == DTYPE_U4)
+        tensor.view = (struct view){DTYPE_U8, 1, {view_span_bytes(&tensor.view)}, {1}};
+    return tensor;
+}
+
 static enum status check_bounds(const struct request *request, enum role role,
                                 const struct region_info *region, struct error *error)
 {
-    const struct tensor *tensor = &request->operation.tensors[role];
+    const struct tensor tensor = placed(request, role);
     const struct value place = {.key = operation_key(&request->operation, role), .error = error};
     const struct value offset = {.parent = &place, .key = "offset", .error = error};
-    if (tensor->offset % dtype_bytes(tensor->view.dtype) != 0 && tensor->offset <= region->bytes)
+    if (tensor.offset % dtype_bytes(tensor.view.dtype) != 0 && tensor.offset <= region->bytes)
         return value_fail(&offset, STATUS_INVALID,
                           "is %" PRId64 ", which is not a whole number of %s elements",
-                          tensor->offset, dtype_name(tensor->view.dtype));
-    const int64_t bytes = view_span_bytes(&tensor->view);
-    if (saturating_add(tensor->offset, bytes) > region->bytes)
+                          tensor.offset, dtype_name(tensor.view.dtype));
+    const int64_t bytes = view_span_bytes(&tensor.view);
+    if (saturating_add(tensor.offset, bytes) > region->bytes)
         return value_fail(&offset, STATUS_INVALID,
                           "is %" PRId64 " and the tensor spans %" PRId64
                           " bytes, which is past the end of a region of %" PRId64,
-                          tensor->offset, bytes, region->bytes);
+                          tensor.offset, bytes, region->bytes);
     return STATUS_OK;
 }
 
@@ -37,9 +46,9 @@ static enum status check_overlap(const struct request *request,
                                  const struct region_info *const regions[ROLE_COUNT],
                                  struct error *error)
 {
-    const struct tensor *tensors = request->operation.tensors;
+    const struct tensor result = placed(request, ROLE_D);
     const struct value out = {.key = "out", .error = error};
-    if (overlap_within(&tensors[ROLE_D].view))
+    if (overlap_within(&result.view))
         return value_fail(&(struct value){.parent = &out, .key = "strides", .error = error},
                           STATUS_INVALID, "make the result overlap itself");
     if (request->op == OP_LAPACK) /* it works on copies */
@@ -48,7 +57,8 @@ static enum status check_overlap(const struct request *request,
         if (!regions[role] || regions[role]->file != regions[ROLE_D]->file ||
             (role == ROLE_C && updates_in_place(request)))
             continue;
-        if (overlap_between(&tensors[role], &tensors[ROLE_D]))
+        const struct tensor input = placed(request, role);
+        if (overlap_between(&input, &result))
             return value_fail(&out, STATUS_INVALID, "overlaps %s%s",
                               operation_key(&request->operation, role),
                               role == ROLE_C ? " without being exactly its view" : "");

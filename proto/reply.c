@@ -128,8 +128,9 @@ void reply_hello(struct reply *reply, const struct hello *hello)
         pack_counters(&writer, hello->rates, hello->rate_count);
     }
     write_text(&writer, "features");
-    write_array(&writer, hello->served + hello->saves - !hello->solves);
+    write_array(&writer, 1 + hello->served + hello->saves - !hello->solves);
     write_text(&writer, "top_k");
+    write_text(&writer, "block");
     for (enum op op = 0; op < hello->served; op++)
         if ((op != OP_SAVE || hello->saves) && (op != OP_LAPACK || hello->solves))
             write_text(&writer, op_names[op]);
@@ -164,16 +165,18 @@ static void pack_description(struct writer *writer, const struct view *view, enu
 }
 
 /* It is a tensor that a request may name as it stands, so it has no layout. */
-static void pack_resident(struct writer *writer, struct word name, const struct view *view)
+static void pack_resident(struct writer *writer, struct word name, const struct bundle *bundle)
 {
-    pack_description(writer, view, LAYOUT_ROW, 1);
+    pack_description(writer, &bundle->view, LAYOUT_ROW, 1 + bundle_is_scaled(bundle));
+    if (bundle_is_scaled(bundle))
+        pack_sizes_pair(writer, "block", bundle->block, 2);
     write_text(writer, "name");
     write_string(writer, name.text, name.bytes);
 }
 
 static void pack_listing(struct writer *writer, const struct listing *tensor)
 {
-    pack_resident(writer, (struct word){tensor->name, strlen(tensor->name)}, &tensor->view);
+    pack_resident(writer, (struct word){tensor->name, strlen(tensor->name)}, &tensor->bundle);
 }
 
 void reply_description(struct reply *reply, const struct listing *tensor, int64_t version)
@@ -240,11 +243,12 @@ static void pack_inline(struct writer *writer, const struct request *request, en
 
 static void pack_result(struct writer *writer, const struct request *request, const char *data)
 {
-    const struct view *view = &request->operation.tensors[ROLE_D].view;
     const struct operand *operand = &request->operands[ROLE_D];
+    const struct bundle whole = request->delivery == DELIVER_ROWS
+                                    ? (struct bundle){.view = operand->claimed}
+                                    : request_result(request);
     if (operand->name.bytes > 0)
-        pack_resident(writer, operand->name,
-                      request->delivery == DELIVER_ROWS ? &operand->claimed : view);
+        pack_resident(writer, operand->name, &whole);
     else if (operand->shared)
         pack_shared(writer, request);
     else

@@ -48,7 +48,7 @@ struct outcome {
 
 struct listing {
     const char *name;
-    struct view view;
+    struct bundle bundle;
 };
 
 /* Nothing but success, as for `free`. */

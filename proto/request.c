@@ -168,9 +168,10 @@ static enum status decode_scalar(struct request *request, enum role role, const 
         return value_mistyped(value, "a number, [real, imaginary] or a one-element tensor");
     struct tensor *tensor = &request->operation.tensors[role];
     struct operand *operand = &request->operands[role];
-    const enum status status = operand_decode(value, limits, tensor, operand);
+    const enum status status =
+        operand_decode(value, limits, &request->operation, request->operands, role);
     if (status || operand->name.bytes || operand->shared || tensor->source == SOURCE_RANDOM ||
-        view_elements(&tensor->view) != 1)
+        view_elements(&tensor->view) != 1 || tensor->view.dtype == DTYPE_U4)
         return status;
     const enum dtype dtype = tensor->view.dtype;
     *number = operand->data ? element_get(dtype, operand->data, 0) : tensor->fill;
@@ -206,8 +207,7 @@ static enum status decode_inputs(struct request *request, const struct request_k
             continue;
         given |= UINT64_C(1) << key;
         if (field->type == FIELD_TENSOR)
-            status =
-                operand_decode(value, limits, &operation->tensors[key], &request->operands[key]);
+            status = operand_decode(value, limits, operation, request->operands, key);
         else if (field->type == FIELD_SCALAR)
             status = decode_scalar(request, key, value, limits,
                                    (void *)((char *)request + field->offset));
@@ -291,7 +291,8 @@ static enum status decode_keys(struct request *request, const struct value *root
         status = decode_out(request, &values[KEY_OUT]);
     if (!status && request->op == OP_PUT) {
         request->delivery = values[KEY_ROW].object ? DELIVER_ROWS : DELIVER_RESIDENT;
-        request->layout = request->append ? LAYOUT_ROW : request->operands[ROLE_A].layout;
+        const struct operand *source = &request->operands[ROLE_A];
+        request->layout = request->append || source->has_own_parts ? LAYOUT_ROW : source->layout;
         if (request->append && values[KEY_ROW].object)
             status = value_fail(&values[KEY_ROW], STATUS_INVALID, "does not apply with append");
     }
@@ -361,7 +362,8 @@ static enum status refuse_temporaries(const struct request *request, const struc
 {
     for (enum role role = ROLE_A; role <= ROLE_D; role++) {
         const struct value *owner = &values[role == ROLE_D ? OPERATION_KEYS + KEY_OUT : role];
-        const struct value name = {NULL, owner->object ? owner : NULL, "name", owner->error};
+        const bool is_nested = owner->object || role_whole(role) != role;
+        const struct value name = {NULL, is_nested ? owner : NULL, "name", owner->error};
         if (name_is_temporary(request->operands[role].name.text))
             return value_fail(&name, STATUS_INVALID,
                               "may not start with $, which is kept for batches");

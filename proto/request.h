@@ -1,7 +1,7 @@
 /* A request, from a message's body to checked work, in four steps:
  *
  *   1. request_decode reads the body.
- *   2. request_bind, for each role where request_reads() holds, supplies the resident's view.
+ *   2. request_bind, for each role where request_reads() holds, supplies the resident's bundle.
  *   3. request_validate checks the whole and describes the result.
  *   4. request_place checks the tensors that lie in regions.
  *
@@ -108,11 +108,20 @@ bool request_copy(struct request *to, const char *to_body, const struct request 
  * with `row`. */
 bool request_reads(const struct request *request, enum role role);
 
-/* Give ROLE its view and byte offset within the resident tensor of that name, whose own view is
- * RESIDENT. NULL means that there is none, and answers STATUS_NOT_FOUND, except for ROLE_D of an
+/* Give ROLE, and any parts that come with it, a view and a byte offset within the RESIDENT of that
+ * name. NULL means that there is none, and answers STATUS_NOT_FOUND, except for ROLE_D of an
  * append, which is bound too. Bind each role once, in the order of enum role. */
-enum status request_bind(struct request *request, enum role role, const struct view *resident,
+enum status request_bind(struct request *request, enum role role, const struct bundle *resident,
                          struct error *error);
+
+/* Whether ROLE is a part that, if it is there, lies in the buffer of its operand. */
+static inline bool request_implies(const struct request *request, enum role role)
+{
+    return role_whole(role) != role && !request->operands[role_whole(role)].has_own_parts;
+}
+
+/* What ROLE_D of a validated REQUEST holds. Only `put` keeps block scales. */
+struct bundle request_result(const struct request *request);
 
 /* Check ROLE's `if_version`, if it has one, against the VERSION that its name has: 0 for none. */
 enum status request_check_version(const struct request *request, enum role role, int64_t version,

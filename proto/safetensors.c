@@ -18,7 +18,7 @@ json_t *json_of_shape(const struct view *view)
     return shape;
 }
 
-char *safetensors_header(const char *name, const struct view *view, size_t *bytes)
+static json_t *json_of_entry(const struct view *view, int64_t begin, int64_t end)
 {
     const bool has_name = dtype_names(view->dtype)->safetensors;
     json_t *shape = json_of_shape(view);
@@ -26,10 +26,24 @@ char *safetensors_header(const char *name, const struct view *view, size_t *byte
         json_decref(shape);
         return NULL;
     }
-    json_t *json = json_pack(
-        "{s:{s:s, s:o, s:[iI]}}", name, "dtype",
-        dtype_names(has_name ? view->dtype : dtype_part(view->dtype))->safetensors, "shape", shape,
-        "data_offsets", 0, (json_int_t)view_elements(view) * dtype_bytes(view->dtype));
+    return json_pack("{s:s, s:o, s:[II]}", "dtype",
+                     dtype_names(has_name ? view->dtype : dtype_part(view->dtype))->safetensors,
+                     "shape", shape, "data_offsets", (json_int_t)begin, (json_int_t)end);
+}
+
+char *safetensors_header_of(int count, const char *const *names, const struct view *views,
+                            size_t *bytes)
+{
+    json_t *json = json_object();
+    int64_t end = 0;
+    for (int i = 0; i < count; i++) {
+        const int64_t begin = end;
+        end += array_bytes(views[i].dtype, view_elements(&views[i]));
+        if (json_object_set_new(json, names[i], json_of_entry(&views[i], begin, end)) != 0) {
+            json_decref(json);
+            return NULL;
+        }
+    }
     char *text = json_dumps(json, JSON_COMPACT);
     json_decref(json);
     if (!text)

@@ -14,8 +14,14 @@
 /* VIEW's shape as a new array. NULL when memory has run out. */
 json_t *json_of_shape(const struct view *view);
 
-/* The *BYTES that come before the row-major elements in a file of the one tensor NAME, for the
- * caller to free. NULL when memory has run out. */
-char *safetensors_header(const char *name, const struct view *view, size_t *bytes);
+/* The *BYTES that come before the row-major elements in a file of COUNT tensors, in that order, for
+ * the caller to free. None is u4. NULL when memory has run out. */
+char *safetensors_header_of(int count, const char *const *names, const struct view *views,
+                            size_t *bytes);
+
+static inline char *safetensors_header(const char *name, const struct view *view, size_t *bytes)
+{
+    return safetensors_header_of(1, &name, view, bytes);
+}
 
 #endif

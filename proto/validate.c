@@ -1,132 +1,11 @@
-/* The steps after decoding: binding names to resident tensors, and describing the result. */
+/* The step after binding: checking a request as a whole, and describing its result. */
 #include <inttypes.h>
 
 #include "engine/base/arith.h"
 #include "engine/model/complex.h"
 #include "engine/model/gemm.h"
-#include "proto/fields.h"
+#include "proto/binding.h"
 #include "proto/request.h"
-#include "proto/wire/text.h"
-
-#define QUOTED_NAME_BYTES 96
-
-/* A top-level key, or a key of PARENT, to blame in errors. */
-static struct value top_key(const char *key, struct error *error)
-{
-    return (struct value){.key = key, .error = error};
-}
-
-#define KEY_OF(owner, name)                                                                        \
-    (&(struct value){.parent = (owner), .key = (name), .error = (owner)->error})
-
-/* The map that holds ROLE's name. */
-static struct value name_place(const struct request *request, enum role role, struct error *error)
-{
-    const bool at_top = !op_has_result(request->op) || (role == ROLE_D && request->op == OP_PUT);
-    return top_key(at_top ? NULL : operation_key(&request->operation, role), error);
-}
-
-/* Whether A and B have one rank, and the same sizes from the axis FIRST on. */
-static bool same_axes(const struct view *a, const struct view *b, int first)
-{
-    bool same = a->rank == b->rank;
-    for (int axis = first; same && axis < a->rank; axis++)
-        same = a->shape[axis] == b->shape[axis];
-    return same;
-}
-
-/* Narrow TENSOR to COUNT indices of its first axis, from BEGIN; PLACE asked for them. */
-static enum status slice(const struct value *place, struct tensor *tensor, int64_t begin,
-                         int64_t count)
-{
-    struct view *view = &tensor->view;
-    const int64_t end = saturating_add(begin, count);
-    if (view->rank == 0)
-        return value_fail(place, STATUS_INVALID, "needs a tensor with at least one axis");
-    if (end > view->shape[0])
-        return value_fail(place, STATUS_INVALID,
-                          "spans [%" PRId64 ", %" PRId64 "), but the resident tensor has %" PRId64
-                          " rows",
-                          begin, end, view->shape[0]);
-    view->shape[0] = count;
-    if (view_elements(view) > 0)
-        tensor->offset = begin * view->strides[0] * dtype_bytes(view->dtype);
-    return STATUS_OK;
-}
-
-/* Check what the tensor at PLACE claims of the RESIDENT one, from the axis FIRST on. */
-static enum status check_claim(const struct value *place, const struct view *claimed,
-                               const struct view *resident, int first)
-{
-    if (claimed->dtype != DTYPE_NONE && claimed->dtype != resident->dtype)
-        return value_fail(KEY_OF(place, "dtype"), STATUS_INVALID,
-                          "is %s, but the resident tensor is %s", dtype_name(claimed->dtype),
-                          dtype_name(resident->dtype));
-    if (claimed->rank < 0 || same_axes(claimed, resident, first))
-        return STATUS_OK;
-    return value_fail(KEY_OF(place, "shape"), STATUS_INVALID,
-                      "is %s, but the resident tensor is %s", SHAPE_TEXT(claimed),
-                      SHAPE_TEXT(resident));
-}
-
-bool request_reads(const struct request *request, enum role role)
-{
-    if (role == ROLE_D)
-        return request->op == OP_FREE || request->delivery == DELIVER_ROWS;
-    return request->operands[role].name.bytes > 0;
-}
-
-enum status request_bind(struct request *request, enum role role, const struct view *resident,
-                         struct error *error)
-{
-    const struct operand *operand = &request->operands[role];
-    struct tensor *tensor = &request->operation.tensors[role];
-    const struct value place = name_place(request, role, error);
-    if (role == ROLE_D && request->append) {
-        request->operands[role].claimed = resident ? *resident : (struct view){.rank = -1};
-        return STATUS_OK;
-    }
-    if (!resident) {
-        char name[QUOTED_NAME_BYTES];
-        return value_fail(KEY_OF(&place, "name"), STATUS_NOT_FOUND, "\"%s\" is not %s",
-                          text_quote(name, sizeof name, operand->name.text, operand->name.bytes),
-                          name_is_temporary(operand->name.text)
-                              ? "left by an earlier step of this batch"
-                              : "a resident tensor");
-    }
-    tensor->view = *resident;
-    tensor->offset = 0;
-    if (role == ROLE_D)
-        return STATUS_OK;
-    enum status status = check_claim(&place, &operand->claimed, resident, 0);
-    if (!status && operand->sliced)
-        status = slice(KEY_OF(&place, "rows"), tensor, operand->row_begin,
-                       operand->row_end - operand->row_begin);
-    if (!status && operand->transpose)
-        view_transpose(&tensor->view);
-    return status;
-}
-
-enum status request_check_version(const struct request *request, enum role role, int64_t version,
-                                  struct error *error)
-{
-    const struct operand *operand = &request->operands[role];
-    if (!operand->conditional || operand->version == version)
-        return STATUS_OK;
-    const struct value place = name_place(request, role, error);
-    char name[QUOTED_NAME_BYTES];
-    return value_fail(KEY_OF(&place, "if_version"), STATUS_CONFLICT,
-                      "is %" PRId64 ", but \"%s\" has version %" PRId64, operand->version,
-                      text_quote(name, sizeof name, operand->name.text, operand->name.bytes),
-                      version);
-}
-
-enum status request_refuse_lease(const struct request *request, struct error *error)
-{
-    const struct value place = name_place(request, ROLE_D, error);
-    return value_fail(KEY_OF(&place, "lease"), STATUS_NOT_FOUND,
-                      "is %" PRId64 ", which no open connection holds", request->lease);
-}
 
 /* ROLE_D has the whole resident tensor's view, and is left with the rows to overwrite. */
 static enum status describe_rows(struct request *request, struct error *error)
@@ -138,7 +17,7 @@ static enum status describe_rows(struct request *request, struct error *error)
     const struct value row = top_key("row", error);
     operand->claimed = target->view;
     const enum status status = check_claim(&tensor, rows, &target->view, 1);
-    return status ? status : slice(&row, target, operand->row_begin, rows->shape[0]);
+    return status ? status : slice_rows(&row, target, operand->row_begin, rows->shape[0]);
 }
 
 /* ROLE_D has the view of the new rows, and is left with that of the whole tensor. */
@@ -251,6 +130,59 @@ static enum status check_lapack_size(const struct operation *operation, const st
     return STATUS_OK;
 }
 
+/* Nothing converts to u4 or from bare u4, or moves its halves of a byte apart. */
+static enum status check_u4(const struct request *request, struct error *error)
+{
+    const struct tensor *source = &request->operation.tensors[ROLE_A];
+    const struct value tensor = top_key("tensor", error), out = top_key("out", error);
+    const bool moves_u4 =
+        source->view.dtype == DTYPE_U4 &&
+        (request->op == OP_PUT || (request->op == OP_GET && !tensor_is_scaled(source)));
+    if (request->out_dtype != DTYPE_NONE && (request->out_dtype == DTYPE_U4) != moves_u4)
+        return value_fail(KEY_OF(&out, "dtype"), STATUS_INVALID, "is %s, but %s",
+                          dtype_name(request->out_dtype),
+                          moves_u4 ? "u4 without block scales cannot be converted"
+                                   : "nothing is converted to u4");
+    if (!moves_u4)
+        return STATUS_OK;
+    if (request->operands[ROLE_A].transpose)
+        return value_fail(KEY_OF(&tensor, "transpose"),
+                          tensor_is_scaled(source) ? STATUS_UNSUPPORTED : STATUS_INVALID,
+                          "does not apply to u4 that stays u4");
+    if (request->layout != LAYOUT_ROW)
+        return value_fail(KEY_OF(&out, "layout"), STATUS_INVALID, "must be row for u4");
+    if (request->out_strides.count >= 0)
+        return value_fail(KEY_OF(&out, "strides"), STATUS_INVALID, "does not apply to u4");
+    if (request->delivery == DELIVER_LIST)
+        return value_fail(KEY_OF(&out, "as"), STATUS_INVALID, "must be bytes for u4");
+    return STATUS_OK;
+}
+
+static enum status check_scaled(const struct request *request, struct error *error)
+{
+    const struct tensor *tensors = request->operation.tensors;
+    if (!tensor_is_scaled(&tensors[ROLE_A]) && !tensor_is_scaled(&tensors[ROLE_B]))
+        return STATUS_OK;
+    if (request->append || request->delivery == DELIVER_ROWS)
+        return refuse_scaled_rows(request->append, error);
+    if (dtype_is_complex(request->out_dtype))
+        return error_set(error, STATUS_UNSUPPORTED, "out.dtype",
+                         "out.dtype is %s, but block scales do not serve complex values",
+                         dtype_name(request->out_dtype));
+    return STATUS_OK;
+}
+
+struct bundle request_result(const struct request *request)
+{
+    const struct tensor *tensors = request->operation.tensors;
+    if (request->op != OP_PUT)
+        return (struct bundle){.view = tensors[ROLE_D].view};
+    return (struct bundle){tensors[ROLE_D].view,
+                           {tensors[ROLE_A].block[0], tensors[ROLE_A].block[1]},
+                           tensors[ROLE_A_SCALES].view.dtype,
+                           tensors[ROLE_A_ZEROS].view.dtype};
+}
+
 static enum status validate_operation(struct request *request, const struct limits *limits,
                                       struct error *error)
 {
@@ -276,6 +208,8 @@ static enum status validate_operation(struct request *request, const struct limi
                          flops > gemm_flops(&request->shape) ? "is thin, and takes as long as"
                                                              : "takes",
                          flops == INT64_MAX ? "over " : "", flops, limits->max_flops);
+    if (request->op == OP_PUT) /* it keeps the stored elements, not their values */
+        request->shape.result = request->operation.tensors[ROLE_A].view;
     const enum status status = describe_result(request, &request->shape.result, limits, error);
     return status ? status : complex_check(&request->operation, request->shape.result.dtype, error);
 }
@@ -308,6 +242,8 @@ enum status request_validate(struct request *request, const struct limits *limit
 {
     if (!op_has_result(request->op))
         return STATUS_OK;
+    if (check_scaled(request, error) || check_u4(request, error))
+        return error->status;
     request->operation.tensors[ROLE_D].source = SOURCE_BUFFER;
     enum status status = request->delivery == DELIVER_ROWS
                              ? describe_rows(request, error)

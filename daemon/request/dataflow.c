@@ -18,6 +18,12 @@ struct name_room {
     char *text;
 };
 
+static bool may_put_parts(const struct request *request)
+{
+    const struct operand *source = &request->operands[ROLE_A];
+    return request->op == OP_PUT && (source->has_own_parts || source->name.bytes > 0);
+}
+
 /* Make room for the COUNT nodes of REQUESTS, in one block. */
 static bool allocate(struct dataflow *dataflow, const struct request *requests, size_t count,
                      struct name_room *room)
@@ -29,6 +35,7 @@ static bool allocate(struct dataflow *dataflow, const struct request *requests, 
     for (size_t i = 0; i < count; i++) {
         steps += requests[i].delivery == DELIVER_ROWS ? 2 : 0; /* to unshare, and for scratch */
         steps += requests[i].append;                           /* to move the old rows */
+        steps += may_put_parts(&requests[i]) ? PART_COUNT - 1 : 0;
         steps += requests[i].op == OP_LAPACK ? MOST_LAPACK_STEPS - 1 : 0;
         for (enum role role = 0; role < ROLE_COUNT; role++) {
             const struct operand *operand = &requests[i].operands[role];

@@ -110,7 +110,8 @@ static inline bool node_copies_within(const struct node *node)
 
 static inline int64_t node_result_bytes(const struct node *node)
 {
-    return view_span_bytes(&node->request->operation.tensors[ROLE_D].view);
+    const struct bundle result = request_result(node->request);
+    return bundle_bytes(&result);
 }
 
 #endif

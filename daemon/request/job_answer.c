@@ -72,7 +72,7 @@ static struct resident *result_of(const struct dataflow *dataflow, const struct 
         return node->names[ROLE_A]->stored;
     const int source = node->sources[ROLE_D];
     if (node_rebinds(node) && node->slot)
-        node->slot->resident->view = node->request->operation.tensors[ROLE_D].view;
+        node->slot->resident->bundle = request_result(node->request);
     if (node_rebinds(node))
         return node->slot ? node->slot->resident : NULL;
     return source >= 0 ? dataflow->nodes[source].slot->resident : node->names[ROLE_D]->stored;
@@ -183,7 +183,7 @@ static void encode(struct job *job, int count)
             job->error = job->halt;
         else if (job->request.op == OP_DESCRIBE)
             reply_description(
-                reply, &(struct listing){dataflow->names->text, dataflow->names->stored->view},
+                reply, &(struct listing){dataflow->names->text, dataflow->names->stored->bundle},
                 dataflow->names->stored->version);
         else
             reply_result(reply, &job->request, dataflow->outcomes);

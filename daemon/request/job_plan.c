@@ -27,14 +27,17 @@ static const struct resident *stored_as(const struct job *job, const struct node
     return store_find(&job->tenant->store, node->names[role]->text);
 }
 
-/* The tensor that ROLE's name has before NODE; NULL if it has none. */
-static const struct view *find_view(const struct job *job, const struct node *node, enum role role)
+/* Find what ROLE's name has before NODE. False if it has nothing. */
+static bool find_bundle(const struct job *job, const struct node *node, enum role role,
+                        struct bundle *bundle)
 {
     const int source = node->sources[role];
-    if (source >= 0)
-        return &job->dataflow.nodes[source].request->operation.tensors[ROLE_D].view;
     const struct resident *resident = source == FROM_STORE ? stored_as(job, node, role) : NULL;
-    return resident ? &resident->view : NULL;
+    if (resident)
+        *bundle = resident->bundle;
+    else if (source >= 0)
+        *bundle = request_result(job->dataflow.nodes[source].request);
+    return resident || source >= 0;
 }
 
 /* A `shape` that a tensor has outgrown by appends stands for the rows that it had then. Where the
@@ -42,16 +45,17 @@ static const struct view *find_view(const struct job *job, const struct node *no
 static enum status bind_role(const struct job *job, const struct node *node, enum role role,
                              struct error *error)
 {
-    const struct view *view = find_view(job, node, role);
+    struct bundle bundle;
+    if (!find_bundle(job, node, role, &bundle))
+        return request_bind(node->request, role, NULL, error);
     const struct operand *operand = &node->request->operands[role];
-    if (!view || role == ROLE_D || operand->claimed.rank < 1 || node->sources[role] != FROM_STORE ||
+    if (role == ROLE_D || operand->claimed.rank < 1 || node->sources[role] != FROM_STORE ||
         (node->names[role]->writes && !operand->sliced))
-        return request_bind(node->request, role, view, error);
-    struct view then = *view;
-    const int64_t newer_rows = view->shape[0] - operand->claimed.shape[0];
+        return request_bind(node->request, role, &bundle, error);
+    const int64_t newer_rows = bundle.view.shape[0] - operand->claimed.shape[0];
     if (newer_rows > 0 && newer_rows <= stored_as(job, node, role)->appended_rows)
-        then.shape[0] -= newer_rows;
-    return request_bind(node->request, role, &then, error);
+        bundle.view.shape[0] -= newer_rows;
+    return request_bind(node->request, role, &bundle, error);
 }
 
 static enum status check_node(struct planner *planner, const struct node *node, struct error *error)
@@ -99,7 +103,8 @@ static struct slot *find_idle(struct slot *slots, int index, int64_t bytes, bool
 /* Count what the name of NODE's result gives up. */
 static void release_name(struct planner *planner, const struct node *node)
 {
-    if (!find_view(planner->job, node, ROLE_D) || !node->names[ROLE_D]->writes)
+    if (!find_bundle(planner->job, node, ROLE_D, &(struct bundle){0}) ||
+        !node->names[ROLE_D]->writes)
         return;
     planner->growth.tensors--;
     if (node->sources[ROLE_D] == FROM_STORE)
@@ -198,7 +203,7 @@ static enum status house_result(struct planner *planner, struct node *node, stru
     const struct name *name = node->names[ROLE_D];
     node->slot = NULL;
     node->ancestor = find_ancestor(planner->job, node);
-    if (node->ancestor && view_is_packed(&node->ancestor->view, LAYOUT_ROW) &&
+    if (node->ancestor && view_is_packed(&node->ancestor->bundle.view, LAYOUT_ROW) &&
         node_result_bytes(node) <= node->ancestor->allocation->bytes) {
         node->slot = add_slot(planner->plan, node, name);
         return STATUS_OK;
@@ -216,7 +221,7 @@ static enum status house_result(struct planner *planner, struct node *node, stru
         const struct resident *source = stored_as(planner->job, node, ROLE_A);
         const int64_t bytes = node->request->lease ? 0 : resident_stale_bytes(source);
         planner->plan->awaits_writer = source->allocation->claims > 0;
-        if (node->request->operation.tensors[ROLE_A].view.shape[0] < source->view.shape[0])
+        if (node->request->operation.tensors[ROLE_A].view.shape[0] < source->bundle.view.shape[0])
             node->slot = add_slot(planner->plan, node, node->names[ROLE_A]);
         return grow(planner, name, bytes, (struct growth){bytes, 1}, error);
     }
@@ -224,7 +229,7 @@ static enum status house_result(struct planner *planner, struct node *node, stru
         return find_slot(planner, node, error);
     if (!node->first_rows || stored_as(planner->job, node, ROLE_D)->allocation->names == 1)
         return STATUS_OK;
-    const int64_t bytes = view_span_bytes(find_view(planner->job, node, ROLE_D));
+    const int64_t bytes = bundle_bytes(&stored_as(planner->job, node, ROLE_D)->bundle);
     planner->growth.bytes -= store_reclaimable_bytes(&planner->job->tenant->store, name->text);
     return grow(planner, name, bytes, (struct growth){.bytes = bytes}, error);
 }
@@ -263,10 +268,11 @@ static bool is_alias(const struct request *request)
 {
     const struct operand *source = &request->operands[ROLE_A];
     const struct tensor *tensors = request->operation.tensors;
-    return (request->op == OP_PUT || request->op == OP_GET) &&
-           request->delivery == DELIVER_RESIDENT && source->name.bytes > 0 && !source->sliced &&
-           !source->transpose && !tensors[ROLE_A].conjugate && !request->append &&
-           request->layout == LAYOUT_ROW &&
+    return (request->op == OP_PUT ||
+            (request->op == OP_GET && !tensor_is_scaled(&tensors[ROLE_A]))) &&
+           !source->picks && !source->has_own_parts && request->delivery == DELIVER_RESIDENT &&
+           source->name.bytes > 0 && !source->sliced && !source->transpose &&
+           !tensors[ROLE_A].conjugate && !request->append && request->layout == LAYOUT_ROW &&
            tensors[ROLE_D].view.dtype == tensors[ROLE_A].view.dtype;
 }
 

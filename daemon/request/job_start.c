@@ -15,12 +15,12 @@ static bool begin_rows(struct job *job, struct name *name)
         return true;
     }
     name->shared = name->stored;
-    name->stored = resident_new(&job->tenant->store, &name->shared->view);
+    name->stored = resident_new(&job->tenant->store, &name->shared->bundle.view);
     if (!name->stored)
         return false;
     name->stored->appended_rows = name->shared->appended_rows;
-    job->task.steps[job->task.step_count++] =
-        step_of_copy(resident_tensor(name->shared), resident_tensor(name->stored));
+    job->task.steps[job->task.step_count++] = step_of_copy(
+        resident_tensor(name->shared, PART_STORED), resident_tensor(name->stored, PART_STORED));
     return true;
 }
 
@@ -51,9 +51,10 @@ static struct buffer *named_buffer(const struct job *job, const struct node *nod
                        : node->names[role]->stored->allocation->buffer;
 }
 
-/* Point TENSOR, which is ROLE's, at its elements if it is named, shared or inline. */
-static bool hold_input(struct job *job, struct node *node, enum role role, struct tensor *tensor)
+/* Point ROLE's entry of TENSORS at its elements if it is named, shared or inline. */
+static bool hold_input(struct job *job, struct node *node, enum role role, struct tensor *tensors)
 {
+    struct tensor *tensor = &tensors[role];
     const struct operand *operand = &node->request->operands[role];
     if (node->names[role]) {
         tensor->buffer = named_buffer(job, node, role);
@@ -65,6 +66,8 @@ static bool hold_input(struct job *job, struct node *node, enum role role, struc
         if (!tensor->buffer)
             return false;
         memcpy(buffer_data(tensor->buffer), operand->converted, (size_t)bytes);
+    } else if (tensor->source == SOURCE_BUFFER && request_implies(node->request, role)) {
+        tensor->buffer = tensors[role_whole(role)].buffer;
     } else if (tensor->source == SOURCE_BUFFER) {
         tensor->buffer = job->body;
         tensor->offset = operand->data ? operand->data - buffer_data(job->body) : 0;
@@ -118,6 +121,33 @@ static void copy_behind(struct job *job, const struct node *node, struct step *s
         job->task.steps[job->task.step_count++] = step_of_copy(old, moved);
 }
 
+/* Replace TASK's last step, which puts the block-scaled RESULT, with a copy of each part. */
+static void copy_parts(struct task *task, const struct bundle *result)
+{
+    struct operation whole = task->steps[--task->step_count].operation;
+    memset(whole.tensors[ROLE_A].block, 0, sizeof whole.tensors[ROLE_A].block);
+    for (enum bundle_part part = 0; part < PART_COUNT; part++) {
+        const enum role role = role_of_part(ROLE_A, part);
+        if (operation_has(&whole, role))
+            task->steps[task->step_count++] = step_of_copy(
+                whole.tensors[role], bundle_part(result, part, whole.tensors[ROLE_D].buffer));
+    }
+}
+
+/* Back ends see u4 only as a block-scaled operand in a buffer. */
+static void lower_u4(struct step *step)
+{
+    struct tensor *tensors = step->operation.tensors;
+    if (tensors[ROLE_D].view.dtype == DTYPE_U4) {
+        tensors[ROLE_A] = tensor_in_bytes(tensors[ROLE_A]);
+        tensors[ROLE_D] = tensor_in_bytes(tensors[ROLE_D]);
+        step->shape.result = tensors[ROLE_D].view;
+    }
+    for (enum role role = ROLE_A; role <= ROLE_B; role++)
+        if (tensors[role].view.dtype == DTYPE_U4 && tensors[role].source == SOURCE_FILL)
+            tensors[role].view.dtype = DTYPE_U8;
+}
+
 static bool add_steps(struct job *job, struct node *node)
 {
     const struct request *request = node->request;
@@ -125,7 +155,7 @@ static bool add_steps(struct job *job, struct node *node)
     struct tensor *tensors = step->operation.tensors;
     *step = (struct step){.operation = request->operation, .shape = request->shape};
     for (enum role role = 0; role < ROLE_D; role++)
-        if (!hold_input(job, node, role, &tensors[role]))
+        if (!hold_input(job, node, role, tensors))
             return false;
     for (enum role role = ROLE_D; role < ROLE_COUNT && operation_has(&step->operation, role);
          role++) {
@@ -136,6 +166,9 @@ static bool add_steps(struct job *job, struct node *node)
     node->step = request->op == OP_LAPACK
                      ? lapack_expand(&job->task, job->scratch->allocation->buffer)
                      : step;
+    const struct bundle result = request_result(request);
+    if (bundle_is_scaled(&result))
+        copy_parts(&job->task, &result);
     if (node_copies_within(node)) {
         copy_through(job->scratch->allocation->buffer, step);
         job->task.step_count++;
@@ -186,6 +219,8 @@ static bool hold_all(struct job *job, const struct job_plan *plan)
         node->steps_end = job->task.step_count;
         request_drop_lists(node->request);
     }
+    for (int i = 0; i < job->task.step_count; i++)
+        lower_u4(&job->task.steps[i]);
     return true;
 }
 

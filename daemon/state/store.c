@@ -27,12 +27,12 @@ static void add_live_bytes(struct store *store, int64_t bytes)
         store->live_bytes += bytes;
 }
 
-static struct resident *resident_in(struct allocation *allocation, const struct view *view)
+static struct resident *resident_in(struct allocation *allocation, const struct bundle *bundle)
 {
     struct resident *resident = malloc(sizeof *resident);
     if (!resident)
         return NULL;
-    *resident = (struct resident){.allocation = allocation, .view = *view};
+    *resident = (struct resident){.allocation = allocation, .bundle = *bundle};
     return resident_ref(resident);
 }
 
@@ -44,7 +44,8 @@ struct resident *resident_new(struct store *store, const struct view *view)
     const int64_t bytes = view_span_bytes(view);
     *allocation = (struct allocation){
         .store = store, .buffer = buffer_new_device(store->engine, bytes), .bytes = bytes};
-    struct resident *resident = allocation->buffer ? resident_in(allocation, view) : NULL;
+    struct resident *resident =
+        allocation->buffer ? resident_in(allocation, &(struct bundle){.view = *view}) : NULL;
     if (!resident) {
         buffer_unref(allocation->buffer);
         free(allocation);
@@ -61,7 +62,7 @@ struct resident *resident_of_bytes(struct store *store, int64_t bytes)
 
 struct resident *resident_share(const struct resident *base)
 {
-    return resident_in(base->allocation, &base->view);
+    return resident_in(base->allocation, &base->bundle);
 }
 
 static int64_t next_number(struct store *store)
@@ -78,12 +79,13 @@ int64_t resident_touch(struct resident *resident)
 bool resident_is_latest(const struct resident *resident)
 {
     const struct allocation *allocation = resident->allocation;
-    return allocation->claims == 0 && allocation->filled_bytes == view_span_bytes(&resident->view);
+    return allocation->claims == 0 && allocation->filled_bytes == bundle_bytes(&resident->bundle);
 }
 
 void resident_descend(struct resident *resident, const struct resident *base, bool continues)
 {
-    resident->appended_rows = base->appended_rows + resident->view.shape[0] - base->view.shape[0];
+    resident->appended_rows =
+        base->appended_rows + resident->bundle.view.shape[0] - base->bundle.view.shape[0];
     if (!continues)
         return;
     resident->lineage = base->lineage;
@@ -297,7 +299,7 @@ static void count_name(struct store *store, const struct store_entry *entry, int
     allocation->owners += change * entry->owns;
     allocation->claims += change * entry->claimed;
     allocation->was_owned |= entry->owns;
-    allocation->filled_bytes = max_i64(allocation->filled_bytes, view_span_bytes(&resident->view));
+    allocation->filled_bytes = max_i64(allocation->filled_bytes, bundle_bytes(&resident->bundle));
     for (struct store *each = store; each; each = each->whole) {
         each->bound_bytes += allocation->bytes * ((allocation->names > 0) - was_bound);
         each->stale_bytes += resident_stale_bytes(resident) - stale_bytes;
@@ -377,7 +379,7 @@ static void list_entry(const void *node, VISIT visit, void *context)
     const struct store_entry *entry = *(struct store_entry *const *)node;
     struct listing **next = (struct listing **)context;
     if ((visit == postorder || visit == leaf) && entry->resident)
-        *(*next)++ = (struct listing){.name = entry->name, .view = entry->resident->view};
+        *(*next)++ = (struct listing){.name = entry->name, .bundle = entry->resident->bundle};
 }
 
 void store_list(const struct store *store, struct listing *tensors)

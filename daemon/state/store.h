@@ -49,7 +49,7 @@ struct allocation {
 
 struct resident {
     struct allocation *allocation;
-    struct view view;
+    struct bundle bundle;
     int64_t version; /* of its contents */
     int64_t lineage; /* of two tensors that have the same, one is the first rows of the other */
     int64_t appended_rows; /* how many of its rows came by appending */
@@ -129,9 +129,9 @@ void store_list(const struct store *store, struct listing *tensors);
 
 /* A tensor with no name, arbitrary contents and one reference. NULL when memory has run out. */
 struct resident *resident_new(struct store *store, const struct view *view);
-/* The same, as plain BYTES that may take a tensor's view later. */
+/* The same, as plain BYTES that may take another bundle later. */
 struct resident *resident_of_bytes(struct store *store, int64_t bytes);
-/* The same, but in the allocation of BASE, whose view it starts with. */
+/* The same, but in the allocation of BASE, whose bundle it starts with. */
 struct resident *resident_share(const struct resident *base);
 /* Whether rows added to RESIDENT now would be the only ones that ever follow its own. */
 bool resident_is_latest(const struct resident *resident);
@@ -153,11 +153,10 @@ static inline struct step step_of_copy(struct tensor from, struct tensor to)
                          .operation.tensors = {[ROLE_A] = from, [ROLE_D] = to}};
 }
 
-/* RESIDENT for a step. */
-static inline struct tensor resident_tensor(const struct resident *resident)
+/* A PART of RESIDENT for a step. A plain one has only PART_STORED. */
+static inline struct tensor resident_tensor(const struct resident *resident, enum bundle_part part)
 {
-    return (struct tensor){
-        .view = resident->view, .source = SOURCE_BUFFER, .buffer = resident->allocation->buffer};
+    return bundle_part(&resident->bundle, part, resident->allocation->buffer);
 }
 
 #endif

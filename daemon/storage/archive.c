@@ -75,7 +75,7 @@ bool archive_has(const struct archive *archive, const struct resident *resident)
     struct part part;
     for (size_t i = 0; parts_get(parts, i, &part); i++)
         rows += part.rows;
-    return rows == view_rows(&resident->view);
+    return rows == view_rows(&resident->bundle.view);
 }
 
 /* A save under way. */
@@ -91,8 +91,8 @@ static enum status save_rows(struct saving *saving, const struct archive_item *i
                              struct error *error)
 {
     json_t *saved = json_object_get(saving->archive->parts, LINEAGE_KEY(item->lineage));
-    const int64_t rows = view_rows(&item->view);
-    const int64_t most_rows = MOST_MERGED_BYTES / (view_span_bytes(&item->view) / rows);
+    const int64_t rows = view_rows(&item->bundle.view);
+    const int64_t most_rows = MOST_MERGED_BYTES / (view_span_bytes(&item->bundle.view) / rows);
     int64_t rest = rows;
     size_t count = 0;
     struct part part;
@@ -113,7 +113,7 @@ static enum status save_rows(struct saving *saving, const struct archive_item *i
     while (faccessat(saving->folder, file, F_OK, 0) == 0);
     part = (struct part){.file = file, .rows = rest};
     if (part_write(&part, saving->folder, saving->engine, saving->archive->tenant_number,
-                   resident_tensor(item->resident), rows - rest, item->name, error))
+                   item->resident, rows - rest, item->name, error))
         return error->status;
     return parts_add(parts, part) ? STATUS_OK : disk_no_memory(MANIFEST_FILE, error);
 }
@@ -123,9 +123,10 @@ static enum status save_record(struct saving *saving, const struct archive_item 
 {
     json_t *parts = json_array();
     if (json_object_set_new(saving->parts, LINEAGE_KEY(item->lineage), parts) != 0 ||
-        !manifest_add_record(saving->manifest, &item->view, parts))
+        !manifest_add_record(saving->manifest, &item->bundle, parts))
         return disk_no_memory(MANIFEST_FILE, error);
-    return view_elements(&item->view) > 0 ? save_rows(saving, item, parts, error) : STATUS_OK;
+    return view_elements(&item->bundle.view) > 0 ? save_rows(saving, item, parts, error)
+                                                 : STATUS_OK;
 }
 
 /* By lineage, and the longest first. */
@@ -134,8 +135,8 @@ static int compare_items(const void *left, const void *right)
     const struct archive_item *a = left, *b = right;
     if (a->lineage != b->lineage)
         return a->lineage < b->lineage ? -1 : 1;
-    if (view_rows(&a->view) != view_rows(&b->view))
-        return view_rows(&a->view) > view_rows(&b->view) ? -1 : 1;
+    if (view_rows(&a->bundle.view) != view_rows(&b->bundle.view))
+        return view_rows(&a->bundle.view) > view_rows(&b->bundle.view) ? -1 : 1;
     return strcmp(a->name, b->name);
 }
 
@@ -146,7 +147,8 @@ static enum status save_items(struct saving *saving, const struct archive_item *
         const struct archive_item *item = &items[i];
         if ((i == 0 || item->lineage != item[-1].lineage) && save_record(saving, item, error))
             return error->status;
-        const struct saved_name name = {item->name, view_rows(&item->view), item->appended_rows};
+        const struct saved_name name = {item->name, view_rows(&item->bundle.view),
+                                        item->appended_rows};
         if (!manifest_add_name(saving->manifest, name))
             return disk_no_memory(MANIFEST_FILE, error);
     }
@@ -307,8 +309,8 @@ static bool bind_name(struct store *store, const struct resident *whole, struct 
         resident_touch(resident);
         resident->lineage = whole->lineage;
         resident->appended_rows = name.appended_rows;
-        if (resident->view.rank > 0)
-            resident->view.shape[0] = name.rows;
+        if (resident->bundle.view.rank > 0)
+            resident->bundle.view.shape[0] = name.rows;
         store_bind(store, entry, resident);
         store_unclaim(store, entry);
     }
@@ -324,12 +326,12 @@ static enum status load_record(struct archive *archive, int folder, const json_t
     int64_t row = 0;
     struct part part;
     for (size_t i = 0; parts_get(parts, i, &part); i++, row += part.rows) {
-        if (part_read(&part, folder, store->engine, resident_tensor(whole), row, error))
+        if (part_read(&part, folder, store->engine, whole, row, error))
             return error->status;
         archive->last_file = max_i64(archive->last_file, disk_number(part.file, "", PART_SUFFIX));
     }
     resident_touch(whole);
-    whole->allocation->filled_bytes = view_span_bytes(&whole->view);
+    whole->allocation->filled_bytes = bundle_bytes(&whole->bundle);
     struct saved_name name;
     for (size_t i = 0; record_name(manifest, record, i, &name); i++)
         if (!bind_name(store, whole, name))
@@ -354,8 +356,8 @@ static enum status load_records(struct archive *archive, int folder, struct stor
     const json_t *manifest = archive->manifest;
     int64_t own_left = store->max_bytes - manifest_bytes(manifest);
     for (size_t record = 0; record < manifest_count(manifest); record++) {
-        const struct view view = record_view(manifest, record);
-        const int64_t bytes = view_span_bytes(&view);
+        const struct bundle bundle = record_bundle(manifest, record);
+        const int64_t bytes = bundle_bytes(&bundle);
         if (bytes > store_free_bytes(store->whole))
             return error_set(error, STATUS_NO_MEMORY, NULL,
                              MANIFEST_FILE
@@ -368,7 +370,7 @@ static enum status load_records(struct archive *archive, int folder, struct stor
         own_left -= spare;
         struct resident *whole = resident_of_bytes(store, bytes + spare);
         if (whole)
-            whole->view = view;
+            whole->bundle = bundle;
         const enum status status =
             whole ? load_record(archive, folder, manifest, record, whole, error)
                   : disk_no_memory(MANIFEST_FILE, error);

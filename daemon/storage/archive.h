@@ -29,7 +29,7 @@ struct archive {
 /* A name and its tensor, at the moment of which a save is made. */
 struct archive_item {
     char *name;
-    struct view view;
+    struct bundle bundle;
     int64_t lineage, appended_rows;
     struct resident *resident; /* whose rows do not change; may be NULL if archive_has it */
 };

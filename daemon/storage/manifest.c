@@ -33,22 +33,35 @@ static json_t *member(const json_t *manifest, size_t record, const char *key)
     return json_object_get(json_array_get(manifest, record + 1), key);
 }
 
-bool manifest_add_record(json_t *manifest, const struct view *view, json_t *parts)
+bool manifest_add_record(json_t *manifest, const struct bundle *bundle, json_t *parts)
 {
-    return json_array_append_new(manifest, json_pack("{s:[], s:s, s:o, s:O}", "names", "dtype",
-                                                     dtype_name(view->dtype), "shape",
-                                                     json_of_shape(view), "parts", parts)) == 0;
+    json_t *record =
+        json_pack("{s:[], s:s, s:o, s:O}", "names", "dtype", dtype_name(bundle->view.dtype),
+                  "shape", json_of_shape(&bundle->view), "parts", parts);
+    if (json_array_append_new(manifest, record) != 0)
+        return false;
+    return !bundle_is_scaled(bundle) ||
+           json_object_update_new(
+               record, json_pack("{s:[II], s:s, s:s*}", "block", (json_int_t)bundle->block[0],
+                                 (json_int_t)bundle->block[1], "scales", dtype_name(bundle->scales),
+                                 "zeros", bundle->zeros ? dtype_name(bundle->zeros) : NULL)) == 0;
+}
+
+static enum dtype dtype_in(const json_t *manifest, size_t record, const char *key)
+{
+    const char *name = json_string_value(member(manifest, record, key));
+    return name ? dtype_parse(name, strlen(name)) : DTYPE_NONE;
 }
 
 /* Its dtype is DTYPE_NONE if the record has no valid type and shape. */
-struct view record_view(const json_t *manifest, size_t record)
+static struct view record_view(const json_t *manifest, size_t record)
 {
-    const char *dtype = json_string_value(member(manifest, record, "dtype"));
+    const enum dtype dtype = dtype_in(manifest, record, "dtype");
     const json_t *shape = member(manifest, record, "shape");
-    if (!dtype || !json_is_array(shape) || json_array_size(shape) > MAX_RANK)
+    if (!json_is_array(shape) || json_array_size(shape) > MAX_RANK ||
+        (dtype == DTYPE_U4 && json_array_size(shape) < 2))
         return (struct view){0};
-    struct view view = {.dtype = dtype_parse(dtype, strlen(dtype)),
-                        .rank = (int)json_array_size(shape)};
+    struct view view = {.dtype = dtype, .rank = (int)json_array_size(shape)};
     int64_t product = 1;
     for (int axis = 0; axis < view.rank; axis++) {
         const json_t *size = json_array_get(shape, (size_t)axis);
@@ -61,12 +74,22 @@ struct view record_view(const json_t *manifest, size_t record)
     return view;
 }
 
+struct bundle record_bundle(const json_t *manifest, size_t record)
+{
+    const json_t *block = member(manifest, record, "block");
+    return (struct bundle){record_view(manifest, record),
+                           {json_integer_value(json_array_get(block, 0)),
+                            json_integer_value(json_array_get(block, 1))},
+                           dtype_in(manifest, record, "scales"),
+                           dtype_in(manifest, record, "zeros")};
+}
+
 int64_t manifest_bytes(const json_t *manifest)
 {
     int64_t bytes = 0;
     for (size_t record = 0; record < manifest_count(manifest); record++) {
-        const struct view view = record_view(manifest, record);
-        bytes = saturating_add(bytes, view_span_bytes(&view));
+        const struct bundle bundle = record_bundle(manifest, record);
+        bytes = saturating_add(bytes, bundle_bytes(&bundle));
     }
     return bytes;
 }
@@ -147,12 +170,37 @@ static const char *check_parts(json_t *parts, const struct view *view)
     return cover ? NULL : "the parts' rows are not those of the shape";
 }
 
+/* A block-scaled tensor is one that `put` would take, and all of it is in one part. */
+static const char *check_scales(const json_t *manifest, size_t record, const struct bundle *bundle)
+{
+    const json_t *block = member(manifest, record, "block");
+    const bool has_zeros = member(manifest, record, "zeros");
+    if (!block && !has_zeros && !member(manifest, record, "scales"))
+        return NULL;
+    if (json_array_size(block) != 2 || bundle->block[0] < 1 || bundle->block[1] < 1 ||
+        bundle->view.rank < 2)
+        return "its block is not valid";
+    struct operation put = {.kind = OPERATION_COPY};
+    for (enum bundle_part part = 0; part < PART_COUNT; part++)
+        put.tensors[role_of_part(ROLE_A, part)] = bundle_part(bundle, part, NULL);
+    memcpy(put.tensors[ROLE_A].block, bundle->block, sizeof bundle->block);
+    if (scaling_check(&put, ROLE_A, &(struct error){0}) || (has_zeros && !bundle->zeros))
+        return "its types do not suit block scales";
+    return json_array_size(record_parts(manifest, record)) > 1
+               ? "it has block scales, but several parts"
+               : NULL;
+}
+
 /* SEEN has a key for each name so far. */
 static const char *check_record(const json_t *manifest, size_t record, json_t *seen)
 {
-    const struct view view = record_view(manifest, record);
+    const struct bundle bundle = record_bundle(manifest, record);
+    const struct view view = bundle.view;
     if (view.dtype == DTYPE_NONE)
         return "its dtype or shape is not valid";
+    const char *flaw = check_scales(manifest, record, &bundle);
+    if (flaw)
+        return flaw;
     struct saved_name name;
     size_t count = 0;
     for (; record_name(manifest, record, count, &name); count++) {
@@ -163,6 +211,8 @@ static const char *check_record(const json_t *manifest, size_t record, json_t *s
         if (name.appended_rows < 0 || name.rows < name.appended_rows ||
             name.rows > view_rows(&view))
             return "a name's rows are not within the shape";
+        if (bundle_is_scaled(&bundle) && (name.rows < view_rows(&view) || name.appended_rows > 0))
+            return "it has block scales, so each name has all its rows, and none appended";
         if (json_object_set(seen, name.text, json_null()) != 0)
             return "memory ran out in reading it";
     }

@@ -23,13 +23,13 @@ char *manifest_encode(const json_t *manifest);
 json_t *manifest_new(const char *tenant);
 const char *manifest_tenant(const json_t *manifest);
 
-/* Add a record of VIEW's type and shape, with the array PARTS and no names yet. */
-bool manifest_add_record(json_t *manifest, const struct view *view, json_t *parts);
+/* Add a record of BUNDLE, with the array PARTS and no names yet. */
+bool manifest_add_record(json_t *manifest, const struct bundle *bundle, json_t *parts);
 size_t manifest_count(const json_t *manifest);
 /* Of all its tensors. */
 int64_t manifest_bytes(const json_t *manifest);
 /* Row-major. */
-struct view record_view(const json_t *manifest, size_t record);
+struct bundle record_bundle(const json_t *manifest, size_t record);
 /* Not a new reference. */
 json_t *record_parts(const json_t *manifest, size_t record);
 

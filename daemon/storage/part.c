@@ -1,11 +1,11 @@
 #include "daemon/storage/part.h"
 
 #include <semaphore.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "daemon/base/container.h"
-#include "daemon/state/store.h"
 #include "engine/base/arith.h"
 #include "proto/safetensors.h"
 
@@ -104,6 +104,50 @@ static struct tensor staged(struct buffer *buffer, struct view view)
     return (struct tensor){.view = view, .source = SOURCE_BUFFER, .buffer = buffer};
 }
 
+/* The tensors of a file, in its order. */
+struct contents {
+    int count;
+    enum bundle_part parts[PART_COUNT];
+    struct tensor tensors[PART_COUNT];
+    int64_t bytes;
+};
+
+/* Wider types come first, so that each is aligned for readers that map the file. */
+static struct contents contents_of(const struct resident *resident, int64_t first_row, int64_t rows)
+{
+    const struct bundle *bundle = &resident->bundle;
+    const bool zeros_lead = dtype_bits(bundle->zeros) > dtype_bits(bundle->scales);
+    const enum bundle_part order[PART_COUNT] = {zeros_lead ? PART_ZEROS : PART_SCALES,
+                                                zeros_lead ? PART_SCALES : PART_ZEROS, PART_STORED};
+    struct contents contents = {0};
+    for (int i = 0; i < PART_COUNT; i++) {
+        struct tensor tensor = tensor_in_bytes(resident_tensor(resident, order[i]));
+        if (tensor.source == SOURCE_NONE)
+            continue;
+        if (order[i] == PART_STORED)
+            tensor = narrowed(tensor, 0, first_row, rows);
+        contents.parts[contents.count] = order[i];
+        contents.tensors[contents.count++] = tensor;
+        contents.bytes += array_bytes(tensor.view.dtype, view_elements(&tensor.view));
+    }
+    return contents;
+}
+
+static char *header_of(const struct contents *contents, const char *name, size_t *bytes)
+{
+    char keys[PART_COUNT][MAX_NAME_BYTES + sizeof ".scales"];
+    const char *names[PART_COUNT];
+    struct view views[PART_COUNT];
+    if (strcmp(name, SAFETENSORS_METADATA) == 0)
+        name = SAFETENSORS_UNNAMED;
+    for (int i = 0; i < contents->count; i++) {
+        (void)snprintf(keys[i], sizeof keys[i], "%s.%s", name, part_names[contents->parts[i]]);
+        names[i] = contents->parts[i] == PART_STORED ? name : keys[i];
+        views[i] = contents->tensors[i].view;
+    }
+    return safetensors_header_of(contents->count, names, views, bytes);
+}
+
 static enum status write_elements(struct staging *staging, struct tensor tensor,
                                   struct error *error)
 {
@@ -117,28 +161,27 @@ static enum status write_elements(struct staging *staging, struct tensor tensor,
             return error->status;
         done += view_elements(&chunk.view);
     }
-    return disk_sync(staging->file.fd, staging->file.name, error);
+    return STATUS_OK;
 }
 
 enum status part_write(struct part *part, int folder, struct engine *engine, uint64_t tenant,
-                       struct tensor tensor, int64_t first_row, const char *name,
+                       const struct resident *resident, int64_t first_row, const char *name,
                        struct error *error)
 {
-    tensor = narrowed(tensor, 0, first_row, part->rows);
+    const struct contents contents = contents_of(resident, first_row, part->rows);
     size_t header_bytes = 0;
-    char *header =
-        safetensors_header(strcmp(name, SAFETENSORS_METADATA) == 0 ? SAFETENSORS_UNNAMED : name,
-                           &tensor.view, &header_bytes);
-    const int64_t bytes = array_bytes(tensor.view.dtype, view_elements(&tensor.view));
+    char *header = header_of(&contents, name, &header_bytes);
     struct staging staging;
-    enum status status = staging_init(&staging, engine, 1, bytes) && header
+    enum status status = staging_init(&staging, engine, 1, contents.bytes) && header
                              ? disk_create(&staging.file, folder, part->file, error)
                              : disk_no_memory(part->file, error);
     if (status == STATUS_OK) {
         staging.tenant = tenant;
         status = disk_write(&staging.file, header, header_bytes, error);
+        for (int i = 0; i < contents.count && status == STATUS_OK; i++)
+            status = write_elements(&staging, contents.tensors[i], error);
         if (status == STATUS_OK)
-            status = write_elements(&staging, tensor, error);
+            status = disk_sync(staging.file.fd, staging.file.name, error);
         part->crc32 = staging.file.crc32;
         disk_close(&staging.file);
     }
@@ -179,17 +222,17 @@ static enum status read_elements(struct staging *staging, struct tensor tensor, 
 }
 
 enum status part_read(const struct part *part, int folder, struct engine *engine,
-                      struct tensor tensor, int64_t first_row, struct error *error)
+                      const struct resident *resident, int64_t first_row, struct error *error)
 {
-    tensor = narrowed(tensor, 0, first_row, part->rows);
+    const struct contents contents = contents_of(resident, first_row, part->rows);
     struct staging staging;
-    enum status status = staging_init(&staging, engine, 2, view_span_bytes(&tensor.view))
+    enum status status = staging_init(&staging, engine, 2, contents.bytes)
                              ? disk_open(&staging.file, folder, part->file, error)
                              : disk_no_memory(part->file, error);
     if (status == STATUS_OK) {
-        status = skip_header(&staging.file, view_span_bytes(&tensor.view), error);
-        if (status == STATUS_OK)
-            status = read_elements(&staging, tensor, error);
+        status = skip_header(&staging.file, contents.bytes, error);
+        for (int i = 0; i < contents.count && status == STATUS_OK; i++)
+            status = read_elements(&staging, contents.tensors[i], error);
         if (status == STATUS_OK && staging.file.crc32 != part->crc32)
             status = disk_damage(part->file, "its checksum is not that in the manifest", error);
         disk_close(&staging.file);

@@ -118,7 +118,7 @@ static bool take_items(struct saver *saver, const struct store *store)
             continue;
         struct resident *resident = store_find(store, listings[i].name);
         struct archive_item *item = &saver->items[saver->count++];
-        *item = (struct archive_item){strdup(listings[i].name), resident->view, resident->lineage,
+        *item = (struct archive_item){strdup(listings[i].name), resident->bundle, resident->lineage,
                                       resident->appended_rows, NULL};
         whole = item->name != NULL;
         if (!archive_has(saver->archive, resident)) {

@@ -5,8 +5,10 @@
 /* Whatever the loader relies on holds. */
 static void check_loadable(const json_t *manifest, size_t record)
 {
-    const struct view view = record_view(manifest, record);
+    const struct bundle bundle = record_bundle(manifest, record);
+    const struct view view = bundle.view;
     assert(view.dtype != DTYPE_NONE && view_span_bytes(&view) < INT64_MAX);
+    assert(bundle_bytes(&bundle) >= view_span_bytes(&view));
     int64_t rows = 0;
     struct part part;
     for (size_t i = 0; parts_get(record_parts(manifest, record), i, &part); i++) {
@@ -19,6 +21,7 @@ static void check_loadable(const json_t *manifest, size_t record)
         assert(text_is_clean(name.text, strlen(name.text)));
         assert(name.appended_rows >= 0 && name.appended_rows <= name.rows);
         assert(name.rows <= view_rows(&view));
+        assert(name.rows == view_rows(&view) || !bundle_is_scaled(&bundle));
     }
 }
 

@@ -10,16 +10,19 @@
 #define MAX_ENCODED_BYTES 4096
 
 /* A name's first letter chooses one of these, or none. */
-static const struct view residents[] = {
-    {DTYPE_F32, 2, {4, 4}, {4, 1}},
-    {DTYPE_F16, 2, {4, 6}, {1, 4}},
-    {DTYPE_I8, 4, {2, 3, 4, 4}, {48, 16, 4, 1}},
-    {DTYPE_F64, 1, {4}, {1}},
-    {DTYPE_F32, 0, {0}, {0}},
-    {DTYPE_BF16, 2, {0, 4}, {4, 1}},
+static const struct bundle residents[] = {
+    {.view = {DTYPE_F32, 2, {4, 4}, {4, 1}}},
+    {.view = {DTYPE_F16, 2, {4, 6}, {1, 4}}},
+    {.view = {DTYPE_I8, 4, {2, 3, 4, 4}, {48, 16, 4, 1}}},
+    {.view = {DTYPE_F64, 1, {4}, {1}}},
+    {.view = {DTYPE_F32, 0, {0}, {0}}},
+    {.view = {DTYPE_BF16, 2, {0, 4}, {4, 1}}},
+    {.view = {DTYPE_U4, 2, {4, 5}, {6, 1}}},
+    {{DTYPE_U4, 2, {5, 4}, {4, 1}}, {2, 3}, DTYPE_F16, DTYPE_U8},
+    {{DTYPE_E4M3, 3, {2, 4, 4}, {16, 4, 1}}, {4, 1}, DTYPE_F32, DTYPE_NONE},
 };
 
-static const struct view *find_resident(struct word name)
+static const struct bundle *find_resident(struct word name)
 {
     const size_t index = (size_t)(name.text[0] - 'a');
     return index < COUNT_OF(residents) ? &residents[index] : NULL;
@@ -35,14 +38,15 @@ static void check_within(const struct view *view, int64_t offset, int64_t bytes)
         last += (long double)(view->shape[axis] - 1) * (long double)view->strides[axis];
     }
     assert(offset >= 0);
-    assert((long double)offset + (last + 1) * dtype_bytes(view->dtype) <= (long double)bytes);
+    assert((long double)offset + (last + 1) * dtype_bits(view->dtype) / 8 <= (long double)bytes);
 }
 
 static void check_tensor(const struct request *request, enum role role, const char *body,
                          size_t size, const struct limits *limits)
 {
     const struct tensor *tensor = &request->operation.tensors[role];
-    const struct operand *operand = &request->operands[role];
+    const enum role owner = request_implies(request, role) ? role_whole(role) : role;
+    const struct operand *operand = &request->operands[owner];
     const struct view *view = &tensor->view;
     assert(view->dtype != DTYPE_NONE && view->rank >= 0 && view->rank <= MAX_RANK);
     for (int axis = 0; axis < view->rank; axis++)
@@ -51,8 +55,8 @@ static void check_tensor(const struct request *request, enum role role, const ch
     assert(text_is_clean(operand->name.text, operand->name.bytes));
     if (operand->shared)
         check_within(view, tensor->offset, REGION_BYTES);
-    else if (request_reads(request, role))
-        check_within(view, tensor->offset, view_span_bytes(find_resident(operand->name)));
+    else if (request_reads(request, owner))
+        check_within(view, tensor->offset, bundle_bytes(find_resident(operand->name)));
     else if (operand->converted) /* the sanitizer knows its length */
         free(padded_copy((const uint8_t *)operand->converted, (size_t)view_span_bytes(view), 0));
     else if (operand->data)

@@ -85,6 +85,29 @@ SOLVES: list[Map] = [
     {**LAPACK, "routine": "syevd", "a": square(fill=1, dtype="c64"), "values_only": True},
 ]
 REQUESTS += [*SOLVES, {"op": "batch", "requests": SOLVES}]
+NIBBLES = square(dtype="u4", data=bytes(8))
+BLOCKS: Map = {"block": [1, 3], "scales": square(shape=[4, 2], fill=0.5)}
+SCALED: list[Map] = [
+    {**NIBBLES, **BLOCKS, "zeros": square(dtype="u8", shape=[4, 2], data=[8] * 8)},
+    square(dtype="u4", region=1, offset=3, transpose=True, **BLOCKS),
+    square(dtype="i8", fill=-3, block=[1, 1], scales={"name": "a"}, zeros=TENSORS[7]),
+    {"name": "g", **BLOCKS},
+    {"name": "h", "rows": [2, 5], "block": [2, 3], "transpose": True},
+    {"name": "h", "part": "zeros", "rows": [1, 2]},
+    {"name": "i"},
+    NIBBLES,
+]
+REQUESTS += [{**GEMM, "b": tensor} for tensor in SCALED]
+REQUESTS += [{**PUT, "tensor": tensor} for tensor in SCALED]
+REQUESTS += [{"op": "get", "tensor": t, "out": {"region": 1}} for t in SCALED]
+LOAD: list[Map] = [
+    {**PUT, "name": "$g", "tensor": square(dtype="u4", fill=15)},
+    {**PUT, "name": "$g", "tensor": NIBBLES, "row": 0},
+    {**PUT, "name": "h", "tensor": {"name": "$g", **BLOCKS}},
+    {**GEMM, "a": {"name": "h", "rows": [1, 3]}, "b": {"name": "h", "transpose": True}},
+    {"op": "get", "tensor": {"name": "h", "part": "stored"}},
+]
+REQUESTS += [{"op": "batch", "requests": LOAD}]
 CHAIN: list[Map] = [
     {**PUT, "name": "$t"},
     {**PUT, "append": True, "tensor": {"name": "$t", "rows": [0, 0]}},
@@ -189,6 +212,12 @@ def manifest() -> Iterator[bytes]:
     for path in sorted(ROOT.glob("tests/integration/state-*/*/manifest.jsonl")):
         yield path.read_bytes()
         yield b'{"format": 1}\n' + path.read_bytes().split(b"\n", 1)[1]
+    record = {
+        "names": [{"name": "w", "rows": 4, "appended_rows": 0}],
+        "parts": [{"file": "1.safetensors", "rows": 4, "crc32": 0}],
+        **square(dtype="u4", block=[1, 3], scales="f16", zeros="u8"),
+    }
+    yield "\n".join(map(json.dumps, [{"format": 1}, {"tenant": ""}, record])).encode()
 
 
 def table() -> Iterator[bytes]:

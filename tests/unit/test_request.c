@@ -78,7 +78,7 @@ static enum status prepare_body(const struct limits *limits)
     enum status status = request_decode(&request, body.data, body.size, limits, &error);
     for (enum role role = ROLE_A; role < ROLE_COUNT && !status; role++)
         if (request_reads(&request, role))
-            status = request_bind(&request, role, &resident, &error);
+            status = request_bind(&request, role, &(struct bundle){.view = resident}, &error);
     return status ? status : request_validate(&request, limits, &error);
 }
 

@@ -23,7 +23,7 @@ static enum status check(const char *name, int64_t bytes)
 {
     struct error error;
     const struct resident *old = store_find(&store, name);
-    const struct growth growth = {bytes - (old ? view_span_bytes(&old->view) : 0), !old};
+    const struct growth growth = {bytes - (old ? view_span_bytes(&old->bundle.view) : 0), !old};
     return store_check(&store, name, bytes, growth, &error);
 }
 
@@ -129,7 +129,7 @@ static void the_list_is_sorted_and_leaves_out_claims(void **state)
     struct listing tensors[2];
     store_list(&store, tensors);
     assert_string_equal(tensors[0].name, "a");
-    assert_int_equal(tensors[0].view.shape[0], 2);
+    assert_int_equal(tensors[0].bundle.view.shape[0], 2);
     assert_string_equal(tensors[1].name, "z");
     store_unclaim(&store, claim);
 }
