@@ -2,7 +2,6 @@
 
 libproto_la_SOURCES += \
 	proto/binding.c proto/binding.h \
-	proto/bundle.c proto/bundle.h \
 	proto/fields.c proto/fields.h \
 	proto/limits.h \
 	proto/names.c proto/names.h \

@@ -3,8 +3,8 @@
 #define PROTO_OPERAND_H
 
 #include "engine/base/error.h"
+#include "engine/model/bundle.h"
 #include "engine/model/field.h"
-#include "proto/bundle.h"
 #include "proto/limits.h"
 #include "proto/wire/text.h"
 

@@ -105,7 +105,7 @@ static struct tensor staged(struct buffer *buffer, struct view view)
 }
 
 /* The tensors of a file, in its order. */
-struct contents {
+struct file_tensors {
     int count;
     enum bundle_part parts[PART_COUNT];
     struct tensor tensors[PART_COUNT];
@@ -113,13 +113,14 @@ struct contents {
 };
 
 /* Wider types come first, so that each is aligned for readers that map the file. */
-static struct contents contents_of(const struct resident *resident, int64_t first_row, int64_t rows)
+static struct file_tensors contents_of(const struct resident *resident, int64_t first_row,
+                                       int64_t rows)
 {
     const struct bundle *bundle = &resident->bundle;
     const bool zeros_lead = dtype_bits(bundle->zeros) > dtype_bits(bundle->scales);
     const enum bundle_part order[PART_COUNT] = {zeros_lead ? PART_ZEROS : PART_SCALES,
                                                 zeros_lead ? PART_SCALES : PART_ZEROS, PART_STORED};
-    struct contents contents = {0};
+    struct file_tensors contents = {0};
     for (int i = 0; i < PART_COUNT; i++) {
         struct tensor tensor = tensor_in_bytes(resident_tensor(resident, order[i]));
         if (tensor.source == SOURCE_NONE)
@@ -133,7 +134,7 @@ static struct contents contents_of(const struct resident *resident, int64_t firs
     return contents;
 }
 
-static char *header_of(const struct contents *contents, const char *name, size_t *bytes)
+static char *header_of(const struct file_tensors *contents, const char *name, size_t *bytes)
 {
     char keys[PART_COUNT][MAX_NAME_BYTES + sizeof ".scales"];
     const char *names[PART_COUNT];
@@ -168,7 +169,7 @@ enum status part_write(struct part *part, int folder, struct engine *engine, uin
                        const struct resident *resident, int64_t first_row, const char *name,
                        struct error *error)
 {
-    const struct contents contents = contents_of(resident, first_row, part->rows);
+    const struct file_tensors contents = contents_of(resident, first_row, part->rows);
     size_t header_bytes = 0;
     char *header = header_of(&contents, name, &header_bytes);
     struct staging staging;
@@ -224,7 +225,7 @@ static enum status read_elements(struct staging *staging, struct tensor tensor, 
 enum status part_read(const struct part *part, int folder, struct engine *engine,
                       const struct resident *resident, int64_t first_row, struct error *error)
 {
-    const struct contents contents = contents_of(resident, first_row, part->rows);
+    const struct file_tensors contents = contents_of(resident, first_row, part->rows);
     struct staging staging;
     enum status status = staging_init(&staging, engine, 2, contents.bytes)
                              ? disk_open(&staging.file, folder, part->file, error)

@@ -6,6 +6,7 @@ libmodel_la_SOURCES += \
 	engine/base/portable.h \
 	engine/base/spelling.h \
 	engine/base/thread_pool.c engine/base/thread_pool.h \
+	engine/model/bundle.c engine/model/bundle.h \
 	engine/model/complex.c engine/model/complex.h \
 	engine/model/conv.c engine/model/conv.h \
 	engine/model/convert.h \

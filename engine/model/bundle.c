@@ -1,4 +1,4 @@
-#include "proto/bundle.h"
+#include "engine/model/bundle.h"
 
 #define ALIGNMENT 256
 

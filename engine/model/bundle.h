@@ -1,6 +1,6 @@
 /* What a resident holds in its one buffer: a plain tensor, or the parts of a block-scaled one. */
-#ifndef PROTO_BUNDLE_H
-#define PROTO_BUNDLE_H
+#ifndef ENGINE_MODEL_BUNDLE_H
+#define ENGINE_MODEL_BUNDLE_H
 
 #include "engine/model/scaling.h"
 
