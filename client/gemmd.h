@@ -77,9 +77,12 @@ enum gemmd_dtype {
     GEMMD_E5M2 = 6,
     GEMMD_I8 = 7,
     GEMMD_U8 = 8,
-    GEMMD_I32 = 9,  /* not for A and B */
-    GEMMD_C64 = 10, /* complex: a real and then an imaginary float, as in C and C++ */
-    GEMMD_C128 = 11 /* the same of doubles */
+    GEMMD_I32 = 9,   /* not for A and B */
+    GEMMD_C64 = 10,  /* complex: a real and then an imaginary float, as in C and C++ */
+    GEMMD_C128 = 11, /* the same of doubles */
+    /* Two to a byte along the last axis, the low half first. Always packed and row-major, and each
+     * row starts on a byte. A product takes it only with block scales. */
+    GEMMD_U4 = 12
 };
 
 enum gemmd_layout {
@@ -116,6 +119,14 @@ enum gemmd_precision {
 
 enum gemmd_tensor_flag {
     GEMMD_TRANSPOSE = 1 /* swap the last two axes, after all else */
+};
+
+/* Of a block-scaled tensor. */
+enum gemmd_part {
+    GEMMD_PART_WHOLE = 0,
+    GEMMD_PART_STORED = 1,
+    GEMMD_PART_SCALES = 2,
+    GEMMD_PART_ZEROS = 3
 };
 
 enum gemmd_lapack_flag {
@@ -178,6 +189,12 @@ struct gemmd_tensor {
     const int64_t *if_version; /* with NAME: any other version is GEMMD_ECONFLICT */
     double fill_imag;          /* with FILL: its imaginary part */
     uint64_t conjugate;        /* unless 0, use the complex conjugate of each element */
+    /* With SCALES, a tensor of u4, i8, u8 or fp8 stands for (element - zero) * scale, and may be A
+     * or B. SCALES and the optional ZEROS have an element for each block, and no scales of their
+     * own. A put keeps all three under one name, and a get gives the values. */
+    int64_t block[2]; /* {rows, columns} before any transpose; of a resident it is only a check */
+    const struct gemmd_tensor *scales, *zeros;
+    uint64_t part; /* enum gemmd_part: with NAME, only that part, as a plain tensor */
 };
 
 /* Where a result goes: into DATA, or to stay resident as NAME.
@@ -483,10 +500,11 @@ GEMMD_API int gemmd_append(struct gemmd *client, const char *name,
 GEMMD_API int gemmd_get(struct gemmd *client, const struct gemmd_tensor *tensor,
                         const struct gemmd_output *output);
 
-/* The reply's "tensors" is an array of maps with "name", "dtype" and "shape". */
+/* The reply's "tensors" is an array of maps with "name", "dtype", "shape" and, for a block-scaled
+ * tensor, "block". */
 GEMMD_API int gemmd_list(struct gemmd *client, struct gemmd_value **reply);
 
-/* The reply has "tensor.dtype", "tensor.shape" and "version", which changes with every write. */
+/* The reply has such a map as "tensor", and "version", which changes with every write. */
 GEMMD_API int gemmd_describe(struct gemmd *client, const char *name, struct gemmd_value **reply);
 
 /* Set *LEASE to that of CLIENT's present connection. It ends with the connection. Through a
@@ -620,7 +638,7 @@ GEMMD_API void gemmd_value_free(struct gemmd_value *reply);
  * Arrays hold RANK numbers, and all numbers count elements. STRIDES, as an input, may be NULL for
  * packed row-major or NHWC. Negative sizes and strides, and offsets past 2^63, are errors. */
 
-/* 0 if DTYPE is unknown. */
+/* 0 if DTYPE is unknown, and for GEMMD_U4. */
 GEMMD_API size_t gemmd_dtype_bytes(uint32_t dtype);
 
 GEMMD_API int gemmd_packed_strides(uint32_t layout, uint32_t rank, const int64_t *shape,

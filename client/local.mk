@@ -118,12 +118,14 @@ integration_libs = libfixtures.a $(client_parts) $(MSGPACK_LIBS) $(CMOCKA_LIBS) 
 
 client_tests = test_client_layout test_client_replies test_dial test_histogram
 if BUILD_DAEMON
-client_tests += test_client_buffers test_client_connection test_client_gemm test_client_lapack \
-	test_client_requests test_client_steps test_client_tokens test_nanomsg
+client_tests += test_client_blocks test_client_buffers test_client_connection test_client_gemm \
+	test_client_lapack test_client_requests test_client_steps test_client_tokens test_nanomsg
 endif
 check_PROGRAMS += $(client_tests)
 c_tests += $(client_tests)
 
+test_client_blocks_SOURCES = tests/integration/test_client_blocks.c
+test_client_blocks_LDADD = $(integration_libs)
 test_client_buffers_SOURCES = tests/integration/test_client_buffers.c
 test_client_buffers_LDADD = $(integration_libs)
 test_client_connection_SOURCES = tests/integration/test_client_connection.c

@@ -34,7 +34,11 @@ PIN(gemmd_tensor, fill, 88);
 PIN(gemmd_tensor, random, 96);
 PIN(gemmd_tensor, if_version, 104);
 PIN(gemmd_tensor, fill_imag, 112);
-PIN_LAST(gemmd_tensor, conjugate, 120);
+PIN(gemmd_tensor, conjugate, 120);
+PIN(gemmd_tensor, block, 128);
+PIN(gemmd_tensor, scales, 144);
+PIN(gemmd_tensor, zeros, 152);
+PIN_LAST(gemmd_tensor, part, 160);
 
 PIN(gemmd_output, dtype, 4);
 PIN(gemmd_output, rank, 8);

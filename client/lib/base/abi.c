@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "engine/model/operation.h"
+#include "proto/bundle.h"
 
 /* The public constants are passed to the model unchanged. */
 #define SAME(public, own) _Static_assert((int)(public) == (int)(own), #public)
@@ -30,6 +30,7 @@ SAME(GEMMD_U8, DTYPE_U8);
 SAME(GEMMD_I32, DTYPE_I32);
 SAME(GEMMD_C64, DTYPE_C64);
 SAME(GEMMD_C128, DTYPE_C128);
+SAME(GEMMD_U4, DTYPE_U4);
 SAME(GEMMD_LAYOUT_ROW, LAYOUT_ROW);
 SAME(GEMMD_LAYOUT_COL, LAYOUT_COL);
 SAME(GEMMD_LAYOUT_NHWC, LAYOUT_NHWC);
@@ -47,6 +48,9 @@ SAME(GEMMD_ROUND_DOWN, ROUND_DOWN);
 SAME(GEMMD_PRECISION_FULL, PRECISION_FULL);
 SAME(GEMMD_PRECISION_IEEE, PRECISION_IEEE);
 SAME(GEMMD_PRECISION_TF32, PRECISION_TF32);
+SAME(GEMMD_PART_STORED, 1 + PART_STORED);
+SAME(GEMMD_PART_SCALES, 1 + PART_SCALES);
+SAME(GEMMD_PART_ZEROS, 1 + PART_ZEROS);
 SAME(GEMMD_MAX_RANK, MAX_RANK);
 
 /* No struct of any release is larger, so a size past this was never set. */

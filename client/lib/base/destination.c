@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "client/lib/base/layout.h"
 #include "engine/base/arith.h"
 #include "proto/overlap.h"
 
@@ -53,8 +54,9 @@ static bool reaches(const void *low, const struct view *low_view, const void *hi
 {
     const uintptr_t distance = (uintptr_t)high - (uintptr_t)low;
     return distance < (uintptr_t)view_span_bytes(low_view) &&
-           overlap_between(&(struct tensor){.view = *low_view},
-                           &(struct tensor){.view = *high_view, .offset = (int64_t)distance});
+           overlap_between(
+               &(struct tensor){.view = layout_addressed(low_view)},
+               &(struct tensor){.view = layout_addressed(high_view), .offset = (int64_t)distance});
 }
 
 static bool writes(const struct destination *own, const void *data, const struct view *view)

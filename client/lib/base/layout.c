@@ -1,4 +1,5 @@
 #include "client/lib/base/layout.h"
+#include "proto/bundle.h"
 #include "proto/overlap.h"
 
 #include <stdio.h>
@@ -32,6 +33,9 @@ int layout_view(struct arrangement given, const char *owner, struct view *view, 
         return layout_refuse(error, GEMMD_EINVALID, owner, "layout", "is no enum gemmd_layout");
     if (given.layout == LAYOUT_NHWC && given.rank != 4)
         return layout_refuse(error, GEMMD_EINVALID, owner, "layout", "nhwc needs 4 axes");
+    if (given.dtype == DTYPE_U4 && (given.strides || given.layout == LAYOUT_COL))
+        return layout_refuse(error, GEMMD_EINVALID, owner, given.strides ? "strides" : "layout",
+                             "is given, but u4 is always packed and row-major");
     view->dtype = (enum dtype)given.dtype;
     view->rank = (int)given.rank;
     if (!copy_sizes(view->shape, given.shape, view->rank))
@@ -44,6 +48,13 @@ int layout_view(struct arrangement given, const char *owner, struct view *view, 
         PTRDIFF_MAX) /* the type may be unknown */
         return layout_refuse(error, GEMMD_ETOO_LARGE, owner, "shape", "is past any address");
     return GEMMD_OK;
+}
+
+struct view layout_addressed(const struct view *view)
+{
+    if (view->dtype == DTYPE_U4 && view->rank == 0)
+        return (struct view){.dtype = DTYPE_U8};
+    return tensor_in_bytes((struct tensor){.view = *view}).view;
 }
 
 void layout_order(const struct view *view, int order[MAX_RANK])

@@ -19,6 +19,9 @@ struct arrangement {
 int layout_view(struct arrangement given, const char *owner, struct view *view,
                 struct error *error);
 
+/* VIEW, or for u4 a view of the bytes that hold it: either way, each element has an address. */
+struct view layout_addressed(const struct view *view);
+
 /* VIEW's axes from the largest stride to the smallest. */
 void layout_order(const struct view *view, int order[MAX_RANK]);
 

@@ -17,7 +17,7 @@ struct message {
     struct writer text;
     struct writer payloads; /* an array of struct payload */
     int depth;
-    size_t open_maps[4]; /* where each starts in TEXT: a batch, a request, a tensor, its `random` */
+    size_t open_maps[5]; /* where each starts in TEXT: batch, request, tensor, `scales`, `random` */
     struct destinations destinations;
     int64_t step;        /* of a batch, while that step is built; else -1 */
     int descriptor;      /* goes with the first bytes; -1 for none */

@@ -146,6 +146,14 @@ struct view view_of_value(const struct gemmd_value *tensor)
     return view;
 }
 
+void block_of_value(const struct gemmd_value *tensor, int64_t block[2])
+{
+    block[0] = gemmd_value_int(tensor, "block.0", 0);
+    block[1] = gemmd_value_int(tensor, "block.1", 0);
+    if (block[0] < 1 || block[1] < 1)
+        block[0] = block[1] = 0;
+}
+
 uint32_t gemmd_value_kind(const struct gemmd_value *value, const char *path)
 {
     const msgpack_object *object = value_object(value, path);

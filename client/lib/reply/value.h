@@ -20,6 +20,9 @@ const struct gemmd_value *value_find(const struct gemmd_value *value, const char
 /* The packed view of TENSOR, a map in a reply. Its dtype is DTYPE_NONE if it is malformed. */
 struct view view_of_value(const struct gemmd_value *tensor);
 
+/* Set BLOCK to that of TENSOR, a map in a reply, or to zeros if it has none. */
+void block_of_value(const struct gemmd_value *tensor, int64_t block[2]);
+
 /* Whether the array at PATH has TEXT. */
 bool value_lists(const struct gemmd_value *value, const char *path, const char *text);
 

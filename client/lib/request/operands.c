@@ -1,11 +1,13 @@
 #include "client/lib/request/operands.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "client/lib/base/abi.h"
 #include "client/lib/base/layout.h"
 #include "client/lib/request/share.h"
+#include "proto/bundle.h"
 #include "proto/overlap.h"
 
 int refuse_missing(const char *field, struct error *error)
@@ -48,7 +50,7 @@ static struct strided_iter gather(const void *data, struct view *view)
         distinct.strides[i] = view->strides[order[i]];
         distinct.shape[i] = distinct.strides[i] == 0 ? 1 : view->shape[order[i]];
     }
-    if (view_span(view) <= view_elements(&distinct))
+    if (view->dtype == DTYPE_U4 || view_span(view) <= view_elements(&distinct))
         return strided_iter_flat(data, view_span_bytes(view));
 
     const struct strided_iter iter = strided_iter_view(data, &distinct);
@@ -72,6 +74,8 @@ static int check_source(const struct gemmd_tensor *tensor, const struct view *vi
         return layout_refuse(error, GEMMD_EINVALID, key, "dtype", "is required");
     if (tensor->fill_imag != 0 && !tensor->fill)
         return layout_refuse(error, GEMMD_EINVALID, key, "fill", "is NULL, but fill_imag is given");
+    if (tensor->part > PART_COUNT)
+        return layout_refuse(error, GEMMD_EINVALID, key, "part", "is no enum gemmd_part");
     if (tensor->flags & ~(uint64_t)GEMMD_TRANSPOSE)
         return layout_refuse(error, GEMMD_EUNSUPPORTED, key, "flags", "has an unknown flag");
     return GEMMD_OK;
@@ -96,6 +100,10 @@ static void encode_arrangement(struct message *message, const struct gemmd_tenso
         write_bool(message_key(message, "transpose"), true);
     if (tensor->conjugate)
         write_bool(message_key(message, "conjugate"), true);
+    if (tensor->block[0] || tensor->block[1])
+        message_ints(message, "block", tensor->block, 2);
+    if (tensor->part)
+        message_text(message, "part", part_names[tensor->part - 1]);
 }
 
 /* Bytes that travel are sent before any step runs, and written after all have, while shared ones
@@ -132,21 +140,17 @@ static int encode_data(struct encoder *encoder, const char *key, const struct ge
     return code;
 }
 
-int encode_tensor(struct encoder *encoder, const char *key, const struct gemmd_tensor *given,
-                  bool cancelled)
+/* Add all of TENSOR but its scales and zeros to the open map, which FIELD names. */
+static int encode_elements(struct encoder *encoder, const char *field, struct gemmd_tensor tensor,
+                           bool cancelled)
 {
     static const double zero = 0;
     struct message *message = encoder->message;
     struct error *error = &encoder->client->error;
-    if (!given)
-        return refuse_missing(key, error);
-    struct gemmd_tensor tensor;
     struct view view;
-    int code = abi_import(&tensor, sizeof tensor, given, key, error);
+    int code = layout_view(ARRANGEMENT_OF(&tensor), field, &view, error);
     if (!code)
-        code = layout_view(ARRANGEMENT_OF(&tensor), key, &view, error);
-    if (!code)
-        code = check_source(&tensor, &view, key, error);
+        code = check_source(&tensor, &view, field, error);
     if (code)
         return code;
     if (cancelled && tensor.data) {
@@ -155,17 +159,56 @@ int encode_tensor(struct encoder *encoder, const char *key, const struct gemmd_t
         tensor.strides = NULL;
     }
 
-    message_open(message, key);
     if (tensor.name)
         message_text(message, "name", tensor.name);
     else if (tensor.fill)
         message_scalar(message, "fill", (struct scalar){*tensor.fill, tensor.fill_imag});
     else if (tensor.random)
-        code = encode_random(message, key, tensor.random, error);
+        code = encode_random(message, field, tensor.random, error);
     else
-        code = encode_data(encoder, key, &tensor, &view);
+        code = encode_data(encoder, field, &tensor, &view);
     encode_arrangement(message, &tensor, &view);
-    message_close(message);
+    return code;
+}
+
+/* Add GIVEN, unless it is NULL, as the PART of the tensor OWNER. */
+static int encode_part(struct encoder *encoder, const char *owner, enum bundle_part part,
+                       const struct gemmd_tensor *given, bool cancelled)
+{
+    if (!given)
+        return GEMMD_OK;
+    struct error *error = &encoder->client->error;
+    char field[sizeof error->field];
+    (void)snprintf(field, sizeof field, "%s.%s", owner, part_names[part]);
+    struct gemmd_tensor tensor;
+    int code = abi_import(&tensor, sizeof tensor, given, field, error);
+    if (code)
+        return code;
+    if (tensor.scales || tensor.zeros)
+        return FAIL(error, GEMMD_EINVALID, field, "%s can have no scales or zeros itself", field);
+    message_open(encoder->message, part_names[part]);
+    code = encode_elements(encoder, field, tensor, cancelled);
+    message_close(encoder->message);
+    return code;
+}
+
+int encode_tensor(struct encoder *encoder, const char *key, const struct gemmd_tensor *given,
+                  bool cancelled)
+{
+    struct error *error = &encoder->client->error;
+    if (!given)
+        return refuse_missing(key, error);
+    struct gemmd_tensor tensor;
+    int code = abi_import(&tensor, sizeof tensor, given, key, error);
+    if (code)
+        return code;
+    message_open(encoder->message, key);
+    code = encode_elements(encoder, key, tensor, cancelled);
+    if (!code)
+        code = encode_part(encoder, key, PART_SCALES, tensor.scales, cancelled);
+    if (!code)
+        code = encode_part(encoder, key, PART_ZEROS, tensor.zeros, cancelled);
+    message_close(encoder->message);
     return code;
 }
 
@@ -180,7 +223,7 @@ static int check_in_memory(const struct encoder *encoder, const char *key,
         return FAIL(error, GEMMD_EINVALID, key, "the output needs data or a name");
     if (view->dtype == DTYPE_NONE)
         return layout_refuse(error, GEMMD_EINVALID, key, "dtype", "is required with data");
-    if (overlap_within(view))
+    if (view->dtype != DTYPE_U4 && overlap_within(view))
         return layout_refuse(error, GEMMD_EINVALID, key, "strides", "make axes overlap");
     return check_unwritten(encoder, key, output->data, view);
 }
@@ -203,6 +246,7 @@ static struct strided_iter plan_scatter(struct message *message, void *data, str
     message_text(message, "layout", layout_names[by_column ? LAYOUT_COL : LAYOUT_ROW]);
     if (by_column)
         view_transpose(&view);
+    view = layout_addressed(&view);
     return strided_iter_view(data, &view);
 }
 
@@ -247,11 +291,11 @@ static int encode_in_memory(struct encoder *encoder, const struct gemmd_output *
     if (shared || message->step >= 0)
         message_ints(message, "shape", view.shape, view.rank);
     struct destination destination = {.data = output->data, .view = view};
-    if (shared) {
-        message_ints(message, "strides", view.strides, view.rank);
-    } else {
+    if (!shared) {
         destination.key = reply_key;
         destination.iter = plan_scatter(message, output->data, view);
+    } else if (view.dtype != DTYPE_U4) {
+        message_ints(message, "strides", view.strides, view.rank);
     }
     return add_destination(encoder, OUTPUT_RESULT, destination);
 }
@@ -314,9 +358,11 @@ int encode_extra(struct encoder *encoder, const struct gemmd_output *given, cons
         code = share_check(encoder->client, key, output.data, &view);
     if (code)
         return code;
-    return add_destination(encoder, OUTPUT_INDICES,
-                           (struct destination){.key = key,
-                                                .data = output.data,
-                                                .view = view,
-                                                .iter = strided_iter_view(output.data, &view)});
+    const struct view addressed = layout_addressed(&view);
+    return add_destination(
+        encoder, OUTPUT_INDICES,
+        (struct destination){.key = key,
+                             .data = output.data,
+                             .view = view,
+                             .iter = strided_iter_view(output.data, &addressed)});
 }

@@ -16,7 +16,7 @@ struct encoder {
     struct gemmd *client;
     struct message *message;
     int shared_count;
-    struct shared_input shared[ROLE_COUNT];
+    struct shared_input shared[3 * ROLE_D]; /* any input may come with scales and zeros */
 };
 
 /* The data of a CANCELLED tensor cannot affect the result, so only its type and shape are sent. */

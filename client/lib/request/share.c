@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "client/lib/base/layout.h"
 #include "engine/base/arith.h"
 
 /* Past any address space, and far from overflow. */
@@ -77,7 +78,7 @@ int share_tensor(struct gemmd *client, struct message *message, const char *key,
     if (code || !slab)
         return code;
     const int64_t offset = (const char *)data - slab->base;
-    if (offset % dtype_bytes(view->dtype) != 0)
+    if (offset % dtype_bytes(layout_addressed(view).dtype) != 0)
         return GEMMD_OK;
     code = client_prepare(client, message);
     if (code)

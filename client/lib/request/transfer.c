@@ -30,7 +30,6 @@ static int copy_once(struct gemmd *client, struct gemmd_step step, bool *oversiz
     return code;
 }
 
-/* Where SOURCE is a whole resident and LAYOUT is row-major, the daemon copies nothing. */
 static int temporary_init(struct temporary *temporary, struct gemmd *client,
                           const struct gemmd_tensor *source, uint32_t layout)
 {
@@ -43,10 +42,21 @@ static int temporary_init(struct temporary *temporary, struct gemmd *client,
     return code ? code : copy_once(client, gemmd_step_get(source, &output), NULL, NULL);
 }
 
+/* Of a whole resident the daemon copies nothing, where a get would widen one with block scales. */
+static int snapshot_init(struct temporary *snapshot, struct gemmd *client,
+                         const struct gemmd_tensor *source)
+{
+    if (!source->name || source->flags)
+        return temporary_init(snapshot, client, source, GEMMD_LAYOUT_ROW);
+    const struct gemmd_tensor empty = gemmd_matrix(GEMMD_U8, 0, 0, NULL);
+    const int code = temporary_init(snapshot, client, &empty, GEMMD_LAYOUT_ROW);
+    return code ? code : copy_once(client, gemmd_step_put(snapshot->name, source), NULL, NULL);
+}
+
 /* Returns CODE, the outcome of using TEMPORARY. A lost connection has taken it along. */
 static int temporary_fini(struct temporary *temporary, struct gemmd *client, int code)
 {
-    if (code >= GEMMD_ECONNECT)
+    if (code >= GEMMD_ECONNECT || !temporary->name[0])
         return code;
     const struct error cause = client->error;
     const struct call_result failure = client->failure;
@@ -58,12 +68,23 @@ static int temporary_fini(struct temporary *temporary, struct gemmd *client, int
     return code;
 }
 
+static int64_t packed_bytes(struct view view)
+{
+    view_pack(&view, LAYOUT_ROW);
+    return view_span_bytes(&view);
+}
+
+/* Whether VIEW has rows, each of which starts on a byte. */
+static bool has_rows(const struct view *view)
+{
+    return view->rank > (view->dtype == DTYPE_U4) && view_elements(view) > 0;
+}
+
 /* How many ROWS of VIEW go in one slice, where the LIMIT of that name leaves ROOM_BYTES. */
 static int count_rows(struct gemmd *client, const struct view *view, int64_t room_bytes,
                       const char *limit, int64_t *rows)
 {
-    const int64_t row_bytes =
-        saturating_mul(view_elements(view), dtype_bytes(view->dtype)) / view->shape[0];
+    const int64_t row_bytes = packed_bytes(*view) / view->shape[0];
     *rows = split_rows(row_bytes, room_bytes);
     if (*rows > 0)
         return GEMMD_OK;
@@ -73,7 +94,12 @@ static int count_rows(struct gemmd *client, const struct view *view, int64_t roo
 
 static int64_t row_offset(const struct view *view, int64_t row)
 {
-    return row * view->strides[0] * dtype_bytes(view->dtype);
+    return array_bytes(view->dtype, row * view->strides[0]);
+}
+
+static const int64_t *strides_of(const struct view *view)
+{
+    return view->dtype == DTYPE_U4 ? NULL : view->strides;
 }
 
 static struct gemmd_step put_at(const char *name, const int64_t *row,
@@ -84,7 +110,8 @@ static struct gemmd_step put_at(const char *name, const int64_t *row,
     return step;
 }
 
-/* Make STAGED a copy of GIVEN. Only success needs temporary_fini. */
+/* Make STAGED's tensor stand for GIVEN, as a temporary if its data can go by rows. Whatever the
+ * outcome, STAGED needs temporary_fini. */
 static int upload(struct gemmd *client, const struct gemmd_tensor *given, struct temporary *staged)
 {
     struct gemmd_tensor tensor;
@@ -92,12 +119,13 @@ static int upload(struct gemmd *client, const struct gemmd_tensor *given, struct
     int code = abi_import(&tensor, sizeof tensor, given, "tensor", &client->error);
     if (!code)
         code = layout_view(ARRANGEMENT_OF(&tensor), "tensor", &view, &client->error);
-    if (code)
+    staged->tensor = tensor;
+    staged->tensor.size = sizeof tensor;
+    if (code || !tensor.data || tensor.rows || tensor.if_version || tensor.part || !has_rows(&view))
         return code;
-    if (!tensor.data || tensor.rows || tensor.if_version || view.rank == 0 ||
-        view_elements(&view) == 0)
-        return GEMMD_ETOO_LARGE; /* not by its rows: the first refusal stands */
-    if (tensor.flags & GEMMD_TRANSPOSE)
+    /* Blocks and the halves of bytes lie along the axes as they are stored. */
+    const bool as_stored = tensor.scales || view.dtype == DTYPE_U4;
+    if (tensor.flags & GEMMD_TRANSPOSE && !as_stored)
         view_transpose(&view);
     struct gemmd_tensor slice = GEMMD_INIT(gemmd_tensor);
     slice.dtype = view.dtype;
@@ -111,14 +139,18 @@ static int upload(struct gemmd *client, const struct gemmd_tensor *given, struct
         code = temporary_init(staged, client, &zeros, tensor.layout);
     if (code)
         return code;
-    slice.strides = view.strides;
+    staged->tensor.flags = as_stored ? tensor.flags : 0;
+    memcpy(staged->tensor.block, tensor.block, sizeof tensor.block);
+    staged->tensor.scales = tensor.scales;
+    staged->tensor.zeros = tensor.zeros;
+    slice.strides = strides_of(&view);
     slice.conjugate = tensor.conjugate;
     for (int64_t row = 0; row < view.shape[0] && !code; row += rows) {
         slice.shape[0] = min_i64(rows, view.shape[0] - row);
         slice.data = (const char *)tensor.data + row_offset(&view, row);
         code = copy_once(client, put_at(staged->name, &row, &slice), NULL, NULL);
     }
-    return code ? temporary_fini(staged, client, code) : GEMMD_OK;
+    return code;
 }
 
 /* Fill VIEW, which is that of SLICE, from the rows of SOURCE that start at FIRST. */
@@ -126,7 +158,7 @@ static int get_slices(struct gemmd *client, struct gemmd_tensor source, int64_t 
                       const struct view *view, int64_t rows, struct gemmd_output slice)
 {
     char *data = slice.data;
-    slice.strides = view->strides;
+    slice.strides = strides_of(view);
     int code = GEMMD_OK;
     for (int64_t row = 0; row < view->shape[0] && !code; row += rows) {
         slice.shape[0] = min_i64(rows, view->shape[0] - row);
@@ -137,14 +169,18 @@ static int get_slices(struct gemmd *client, struct gemmd_tensor source, int64_t 
     return code;
 }
 
-/* Whether SNAPSHOT, or RANGE of it unless that is NULL, has as many rows as VIEW. */
+/* Whether SNAPSHOT, or RANGE of it unless that is NULL, has as many rows as VIEW. Makes the
+ * SLICE_ROWS whole blocks. */
 static int check_rows(struct gemmd *client, const struct temporary *snapshot, const int64_t *range,
-                      const struct view *view)
+                      const struct view *view, int64_t *slice_rows)
 {
     struct gemmd_value *reply;
     const int code = gemmd_describe(client, snapshot->name, &reply);
     const int64_t rows = range ? range[1] - range[0] : gemmd_value_int(reply, "tensor.shape.0", 0);
+    const int64_t block_rows = gemmd_value_int(reply, "tensor.block.0", 1);
     gemmd_value_free(reply);
+    if (view->rank == 2 && block_rows > 1)
+        *slice_rows = max_i64(*slice_rows / block_rows, 1) * block_rows;
     if (code || rows == view->shape[0])
         return code;
     return FAIL(&client->error, GEMMD_EINVALID, "out.shape",
@@ -162,8 +198,8 @@ static int download(struct gemmd *client, const struct gemmd_tensor *given_tenso
     struct view view;
     if (abi_import(&tensor, sizeof tensor, given_tensor, "tensor", &client->error) ||
         abi_import(&output, sizeof output, given_output, "out", &client->error) || !output.data ||
-        layout_view(ARRANGEMENT_OF(&output), "out", &view, &client->error) || view.rank == 0 ||
-        saturating_mul(view_elements(&view), dtype_bytes(view.dtype)) <= client->max_reply) {
+        layout_view(ARRANGEMENT_OF(&output), "out", &view, &client->error) || !has_rows(&view) ||
+        packed_bytes(view) <= client->max_reply) {
         client->error = refusal;
         return GEMMD_ETOO_LARGE;
     }
@@ -171,13 +207,12 @@ static int download(struct gemmd *client, const struct gemmd_tensor *given_tenso
     if (range)
         tensor.rows = NULL;
     int64_t rows;
-    struct temporary snapshot;
+    struct temporary snapshot = {0};
     int code = count_rows(client, &view, client->max_reply, "max_reply", &rows);
     if (!code)
-        code = temporary_init(&snapshot, client, &tensor, GEMMD_LAYOUT_ROW);
-    if (code)
-        return code;
-    code = check_rows(client, &snapshot, range, &view);
+        code = snapshot_init(&snapshot, client, &tensor);
+    if (!code)
+        code = check_rows(client, &snapshot, range, &view, &rows);
     if (!code)
         code = get_slices(client, snapshot.tensor, range ? range[0] : 0, &view, rows, output);
     return temporary_fini(&snapshot, client, code);
@@ -197,10 +232,21 @@ static int transfer(struct gemmd *client, struct gemmd_step step, struct gemmd_v
     int code = copy(client, step, &oversize, reply);
     if (!oversize)
         return code;
-    struct temporary staged;
-    code = upload(client, step.a, &staged);
-    step.a = &staged.tensor;
-    return code ? code : temporary_fini(&staged, client, copy(client, step, &oversize, reply));
+    struct temporary stored = {0}, parts[2] = {0};
+    const struct gemmd_tensor **given[] = {&stored.tensor.scales, &stored.tensor.zeros};
+    code = upload(client, step.a, &stored);
+    for (size_t i = 0; i < COUNT_OF(parts) && !code; i++) {
+        if (*given[i]) {
+            code = upload(client, *given[i], &parts[i]);
+            *given[i] = &parts[i].tensor;
+        }
+    }
+    step.a = &stored.tensor;
+    if (!code)
+        code = copy(client, step, &oversize, reply);
+    for (size_t i = 0; i < COUNT_OF(parts); i++)
+        temporary_fini(&parts[i], client, code);
+    return temporary_fini(&stored, client, code);
 }
 
 int gemmd_put(struct gemmd *client, const char *name, const struct gemmd_tensor *tensor)
