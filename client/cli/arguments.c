@@ -49,7 +49,7 @@ const struct flag *flag_find(const struct command *command, const char *word)
 const char *flag_choice(const struct flag *flag, size_t index)
 {
     if (flag->kind == FLAG_DTYPE)
-        return index + 1 < DTYPE_COUNT ? dtype_name((enum dtype)(index + 1)) : NULL;
+        return index + 1 < DTYPE_U4 ? dtype_name((enum dtype)(index + 1)) : NULL;
     return flag->words ? flag->words[index] : NULL;
 }
 
@@ -59,6 +59,12 @@ bool parse_real(const char *text, double *number)
     errno = 0;
     *number = strtod(text, &rest);
     return rest != text && *rest == '\0' && !(errno == ERANGE && isinf(*number));
+}
+
+enum dtype parse_dtype(const char *text)
+{
+    const enum dtype dtype = dtype_parse(text, strlen(text));
+    return dtype == DTYPE_U4 ? DTYPE_NONE : dtype;
 }
 
 bool parse_scalar(const char *text, struct scalar *number)
@@ -118,7 +124,7 @@ static int set_value(const struct flag *flag, const char *value, void *field)
         *(uint32_t *)field = (uint32_t)word;
         return 0;
     case FLAG_DTYPE:
-        *(uint32_t *)field = dtype_parse(value, strlen(value));
+        *(uint32_t *)field = parse_dtype(value);
         return *(uint32_t *)field == DTYPE_NONE ? refuse_choice(flag, value) : 0;
     case FLAG_READING:
         if (file_options_set(field, flag->name, value, &error))

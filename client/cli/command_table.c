@@ -138,11 +138,12 @@ const struct command commands[] = {
      "  gemmctl conv2d x.npy w.npy --padding 1 --bias v.npy --activation relu -o d.npy\n"
      "  gemmctl conv2d random:1x8x8x3 @w --stride 2,1 -o @y\n",
      TAKES_OPERANDS},
-    {"put", "[NAME] X", "keep a tensor in the daemon, or all of a .safetensors file",
+    {"put", "[NAME] X", "keep a tensor in the daemon, or all of a file or a model's folder",
      1, 2, NULL, command_put, {put_flags, conversion_flags, prefix_flags, reading_flags},
      "  gemmctl put w b.npy --dtype bf16\n"
      "  gemmctl put corpus rows.npy --append\n"
-     "  gemmctl put model.safetensors --prefix model/\n",
+     "  gemmctl put model.safetensors --prefix model/\n"
+     "  gemmctl put ./Qwen2.5-7B-Instruct-AWQ --prefix qwen/\n",
      TAKES_OPERANDS},
     {"get", "NAME", "print or save a resident tensor",
      1, 1, check_output, command_get, {output_flags, conversion_flags},

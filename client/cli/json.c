@@ -51,7 +51,7 @@ static json_t *json_of_bytes(const struct gemmd_value *tensor)
     size_t bytes;
     const char *data = gemmd_value_bytes(tensor, "data", &bytes);
     const struct view view = view_of_value(tensor);
-    const bool fits = view.dtype != DTYPE_NONE && view_span_bytes(&view) == (int64_t)bytes;
+    const bool fits = dtype_bytes(view.dtype) > 0 && view_span_bytes(&view) == (int64_t)bytes;
     return fits ? json_of_elements(&view, data) : json_null();
 }
 
@@ -94,6 +94,15 @@ json_t *json_of_tensor(const struct view *view, const char *name, const void *da
     if (name)
         tensor = json_with(tensor, "name", json_of_text(name));
     return data ? json_with(tensor, "data", json_of_elements(view, data)) : tensor;
+}
+
+json_t *json_of_resident(const struct view *view, const int64_t block[2], const char *name)
+{
+    json_t *tensor = json_of_tensor(view, name, NULL);
+    if (block[0] == 0)
+        return tensor;
+    return json_with(tensor, "block",
+                     json_pack("[II]", (json_int_t)block[0], (json_int_t)block[1]));
 }
 
 int json_print(json_t *value)

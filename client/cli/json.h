@@ -16,6 +16,9 @@ json_t *json_of_value(const struct gemmd_value *value);
 /* "dtype" and "shape", with "name" and a flat list as "data" where those are not NULL. */
 json_t *json_of_tensor(const struct view *view, const char *name, const void *data);
 
+/* The same without data, and with "block" unless BLOCK is zeros. */
+json_t *json_of_resident(const struct view *view, const int64_t block[2], const char *name);
+
 /* Set OBJECT's KEY to VALUE, or for a NULL KEY append it. Takes both, and returns OBJECT. */
 json_t *json_with(json_t *object, const char *key, json_t *value);
 

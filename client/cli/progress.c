@@ -57,11 +57,12 @@ void progress_advance(void *unused, uint64_t sent_bytes, uint64_t received_bytes
     advance(RECEIVING, received_bytes);
 }
 
-void progress_count(size_t index, size_t count)
+void progress_count(size_t index, size_t count, int64_t bytes)
 {
     if (!isatty(STDERR_FILENO))
         return;
-    (void)fprintf(stderr, ERASE_LINE "tensor %zu of %zu", index + 1, count);
+    (void)fprintf(stderr, ERASE_LINE "tensor %zu of %zu, %s stored", index + 1, count,
+                  SIZE_TEXT(bytes));
     shown_percent = INT_MAX;
 }
 

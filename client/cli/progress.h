@@ -20,8 +20,8 @@ void progress_expect(enum direction direction, const char *label, int64_t total)
 /* Count bytes that have moved. This is libgemmd's progress function. */
 void progress_advance(void *unused, uint64_t sent_bytes, uint64_t received_bytes);
 
-/* Say that the tensor at INDEX of COUNT is next. */
-void progress_count(size_t index, size_t count);
+/* Say that the tensor at INDEX of COUNT is next, after so many BYTES. */
+void progress_count(size_t index, size_t count, int64_t bytes);
 
 /* Erase the line, if there is one, and expect no more. */
 void progress_clear(void);

@@ -17,6 +17,9 @@ const struct flag *flag_find(const struct command *command, const char *word);
 /* The value at INDEX among those that FLAG offers, or NULL past the last. */
 const char *flag_choice(const struct flag *flag, size_t index);
 
+/* As dtype_parse, but for u4, to which nothing converts. */
+enum dtype parse_dtype(const char *text);
+
 /* Whether all of TEXT is a number, which then is *NUMBER. */
 bool parse_real(const char *text, double *number);
 /* The same, where the number may also be complex, such as 1-2j. */

@@ -1,5 +1,5 @@
 # libFuzzer targets. A target is NAME.c here, its seeds' function in seeds.py, and a word below.
-fuzz_targets = frames manifest npy reply report request safetensors table
+fuzz_targets = checkpoint frames manifest npy reply report request safetensors table
 
 fuzz_sources = $(fuzz_targets:%=tests/fuzz/%.c)
 fuzz_libs = libdaemon.a libfake.a libfiles.a $(client_parts)

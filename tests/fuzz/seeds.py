@@ -5,6 +5,7 @@ the sources. Each target's C file says what its leading bytes mean.
 """
 
 import json
+import math
 import re
 import struct
 import sys
@@ -206,6 +207,24 @@ def safetensors() -> Iterator[bytes]:
             "b": {"dtype": dtype, "shape": [1, 2], "data_offsets": [1, 1 + 2 * size]},
         }
         yield json.dumps(header).encode() + b"\n" + bytes(range(1 + 2 * size))
+
+
+def checkpoint() -> Iterator[bytes]:
+    common = {"qzeros": ("I32", 1, 1), "scales": ("F32", 1, 8)}
+    layers = {
+        "gptq": {"qweight": ("I32", 1, 8), "g_idx": ("I32", 8), **common},
+        "awq": {"qweight": ("I32", 3, 1), **common},
+        "fp8": {"weight": ("F8_E4M3", 3, 3), "weight_scale_inv": ("F32", 2, 1)},
+    }
+    settings = {"bits": 4, "group_size": 8, "weight_block_size": [2, 4], "dynamic": {"+": {}}}
+    for method, tensors in layers.items():
+        header, end = {}, 0
+        for name, (dtype, *shape) in tensors.items():
+            begin, end = end, end + math.prod(shape) * (4 if "32" in dtype else 1)
+            header[name] = {"dtype": dtype, "shape": shape, "data_offsets": [begin, end]}
+        config = {"quantization_config": {"quant_method": method, **settings}, "x": math.inf}
+        files = [config, {"weight_map": dict.fromkeys(header, "s")}, header]
+        yield "".join(json.dumps(each) + "\n" for each in files).encode() + bytes(end)
 
 
 def manifest() -> Iterator[bytes]:

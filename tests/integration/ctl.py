@@ -38,9 +38,11 @@ class Ctl:
 
 
 def save_safetensors(path, tensors):
-    header, data = {}, b""
-    for name, array in tensors.items():
-        dtype = f"{array.dtype.kind.upper()}{8 * array.itemsize}"
+    """A tensor is an array or, for a type that NumPy lacks, that type's name and an array."""
+    header, data = {}, bytearray()
+    for name, tensor in tensors.items():
+        dtype, array = tensor if isinstance(tensor, tuple) else (None, tensor)
+        dtype = dtype or f"{array.dtype.kind.upper()}{8 * array.itemsize}"
         offsets = [len(data), len(data) + array.nbytes]
         header[name] = {"dtype": dtype, "shape": array.shape, "data_offsets": offsets}
         data += array.tobytes()

@@ -55,8 +55,12 @@ LAYERS = {
     "client/blas": ["client", "client/blas/offload"],
     "client/blas/lapack": [*MODEL, "client", "client/blas/offload", "client/blas"],
     "client/cli/files": [*PROTO, "client", "msgpack"],
+    "client/cli/checkpoint": [*PROTO, "client", "client/cli/files"],
     "client/cli": [*GEMMCTL, "client/lib/reply"],
-    **stack([*GEMMCTL, "client/lib/base", "nanomsg"], "client/cli/job", "client/cli/commands"),
+    **stack(
+        [*GEMMCTL, "client/cli/checkpoint", "client/lib/base", "nanomsg"],
+        *under("client/cli", "job", "commands"),
+    ),
     "client/cli/bench": GEMMCTL,
 }
 LIBRARIES = {

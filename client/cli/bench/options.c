@@ -2,7 +2,6 @@
 
 #include <ctype.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "client/cli/usage.h"
 
@@ -41,7 +40,7 @@ bool bench_options_parse(struct bench_options *options, const struct arguments *
     const char *concurrency = arguments->bench.concurrency ? arguments->bench.concurrency : "1";
     const char *seconds = arguments->bench.seconds ? arguments->bench.seconds : "3";
     *options = (struct bench_options){.url = arguments->url,
-                                      .dtype = dtype_parse(dtype, strlen(dtype)),
+                                      .dtype = parse_dtype(dtype),
                                       .resident = arguments->bench.resident,
                                       .inline_bytes = arguments->bench.inline_bytes,
                                       .json = arguments->json};

@@ -1,8 +1,10 @@
 /* `gemmctl matmul` and `gemmctl conv2d`. */
-#include "client/cli/job/job.h"
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+
+#include "client/cli/job/job.h"
+#include "engine/model/scaling.h"
 
 struct product_command {
     const struct arguments *arguments;
@@ -73,12 +75,24 @@ static enum dtype default_dtype(const struct product_command *product, const str
 /* The operand of the epilogue that FIELD, such as "bias.shape", belongs to; else A and B. */
 static const char *blame(const struct product_command *product, const char *field)
 {
-    for (enum role role = ROLE_SCALE_A; role < ROLE_D; role++) {
+    for (enum role role = ROLE_SCALE_A; role <= ROLE_BETA; role++) {
         const size_t length = strlen(role_name(role));
         if (strncmp(field, role_name(role), length) == 0 && field[length] == '.')
             return product->operands[role].label;
     }
     return product->subject;
+}
+
+/* Make GEMM's ROLE as block-scaled as RESIDENT is. Only its parts' shapes matter to the result. */
+static void add_scales(struct operation *gemm, enum role role, const struct gemmd_tensor *resident)
+{
+    struct tensor *whole = &gemm->tensors[role];
+    const bool swapped = resident->flags & GEMMD_TRANSPOSE;
+    whole->view.dtype = (enum dtype)resident->dtype;
+    whole->block[0] = resident->block[swapped];
+    whole->block[1] = resident->block[!swapped];
+    gemm->tensors[role_scales(role)] = (struct tensor){
+        .view = scaling_part_view(&whole->view, whole->block, DTYPE_F32), .source = SOURCE_BUFFER};
 }
 
 static int infer_result(struct cli_job *job)
@@ -105,6 +119,8 @@ static int infer_result(struct cli_job *job)
                 gemm.tensors[role].view.dtype = operand->fill.im != 0 ? DTYPE_C64 : DTYPE_F32;
             if (operand->tensor.flags & GEMMD_TRANSPOSE)
                 view_transpose(&gemm.tensors[role].view);
+            if (role <= ROLE_B && operand->tensor.block[0] && !operand_is_converted(operand))
+                add_scales(&gemm, role, &operand->tensor);
         }
     }
     struct shape shape;

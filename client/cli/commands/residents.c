@@ -11,6 +11,7 @@
 struct entry {
     const char *name;
     struct view view;
+    int64_t block[2];
 };
 
 /* The residents whose names have a prefix, in the order of their names. */
@@ -37,7 +38,9 @@ static int listing_init(struct resident_table *listing, const struct link *link,
         return REFUSE(EXIT_FAILURE, "out of memory");
     for (size_t i = 0; i < count; i++) {
         const struct gemmd_value *tensor = gemmd_value_at(listing->reply, "tensors", i);
-        const struct entry entry = {gemmd_value_text(tensor, "name", ""), view_of_value(tensor)};
+        struct entry entry = {.name = gemmd_value_text(tensor, "name", ""),
+                              .view = view_of_value(tensor)};
+        block_of_value(tensor, entry.block);
         if (!prefix || strncmp(entry.name, prefix, strlen(prefix)) == 0)
             listing->entries[listing->count++] = entry;
     }
@@ -51,19 +54,43 @@ static void listing_fini(struct resident_table *listing)
     gemmd_value_free(listing->reply);
 }
 
+static int widened(int width, const char *text)
+{
+    return (int)max_i64(width, (int64_t)strlen(text));
+}
+
+/* A cell of the column of blocks, which is there only if it has a WIDTH. */
+static void print_block(int width, const char *text)
+{
+    if (width > 0)
+        printf("%-*s  ", width, text);
+}
+
+static struct view block_view(const struct entry *entry)
+{
+    return (struct view){.rank = 2, .shape = {entry->block[0], entry->block[1]}};
+}
+
 /* Names come last, as their width on a screen is unknown. */
 static void print_table(const struct resident_table *listing)
 {
-    int width = (int)strlen("SHAPE");
-    for (size_t i = 0; i < listing->count; i++) {
-        const int length = (int)strlen(SHAPE_TEXT(&listing->entries[i].view));
-        width = length > width ? length : width;
-    }
-    printf("%-5s  %-*s  %10s  %s\n", "DTYPE", width, "SHAPE", "SIZE", "NAME");
+    int width = widened(0, "SHAPE"), block_width = 0;
     for (size_t i = 0; i < listing->count; i++) {
         const struct entry *entry = &listing->entries[i];
-        printf("%-5s  %-*s  %10s  %s\n", dtype_name(entry->view.dtype), width,
-               SHAPE_TEXT(&entry->view), SIZE_TEXT(view_span_bytes(&entry->view)),
+        const struct view block = block_view(entry);
+        width = widened(width, SHAPE_TEXT(&entry->view));
+        if (entry->block[0])
+            block_width = widened(widened(block_width, "BLOCK"), SHAPE_TEXT(&block));
+    }
+    printf("%-5s  %-*s  ", "DTYPE", width, "SHAPE");
+    print_block(block_width, "BLOCK");
+    printf("%10s  %s\n", "SIZE", "NAME");
+    for (size_t i = 0; i < listing->count; i++) {
+        const struct entry *entry = &listing->entries[i];
+        const struct view block = block_view(entry);
+        printf("%-5s  %-*s  ", dtype_name(entry->view.dtype), width, SHAPE_TEXT(&entry->view));
+        print_block(block_width, entry->block[0] ? SHAPE_TEXT(&block) : "-");
+        printf("%10s  %s\n", SIZE_TEXT(view_span_bytes(&entry->view)),
                QUOTED(entry->name, 4 * NAME_BYTES));
     }
 }
@@ -73,7 +100,8 @@ static int print_json(const struct resident_table *listing)
     json_t *tensors = json_array();
     for (size_t i = 0; i < listing->count; i++) {
         const struct entry *entry = &listing->entries[i];
-        tensors = json_with(tensors, NULL, json_of_tensor(&entry->view, entry->name, NULL));
+        tensors =
+            json_with(tensors, NULL, json_of_resident(&entry->view, entry->block, entry->name));
     }
     return json_print(json_with(json_object(), "tensors", tensors));
 }

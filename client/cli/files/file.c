@@ -99,7 +99,7 @@ static const struct {
     {MAGIC("%%MatrixMarket"), NULL, "a Matrix Market file", FROM_PYTHON},
     {MAGIC("version https://git-lfs"), NULL, "a Git LFS pointer", "run git lfs pull"},
     {MAGIC("{"), "\"weight_map\"", "the index of a sharded model",
-     "name the .safetensors files that it lists"},
+     "name one of its shards, or load them all with 'gemmctl put FOLDER'"},
     {MAGIC("{"), "\":", "JSON", "save the numbers as CSV or .npy"},
     {MAGIC("[["), NULL, "a nested list", "write one row on each line, without brackets"},
 };
@@ -190,9 +190,14 @@ size_t file_count(const struct file *file)
     return file->contents.tensors ? file->contents.count : 1;
 }
 
+const struct stored *file_stored(const struct file *file, size_t index)
+{
+    return file->contents.tensors ? &file->contents.tensors[index] : &file->contents.only;
+}
+
 const char *file_name(const struct file *file, size_t index)
 {
-    return file->contents.tensors ? file->contents.tensors[index].name : NULL;
+    return file_stored(file, index)->name;
 }
 
 enum status file_load(struct file *file, size_t index, enum dtype dtype, struct file_tensor *tensor,
@@ -200,7 +205,13 @@ enum status file_load(struct file *file, size_t index, enum dtype dtype, struct 
 {
     free(file->copy);
     file->copy = NULL;
-    const struct stored *all =
-        file->contents.tensors ? file->contents.tensors : &file->contents.only;
-    return stored_load(&all[index], dtype, tensor, &file->copy, error);
+    return stored_load(file_stored(file, index), dtype, tensor, &file->copy, error);
+}
+
+void file_release(struct file *file)
+{
+    free(file->copy);
+    file->copy = NULL;
+    if (file->mapping)
+        madvise(file->mapping, file->bytes.size, MADV_DONTNEED);
 }

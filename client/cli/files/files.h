@@ -73,6 +73,9 @@ const char *file_name(const struct file *file, size_t index);
 enum status file_load(struct file *file, size_t index, enum dtype dtype, struct file_tensor *tensor,
                       struct error *error);
 
+/* Give back the memory that FILE's loads have taken. The data of the last one ends. */
+void file_release(struct file *file);
+
 /* ---- Writing ---- */
 
 enum file_format {

@@ -1,8 +1,13 @@
-# gemmctl's readers and writers of tensor files.
+# gemmctl's readers and writers of tensor files, and its reader of models.
 
 if HAVE_JANSSON
 noinst_LIBRARIES += libfiles.a
 libfiles_a_SOURCES = \
+	client/cli/checkpoint/checkpoint.c client/cli/checkpoint/checkpoint.h \
+	client/cli/checkpoint/folder.c client/cli/checkpoint/folder.h \
+	client/cli/checkpoint/linear.c client/cli/checkpoint/linear.h \
+	client/cli/checkpoint/quantisation.c client/cli/checkpoint/quantisation.h \
+	client/cli/checkpoint/shards.c client/cli/checkpoint/shards.h \
 	client/cli/files/doubt.c \
 	client/cli/files/file.c \
 	client/cli/files/files.h \

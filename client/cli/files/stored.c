@@ -147,6 +147,8 @@ enum status stored_load(const struct stored *stored, enum dtype dtype, struct fi
     if (!stored->type.kind)
         return UNSUPPORTED(error, "gemmd has no type for %s elements",
                            QUOTED(stored->type_name, 32));
+    if (dtype == DTYPE_U4)
+        return UNSUPPORTED(error, "nothing converts to u4");
     if (stored->rank > GEMMD_MAX_RANK)
         return UNSUPPORTED(error, "the tensor has %" PRId64 " axes, and the most is %d",
                            stored->rank, GEMMD_MAX_RANK);

@@ -23,7 +23,7 @@ struct element_type {
 
 struct stored {
     const char *name;
-    const char *type_name; /* set where the kind is 0 */
+    const char *type_name; /* set in .safetensors, and where the kind is 0 */
     struct element_type type;
     bool big_endian;
     bool fortran_order; /* the first axis is the fastest */
@@ -50,6 +50,9 @@ void stored_add_axis(struct stored *stored, int64_t length);
 /* As file_load. If the data had to be copied, *COPY is the caller's to free, even on failure. */
 enum status stored_load(const struct stored *stored, enum dtype dtype, struct file_tensor *tensor,
                         void **copy, struct error *error);
+
+/* FILE's tensor at INDEX, as it is stored. */
+const struct stored *file_stored(const struct file *file, size_t index);
 
 /* The element of TENSOR at POSITION in its data; NaN if it has an imaginary part. */
 double tensor_value(const struct file_tensor *tensor, int64_t position);

@@ -84,7 +84,7 @@ static bool set_key(struct generator_parser *parser, const char *key, const char
 {
     struct cli_operand *operand = parser->operand;
     if (strcmp(key, "dtype") == 0) {
-        operand->view.dtype = dtype_parse(value, strlen(value));
+        operand->view.dtype = parse_dtype(value);
         return operand->view.dtype != DTYPE_NONE;
     }
     if (parser->kind == KIND_RANDOM)

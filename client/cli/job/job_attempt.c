@@ -143,7 +143,7 @@ static int send_request(struct job_attempt *attempt, const struct gemmd_output *
     size_t count = 0;
     for (int i = 0; job->step && i < (int)COUNT_OF(converted); i++) {
         const struct cli_operand *operand = &job->operands[i];
-        if (!operand->tensor.name || operand->tensor.dtype == operand->view.dtype)
+        if (!operand_is_converted(operand))
             continue;
         sources[i] = replace_tensor(attempt, i, converted[i]);
         outputs[i] = gemmd_output_resident(converted[i]);
@@ -151,7 +151,8 @@ static int send_request(struct job_attempt *attempt, const struct gemmd_output *
         steps[count++] = gemmd_step_get(&sources[i], &outputs[i]);
     }
     const size_t product = count;
-    const bool as_it_is = rows && !job->step && attempt->tensors->dtype == output->dtype;
+    const bool as_it_is = rows && !job->step && !attempt->tensors->block[0] &&
+                          attempt->tensors->dtype == output->dtype;
     if (!as_it_is)
         steps[count++] = job->step ? job->step(job, attempt->tensors, output)
                                    : gemmd_step_get(attempt->tensors, output);

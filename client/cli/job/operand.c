@@ -50,23 +50,35 @@ static bool take_rows(struct cli_operand *operand)
     return true;
 }
 
+bool operand_is_converted(const struct cli_operand *operand)
+{
+    const struct gemmd_tensor *tensor = &operand->tensor;
+    return tensor->name && operand->view.dtype != (tensor->block[0] ? DTYPE_F32 : tensor->dtype);
+}
+
 int operand_describe(struct cli_operand *operand, const struct link *link, char *message,
                      size_t bytes)
 {
     const struct gemmd_tensor before = operand->tensor;
-    const enum dtype wanted = operand->view.dtype;
+    const enum dtype wanted = operand_is_converted(operand) ? operand->view.dtype : DTYPE_NONE;
     struct gemmd_value *reply;
     const int code = gemmd_describe(link->client, before.name, &reply);
     operand->view = view_of_value(value_find(reply, "tensor"));
     operand->version = gemmd_value_int(reply, "version", 0);
-    gemmd_value_free(reply);
     /* With type and shape stated, the daemon refuses a tensor that has others by then. */
     operand->tensor = tensor_like(&operand->view);
     operand->tensor.name = before.name;
     operand->tensor.flags = before.flags;
     operand->tensor.conjugate = before.conjugate;
-    if (wanted != before.dtype)
-        operand->view.dtype = wanted;
+    block_of_value(value_find(reply, "tensor"), operand->tensor.block);
+    gemmd_value_free(reply);
+    if (wanted || operand->tensor.block[0])
+        operand->view.dtype = wanted ? wanted : DTYPE_F32;
+    if (operand->view.dtype == DTYPE_U4) {
+        (void)snprintf(message, bytes, "%s is u4 without block scales, so it has no values",
+                       operand->label);
+        return GEMMD_EUNSUPPORTED;
+    }
     if (code == GEMMD_ENOT_FOUND)
         (void)snprintf(message, bytes, "no resident tensor is named '%s'; see 'gemmctl ls'",
                        operand->name);
@@ -83,9 +95,13 @@ int operand_snapshot(struct cli_operand *operand, const struct link *link, const
 {
     const struct gemmd_tensor whole = gemmd_resident(source);
     struct gemmd_output output;
-    const int code = link_temporary(link, operand->snapshot, &output);
+    int code = link_temporary(link, operand->snapshot, &output);
     operand->tensor.name = operand->snapshot;
-    return code ? code : gemmd_get(link->client, &whole, &output);
+    /* Only a get takes a lease, and only a put keeps block scales. */
+    const struct gemmd_tensor empty = gemmd_matrix(GEMMD_U8, 0, 0, NULL);
+    if (!code)
+        code = gemmd_get(link->client, &empty, &output);
+    return code ? code : gemmd_put(link->client, output.name, &whole);
 }
 
 /* "[:]" is all of a tensor, and serves to end a name that itself ends like a range. */

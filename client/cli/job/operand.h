@@ -9,7 +9,9 @@
 struct cli_operand {
     const char *label; /* for messages */
     struct gemmd_tensor tensor;
-    struct view view; /* before any transpose. A resident's dtype may be one to convert it to */
+    /* Before any transpose. A resident's dtype may be one to convert it to, and with block scales
+     * is otherwise f32. */
+    struct view view;
 
     struct file *file;
     size_t index;                                /* in FILE */
@@ -49,6 +51,9 @@ int operand_describe(struct cli_operand *operand, const struct link *link, char 
                      size_t bytes);
 /* Make OPERAND stand for a snapshot of SOURCE. It must then be described again. */
 int operand_snapshot(struct cli_operand *operand, const struct link *link, const char *source);
+
+/* Whether OPERAND is a resident that must be converted before it is used. */
+bool operand_is_converted(const struct cli_operand *operand);
 
 /* Make an open OPERAND of another DTYPE. */
 int operand_convert(struct cli_operand *operand, enum dtype dtype);
