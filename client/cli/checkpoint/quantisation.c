@@ -63,7 +63,7 @@ static enum status read_gptq(const json_t *settings, struct quantisation *quanti
     quantisation->method = QUANTISER_GPTQ;
     quantisation->zero_offset = strcasecmp(format, "gptq") == 0;
     if (!quantisation->zero_offset && strcasecmp(format, "gptq_v2") != 0)
-        return UNSUPPORTED(error, "GPTQ's %s format is not supported; gptq and gptq_v2 are",
+        return UNSUPPORTED(error, "GPTQ's format '%s' is not supported; gptq and gptq_v2 are",
                            BRIEF(format));
     if (read_groups(settings, quantisation, error))
         return error->status;
@@ -82,7 +82,7 @@ static enum status read_awq(const json_t *settings, struct quantisation *quantis
         format = "llm-awq";
     quantisation->method = QUANTISER_AWQ;
     if (strcasecmp(format, "gemm") != 0)
-        return UNSUPPORTED(error, "AWQ's %s format is not supported; gemm is", BRIEF(format));
+        return UNSUPPORTED(error, "AWQ's format '%s' is not supported; gemm is", BRIEF(format));
     if (read_groups(settings, quantisation, error))
         return error->status;
     if (quantisation->bits != 4)
@@ -121,7 +121,7 @@ static enum status read_settings(const json_t *settings, const char *method,
         return read_awq(settings, quantisation, error);
     if (strcasecmp(method, "fp8") == 0)
         return read_fp8(settings, quantisation, error);
-    return UNSUPPORTED(error, "%s quantisation is not supported; gptq, awq and fp8 are",
+    return UNSUPPORTED(error, "quant_method '%s' is not supported; gptq, awq and fp8 are",
                        BRIEF(method));
 }
 

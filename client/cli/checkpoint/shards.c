@@ -18,8 +18,9 @@ static enum status open_file(struct shards *shards, const char *path,
     if (!files)
         return NO_MEMORY(error);
     shards->files = files;
-    if (file_open(path, options, &files[shards->file_count], error))
-        return error->status;
+    const enum status status = file_open(path, options, &files[shards->file_count], error);
+    if (status)
+        return status;
     const size_t count = shards->count + file_count(files[shards->file_count++]);
     struct shard_tensor *tensors = reallocarray(shards->tensors, count, sizeof *tensors);
     if (!tensors)

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "proto/bundle.h"
+#include "engine/model/bundle.h"
 
 /* The public constants are passed to the model unchanged. */
 #define SAME(public, own) _Static_assert((int)(public) == (int)(own), #public)

@@ -1,5 +1,5 @@
 #include "client/lib/base/layout.h"
-#include "proto/bundle.h"
+#include "engine/model/bundle.h"
 #include "proto/overlap.h"
 
 #include <stdio.h>

@@ -7,7 +7,7 @@
 #include "client/lib/base/abi.h"
 #include "client/lib/base/layout.h"
 #include "client/lib/request/share.h"
-#include "proto/bundle.h"
+#include "engine/model/bundle.h"
 #include "proto/overlap.h"
 
 int refuse_missing(const char *field, struct error *error)
