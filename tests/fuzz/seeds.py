@@ -11,6 +11,7 @@ import struct
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import msgpack
 
@@ -210,8 +211,8 @@ def safetensors() -> Iterator[bytes]:
 
 
 def checkpoint() -> Iterator[bytes]:
-    common = {"qzeros": ("I32", 1, 1), "scales": ("F32", 1, 8)}
-    layers = {
+    common: dict[str, tuple[Any, ...]] = {"qzeros": ("I32", 1, 1), "scales": ("F32", 1, 8)}
+    layers: dict[str, dict[str, tuple[Any, ...]]] = {
         "gptq": {"qweight": ("I32", 1, 8), "g_idx": ("I32", 8), **common},
         "awq": {"qweight": ("I32", 3, 1), **common},
         "fp8": {"weight": ("F8_E4M3", 3, 3), "weight_scale_inv": ("F32", 2, 1)},

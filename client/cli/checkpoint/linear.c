@@ -138,19 +138,33 @@ static void unpack_gptq(const struct stored *weight, uint8_t *rows)
     }
 }
 
+/* The bytes of 8 rows, from AWQ's words for two neighbouring columns. */
+static uint64_t pair_columns(uint32_t low, uint32_t high)
+{
+    const uint32_t halves = 0x0f0f0f0f;
+    const uint64_t even = (low & halves) | (high & halves) << 4;
+    const uint64_t odd = (low >> 4 & halves) | (high & ~halves);
+    return even | odd << 32;
+}
+
 static void unpack_awq(const struct stored *weight, uint8_t *rows)
 {
-    static const struct quantisation awq = {.method = QUANTISER_AWQ, .bits = 4};
+    static const int row_of_byte[8] = {0, 4, 1, 5, 2, 6, 3, 7};
     const int64_t in = weight->shape[0], words = weight->shape[1], row_bytes = ceil_div(in, 2);
     for (int64_t first = 0; first < in; first += BAND_ROWS) {
+        const int64_t bytes = ceil_div(min_i64(BAND_ROWS, in - first), 2);
         for (int64_t n = 0; n < words; n++) {
-            for (int64_t k = first; k < min_i64(first + BAND_ROWS, in); k += 2) {
-                const uint32_t low = word_at(weight, k * words + n);
-                const uint32_t high = k + 1 < in ? word_at(weight, (k + 1) * words + n) : 0;
-                for (int i = 0; i < 8; i++)
-                    rows[(8 * n + i) * row_bytes + k / 2] =
-                        (uint8_t)(element_of(&awq, low, i) | element_of(&awq, high, i) << 4);
+            uint8_t pieces[8][BAND_ROWS / 2];
+            for (int64_t at = 0, k = first; at < bytes; at++, k += 2) {
+                uint64_t pairs =
+                    pair_columns(word_at(weight, k * words + n),
+                                 k + 1 < in ? word_at(weight, (k + 1) * words + n) : 0);
+                for (int i = 0; i < 8; i++, pairs >>= 8)
+                    pieces[i][at] = (uint8_t)pairs;
             }
+            for (int i = 0; i < 8; i++)
+                memcpy(rows + (8 * n + row_of_byte[i]) * row_bytes + first / 2, pieces[i],
+                       (size_t)bytes);
         }
     }
 }
