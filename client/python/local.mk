@@ -2,5 +2,6 @@
 
 EXTRA_DIST += client/python/LICENSE client/python/README.md client/python/pyproject.toml \
 	client/python/gemmd/py.typed $(call sources_matching,client/python/gemmd/*.py) \
+	$(call sources_matching,client/python/gemmd/torch/*.py) \
 	bench/python_round_trip.py bench/workloads.py \
-	examples/next_token.py examples/numpy_layers.py examples/search_docs.py
+	examples/language_model.py examples/numpy_layers.py examples/search_docs.py

@@ -375,7 +375,7 @@ def test_conjugated_views_from_torch(g):
     t, steps = torch.from_numpy(x), g.batch()
     product = steps.matmul(t.mH, t, alpha=torch.tensor(1j).conj())
     x += 1j
-    assert_same(steps.run(product), -1j * x.T.conj() @ x)
+    assert_same(steps.run(product).numpy(), -1j * x.T.conj() @ x)
     assert_same(gemmd.as_array(t.conj()), x.conj())
     with pytest.raises(gemmd.InvalidError, match="conjugated"):
         g.matmul(x, x, out=t.conj())
@@ -386,8 +386,8 @@ def test_torch(g):
     pytest.importorskip("ml_dtypes")
     x = whole((5, 5))
     t = torch.tensor(x, requires_grad=True)
-    assert_same(t.T @ g.put(t), x.T @ x)
-    assert_same(g.matmul(t.bfloat16().T, t.to(torch.float8_e4m3fn)), x.T @ x)
+    assert_same((t.T @ g.put(t)).numpy(), x.T @ x)
+    assert_same(g.matmul(t.bfloat16().T, t.to(torch.float8_e4m3fn)).numpy(), x.T @ x)
     out = torch.zeros(5, 5, dtype=torch.bfloat16)
     assert g.matmul(t, t, alpha=torch.tensor(2), out=out) is out
     assert_same(out.float().numpy(), 2 * x @ x)

@@ -33,7 +33,9 @@ def test_wheel(shell, checkout, python, assert_works):
     assert_works()
     (metadata,) = python.parents[1].glob("lib/*/site-packages/gemmd_client-*/METADATA")
     assert re.search(r"(?m)^Requires-Dist: dask.*extra == .dask.$", metadata.read_text())
-    assert "gemmd-client[dask]" in shell(f"{python} -c 'import gemmd.dask' 2>&1 || true")
+    for extra in ("dask", "torch"):
+        message = shell(f"{python} -c 'import gemmd.{extra}' 2>&1 || true")
+        assert f"gemmd-client[{extra}]" in message
 
 
 def test_git_url(shell, checkout, python, assert_works):

@@ -1,4 +1,4 @@
-"""Matrix products from NumPy arrays, computed by a gemmd daemon.
+"""Matrix products from NumPy arrays and PyTorch tensors, computed by a gemmd daemon.
 
     with gemmd.connect() as g:
         d = g.matmul(a, b, bias=v, activation="relu")
@@ -29,11 +29,13 @@ from ._errors import (
     UnsupportedError,
 )
 from ._matmul import Options, infer
+from ._scaled import BlockScaled
 from ._solve import Factorization, SingularError
 from ._tensor import Tensor
 
 __all__ = [
     "Batch",
+    "BlockScaled",
     "BusyError",
     "CancelledError",
     "Client",

@@ -21,12 +21,15 @@ if TYPE_CHECKING:
 else:
     Array, DType = np.ndarray, np.dtype
 
+Result = Any  # An array or, where the operands were PyTorch's, one of its tensors.
+
 F32: DType = np.dtype("float32")
 F64: DType = np.dtype("float64")
 C64: DType = np.dtype("complex64")
 C128: DType = np.dtype("complex128")
 I32: DType = np.dtype("int32")
 I64: DType = np.dtype("int64")
+U8: DType = np.dtype("uint8")
 EXACT_IN_F64 = 1 << 53
 
 _ML_DTYPES = {"bf16": "bfloat16", "e4m3": "float8_e4m3fn", "e5m2": "float8_e5m2"}
@@ -40,7 +43,11 @@ _MAX_COPY_THREADS = 12
 
 
 def to_dtype(spec: Any, field: str) -> DType:
-    """SPEC, which may be one of the protocol's names, as a supported dtype in native order."""
+    """SPEC, which may be PyTorch's or the protocol's, as a supported dtype in native order."""
+    if (torch := sys.modules.get("torch")) and isinstance(spec, torch.dtype):
+        spec = str(spec).removeprefix("torch.")
+        if spec not in _WIRE_NAMES and spec not in np.sctypeDict:
+            raise UnsupportedError(f"the dtype {spec} is not supported", field)
     if isinstance(spec, str):
         if spec in ("i8", "u8"):
             raise InvalidError(
@@ -94,9 +101,8 @@ def as_array(value: Any, field: str = "value") -> Array:
 
     It shares the memory of `value`, unless that is a conjugated or negated view from PyTorch.
     """
-    torch = sys.modules.get("torch")
-    if torch and isinstance(value, torch.Tensor):
-        value = _from_torch(torch, value, field)
+    if is_torch(value):
+        value = _from_torch(value, field)
     masked = sys.modules.get("numpy.ma")
     if masked and any(masked.is_masked(part) for _, part in parts_of(value)):
         raise UnsupportedError("masked elements have no value: use filled()", field)
@@ -118,29 +124,42 @@ def parts_of(value: Any, index: tuple[int, ...] = ()) -> Iterator[tuple[tuple[in
             yield from parts_of(item, (*index, position))
 
 
+def is_torch(value: Any) -> bool:
+    torch = sys.modules.get("torch")
+    return bool(torch and isinstance(value, torch.Tensor))
+
+
 def is_conjugated(value: Any) -> bool:
     """Whether VALUE is a PyTorch view whose memory holds the conjugates of its elements."""
-    torch = sys.modules.get("torch")
-    return bool(torch and isinstance(value, torch.Tensor) and value.is_conj())
+    return is_torch(value) and bool(value.is_conj())
 
 
-def _from_torch(torch: Any, tensor: Any, field: str) -> Any:
+def to_torch(array: Array) -> Any:
+    """A PyTorch tensor on the memory of ARRAY."""
+    torch, name = sys.modules["torch"], array.dtype.type.__name__
+    if name in _ML_DTYPES.values():
+        return torch.from_numpy(array.view(f"i{array.itemsize}")).view(getattr(torch, name))
+    return torch.from_numpy(array)
+
+
+def _from_torch(tensor: Any, field: str) -> Any:
+    torch = sys.modules["torch"]
     if tensor.device.type != "cpu":
         raise UnsupportedError(f"the tensor is on {tensor.device}: call .cpu() first", field)
     if tensor.layout != torch.strided:
         raise UnsupportedError("the tensor is sparse: call .to_dense() first", field)
-    dtype = to_dtype(str(tensor.dtype).removeprefix("torch."), field)
+    dtype = to_dtype(tensor.dtype, field)
     tensor = tensor.detach().resolve_conj().resolve_neg()
-    if dtype.name in _ML_DTYPES.values():
+    if dtype.type.__name__ in _ML_DTYPES.values():
         return tensor.view(torch.int16 if dtype.itemsize == 2 else torch.uint8).numpy().view(dtype)
     return tensor.numpy()
 
 
 def announce_write(out: Any) -> None:
     """If OUT is a PyTorch tensor, have autograd treat it as after torch.matmul(out=OUT)."""
-    torch = sys.modules.get("torch")
-    if not torch or not isinstance(out, torch.Tensor):
+    if not is_torch(out):
         return
+    torch = sys.modules["torch"]
     if out.requires_grad and torch.is_grad_enabled():
         raise InvalidError("it requires a gradient: use torch.no_grad() or detach()", "out")
     if out.is_neg():

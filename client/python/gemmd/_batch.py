@@ -5,12 +5,12 @@ from __future__ import annotations
 import collections
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Callable, overload
 
 import numpy as np
 
-from ._arrays import I32, Array
+from ._arrays import I32, Array, Result
 from ._attempt import Attempt, retry
 from ._errors import Error, InvalidError, UnsupportedError
 from ._evaluate import prove
@@ -18,9 +18,21 @@ from ._exchange import Exchange, Step, new_job
 from ._matmul import Inputs, Matmul, Options, footprint
 from ._promotion import may_overflow
 from ._runner import Job
+from ._scaled import BlockScaled
 from ._session import Session
-from ._tensor import Owner, Source, Tensor, Value, check_owner, describe, is_whole, source_of
-from ._transfer import describe_value, new_source, remember, write_steps
+from ._tensor import (
+    Bound,
+    Owner,
+    Source,
+    Tensor,
+    Value,
+    as_result,
+    check_owner,
+    is_from_torch,
+    is_whole,
+    source_of,
+)
+from ._transfer import describe_value, get_request, new_source, remember, source_like, write_steps
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -30,7 +42,7 @@ if TYPE_CHECKING:
 class _Record:
     """A product, or else a value to put, and where its result goes."""
 
-    work: Matmul | Value
+    work: Matmul | Value | BlockScaled
     result: Tensor
     inputs: Inputs
     indices: Source | None = None
@@ -94,13 +106,13 @@ class Batch:
         if not isinstance(name, (str, type(None))):
             raise InvalidError("a step stores a whole tensor: expected a string", "name")
         inputs = Inputs()
-        value = inputs.add(array, "tensor")
-        source = self._new_source(value.shape, np.dtype(value.dtype.type), name is not None, name)
+        value = inputs.add_to_put(array)
+        source = self._new_source(source_like(value, is_from_torch(array)), name is not None, name)
         self._records.append(_Record(value, Tensor(self._client, source), inputs))
         return self._records[-1].result
 
     @overload
-    def run(self, wanted: Tensor, *, deadline_ms: int | None = ...) -> Array: ...
+    def run(self, wanted: Tensor, *, deadline_ms: int | None = ...) -> Result: ...
     @overload
     def run(
         self,
@@ -132,18 +144,16 @@ class Batch:
             if isinstance(value, Tensor) and source_of(value).only_in_reply:
                 raise InvalidError("the results of top_k can only be fetched", field)
 
-    def _new_source(
-        self, shape: tuple[int, ...], dtype: Any, keeps: bool, name: str | None = None
-    ) -> Source:
+    def _new_source(self, like: Source, keeps: bool, name: str | None = None) -> Source:
         if keeps:
-            return new_source(self._session, shape, dtype, name)
-        return Source(shape, dtype, f"${len(self._records)}", batch=self._mark)
+            return new_source(self._session, like, name)
+        return replace(like, name=f"${len(self._records)}", batch=self._mark)
 
     def _record(self, call: Matmul) -> Tensor | tuple[Tensor, Tensor]:
-        result = self._new_source(call.shape, call.dtype, call.keeps, call.name)
+        result = self._new_source(call.result, call.keeps, call.name)
         record = _Record(call, Tensor(self._client, result), call.inputs)
         if call.ranks:
-            record.indices = self._new_source(call.shape, I32, False)
+            record.indices = self._new_source(replace(call.result, dtype=I32, bound=Bound()), False)
             result.only_in_reply = record.indices.only_in_reply = True
         self._records.append(record)
         tensor = record.result
@@ -159,7 +169,7 @@ class Batch:
 
         def work(exchange: Exchange) -> Any:
             arrays = retry(exchange, lambda attempt: _run(attempt, records, tensors, terms), kept)
-            return _map_tensors(lambda _: arrays.pop(0), wanted)
+            return _map_tensors(lambda tensor: as_result(arrays.pop(0), tensor), wanted)
 
         tensors: list[Tensor] = []
         # Copies, as the caller may go on to change the lists.
@@ -226,8 +236,7 @@ def _plan(
         array = replied.get(source_of(tensor))
         if array is None:
             array = np.empty(tensor.shape, tensor.dtype)
-            request = {"op": "get", "tensor": describe(attempt.read(tensor, False))}
-            steps.append(Step(request, array, "tensor"))
+            steps.append(Step(get_request(attempt.read(tensor, False)), array, "tensor"))
         arrays.append(array)
     return steps, arrays
 

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Callable, Literal, TypeVar, cast, overloa
 
 import numpy as np
 
-from ._arrays import Array, from_wire, is_complex, is_integer, is_wide, to_dtype
+from ._arrays import Result, is_complex, is_integer, is_wide, to_dtype
 from ._batch import Batch
 from ._connection import Message
 from ._errors import InvalidError, UnsupportedError
@@ -21,10 +21,21 @@ from ._evaluate import to_array, to_best
 from ._exchange import Exchange, convert, new_job
 from ._matmul import Inputs, Matmul, Options, footprint
 from ._runner import Job
+from ._scaled import Part
 from ._session import Session, Settings
 from ._solve import Factorization, check_system, factor, solve, solving_dtype
-from ._tensor import Source, Tensor, Value, check_owner, check_writable, is_whole, source_of
-from ._transfer import append, get, new_source, put, put_scratch
+from ._tensor import (
+    Source,
+    Tensor,
+    Value,
+    as_result,
+    check_owner,
+    check_writable,
+    is_from_torch,
+    is_whole,
+    source_of,
+)
+from ._transfer import append, get, get_part, new_source, put, put_scratch, source_in, source_like
 from ._update import to_resident
 
 if TYPE_CHECKING:
@@ -64,6 +75,8 @@ def connect(
 
 def _conform(value: Value, target: Tensor) -> Value:
     """VALUE with the shape and type of TARGET, as an assignment in NumPy would have it."""
+    if getattr(value, "block", None):
+        raise UnsupportedError("a block-scaled tensor can only be put under a name", "tensor")
     if (value.shape, value.dtype) == (target.shape, target.dtype):
         return value
     wanted = f"{target.dtype.name} {target.shape}"
@@ -111,7 +124,7 @@ class Client:
         out: None = ...,
         keep: Literal[False] = ...,
         **options: Unpack[Options],
-    ) -> Array: ...
+    ) -> Result: ...
     @overload
     def matmul(
         self, a: Any, b: Any, *, keep: Literal[True] | str, **options: Unpack[Options]
@@ -121,7 +134,7 @@ class Client:
     @overload
     def matmul(
         self, a: Any, b: Any, *, top_k: int, **options: Unpack[Options]
-    ) -> tuple[Array, Array]: ...
+    ) -> tuple[Result, Result]: ...
     def matmul(
         self,
         a: Any,
@@ -133,10 +146,11 @@ class Client:
     ) -> Any:
         """activation(alpha * scale_a * scale_b * (a @ b) + beta * c + bias + uniform).
 
-        The result is a new array, unless it goes to `out`, an array, a resident Tensor or rows of
-        one, or stays resident because `keep` is True or a name. With `top_k` it is a pair: that
-        many of each row's largest values, descending, and their indices. The other keywords are
-        `dtype`, `threshold`, `round`, `precision`, `split_k`, `deadline_ms` and `once`.
+        The result is a new array, PyTorch's if `a` or `b` is. Or it goes to `out`, an array, a
+        resident Tensor or rows of one, or stays resident because `keep` is True or a name. With
+        `top_k` it is a pair: that many of each row's largest values, descending, and their indices.
+        The other keywords are `dtype`, `threshold`, `round`, `precision`, `split_k`, `deadline_ms`
+        and `once`.
         """
         return self._session.runner.call(self._product_job(a, b, out, keep, options))
 
@@ -185,7 +199,8 @@ class Client:
         inputs = Inputs()
         matrix = inputs.add(a, "a")
         check_system(matrix)
-        target = self._new_tensor(matrix.shape, solving_dtype(matrix), None)
+        like = Source(matrix.shape, solving_dtype(matrix), from_torch=is_from_torch(a))
+        target = self._new_tensor(like, None)
 
         def work(exchange: Exchange) -> Factorization:
             inputs.refresh()
@@ -193,7 +208,7 @@ class Client:
 
         return self._call(work, inputs.reads, footprint(target))
 
-    def solve(self, a: Any, b: Any, *, positive: bool = False) -> Array:
+    def solve(self, a: Any, b: Any, *, positive: bool = False) -> Result:
         """The x for which a @ x is `b`, a vector or a matrix. `a` may come from factor()."""
         kept = a if isinstance(a, Factorization) else None
         given = kept.factors if kept else a
@@ -202,14 +217,14 @@ class Client:
         matrix, sides = inputs.add(given, "a"), inputs.add(b, "b")
         check_system(matrix, sides)
 
-        def work(exchange: Exchange) -> Array:
+        def work(exchange: Exchange) -> Result:
             inputs.refresh()
             if kept:
                 return solve(exchange, kept, sides)
             source = Source(matrix.shape, solving_dtype(matrix, sides), exchange.new_scratch())
             return solve(exchange, factor(exchange, matrix, positive, Tensor(self, source)), sides)
 
-        return self._call(work, inputs.reads)
+        return as_result(self._call(work, inputs.reads), given, b)
 
     def batch(self) -> Batch:
         """An empty list of steps, which run back to back in one request."""
@@ -220,41 +235,42 @@ class Client:
     ) -> Job:
         check_owner(self, {**given, **dict(zip("xw" if geometry else "ab", (a, b))), "out": out})
         call = Matmul(a, b, out, keep, given, geometry)
-        target = self._new_tensor(call.shape, call.dtype, call.name) if call.keeps else call.out
+        target = self._new_tensor(call.result, call.name) if call.keeps else call.out
 
         def work(exchange: Exchange) -> Any:
-            product, result = call.product(), target
+            product = call.product()
             if call.ranks:
-                return to_best(exchange, product, call.dtype)
+                return tuple(as_result(x, a, b) for x in to_best(exchange, product, call.dtype))
             if isinstance(target, Tensor):
                 to_resident(exchange, product, target, call.once)
-            else:
-                result = to_array(exchange, product, call.dtype, target)
-            return result if out is None else out
+                return target
+            result = to_array(exchange, product, call.dtype, target)
+            return as_result(result, a, b) if out is None else out
 
         writes = [] if target is None else footprint(target)
         return new_job(self._session, work, call.inputs.reads, writes)
 
-    def _new_tensor(self, shape: tuple[int, ...], dtype: Any, name: str | None) -> Tensor:
-        return Tensor(self, new_source(self._session, shape, dtype, name))
+    def _new_tensor(self, like: Source, name: str | None) -> Tensor:
+        return Tensor(self, new_source(self._session, like, name))
 
     def put(
         self, array: Any, name: str | Tensor | None = None, *, once: str | bytes | None = None
     ) -> Tensor:
         """Make a copy resident. Without a name it is freed when it is collected, or at close().
 
-        In place of a name, a resident Tensor or rows of one are overwritten, all at once.
+        `array` may be a BlockScaled. In place of a name, a resident Tensor or rows of one are
+        overwritten, all at once.
         """
         check_owner(self, {"tensor": array, "name": name})
         inputs = Inputs()
-        value = inputs.add(array, "tensor")
+        value = inputs.add_to_put(array)
         if once is not None and name is None:
             raise InvalidError("it is for a tensor that has a name", "once")
         if isinstance(name, Tensor):
             check_writable(name, "name")
-        target = (
-            name if isinstance(name, Tensor) else self._new_tensor(value.shape, value.dtype, name)
-        )
+            target = name
+        else:
+            target = self._new_tensor(source_like(value, is_from_torch(array)), name)
 
         def work(exchange: Exchange) -> None:
             inputs.refresh()
@@ -279,7 +295,7 @@ class Client:
         def work(exchange: Exchange) -> Tensor:
             inputs.refresh()
             if not isinstance(tensor, Tensor):
-                return self._described(append(exchange, value, name, once))
+                return self._described(append(exchange, value, name, once), is_from_torch(rows))
             source = source_of(tensor)
             typed = _conform(value, Tensor(self, Source(value.shape, source.dtype)))
             shape = tuple(append(exchange, typed, name, once)["tensor"]["shape"])
@@ -287,13 +303,18 @@ class Client:
 
         return self._call(work, inputs.reads, [name])
 
-    def get(self, tensor: Tensor | str) -> Array:
-        """The values of a tensor, or of the resident tensor with that name."""
+    def get(self, tensor: Tensor | str, *, part: Part | None = None) -> Result:
+        """The values of a tensor or name. With `part`, that array of a block-scaled tensor."""
         check_owner(self, {"tensor": tensor})
+        if part is not None:
+            if isinstance(tensor, Tensor) and not is_whole(tensor):
+                raise InvalidError("a view or a random tensor has no parts", "part")
+            whole = tensor if isinstance(tensor, Tensor) else self.tensor(tensor)
+            return as_result(self._call(lambda x: get_part(x, whole, part), [whole.name]), whole)
         if isinstance(tensor, Tensor):
-            return self._call(lambda exchange: get(exchange, tensor), footprint(tensor))
+            return as_result(self._call(lambda x: get(x, tensor), footprint(tensor)), tensor)
 
-        def work(exchange: Exchange) -> Array:
+        def work(exchange: Exchange) -> Result:
             found = self._described(exchange.call({"op": "describe", "name": tensor}))
             with contextlib.suppress(InvalidError):  # The name has another shape or type by now.
                 return get(exchange, found)
@@ -306,9 +327,9 @@ class Client:
         request = {"op": "describe", "name": name}
         return self._described(self._call(lambda exchange: exchange.call(request), [name]))
 
-    def _described(self, reply: Message) -> Tensor:
-        entry = reply["tensor"]
-        return self._new_tensor(tuple(entry["shape"]), from_wire(entry["dtype"]), entry["name"])
+    def _described(self, reply: Message, from_torch: bool = False) -> Tensor:
+        source = replace(source_in(reply), from_torch=from_torch)
+        return self._new_tensor(source, source.name)
 
     def names(self) -> list[str]:
         """The names of all resident tensors."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Hashable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Callable
 
 import numpy as np
@@ -29,10 +29,18 @@ class Upload:
 
     array: Array
     dtype: DType
+    nibbles: int | None = None  # If ARRAY is the bytes of u4, the length of a row.
+    scaling: Message = field(default_factory=dict)  # `block`, and the other parts as Uploads.
 
     @property
     def nbytes(self) -> int:
-        return self.array.size * self.dtype.itemsize
+        parts = sum(part.nbytes for part in self.scaling.values() if isinstance(part, Upload))
+        return self.array.size * self.dtype.itemsize + parts
+
+    def header(self) -> Message:
+        if self.nibbles is None:
+            return {"dtype": wire_name(self.dtype), "shape": self.array.shape}
+        return {"dtype": "u4", "shape": (*self.array.shape[:-1], self.nibbles)}
 
 
 def carried_bytes(array: Array) -> int:
@@ -48,11 +56,8 @@ class Step:
     key: str = ""
     indices: Array | None = None
 
-    def uploads(self) -> dict[str, Upload]:
-        return {name: value for name, value in self.request.items() if isinstance(value, Upload)}
-
     def sent_bytes(self) -> int:
-        return sum(upload.nbytes for upload in self.uploads().values())
+        return sum(value.nbytes for value in self.request.values() if isinstance(value, Upload))
 
     def result_bytes(self) -> int:
         return sum(carried_bytes(x) for x in (self.target, self.indices) if x is not None)
@@ -96,12 +101,11 @@ class _Stage:
         return array, place
 
     def describe(self, upload: Upload) -> Message:
-        array = upload.array
-        tensor: Message = {"dtype": wire_name(upload.dtype)}
-        if array.ndim > 1 and 0 < abs(array.strides[-2]) < abs(array.strides[-1]):
+        array, tensor = upload.array, {**upload.header(), **self._described(upload.scaling)}
+        plain = upload.nibbles is None and not upload.scaling
+        if plain and array.ndim > 1 and 0 < abs(array.strides[-2]) < abs(array.strides[-1]):
             array = array.swapaxes(-1, -2)  # The daemon transposes faster than NumPy does.
-            tensor["transpose"] = True
-        tensor["shape"] = array.shape
+            tensor.update(shape=array.shape, transpose=True)
         place: Message = {}
         if self._region or not array.flags.c_contiguous or array.dtype != upload.dtype:
             packed, place = self.reserve(array.shape, upload.dtype)
@@ -109,14 +113,18 @@ class _Stage:
             array = packed
         return {**tensor, **(place or {"data": bytes_of(array)})}
 
+    def _described(self, message: Message) -> Message:
+        return {k: self.describe(v) if isinstance(v, Upload) else v for k, v in message.items()}
+
     def lay_out(self, step: Step) -> tuple[Message, Array | None]:
         """STEP's request as it is sent, and the place of its result if that is in the region."""
-        request = {**step.request, **{key: self.describe(up) for key, up in step.uploads().items()}}
+        request = self._described(step.request)
         if step.target is None:
             return request, None
         dtype = carrier(step.target.dtype)
         result, place = self.reserve(step.target.shape, dtype) if self._region else (None, {})
-        request["out"] = {"dtype": wire_name(dtype), "shape": step.target.shape, **place}
+        out = request.get("out") or {"dtype": wire_name(dtype), "shape": step.target.shape}
+        request["out"] = {**out, **place}
         return request, result
 
 

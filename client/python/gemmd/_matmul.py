@@ -27,7 +27,8 @@ from ._conv import Convolution, to_geometry
 from ._errors import InvalidError, UnsupportedError
 from ._product import Product
 from ._promotion import has_complex, keeps_integers, result_dtype, score_dtype
-from ._tensor import Tensor, Value, check_writable
+from ._scaled import BlockScaled
+from ._tensor import Source, Tensor, Value, check_writable, is_from_torch
 
 
 class Options(TypedDict, total=False):
@@ -75,6 +76,12 @@ class Inputs:
         self._conjugated += conjugated
         self.reads += footprint(value, *(source for _, source in listed + conjugated))
         return value
+
+    def add_to_put(self, given: Any) -> Any:
+        if not isinstance(given, BlockScaled):
+            return self.add(given, "tensor")
+        self.reads += footprint(*given.parts.values())
+        return given
 
     def refresh(self) -> None:
         for place, source in self._listed:
@@ -148,6 +155,7 @@ class Matmul:
             raise UnsupportedError(f"only a product of integers can be {self.dtype.name}", "dtype")
         if self.ranks and self.dtype.kind == "b":
             raise UnsupportedError('top_k cannot rank bools: ask for dtype="int32"', "dtype")
+        self.result = Source(self.shape, np.dtype(self.dtype.type), from_torch=is_from_torch(a, b))
         announce_write(out)
 
     def product(self) -> Product:

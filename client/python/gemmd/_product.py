@@ -6,6 +6,7 @@ or K. Splitting a product along a label slices each tensor that has it.
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 from typing import Any, Callable
 
@@ -16,7 +17,7 @@ from ._connection import Message
 from ._errors import InvalidError, TooLargeError
 from ._exchange import Exchange, Upload, carried_bytes
 from ._promotion import has_complex, integer_bound, operand_carrier
-from ._tensor import Tensor, Value, describe, row_axis, take_rows
+from ._tensor import Tensor, Value, describe, row_axis, row_step, take_rows
 from ._transfer import get, pin
 
 K, COLUMNS = 0, -1
@@ -91,12 +92,23 @@ class Product:
         }
         return {key: axis for key, axis in axes.items() if self.values[key].shape[axis] != 1}
 
+    def step(self, label: int) -> int:
+        """A split along LABEL falls on a multiple of this, so as to cut through no block."""
+        values = (self.values[key] for key in self.axes_along(label))
+        return math.lcm(*(row_step(value) for value in values if isinstance(value, Tensor)))
+
     def unsliceable(self, label: int) -> list[str]:
         return [
             key
             for key, axis in self.axes_along(label).items()
-            if isinstance(value := self.values[key], Tensor) and row_axis(value) != axis
+            if isinstance(value := self.values[key], Tensor)
+            and (row_axis(value) != axis or (value.block and value.shape[axis] <= self.step(label)))
         ]
+
+    def halves(self, label: int, size: int) -> tuple[slice, slice]:
+        middle = size // 2 if size < 512 else size // 256 * 128  # Whole tiles suit the kernels.
+        middle = max(middle // (step := self.step(label)), 1) * step
+        return slice(0, middle), slice(middle, size)
 
     def take(self, label: int, part: slice) -> Product:
         values = dict(self.values)
@@ -202,13 +214,8 @@ def compute(exchange: Exchange, product: Product, target: Array) -> None:
         if label == K:
             _compute_in_sums(exchange, product, target)
             return
-        for part in halves(target.shape[label]):
+        for part in product.halves(label, target.shape[label]):
             compute(exchange, product.take(label, part), _slice(target, target.ndim + label, part))
-
-
-def halves(size: int) -> tuple[slice, slice]:
-    middle = size // 2 if size < 512 else size // 256 * 128  # Whole tiles suit the kernels.
-    return slice(0, middle), slice(middle, size)
 
 
 def prepare_split(exchange: Exchange, product: Product, result_bytes: int) -> tuple[int, Product]:
@@ -249,7 +256,7 @@ def _compute_in_sums(exchange: Exchange, product: Product, target: Array) -> Non
     """Add up the halves of k in f64 or c128, then have the daemon apply the epilogue to that."""
     dtype = product.sum_only().widest_dtype()
     total, partial = np.zeros(target.shape, dtype), np.empty(target.shape, dtype)
-    for part in halves(product.values["a"].shape[-1]):
+    for part in product.halves(K, product.depth()):
         compute(exchange, product.sum_only().take(K, part), partial)
         with np.errstate(all="ignore"):
             total += partial

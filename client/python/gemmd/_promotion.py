@@ -56,6 +56,11 @@ def has_complex(values: Mapping[str, Value], options: Mapping[str, Any]) -> bool
 
 def result_dtype(values: Mapping[str, Value], options: Mapping[str, Any]) -> DType:
     a, b = values["a"].dtype, values["b"].dtype
+    # Block-scaled values have no type of their own to force on the other operand.
+    if getattr(values["b"], "block", None) and not is_integer(a):
+        b = a
+    elif getattr(values["a"], "block", None) and not is_integer(b):
+        a = b
     dtype = _promote(a, b)
     if keeps_integers(values, options):
         plain = len(values) == 2 and not options.keys() & {"alpha", "uniform", "threshold"}

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from ._arrays import F32, F64, Array, DType, is_integer, wire_name
+from ._arrays import F32, F64, Array, DType, is_integer
 from ._connection import Message
 from ._errors import Error, InvalidError
 from ._exchange import Exchange, Upload, carried_bytes
 from ._tensor import Source, Tensor, Value, describe, view_of
-from ._transfer import get, stage
+from ._transfer import convert_scratch, get, stage
 
 
 class SingularError(Error, np.linalg.LinAlgError):
@@ -47,12 +47,8 @@ def check_system(a: Value, b: Value | None = None) -> None:
 def _operand(exchange: Exchange, value: Value, dtype: DType, beside: int = 0) -> Message | Upload:
     """VALUE as DTYPE, for a request that carries BESIDE more bytes one way or the other."""
     if isinstance(value, Tensor):
-        if value.dtype == dtype:
-            return describe(value)
-        name = exchange.new_scratch()
-        out = {"name": name, "dtype": wire_name(dtype), "lease": exchange.session.lease_of(name)}
-        exchange.call({"op": "get", "tensor": describe(value), "out": out})
-        return {"name": name}
+        ready = value.dtype == dtype and not value.block
+        return describe(value if ready else convert_scratch(exchange, value, dtype))
     upload = Upload(value, dtype)
     fits = exchange.fits(upload.nbytes + beside, 0)
     return upload if fits else {"name": stage(exchange, upload)}

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, NoReturn, Protocol, Union
 
-from ._arrays import Array, DType, carrier, is_complex, wire_name
+from ._arrays import Array, DType, Result, carrier, is_complex, is_torch, to_torch, wire_name
 from ._connection import Message
 from ._errors import InvalidError, UnsupportedError
 
@@ -15,8 +15,8 @@ from ._errors import InvalidError, UnsupportedError
 class Owner(Protocol):
     """What a tensor asks of the client that made it."""
 
-    def matmul(self, a: Any, b: Any) -> Array: ...
-    def get(self, tensor: Tensor) -> Array: ...
+    def matmul(self, a: Any, b: Any) -> Result: ...
+    def get(self, tensor: Tensor) -> Result: ...
     def put(self, array: Any, name: Tensor) -> Tensor: ...
 
 
@@ -47,6 +47,10 @@ class Source:
     batch: object = None  # For a temporary, the mark of the batch in which it lives.
     only_in_reply: bool = False
     origin: Source | None = None  # What it grew from, with which an unnamed tensor would end.
+    from_torch: bool = False
+    block: tuple[int, int] | None = None  # With it, DTYPE is that of the values.
+    stored_as: str | None = None  # The protocol's type, if there is a block.
+    nibbles: int | None = None  # The length of a row of plain u4. SHAPE and DTYPE are its bytes'.
     # Only the copies that a call makes for itself have these.
     version: int | None = None  # Requests demand it.
     magnitude: int | None = None  # It bounds that version's integers.
@@ -89,6 +93,19 @@ class Tensor:
         return (*shape[:-2], shape[-1], shape[-2]) if self._transposed else shape
 
     @property
+    def block(self) -> tuple[int, int] | None:
+        """The rows and columns that share a scale, or None if the tensor is not block-scaled."""
+        block = self._source.block
+        return (block[1], block[0]) if block and self._transposed else block
+
+    @property
+    def stored_as(self) -> str:
+        """The protocol's name for the type of the elements in the daemon, such as "u4"."""
+        if self._source.nibbles is not None:
+            return "u4"
+        return self._source.stored_as or wire_name(carrier(self.dtype))
+
+    @property
     def ndim(self) -> int:
         return len(self._source.shape)
 
@@ -124,6 +141,10 @@ class Tensor:
         """The conjugate transpose of a matrix, as a view."""
         return self.T.conj()
 
+    @property
+    def _from_torch(self) -> bool:
+        return self._source.from_torch
+
     def __len__(self) -> int:
         if not self.ndim:
             raise TypeError("a tensor without axes has no length")
@@ -139,23 +160,24 @@ class Tensor:
         """Write consecutive rows, all at once."""
         self._client.put(value, self[rows])
 
-    def __matmul__(self, other: Any) -> Array:
+    def __matmul__(self, other: Any) -> Result:
         return self._client.matmul(self, other)
 
-    def __rmatmul__(self, other: Any) -> Array:
+    def __rmatmul__(self, other: Any) -> Result:
         return self._client.matmul(other, self)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         if copy is False:
             raise InvalidError("a tensor in the daemon cannot become an array without a copy")
-        array = self._client.get(self)
+        array: Array = self._client.get(amend(self, from_torch=False))
         return array if dtype is None else array.astype(dtype, copy=False)
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("a Tensor cannot be pickled: pass its name to Client.tensor()")
 
     def __repr__(self) -> str:
-        return f"<gemmd.Tensor {self.name or 'random'} {self.dtype.name} {self.shape}>"
+        kind = f"block-scaled {self.stored_as}" if self.block else self.dtype.name
+        return f"<gemmd.Tensor {self.name or 'random'} {kind} {self.shape}>"
 
 
 Value = Union[Array, Tensor]
@@ -163,6 +185,16 @@ Value = Union[Array, Tensor]
 
 def source_of(tensor: Tensor) -> Source:
     return tensor._source
+
+
+def is_from_torch(*values: Any) -> bool:
+    """Whether any is PyTorch's, or made from something that is. Residents count only if all are."""
+    passing = [x for x in values if not isinstance(x, Tensor) or x._source.batch is not None]
+    return any(is_torch(x) or getattr(x, "_from_torch", False) for x in passing or values)
+
+
+def as_result(array: Array, *operands: Any) -> Result:
+    return to_torch(array) if is_from_torch(*operands) else array
 
 
 def check_owner(client: Owner, arguments: Mapping[str, object], batch: object = None) -> None:
@@ -188,6 +220,8 @@ def is_whole(tensor: Tensor) -> bool:
 def check_writable(tensor: Tensor, field: str) -> None:
     if not _is_as_stored(tensor):
         raise InvalidError("a transposed, conjugated or random tensor cannot be written", field)
+    if tensor.block or tensor.stored_as == "u4":
+        raise UnsupportedError("a quantised tensor can only be replaced: give its name", field)
 
 
 def first_row(tensor: Tensor) -> int | None:
@@ -205,6 +239,12 @@ def row_axis(tensor: Tensor) -> int | None:
     if tensor.name is None or not tensor.ndim:
         return None
     return int(tensor._transposed and tensor.ndim == 2)
+
+
+def row_step(tensor: Tensor) -> int:
+    """The daemon slices TENSOR only at multiples of this."""
+    block = tensor._source.block
+    return block[0] if block and tensor.ndim == 2 else 1
 
 
 def take_rows(tensor: Tensor, part: slice) -> Tensor:
@@ -229,8 +269,9 @@ def describe(tensor: Tensor) -> Message:
     """TENSOR in a request. With its type and shape, a name that was rebound is caught."""
     source, rows = tensor._source, tensor._rows
     return {
-        "dtype": wire_name(carrier(source.dtype)),
-        "shape": source.shape,
+        "dtype": tensor.stored_as,
+        "shape": source.shape if source.nibbles is None else (*source.shape[:-1], source.nibbles),
+        **({"block": source.block} if source.block else {}),
         "name": source.name,
         "if_version": source.version,
         "random": source.random,

@@ -7,7 +7,7 @@ import numpy as np
 from ._arrays import F32, F64, I32, Array, DType, carrier, is_integer
 from ._errors import TooLargeError
 from ._exchange import Exchange, Step
-from ._product import COLUMNS, Product, compute, elementwise, halves, prepare_split
+from ._product import COLUMNS, Product, compute, elementwise, prepare_split
 from ._promotion import keeps_integers, operand_carrier
 
 
@@ -32,7 +32,7 @@ def best(exchange: Exchange, product: Product, dtype: DType) -> tuple[Array, Arr
         raise TooLargeError(f"an operand may have {exchange.link.max_rank} axes here", "top_k")
     label, product = prepare_split(exchange, product, reply_bytes)
     found = []
-    for part in halves(shape[label]):
+    for part in product.halves(label, shape[label]):
         piece = product.take(label, part)
         if label == COLUMNS:
             piece.options = {**piece.options, "top_k": min(count, part.stop - part.start)}
