@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import fcntl
 import mmap
 import os
@@ -16,6 +17,9 @@ from ._runner import Cancellation
 
 _SMALLEST_BYTES = 1 << 20
 _CANCEL_CHECK_S = 0.05
+# A Python that was built for old C libraries, as conda's is, has none of these in os and fcntl.
+memfd_create = getattr(ctypes.CDLL(None), "memfd_create", None)
+_MFD_CLOEXEC, _MFD_ALLOW_SEALING, _F_ADD_SEALS, _F_SEAL_SHRINK = 1, 2, 1033, 2
 
 
 @dataclass(eq=False)
@@ -82,11 +86,13 @@ class RegionPool:
 
     def _attach(self, size: int) -> Region | None:
         with contextlib.ExitStack() as cleanup:
+            fd = memfd_create(b"gemmd", _MFD_ALLOW_SEALING | _MFD_CLOEXEC) if memfd_create else -1
+            if fd < 0:
+                return None
+            cleanup.callback(os.close, fd)
             try:
-                fd = os.memfd_create("gemmd", os.MFD_ALLOW_SEALING | os.MFD_CLOEXEC)
-                cleanup.callback(os.close, fd)
                 os.ftruncate(fd, size)
-                fcntl.fcntl(fd, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK)
+                fcntl.fcntl(fd, _F_ADD_SEALS, _F_SEAL_SHRINK)
                 memory = mmap.mmap(fd, size)
             except OSError:
                 return None

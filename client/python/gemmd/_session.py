@@ -14,7 +14,7 @@ from dataclasses import dataclass, field, replace
 from ._connection import Connection
 from ._dial import dial, find_token
 from ._errors import DisconnectedError, Error, InvalidError, NotFoundError, ProtocolError
-from ._regions import RegionPool
+from ._regions import RegionPool, memfd_create
 from ._runner import CANCEL_PATIENCE_S, Job, Runner
 from ._tensor import Bound
 
@@ -54,7 +54,7 @@ class Link:
         self.send_bytes: int = message_bytes - min(_DESCRIPTION_BYTES, message_bytes // 2)
         self.reply_bytes: int = min(limits["max_reply"], _LONGEST_BIN)
         self.max_rank: int = limits["max_rank"]
-        can_share = "attach" in hello["features"] and hasattr(os, "memfd_create")
+        can_share = "attach" in hello["features"] and memfd_create
         shared_bytes = min(settings.shared_bytes, limits["tenant_shared"]) if can_share else 0
         self.regions = RegionPool(self.connection, shared_bytes)
 
