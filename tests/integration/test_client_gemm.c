@@ -2,6 +2,7 @@
  * pattern to run instead, such as the line that a failure printed. */
 #include <string.h>
 
+#include "engine/model/scaling.h"
 #include "tests/lib/daemon.h"
 #include "tests/lib/engines.h"
 #include "tests/lib/table.h"
@@ -9,6 +10,7 @@
 /* An input, and what its pointers lead to. */
 struct input {
     struct gemmd_tensor tensor;
+    struct view view;
     struct gemmd_random random;
     double range[2];
     int32_t int_scale;
@@ -17,12 +19,6 @@ struct input {
 static void describe_random(const struct sample *sample, struct input *input)
 {
     const struct random_spec *spec = &sample->tensor.random;
-    struct view view = sample->tensor.view;
-    if (sample->layout == LAYOUT_COL) {
-        view_transpose(&view);
-        memcpy(input->tensor.shape, view.shape, sizeof view.shape);
-        input->tensor.flags = GEMMD_TRANSPOSE;
-    }
     input->range[0] = spec->min;
     input->range[1] = spec->max;
     input->int_scale = spec->int_scale;
@@ -34,31 +30,56 @@ static void describe_random(const struct sample *sample, struct input *input)
     input->tensor.random = &input->random;
 }
 
-/* ROLE's tensor, or NULL if it has none. What the table wants on the device is made resident. */
-static const struct gemmd_tensor *describe(const struct trial *trial, enum role role,
-                                           struct input *inputs)
+/* ROLE's tensor, or NULL if it has none. With TURNED, the last two axes are swapped. */
+static struct gemmd_tensor *describe_source(const struct trial *trial, enum role role, bool turned,
+                                            struct input *input)
 {
     const struct sample *sample = &trial->samples[role];
-    const struct view *view = &sample->tensor.view;
-    struct gemmd_tensor *tensor = &inputs[role].tensor;
+    struct gemmd_tensor *tensor = &input->tensor;
     if (!sample->image)
         return NULL;
+    struct view *view = &input->view;
+    *view = sample->tensor.view;
+    if (turned)
+        view_transpose(view);
     *tensor =
         (struct gemmd_tensor){.size = sizeof *tensor, .dtype = view->dtype, .rank = view->rank};
     memcpy(tensor->shape, view->shape, sizeof view->shape);
     if (sample->origin == ORIGIN_RANDOM) {
-        describe_random(sample, &inputs[role]);
+        describe_random(sample, input);
     } else if (sample->origin == ORIGIN_FILL) {
         tensor->fill = &sample->tensor.fill.re;
     } else {
         tensor->data = sample->image + sample->tensor.offset;
-        tensor->layout = sample->layout;
-        tensor->strides = sample->spacing == SPACING_PACKED ? NULL : view->strides;
+        tensor->layout = (sample->layout == LAYOUT_COL) != turned ? LAYOUT_COL : LAYOUT_ROW;
+        tensor->strides =
+            sample->spacing == SPACING_PACKED || view->dtype == DTYPE_U4 ? NULL : view->strides;
+    }
+    return tensor;
+}
+
+/* Likewise, with its parts. What the table wants on the device is made resident. */
+static const struct gemmd_tensor *describe(const struct trial *trial, enum role role,
+                                           struct input *inputs)
+{
+    const struct sample *sample = &trial->samples[role];
+    const bool scaled = tensor_is_scaled(&sample->tensor);
+    const bool turned = sample->layout == LAYOUT_COL && (scaled || sample->origin == ORIGIN_RANDOM);
+    struct gemmd_tensor *tensor = describe_source(trial, role, turned, &inputs[role]);
+    if (!tensor)
+        return NULL;
+    if (scaled) {
+        const enum role scales = role_scales(role), zeros = role_zeros(role);
+        tensor->block[0] = sample->tensor.block[turned];
+        tensor->block[1] = sample->tensor.block[!turned];
+        tensor->scales = describe_source(trial, scales, turned, &inputs[scales]);
+        tensor->zeros = describe_source(trial, zeros, turned, &inputs[zeros]);
     }
     if (sample->origin == ORIGIN_DEVICE) {
         assert_ok(test_client, gemmd_put(test_client, role_name(role), tensor));
         *tensor = gemmd_resident(role_name(role));
     }
+    tensor->flags = turned ? GEMMD_TRANSPOSE : 0;
     return tensor;
 }
 
@@ -117,7 +138,8 @@ static void run_through_daemon(const struct trial *trial, const struct reference
     if (trial->step.operation.kind == OPERATION_COPY &&
         trial->step.operation.parameters.gemm.rounding != ROUND_NEAREST)
         return;
-    if (trial->samples[ROLE_A_SCALES].image || trial->samples[ROLE_B_SCALES].image)
+    /* Nor are indices compared here. */
+    if (trial->step.operation.parameters.top_k)
         return;
     struct interval *intervals =
         reference_intervals(reference, strcmp(test_daemon.backend, "cuda") == 0);
