@@ -30,7 +30,9 @@ libengine_a_SOURCES += \
 	engine/cpu/loops/portable.c \
 	engine/cpu/loops/multiply.h \
 	engine/cpu/loops/pack.h \
-	engine/cpu/loops/typed.h
+	engine/cpu/loops/stream.h \
+	engine/cpu/loops/typed.h \
+	engine/cpu/loops/widen.h
 
 cpu_tests = test_cpu_philox test_cpu_plan test_cpu_prepack test_cpu_search
 check_PROGRAMS += $(cpu_tests)

@@ -23,6 +23,8 @@ def small_daemon(daemon):
 def client(small_daemon):
     """A connection that frees its tensors, and with them every copy."""
     with small_daemon.connect() as connection:
+        # A GPU copies any type, and the CPU only one that it need not widen.
+        connection.dtype = "bf16" if small_daemon.backend == "cuda" else "f32"
         yield connection
         for tensor in connection.call({"op": "list"})["tensors"]:
             connection.call({"op": "free", "name": tensor["name"]})
@@ -39,11 +41,11 @@ def put(client, name, tensor, **fields):
 
 
 def put_b(client, values, **fields):
-    put(client, "b", wire.tensor(values, "bf16"), **fields)
+    put(client, "b", wire.tensor(values, client.dtype), **fields)
 
 
 def multiply(client, a, **fields):
-    operands = {"a": wire.tensor(a, "bf16"), "b": {"name": "b", **fields}}
+    operands = {"a": wire.tensor(a, client.dtype), "b": {"name": "b", **fields}}
     return wire.array(client.call({"op": "gemm", **operands, "out": {"dtype": "f32"}})["d"])
 
 
@@ -72,6 +74,7 @@ def b(client):
 
 def test_the_copy_serves_other_connections_and_counts_in_the_quota(small_daemon, client, b):
     with small_daemon.connect() as other:
+        other.dtype = client.dtype
         assert_product(other, b, repacks=0)
     stats = client.call(STATS)
     assert stats["resident_bytes"] <= stats["repacked_bytes"] <= QUOTA - stats["resident_bytes"]
@@ -113,6 +116,18 @@ def test_the_copy_changes_no_bit(client):
     fill_quota(client)
     await_stats(client, repacked_bytes=0)
     assert making.tobytes() == finding.tobytes() == multiply(client, a).tobytes()
+
+
+@pytest.mark.parametrize("dtype", ["f16", "bf16"])
+def test_the_cpu_keeps_16_bit_weights_at_their_size(small_daemon, client, dtype):
+    if small_daemon.backend == "cuda":
+        pytest.skip("a GPU copies what is unaligned")
+    client.dtype = dtype
+    weights = integers(7, N, K)
+    put_b(client, weights)
+    assert_product(client, weights.T, repacks=0, transpose=True)
+    stats = client.call(STATS)
+    assert (stats["resident_bytes"], stats["repacked_bytes"]) == (2 * N * K, 0)
 
 
 def test_long_products_of_any_height_share_one_copy(daemon):

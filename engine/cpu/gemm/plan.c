@@ -10,15 +10,20 @@
 /* Below these, the calls of a few-rows method cost more than packing does. */
 #define MIN_ROW_LENGTH 32
 #define MIN_DOT_LENGTH 64
+#define MIN_STREAMED_LENGTH 256 /* either, beyond FEW_ROWS */
 
-static const struct method *few_rows_method(const struct product *product)
+static const struct method *few_rows_method(const struct cpu_plan *plan)
 {
+    const struct product *product = &plan->product;
     const struct matrix *b = &product->matrices[ROLE_B];
-    if (product->m > FEW_ROWS)
+    const bool dots = is_column_major(b->row_stride, b->col_stride);
+    const int64_t length = dots ? product->k : product->n;
+    const bool streams = plan_converts_b(plan) && (dots || dtype_bits(b->dtype) == 16) &&
+                         length >= MIN_STREAMED_LENGTH;
+    if (product->m > (streams ? MOST_STREAMED_ROWS : FEW_ROWS) ||
+        length < (dots ? MIN_DOT_LENGTH : MIN_ROW_LENGTH))
         return NULL;
-    if (is_column_major(b->row_stride, b->col_stride))
-        return product->k >= MIN_DOT_LENGTH ? &method_dots : NULL;
-    return product->n >= MIN_ROW_LENGTH ? &method_rows : NULL;
+    return dots ? &method_dots : &method_rows;
 }
 
 static bool is_better_transposed(const struct product *product)
@@ -33,13 +38,13 @@ static bool is_better_transposed(const struct product *product)
     return !product->top_k && is_column_major(d->row_stride, d->col_stride);
 }
 
-static const struct method *choose_method(const struct product *product)
+static const struct method *choose_method(const struct cpu_plan *plan)
 {
-    const struct method *method = few_rows_method(product);
+    const struct method *method = few_rows_method(plan);
     if (method)
         return method;
     /* With no sums, method_rows leaves just the epilogue. */
-    return product->k == 0 ? &method_rows : &method_packed;
+    return plan->product.k == 0 ? &method_rows : &method_packed;
 }
 
 static double tile_cost(const struct cpu_plan *plan, const struct grid *grid)
@@ -116,7 +121,7 @@ void plan_init(struct cpu_plan *plan, const struct product *product, const struc
 {
     plan->transposed = is_better_transposed(product);
     take_product(plan, product);
-    plan->method = choose_method(&plan->product);
+    plan->method = choose_method(plan);
     plan->isa = isa;
     plan->kernels = isa->kernels[product->accumulator];
     plan->value_bytes = dtype_bytes(product->accumulator);

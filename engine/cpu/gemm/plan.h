@@ -11,8 +11,10 @@
 #define MAX_TILE_ROWS 1032
 #define MAX_TILE_COLS 1024
 
-/* The most rows for which B is read where it lies instead of being packed. */
+/* The most rows for which B is read where it lies instead of being packed; and the most for a
+ * B of which no packed copy is kept. */
 #define FEW_ROWS 4
+#define MOST_STREAMED_ROWS 24
 
 /* Packing an element of A or B, or writing one of D, takes as long as this many multiply-adds. */
 #define ELEMENT_COST 24
@@ -28,7 +30,7 @@ struct method {
 };
 
 extern const struct method method_packed;
-/* For at most FEW_ROWS rows: add up B's rows, or take dot products with its columns. */
+/* For few rows: add up B's rows, or take dot products with its columns. */
 extern const struct method method_rows, method_dots;
 
 struct cpu_plan {
@@ -59,6 +61,13 @@ struct cpu_loop plan_loop(const struct cpu_plan *plan);
 /* About the most memory for the sums that so many THREADS keep of the tiles that they leave
  * unfinished. */
 int64_t plan_kept_bytes(const struct shape *shape, int threads);
+
+/* Whether B's elements are not values already. No copy is kept of such a B, which would be wider.
+ */
+PORTABLE bool plan_converts_b(const struct cpu_plan *plan)
+{
+    return plan->product.matrices[ROLE_B].dtype != plan->product.accumulator;
+}
 
 PORTABLE struct block plan_operand(const struct cpu_plan *plan, enum role role, struct place place)
 {

@@ -82,7 +82,7 @@ struct packed_copy *prepack_b(struct cpu_plan *plan, struct buffer *source,
 {
     /* The copy of a B that is narrower than a panel would be mostly padding. */
     if (plan->method != &method_packed || plan->product.n < plan->kernels->nr ||
-        buffer_is_host(source) || product_scales(&plan->product, ROLE_B))
+        buffer_is_host(source) || plan_converts_b(plan))
         return NULL;
     const struct matrix *b = &plan->product.matrices[ROLE_B];
     const struct grid blocks = blocks_of(plan);

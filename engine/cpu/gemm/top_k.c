@@ -62,10 +62,9 @@ static void rank_rows(const void *context, struct loop_piece *piece)
         if (col < place->cols) {
             const struct run run = {search->scores + (row * place->cols + col) * dtype_bytes(dtype),
                                     1, count, .dtype = dtype};
-            const char *values =
-                search->plan->isa->kernels[DTYPE_F64]->fetch(&run, piece->workspace);
-            best_offer(search->best + row * top_k, top_k, (const double *)values, place->col + col,
-                       count);
+            search->plan->isa->kernels[DTYPE_F64]->load(&run, piece->workspace);
+            best_offer(search->best + row * top_k, top_k, (const double *)piece->workspace,
+                       place->col + col, count);
             piece->col += count;
         } else if (count > 0) {
             write_worst(search, row, top_k - piece->first, count);

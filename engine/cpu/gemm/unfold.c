@@ -34,9 +34,7 @@ static void load(const struct cpu_plan *plan, int64_t offset, int64_t count, cha
     const struct matrix *x = &plan->product.matrices[ROLE_A];
     const struct run run = {x->data + offset * dtype_bytes(x->dtype),
                             plan->product.window.strides[3], count, .dtype = x->dtype};
-    const char *values = plan->kernels->fetch(&run, out);
-    if (values != out)
-        memcpy(out, values, (size_t)(count * plan->value_bytes));
+    plan->kernels->load(&run, out);
 }
 
 static void unfold_row(const struct cpu_plan *plan, struct corner corner, struct column column,

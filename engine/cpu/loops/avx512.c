@@ -11,6 +11,10 @@
 #define MR 12
 #define multiply_add_f32 _mm512_fmadd_ps
 #define multiply_add_f64 _mm512_fmadd_pd
+#define load_i8(data) _mm512_cvtepi8_epi32(_mm_loadu_si128(data))
+#define load_u8(data) _mm512_cvtepu8_epi32(_mm_loadu_si128(data))
+#define load_u16(data) _mm512_cvtepu16_epi32(_mm256_loadu_si256(data))
+#define load_f16(data) _mm512_cvtph_ps(_mm256_loadu_si256(data))
 
 #include "engine/cpu/loops/all.h"
 #endif

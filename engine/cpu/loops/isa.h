@@ -14,12 +14,17 @@
 /* The most bytes in a row of packed B, over all its panels. */
 #define NB_MAX_BYTES 2048
 
-/* The few-rows kernels take this many rows or columns of B at once. */
+/* The most values in a block-scaled run, or in one of the few-rows kernels, and room for them. */
+#define MAX_RUN 4096
+#define RUN_BYTES (MAX_RUN * (int64_t)sizeof(double) + CACHE_LINE_BYTES)
+
+/* The few-rows kernels take so many columns of B at once, or so many rows. */
 #define RUN_GROUP 4
+#define ROW_GROUP 8
 
 /* Where a run or block starts in a block-scaled MATRIX, which is NULL for a plain one. Its other
- * fields then describe the stored elements, but only to prefetch them and to choose an order. */
-struct scaled_run {
+ * fields then describe the stored elements, though for u4 its data may be a byte or two off. */
+struct scaled_start {
     const struct scaled_matrix *matrix;
     int64_t outer, inner, at[2];
     int axis; /* along which a run goes */
@@ -30,7 +35,7 @@ struct run {
     char *data;
     int64_t stride, count;
     enum dtype dtype;
-    struct scaled_run scaled;
+    struct scaled_start scaled;
 };
 
 /* One matrix of a batch, or a rectangle of it. */
@@ -39,7 +44,7 @@ struct block {
     int64_t rows, cols;
     int64_t row_stride, col_stride;
     enum dtype dtype;
-    struct scaled_run scaled;
+    struct scaled_start scaled;
 };
 
 /* A rectangle of the matrix at (OUTER, INNER) of a batch. */
@@ -59,12 +64,21 @@ struct strip {
     int64_t partial_row_bytes, out_row_bytes;
 };
 
+/* SUMS += A * B, for a few rows of values. Rows of A, SUMS and SCRATCH are RUN_BYTES apart. */
+struct stream {
+    int64_t rows;
+    const char *a; /* each row is followed by a line of zeros */
+    struct block b;
+    char *sums;    /* read and written in whole vectors, and groups of columns */
+    char *scratch; /* ROW_GROUP rows */
+};
+
 /* The loops for one type of accumulator. "Values" are packed elements of that type. */
 struct kernels {
     int mr, nr; /* the register tile */
 
-    /* RUN as values: in place if it is that already, otherwise converted into SCRATCH. */
-    const char *(*fetch)(const struct run *run, char *scratch);
+    /* Write RUN as values. */
+    void (*load)(const struct run *run, void *values);
 
     /* Convert A to rows that are PACKED_ROW_BYTES apart, padded with zeros to a multiple of mr. */
     void (*pack_a)(const struct block *a, char *packed);
@@ -72,10 +86,9 @@ struct kernels {
     void (*pack_b)(const struct block *b, char *packed);
     void (*multiply)(const struct strip *strip);
 
-    /* SUMS[j] += A[i] * ROWS[i][j], for each i < RUN_GROUP in order and each j < COUNT. */
-    void (*add_rows)(const char *a, const char *const rows[RUN_GROUP], int64_t count, char *sums);
-    /* SUMS[j] += the dot product of COUNT values of A and of COLS[j], for each j < RUN_GROUP. */
-    void (*add_dots)(const char *a, const char *const cols[RUN_GROUP], int64_t count, char *sums);
+    /* These add up B's rows in order, or take dot products with its columns. */
+    void (*add_rows)(const struct stream *stream);
+    void (*add_dots)(const struct stream *stream);
 };
 
 struct isa {
@@ -118,7 +131,7 @@ PORTABLE struct block scaled_block(const struct scaled_matrix *matrix, struct pl
     place.col += matrix->scaling.first[1];
     struct block block = matrix_block(&matrix->stored, &place);
     block.scaled =
-        (struct scaled_run){matrix, place.outer, place.inner, .at = {place.row, place.col}};
+        (struct scaled_start){matrix, place.outer, place.inner, .at = {place.row, place.col}};
     return block;
 }
 

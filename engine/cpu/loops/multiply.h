@@ -23,6 +23,32 @@ INLINE_LOOP vector TYPED(broadcast)(const char *data)
     return x - (vector){0}; /* unlike adding zero, this changes no value and costs nothing */
 }
 
+typedef LANE_INDEX TYPED(picks) __attribute__((vector_size(VECTOR_BYTES)));
+
+/* The lanes of X and then Y that PICKS number. Each compiler finds the shuffle in one form only. */
+INLINE_LOOP vector TYPED(shuffle)(vector x, vector y, TYPED(picks) picks)
+{
+#ifdef __clang__
+    vector picked;
+    UNROLLED (lane, LANES)
+        picked[lane] = picks[lane] < LANES ? x[picks[lane]] : y[picks[lane] - LANES];
+    return picked;
+#else
+    return __builtin_shuffle(x, y, picks);
+#endif
+}
+
+/* Swap the odd groups of WIDTH lanes in X with the even ones in Y. */
+INLINE_LOOP void TYPED(exchange)(int width, vector *x, vector *y)
+{
+    TYPED(picks) even = {0};
+    UNROLLED (lane, LANES)
+        even[lane] = lane & width ? (int)LANES + lane - width : lane;
+    const vector first = TYPED(shuffle)(*x, *y, even);
+    *y = TYPED(shuffle)(*x, *y, even + width);
+    *x = first;
+}
+
 /* Add the outer product of a column of A and a row of B to SUMS. */
 INLINE_LOOP void TYPED(outer_product)(int rows, int vectors, const char *a, const char *b,
                                       vector sums[MR][2])
@@ -117,63 +143,3 @@ LOOP void TYPED(multiply)(const struct strip *strip)
     else
         TYPED(tiles)(MR / 3, strip);
 }
-
-INLINE_LOOP void TYPED(add_rows_at)(const vector *weights, const char *const *rows, int64_t at,
-                                    int64_t count, char *sums)
-{
-    vector sum = TYPED(read)(sums + at * VALUE_BYTES, count);
-    UNROLLED (i, RUN_GROUP) {
-        const vector term = TYPED(read)(rows[i] + at * VALUE_BYTES, count);
-        sum = TYPED(multiply_add)(weights[i], term, sum);
-    }
-    TYPED(write)(sums + at * VALUE_BYTES, count, sum);
-}
-
-LOOP void TYPED(add_rows)(const char *a, const char *const rows[RUN_GROUP], int64_t count,
-                          char *sums)
-{
-    vector weights[RUN_GROUP];
-    const char *starts[RUN_GROUP]; /* a copy that the stores cannot alias */
-    UNROLLED (i, RUN_GROUP) {
-        weights[i] = TYPED(broadcast)(a + i * VALUE_BYTES);
-        starts[i] = rows[i];
-    }
-    int64_t at = 0;
-    for (; at + LANES <= count; at += LANES)
-        TYPED(add_rows_at)(weights, starts, at, LANES, sums);
-    if (at < count)
-        TYPED(add_rows_at)(weights, starts, at, count - at, sums);
-}
-
-INLINE_LOOP void TYPED(add_dots_at)(const char *a, const char *const *cols, int64_t at,
-                                    int64_t count, vector *dots)
-{
-    const vector weight = TYPED(read)(a + at * VALUE_BYTES, count);
-    UNROLLED (j, RUN_GROUP) {
-        const vector term = TYPED(read)(cols[j] + at * VALUE_BYTES, count);
-        dots[j] = TYPED(multiply_add)(weight, term, dots[j]);
-    }
-}
-
-LOOP void TYPED(add_dots)(const char *a, const char *const cols[RUN_GROUP], int64_t count,
-                          char *sums)
-{
-    vector even[RUN_GROUP] = {{0}};
-    vector odd[RUN_GROUP] = {{0}};
-    int64_t at = 0;
-    for (; at + 2 * LANES <= count; at += 2 * LANES) {
-        TYPED(add_dots_at)(a, cols, at, LANES, even);
-        TYPED(add_dots_at)(a, cols, at + LANES, LANES, odd);
-    }
-    for (; at < count; at += LANES)
-        TYPED(add_dots_at)(a, cols, at, min_i64(LANES, count - at), even);
-    UNROLLED (j, RUN_GROUP) {
-        const vector lanes = even[j] + odd[j];
-        value dot = 0;
-        UNROLLED (lane, LANES)
-            dot += lanes[lane];
-        ((value *)sums)[j] += dot;
-    }
-}
-
-#undef vector

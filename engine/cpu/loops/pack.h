@@ -4,7 +4,10 @@ INLINE_LOOP void TYPED(load_as)(enum dtype dtype, struct run run, value *restric
 {
     const int64_t bytes = dtype_bytes(dtype);
     if (run.stride == 1) {
-        for (int64_t i = 0; i < run.count; i++)
+        int64_t i = 0;
+        for (; VALUE_IS_F32 && widens(dtype) && i + LANES <= run.count; i += LANES)
+            TYPED(write)((char *)(out + i), LANES, (vector)widen(dtype, run.data + i * bytes));
+        for (; i < run.count; i++)
             out[i] = decode_value(dtype, bits_at(dtype, run.data + i * bytes));
     } else {
         for (int64_t i = 0; i < run.count; i++)
@@ -30,7 +33,7 @@ LOOP void TYPED(convert)(const struct run *run, value *out)
 {
     if (!run->scaled.matrix) {
         WITH_CONSTANT_DTYPE(run->dtype, TYPED(load_as)(DTYPE, *run, out));
-    } else if (VALUE_DTYPE == DTYPE_F32) {
+    } else if (VALUE_IS_F32) {
         dequantize(run, (float *)out);
     } else {
         TYPED(load_scaled)(run, out);
@@ -42,7 +45,7 @@ INLINE_LOOP bool TYPED(is_values)(const struct run *run)
     return run->dtype == VALUE_DTYPE && run->stride == 1;
 }
 
-INLINE_LOOP void TYPED(load)(const struct run *run, value *out)
+LOOP inline void TYPED(load)(const struct run *run, void *out)
 {
     if (TYPED(is_values)(run))
         memcpy(out, run->data, (size_t)run->count * sizeof(value));
@@ -72,12 +75,35 @@ INLINE_LOOP void TYPED(transpose_4x4)(const char *const *cols, int64_t row, char
     }
 }
 
+/* Likewise with whole vectors. */
+INLINE_LOOP void TYPED(transpose_vectors)(const char *const *cols, int64_t row, char *out,
+                                          int64_t row_bytes)
+{
+    vector square[LANES];
+    UNROLLED (j, LANES)
+        square[j] = TYPED(read)(cols[j] + row * VALUE_BYTES, LANES);
+    UNROLLED (stage, LANE_BITS) {
+        UNROLLED (j, LANES) {
+            if (!(j >> stage & 1))
+                TYPED(exchange)(1 << stage, &square[j], &square[j | 1 << stage]);
+        }
+    }
+    UNROLLED (i, LANES)
+        TYPED(write)(out + i * row_bytes, LANES, square[i]);
+}
+
 INLINE_LOOP void TYPED(transpose)(const char *const *cols, int64_t count, int64_t rows, char *out,
                                   int64_t row_bytes)
 {
+    int64_t first = 0;
+    for (; LANES > 4 && count % LANES == 0 && first + LANES <= rows; first += LANES) {
+        for (int64_t j = 0; j < count; j += LANES)
+            TYPED(transpose_vectors)
+        (cols + j, first, out + first * row_bytes + j * VALUE_BYTES, row_bytes);
+    }
     const int64_t whole_rows = rows - rows % 4;
     const int64_t whole_cols = count - count % 4;
-    for (int64_t i = 0; i < whole_rows; i += 4) {
+    for (int64_t i = first; i < whole_rows; i += 4) {
         for (int64_t j = 0; j < whole_cols; j += 4)
             TYPED(transpose_4x4)(cols + j, i, out + i * row_bytes + j * VALUE_BYTES, row_bytes);
     }
@@ -92,7 +118,7 @@ LOOP void TYPED(pack_columns)(const struct block *block, char *out, int64_t row_
 {
     enum {
         WIDTH = CACHE_LINE_BYTES / sizeof(value),
-        HEIGHT = 256
+        HEIGHT = KC_BYTES / sizeof(value)
     };
     value scratch[WIDTH][HEIGHT];
     const char *cols[WIDTH];
@@ -102,6 +128,7 @@ LOOP void TYPED(pack_columns)(const struct block *block, char *out, int64_t row_
                                                  col, min_i64(WIDTH, block->cols - col));
             for (int64_t j = 0; j < part.cols; j++) {
                 const struct run run = block_col(&part, j);
+                prefetch_run(&run, WIDTH * part.col_stride);
                 cols[j] = TYPED(fetch)(&run, (char *)scratch[j]);
             }
             char *corner = out + row * row_bytes + col * VALUE_BYTES;
@@ -117,7 +144,8 @@ LOOP void TYPED(pack_a)(const struct block *a, char *packed)
     } else {
         for (int64_t i = 0; i < a->rows; i++) {
             const struct run run = block_row(a, i);
-            prefetch_row(a, i + ROWS_AHEAD);
+            if (i + ROWS_AHEAD < a->rows)
+                prefetch_run(&run, ROWS_AHEAD * a->row_stride);
             TYPED(load)(&run, (value *)(packed + i * PACKED_ROW_BYTES));
         }
     }
@@ -133,7 +161,8 @@ INLINE_LOOP void TYPED(deal_rows)(struct block b, char *packed)
     const int64_t rest_bytes = b.cols % NR * VALUE_BYTES;
     for (int64_t i = 0; i < b.rows; i++) {
         const struct run run = block_row(&b, i);
-        prefetch_row(&b, i + ROWS_AHEAD);
+        if (i + ROWS_AHEAD < b.rows)
+            prefetch_run(&run, ROWS_AHEAD * b.row_stride);
         const char *from = TYPED(fetch)(&run, (char *)scratch);
         char *to = packed + i * PANEL_ROW_BYTES;
         for (int64_t j = 0; j < b.cols / NR; j++, from += PANEL_ROW_BYTES, to += step)

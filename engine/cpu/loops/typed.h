@@ -2,11 +2,12 @@
 
 #include "engine/cpu/loops/multiply.h"
 #include "engine/cpu/loops/pack.h"
+#include "engine/cpu/loops/stream.h"
 
 static const struct kernels TYPED(kernels) = {
     .mr = MR,
     .nr = NR,
-    .fetch = TYPED(fetch),
+    .load = TYPED(load),
     .pack_a = TYPED(pack_a),
     .pack_b = TYPED(pack_b),
     .multiply = TYPED(multiply),
@@ -14,7 +15,9 @@ static const struct kernels TYPED(kernels) = {
     .add_dots = TYPED(add_dots),
 };
 
+#undef vector
 #undef value
+#undef LANE_INDEX
 #undef VALUE_DTYPE
 #undef TYPED
 #undef decode_value

@@ -60,6 +60,7 @@ static void packed(void **state)
     (void)state;
     expected_method = "packed";
     pattern_each("{m=1040 n=33|m=25 n=1090} k=530 {ab=f32|ab=f64:col|ab=i8 bias=[n]}", check_line);
+    pattern_each("m=50 n=1090 k=530 {ab=f16:col|b=u4:{row|col} b.block=[32,3]}", check_line);
     pattern_each("m=1033 n=1025 k=3 ab=f64", check_line);
     pattern_each("m=61 n=128 k=1100 {out=odd|out=col|c=f32 beta=2 in_place}", check_line);
     pattern_each("m=7 n=9 k=5 a=[30,50,m,k] b=[50,k,n]", check_line);
@@ -71,6 +72,8 @@ static void rows(void **state)
     expected_method = "rows";
     pattern_each("m=3 {n=4133 k=70|n=67 k=4101} ab={f32:odd|f64|bf16|u8}", check_line);
     pattern_each("m=4133 n=2 k=70 a=col", check_line);
+    pattern_each("m={1|2|5|6|7|13|24} n={256|341} k=67 ab={f16|bf16:odd|bf16:spread}", check_line);
+    pattern_each("m=4 {n=4133 k=70|n=67 k=4101} b=u4 b.block=[5,32] b.zeros=u8", check_line);
 }
 
 static void dots(void **state)
@@ -79,6 +82,10 @@ static void dots(void **state)
     expected_method = "dots";
     pattern_each("m=4 {n=4133 k=70|n=67 k=4101} ab={f32:odd|f64|bf16|u8} b=col", check_line);
     pattern_each("m=4133 n=1 k=70", check_line);
+    pattern_each("m={1|2|5|6|7|13|24} n=67 k={256|341} ab={f16|bf16:odd|bf16:spread|i8} b=col",
+                 check_line);
+    pattern_each("m=17 {n=1033 k=257|n=67 k=4301} b={u4|i8}:col b.block={[128,1]|[5,3]} b.zeros=u8",
+                 check_line);
 }
 
 static int open_teams(void **state)

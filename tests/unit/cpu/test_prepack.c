@@ -1,4 +1,5 @@
-/* A product has the same bits whether it packs B itself, makes the copy or finds it. */
+/* A product has the same bits whether it packs B itself, makes the copy or finds it. No copy
+ * is wider than its tensor. */
 #include "tests/lib/engines.h"
 #include "tests/lib/unit.h"
 
@@ -54,12 +55,11 @@ static struct view by_columns(struct view view)
     return view;
 }
 
-static void ragged_blocks_of_each_accumulator(void **state)
+static void ragged_blocks_of_each_type(void **state)
 {
     (void)state;
-    check(VIEW(DTYPE_BF16, 7, 1031), VIEW(DTYPE_BF16, 1031, 1101), VIEW(DTYPE_F32, 7, 1101));
+    check(VIEW(DTYPE_BF16, 7, 1031), VIEW(DTYPE_F32, 1031, 1101), VIEW(DTYPE_F32, 7, 1101));
     check(VIEW(DTYPE_F64, 13, 515), VIEW(DTYPE_F64, 515, 301), VIEW(DTYPE_F64, 13, 301));
-    check(VIEW(DTYPE_I8, 5, 601), VIEW(DTYPE_I8, 601, 67), VIEW(DTYPE_I32, 5, 67));
 }
 
 static void column_major_operands_and_results(void **state)
@@ -81,12 +81,31 @@ static void batches_that_b_has_or_broadcasts(void **state)
     check(a, VIEW(DTYPE_F32, 2, 1, 520, 35), d);
 }
 
+static void narrow_weights_stay_at_their_size(void **state)
+{
+    (void)state;
+    const enum dtype types[] = {DTYPE_F16, DTYPE_BF16, DTYPE_E4M3, DTYPE_I8};
+    const int64_t heights[] = {1, 16, 100};
+    engine_set_pack_cache_room(engines[0], INT64_MAX);
+    for (size_t i = 0; i < 2 * COUNT_OF(types); i++) {
+        const struct view view = VIEW(types[i / 2], 520, 300);
+        const struct tensor b = random_on_device(i % 2 ? by_columns(view) : view, 2);
+        for (size_t j = 0; j < COUNT_OF(heights); j++) {
+            const struct tensor a = filled(VIEW(view.dtype, heights[j], 520), 1);
+            buffer_unref(multiply(a, b, VIEW(DTYPE_F32, heights[j], 300), NULL));
+            assert_int_equal(engine_pack_cache_stats(engines[0]).bytes, 0);
+        }
+        buffer_unref(b.buffer);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(ragged_blocks_of_each_accumulator),
+        cmocka_unit_test(ragged_blocks_of_each_type),
         cmocka_unit_test(column_major_operands_and_results),
         cmocka_unit_test(batches_that_b_has_or_broadcasts),
+        cmocka_unit_test(narrow_weights_stay_at_their_size),
     };
     return cmocka_run_group_tests(tests, engines_open, engines_close);
 }
