@@ -14,7 +14,7 @@ libengine_a_SOURCES += \
 	engine/compute/epilogue_steps.h \
 	engine/compute/product.c engine/compute/product.h \
 	engine/compute/random.h \
-	engine/compute/scaled.h \
+	engine/compute/scaled.c engine/compute/scaled.h \
 	engine/compute/window.h \
 	engine/runtime/buddy.c engine/runtime/buddy.h \
 	engine/runtime/buffer.c engine/runtime/buffer.h \

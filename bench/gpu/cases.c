@@ -6,6 +6,7 @@
 #include "engine/base/memo.h"
 
 #define CUBE(side) .m = (side), .n = (side), .k = (side)
+#define LAYER .n = 14336, .k = 4096
 /* Every type's lines are aligned if their length is a multiple of this. */
 #define ALIGNED 16
 #define MOST_BYTES (INT64_C(3) << 29)
@@ -73,6 +74,12 @@ static const struct bench_case options[] = {
     {"fused", DTYPE_BF16, CUBE(4096), .activation = ACTIVATION_RELU},
     {"fused", DTYPE_BF16, CUBE(4096), .activation = ACTIVATION_GELU_TANH},
     {"fused", DTYPE_BF16, .m = 200, .n = 5120, .k = 5120, .activation = ACTIVATION_RELU},
+    {"4-bit", DTYPE_BF16, .m = 1, LAYER, .stored = DTYPE_U4},
+    {"4-bit", DTYPE_BF16, .m = 16, LAYER, .stored = DTYPE_U4},
+    {"4-bit", DTYPE_BF16, .m = 64, LAYER, .stored = DTYPE_U4},
+    {"4-bit", DTYPE_BF16, .m = 128, LAYER, .stored = DTYPE_U4},
+    {"4-bit", DTYPE_BF16, .m = 2048, LAYER, .stored = DTYPE_U4},
+    {"8-bit", DTYPE_BF16, .m = 16, LAYER, .stored = DTYPE_U8},
 };
 
 static const struct range images = {4, 64, 1}, image_sides = {7, 56, 1}, channels = {64, 512, 64};
@@ -190,8 +197,13 @@ bool bench_parse(const char *name, struct bench_case *bench)
     bench->n = *next == 'x' ? strtol(next + 1, &next, 10) : 0;
     bench->k = *next == 'x' ? strtol(next + 1, &next, 10) : 0;
     for (size_t i = 0; i < COUNT_OF(all_orders); i++) {
-        if (*next == ' ' && strcmp(next + 1, all_orders[i]) == 0)
+        if (*next == ' ' && strncmp(next + 1, all_orders[i], 2) == 0)
             bench->orders = all_orders[i];
+    }
+    if (bench->orders && next[3]) {
+        bench->stored = dtype_parse(next + 4, strlen(next + 4));
+        if (bench->stored != DTYPE_U4 && bench->stored != DTYPE_U8)
+            return false;
     }
     bool is_known = false;
     for (const struct kind *kind = kinds; kind < kinds + COUNT_OF(kinds); kind++)
@@ -213,8 +225,9 @@ void bench_name(const struct bench_case *bench, char *name, size_t size)
     if (bench->batch > 1)
         snprintf(batch, sizeof batch, "%ld of ", bench->batch);
     const char *epilogue = bench->activation == ACTIVATION_RELU ? " relu" : " gelu_tanh";
-    snprintf(name, size, "%s %s%ldx%ldx%ld %s%s%s",
+    snprintf(name, size, "%s %s%ldx%ldx%ld %s%s%s%s%s",
              bench->precision == PRECISION_TF32 ? "tf32" : dtype_name(bench->dtype), batch,
              bench->m, bench->n, bench->k, bench->orders, bench->activation ? epilogue : "",
-             value_names[bench->values]);
+             value_names[bench->values], bench->stored ? " " : "",
+             bench->stored ? dtype_name(bench->stored) : "");
 }

@@ -14,6 +14,7 @@ struct bench_case {
     int64_t batch;
     enum activation activation; /* any but none comes with a bias */
     enum values values;
+    enum dtype stored; /* unless none, our B is of this type, in blocks of 128 along k with zeros */
     int64_t side;   /* unless 0, A is the 3x3 windows of square images. Only its plans are timed */
     char group[32]; /* the family and the kind of type */
 };
@@ -22,7 +23,8 @@ struct bench_case {
  * on nothing but SEED and its name. */
 struct bench_case *bench_cases(uint32_t seed, int draws);
 
-/* Read a NAME such as "bf16 4096x4096x4096 rc" or "f32 8 of 64x64x64 rr". False if it is none. */
+/* Read a NAME such as "bf16 4096x4096x4096 rc", "f32 8 of 64x64x64 rr" or
+ * "f16 1x4096x4096 rc u4". False if it is none. */
 bool bench_parse(const char *name, struct bench_case *bench);
 
 /* The type of D: the inputs' own, or the usual wider one for 8-bit inputs. */

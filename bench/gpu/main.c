@@ -20,7 +20,8 @@
 static const char usage[] =
     "Usage: bench-gpu [OPTION]... [FILTER]...\n"
     "Runs the cases whose \"GROUP NAME\" contains a FILTER, or all of them. A FILTER such as\n"
-    "\"bf16 777x6144x4096 rc\" or \"f32 8 of 64x64x64 rr\" adds that case.\n"
+    "\"bf16 777x6144x4096 rc\", \"f32 8 of 64x64x64 rr\" or \"f16 1x4096x4096 rc u4\" adds\n"
+    "that case.\n"
     "  --seed N       draw the shapes from this seed, and not from the time\n"
     "  --draws N      so many in each group (8)\n"
     "  --json FILE    also write the results there\n"
@@ -131,7 +132,9 @@ struct run {
     FILE *plans; /* in the report's place */
 };
 
-static void measure(const struct run *run, struct problem *problem, const char *name)
+/* The peer has the PLAIN problem, which is ours without block scales. */
+static void measure(const struct run *run, struct problem *problem, struct problem *plain,
+                    const char *name)
 {
     struct report *report = run->report;
     const struct bench_case *bench = problem->bench;
@@ -139,9 +142,9 @@ static void measure(const struct run *run, struct problem *problem, const char *
     const bool is_transposed = dtype_bits(bench->dtype) == 8 && strcmp(bench->orders, "rc") != 0;
     struct peer peers[PREPARATIONS];
     const int peer_count = 1 + (is_unaligned || is_transposed);
-    peer_init(&peers[0], problem, PREPARE_NOTHING);
+    peer_init(&peers[0], plain, PREPARE_NOTHING);
     if (peer_count > 1)
-        peer_init(&peers[1], problem, is_unaligned ? PREPARE_PADDING : PREPARE_TRANSPOSES);
+        peer_init(&peers[1], plain, is_unaligned ? PREPARE_PADDING : PREPARE_TRANSPOSES);
 
     const struct contender ours = {problem_queue, problem,
                                    !step_is_short(problem->lane->target.device, &problem->step)};
@@ -182,8 +185,16 @@ static int run_case(const struct run *run, const struct bench_case *bench)
     const int wrong = run->plans ? plans_time(&problem, run->plans) : 0;
     if (wrong)
         printf("%s has a WRONG result\n", name);
-    if (run->report)
-        measure(run, &problem, name);
+    if (run->report && bench->stored) {
+        struct bench_case unscaled = *bench;
+        unscaled.stored = DTYPE_NONE;
+        struct problem plain;
+        problem_init(&plain, &unscaled, run->card);
+        measure(run, &problem, &plain, name);
+        problem_fini(&plain);
+    } else if (run->report) {
+        measure(run, &problem, &problem, name);
+    }
     problem_fini(&problem);
     return wrong;
 }

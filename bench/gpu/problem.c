@@ -63,6 +63,26 @@ static void make_convolution(struct operation *operation, const struct bench_cas
         (struct conv){.stride = {1, 1}, .padding = {1, 1}, .dilation = {1, 1}};
 }
 
+/* Give B, which has its view, another type and block scales. */
+static void quantize(struct tensor *tensors, enum dtype stored)
+{
+    struct tensor *b = &tensors[ROLE_B];
+    const struct random_spec bytes = {.max = UINT8_MAX, .int_scale = -1};
+    b->view.dtype = stored;
+    b->random = bytes;
+    b->block[0] = 128;
+    b->block[1] = 1;
+    for (enum role role = ROLE_B_SCALES; role <= ROLE_B_ZEROS; role++) {
+        const bool are_scales = role == ROLE_B_SCALES;
+        tensors[role] =
+            random_tensor(are_scales ? DTYPE_F16 : DTYPE_U8, b->view.shape[0],
+                          ceil_div(b->view.shape[1], b->block[0]), b->view.shape[2], 'c');
+        if (!are_scales)
+            tensors[role].random =
+                (struct random_spec){.max = (1 << dtype_bits(stored)) - 1, .int_scale = -1};
+    }
+}
+
 void problem_init(struct problem *problem, const struct bench_case *bench, struct card *card)
 {
     struct lane *lane = &card->runner.lane;
@@ -76,6 +96,8 @@ void problem_init(struct problem *problem, const struct bench_case *bench, struc
         random_tensor(bench->dtype, bench->batch, bench->k, bench->n, bench->orders[1]);
     if (bench->activation)
         tensors[ROLE_BIAS] = random_tensor(bench->dtype, 1, 1, bench->n, 'r');
+    if (bench->stored)
+        quantize(tensors, bench->stored);
     if (bench->side)
         make_convolution(&problem->step.operation, bench);
     struct error error;
@@ -94,13 +116,17 @@ void problem_init(struct problem *problem, const struct bench_case *bench, struc
         const struct tensor stored = {
             .view = tensor->view,
             .source = SOURCE_BUFFER,
+            .block = {tensor->block[0], tensor->block[1]},
             .buffer = buffer_new_device(card->engine, problem->sets * set_bytes(tensor))};
         MUST(!stored.buffer);
         MUST(place_room(lane, &stored, &problem->arrays[role]));
         for (int set = 0; set < problem->sets && role != ROLE_D; set++) {
             tensor->random.seed = (uint64_t)set * ROLE_COUNT + role;
             char *data = problem->arrays[role] + set * set_bytes(tensor);
-            MUST(launch_generate(tensor, data, &lane->target));
+            struct tensor drawn = *tensor;
+            if (drawn.view.dtype == DTYPE_U4)
+                drawn.view = (struct view){DTYPE_U8, 1, {view_span_bytes(&tensor->view)}, {1}};
+            MUST(launch_generate(&drawn, data, &lane->target));
             MUST(values_transform(data, &tensor->view, bench->values, role, lane->target.stream));
         }
         *tensor = stored;
@@ -177,6 +203,28 @@ static double *fetch_rows(const struct problem *problem, struct matrix matrix, i
     return values;
 }
 
+/* Likewise the columns of P's B, which has block scales, by their definition on the host. */
+static double *fetch_scaled(const struct problem *problem, struct product p)
+{
+    for (enum role role = ROLE_B; role < ROLE_D; role++) {
+        const size_t bytes = (size_t)set_bytes(&problem->step.operation.tensors[role]);
+        if (role_whole(role) != ROLE_B)
+            continue;
+        MUST(!(p.matrices[role].data = malloc(bytes)));
+        MUST(cudaMemcpy(p.matrices[role].data, problem->arrays[role], bytes, cudaMemcpyDefault));
+    }
+    const struct scaled_matrix b = product_scaled(&p, ROLE_B);
+    double *values = malloc(SAMPLES * p.k * sizeof *values);
+    MUST(!values);
+    for (int64_t i = 0; i < SAMPLES * p.k; i++)
+        values[i] =
+            scaled_value(&b, 0, p.batch[1] - 1, i % p.k, i / p.k * (p.n - 1) / (SAMPLES - 1));
+    free(b.stored.data);
+    free(b.scales.data);
+    free(b.zeros.data);
+    return values;
+}
+
 static double activate(enum activation activation, double x)
 {
     if (activation == ACTIVATION_GELU_TANH)
@@ -206,7 +254,9 @@ bool problem_is_solved(const struct problem *problem)
     const struct product p = problem_product(problem, 0);
     const struct matrix *matrices = p.matrices;
     double *a = fetch_rows(problem, matrices[ROLE_A], p.m, p.k);
-    double *b = fetch_rows(problem, matrix_transposed(matrices[ROLE_B]), p.n, p.k);
+    double *b = problem->bench->stored
+                    ? fetch_scaled(problem, p)
+                    : fetch_rows(problem, matrix_transposed(matrices[ROLE_B]), p.n, p.k);
     double *d = fetch_rows(problem, matrices[ROLE_D], p.m, p.n);
     double *bias =
         matrices[ROLE_BIAS].data ? fetch_rows(problem, matrices[ROLE_BIAS], 1, p.n) : NULL;

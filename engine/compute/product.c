@@ -1,7 +1,6 @@
 #include "engine/compute/product.h"
 
 #include "engine/base/arith.h"
-#include "engine/compute/scaled.h"
 
 struct matrix matrix_of_view(const struct view *view, char *data, int64_t extent[MAX_RANK])
 {
@@ -18,22 +17,10 @@ struct matrix matrix_of_view(const struct view *view, char *data, int64_t extent
                            .dtype = view->dtype};
 }
 
-static struct scaling scaling_of(const struct operation *operation, enum role role)
+struct scaling scaling_of(const struct operation *operation, enum role role)
 {
     const int64_t *block = operation->tensors[role].block;
     return (struct scaling){{block[0], block[1]}, .dtype = operation_value_dtype(operation, role)};
-}
-
-struct scaled_matrix scaled_of_copy(const struct operation *copy, char *const addresses[ROLE_COUNT],
-                                    int64_t extent[MAX_RANK])
-{
-    const struct tensor *tensors = copy->tensors;
-    int64_t blocks[MAX_RANK];
-    return (struct scaled_matrix){
-        matrix_of_view(&tensors[ROLE_A].view, addresses[ROLE_A], extent),
-        matrix_of_view(&tensors[ROLE_A_SCALES].view, addresses[ROLE_A_SCALES], blocks),
-        matrix_of_view(&tensors[ROLE_A_ZEROS].view, addresses[ROLE_A_ZEROS], blocks),
-        scaling_of(copy, ROLE_A)};
 }
 
 /* Whether, in every matrix, a step along the batch's AXIS leads to what would be the next row. */

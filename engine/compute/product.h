@@ -46,10 +46,29 @@ PORTABLE bool product_has_window(const struct product *product)
     return product->window.taps[0] != 0;
 }
 
+/* The size of each matrix of PRODUCT's ROLE. */
+static inline int64_t product_rows(const struct product *product, enum role role)
+{
+    return role == ROLE_B ? product->k : product->m;
+}
+
+static inline int64_t product_cols(const struct product *product, enum role role)
+{
+    return role == ROLE_A ? product->k : product->n;
+}
+
 /* Whether ROLE is an operand with block scales. */
 PORTABLE bool product_scales(const struct product *product, enum role role)
 {
     return role <= ROLE_B && product->scalings[role].block[0] != 0;
+}
+
+/* Whether A or B has other values at each step along the batch's AXIS. */
+PORTABLE bool product_varies(const struct product *product, enum role role, int axis)
+{
+    return product->matrices[role].batch_strides[axis] ||
+           product->matrices[role_scales(role)].batch_strides[axis] ||
+           product->matrices[role_zeros(role)].batch_strides[axis];
 }
 
 /* The type for which A or B stands. */
@@ -58,6 +77,9 @@ PORTABLE enum dtype product_value_dtype(const struct product *product, enum role
     return product_scales(product, role) ? product->scalings[role].dtype
                                          : product->matrices[role].dtype;
 }
+
+/* Of OPERATION's A or B, before any narrowing. */
+struct scaling scaling_of(const struct operation *operation, enum role role);
 
 /* Describe GEMM, whose tensor of each role starts at ADDRESSES[role] (NULL where gemm_needs says
  * no). Batch axes become rows of A wherever B is shared and every stride allows it, so an NHWC

@@ -42,9 +42,11 @@ cuda_objects += \
 	engine/cuda/kernels/mma/fp8.o \
 	engine/cuda/kernels/mma/f32.o \
 	engine/cuda/kernels/mma/f64.o \
+	engine/cuda/kernels/mma/scaled.o \
 	engine/cuda/kernels/residues/convert.o \
 	engine/cuda/kernels/residues/guard.o \
 	engine/cuda/kernels/passes/combine.o \
+	engine/cuda/kernels/passes/dequantize.o \
 	engine/cuda/kernels/passes/finish.o \
 	engine/cuda/kernels/passes/screen.o \
 	engine/cuda/kernels/passes/generate.o \

@@ -4,7 +4,7 @@
 
 #include <cuda_runtime_api.h>
 
-#include "engine/compute/product.h"
+#include "engine/compute/scaled.h"
 #include "engine/cuda/card/device.h"
 
 BEGIN_C_DECLS
@@ -24,6 +24,9 @@ BEGIN_C_DECLS
 #define SKINNY_ROWS 128
 /* The width of a Hopper kernel's tiles is any multiple of this, up to the one in its name. */
 #define WIDTH_UNIT 16
+/* The kernels for block scales go through K in steps, and change blocks only between runs. */
+#define SCALED_STEP 128
+#define SCALED_RUN 32
 /* The counters that a kernel needs for each tile whose slices it adds. */
 #define ARRIVALS_PER_TILE 8
 
@@ -111,6 +114,7 @@ typedef cudaError_t tile_launcher(const struct tile_job *job, const struct targe
 tile_launcher simt_f32_128x256, simt_f32_64x64, simt_f32_16x256, simt_f64_64x64, simt_i32_64x64;
 tile_launcher mma_128x256, mma_128x128, mma_64x64, mma_16x64, mma_fp8_128x128, mma_fp8_16x64;
 tile_launcher mma_f32_64x64, mma_f32_32x32, mma_f32_16x64, mma_f64_64x64, mma_f64_32x32;
+tile_launcher mma_scaled_128x64, mma_scaled_128x32, mma_scaled_64x16;
 tile_launcher hopper_128x256, hopper_64x128;
 tile_launcher hopper_fp8_128x256, hopper_fp8_64x128;
 tile_launcher hopper_f32_128x128, hopper_f64_128x128, hopper_f64_64x128;
@@ -128,6 +132,10 @@ tile_launcher hopper_f32_128x128, hopper_f64_128x128, hopper_f64_64x128;
 #define SHAPE_mma_f32_16x64 16, 64, 16, 16, 128, 4, 4
 #define SHAPE_mma_f64_64x64 64, 64, 32, 32, 128, 3, 3
 #define SHAPE_mma_f64_32x32 32, 32, 16, 16, 128, 4, 5
+/* These have the sides of the tile, its shared memory, and the blocks on a multiprocessor. */
+#define SHAPE_mma_scaled_128x64 128, 64, 92160, 2
+#define SHAPE_mma_scaled_128x32 128, 32, 92160, 2
+#define SHAPE_mma_scaled_64x16 64, 16, 51200, 4
 
 /* Add the SLICES of SUMS in order, laid out as for a tile_job's D, and apply any epilogue. */
 cudaError_t launch_finish(const struct product *product, const struct matrix *sums, int slices,
@@ -161,6 +169,11 @@ cudaError_t launch_realign(const struct transfer *transfer, const struct target 
  * not suit becomes NaN. */
 cudaError_t launch_split(const struct transfer *transfer, int64_t piece_stride,
                          struct split_report *report, const struct target *target);
+
+/* Write the values of FROM, a batch of that EXTENT, as f32, f16 or bf16. Rows are best contiguous.
+ */
+cudaError_t launch_dequantize(const struct scaled_matrix *from, const struct matrix *to,
+                              const int64_t extent[MAX_RANK], const struct target *target);
 
 /* Write the rows of PRODUCT's A, which has a window, to the aligned rows of TO. */
 cudaError_t launch_unfold(const struct product *product, const struct matrix *to,

@@ -116,6 +116,46 @@ cudaError_t operand_prepare(struct lane *lane, const struct product *product, en
     return transfer_run(lane, transfer, ROUND_NEAREST);
 }
 
+cudaError_t operand_prepare_stored(struct lane *lane, const struct product *product,
+                                   struct tile_operand *operand)
+{
+    struct product bytes = *product;
+    struct matrix *b = &bytes.matrices[ROLE_B];
+    const enum dtype stored = b->dtype;
+    const int64_t *first = product->scalings[ROLE_B].first, per_byte = array_length(stored, 1);
+    bytes.k = array_bytes(stored, product->k);
+    *b = (struct matrix){b->data + array_bytes(stored, matrix_offset(b, 0, 0, first[0], first[1])),
+                         {b->batch_strides[0] / per_byte, b->batch_strides[1] / per_byte},
+                         b->row_stride,
+                         b->col_stride / per_byte,
+                         DTYPE_U8};
+    CUDA_TRY(operand_prepare(lane, &bytes, ROLE_B, DTYPE_U8, true, operand));
+    operand->dtype = stored;
+    operand->line_stride *= per_byte;
+    for (int axis = 0; axis < 2; axis++)
+        operand->batch_strides[axis] *= per_byte;
+    return cudaSuccess;
+}
+
+cudaError_t operand_dequantize(struct lane *lane, struct product *product, enum role role)
+{
+    struct scaled_matrix from = product_scaled(product, role);
+    struct transfer lines = {.extent = {product_varies(product, role, 0) ? product->batch[0] : 1,
+                                        product_varies(product, role, 1) ? product->batch[1] : 1,
+                                        product_rows(product, role), product_cols(product, role)}};
+    const bool turns = from.stored.col_stride != 1 && from.stored.row_stride == 1;
+    if (turns) {
+        from = scaled_transposed(from);
+        transfer_transpose(&lines);
+    }
+    const enum dtype dtype = from.scaling.dtype;
+    CUDA_TRY(lane_borrow(lane, saturating_mul(lay_out_lines(&lines, dtype), dtype_bytes(dtype)),
+                         &lines.to.data));
+    product->matrices[role] = turns ? matrix_transposed(lines.to) : lines.to;
+    product->scalings[role] = (struct scaling){0};
+    return launch_dequantize(&from, &lines.to, lines.extent, &lane->target);
+}
+
 cudaError_t operand_prepare_channels(struct lane *lane, const struct product *product,
                                      enum role role, enum dtype dtype, struct tile_operand *operand)
 {

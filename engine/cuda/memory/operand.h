@@ -17,7 +17,14 @@ cudaError_t matrix_borrow(struct lane *lane, const struct product *product, int6
 cudaError_t operand_prepare(struct lane *lane, const struct product *product, enum role role,
                             enum dtype dtype, bool k_major_only, struct tile_operand *operand);
 
-/* Likewise the X or W of a PRODUCT with a window, with the channels as lines. */
+/* Likewise the stored elements of PRODUCT's B, which has block scales, with lines along K. */
+cudaError_t operand_prepare_stored(struct lane *lane, const struct product *product,
+                                   struct tile_operand *operand);
+
+/* Replace PRODUCT's A or B, which has block scales, by its values in scratch. */
+cudaError_t operand_dequantize(struct lane *lane, struct product *product, enum role role);
+
+/* As operand_prepare, the X or W of a PRODUCT with a window, with the channels as lines. */
 cudaError_t operand_prepare_channels(struct lane *lane, const struct product *product,
                                      enum role role, enum dtype dtype,
                                      struct tile_operand *operand);

@@ -12,6 +12,7 @@
 #define MMA_SHAPE(...) MMA_FIELDS(__VA_ARGS__)
 #define MMA_FIELDS(m, n, warp_m, warp_n, depth, stages, resident)                                  \
     m, n, ((m) + (n)) * (depth) * (stages), resident
+#define SCALED(launcher) KERNEL(launcher, MMA), ONLY(SCALED), SHAPE_##launcher
 
 /* The clocks are from bench-fit. */
 const struct tile_kernel tile_kernels[TILE_KERNEL_COUNT] = {
@@ -33,6 +34,9 @@ const struct tile_kernel tile_kernels[TILE_KERNEL_COUNT] = {
     {MMA(mma_f32_16x64, ONLY(PIECES)), {331, 234, 1043, 172, 1464}},
     {MMA(mma_f64_64x64, ONLY(F64)), {622, 477, 343, 664, 2777}},
     {MMA(mma_f64_32x32, ONLY(F64)), {180, 185, 221, 386, 675}},
+    {SCALED(mma_scaled_128x64), {1953, 1213, 1500, 842, 1359}},
+    {SCALED(mma_scaled_128x32), {1255, 435, 1725, 319, 843}},
+    {SCALED(mma_scaled_64x16), {450, 158, 1192, 196, 2361}},
     {SIMT(simt_f32_128x256, F32, 128, 256, 1), {12225, 0, 0, 8079, 0}},
     {SIMT(simt_f32_64x64, F32, 64, 64, 2), {2343, 1556, 1446, 1500, 2000}},
     {SIMT(simt_f32_16x256, F32, 16, 256, 2), {2764, 1790, 1725, 1860, 2410}},

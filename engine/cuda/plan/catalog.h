@@ -6,6 +6,7 @@
 
 /* Ways to multiply, in order of preference. */
 enum arithmetic {
+    ARITHMETIC_SCALED, /* f16 or bf16, and integers with block scales, on tensor cores */
     ARITHMETIC_FP8,    /* e4m3 or e5m2 on tensor cores */
     ARITHMETIC_INT8,   /* i8 and u8 on tensor cores */
     ARITHMETIC_HALF,   /* f16 or bf16 on tensor cores */
@@ -43,7 +44,7 @@ struct tile_kernel {
     struct tile_clocks clocks;
 };
 
-#define TILE_KERNEL_COUNT 23
+#define TILE_KERNEL_COUNT 26
 extern const struct tile_kernel tile_kernels[TILE_KERNEL_COUNT];
 
 bool kernel_runs_on(const struct tile_kernel *kernel, const struct device *device);

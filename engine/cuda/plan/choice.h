@@ -14,12 +14,13 @@ enum {
 /* All that a search sees of a product and a card, and so the key to the plans that are kept. */
 struct plan_query {
     struct device device;
-    enum dtype a, b, d, accumulator;
+    enum dtype a, b, d, accumulator; /* A and B by their values */
     enum precision precision;
     unsigned a_arrangement, b_arrangement, d_arrangement;
     int64_t batch, m, n, k;
     int64_t taps; /* of a window; else 0 */
     int64_t split_k;
+    int64_t scaled_bits; /* of B's elements, if ARITHMETIC_SCALED can read them; else 0 */
 };
 
 /* Every block of D starts on a multiple of this, which keeps the alignment of every operand. */
@@ -31,7 +32,7 @@ struct plan_query {
 struct plan {
     const struct tile_kernel *kernel;
     enum arithmetic arithmetic;
-    enum dtype dtype; /* in which the kernel reads A, and B unless both are 8-bit integers */
+    enum dtype dtype; /* in which the kernel reads A, and B unless it reads that as it is stored */
     bool transposed;  /* the kernel computes D' = B' * A' */
     bool implicit;    /* the kernel reads a convolution's X through its window */
     bool by_residues; /* of f64; the rest is then the plan for multiplying those */
@@ -66,6 +67,8 @@ static inline bool plan_splits(const struct plan *plan, enum role role)
 /* The depth of one of its steps along K. */
 static inline int64_t plan_step_k(const struct plan *plan)
 {
+    if (plan->arithmetic == ARITHMETIC_SCALED)
+        return SCALED_STEP;
     return array_length(plan_reads_pieces(plan) ? DTYPE_BF16 : plan->dtype, STEP_BYTES);
 }
 

@@ -15,15 +15,16 @@ static double overlapped(double a, double b, double c)
 static double rate_of(enum arithmetic arithmetic, const struct device *device)
 {
     const struct rates *rates = &device->rates;
-    const double all[ARITHMETIC_COUNT] = {[ARITHMETIC_FP8] = rates->fp8,
-                                          [ARITHMETIC_INT8] = rates->int8,
-                                          [ARITHMETIC_HALF] = rates->half,
-                                          [ARITHMETIC_TF32] = rates->tf32,
-                                          [ARITHMETIC_PIECES] =
-                                              (double)rates->half / PIECE_PRODUCTS,
-                                          [ARITHMETIC_F32] = rates->f32,
-                                          [ARITHMETIC_F64] = rates->f64,
-                                          [ARITHMETIC_I32] = rates->f32 / 2.0};
+    const double all[ARITHMETIC_COUNT] = {
+        [ARITHMETIC_SCALED] = rates->half,
+        [ARITHMETIC_FP8] = rates->fp8,
+        [ARITHMETIC_INT8] = rates->int8,
+        [ARITHMETIC_HALF] = rates->half,
+        [ARITHMETIC_TF32] = rates->tf32,
+        [ARITHMETIC_PIECES] = (double)rates->half / PIECE_PRODUCTS,
+        [ARITHMETIC_F32] = rates->f32,
+        [ARITHMETIC_F64] = rates->f64,
+        [ARITHMETIC_I32] = rates->f32 / 2.0};
     return all[arithmetic];
 }
 
@@ -180,9 +181,11 @@ static double kernel_clocks(const struct plan *plan, const struct plan_query *qu
     const double mean_depth = r->tiles * r->steps / query->device.multiprocessors;
     const double d_bytes = output_count(query) * dtype_bytes(query->d);
     const double d_lines = d_bytes / STEP_BYTES / query->device.multiprocessors * stores;
+    const double b_share =
+        plan->arithmetic == ARITHMETIC_SCALED ? (double)query->scaled_bits / 16 : 1;
     const double input_bytes =
         (double)query->batch * (double)query->k * dtype_bytes(plan->dtype) *
-        ((double)query->m / (double)max_i64(query->taps, 1) + (double)query->n);
+        ((double)query->m / (double)max_i64(query->taps, 1) + (double)query->n * b_share);
 
     const double together =
         r->count / ceil(r->count / kernel_residents(plan->kernel, &query->device));

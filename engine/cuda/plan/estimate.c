@@ -48,8 +48,8 @@ int64_t peak_flops_per_s(const struct device *device, enum rate_kind kind)
 
 static enum rate_kind rate_of(const struct step *step)
 {
-    const enum dtype a = step->operation.tensors[ROLE_A].view.dtype;
-    const enum dtype b = step->operation.tensors[ROLE_B].view.dtype;
+    const enum dtype a = operation_value_dtype(&step->operation, ROLE_A);
+    const enum dtype b = operation_value_dtype(&step->operation, ROLE_B);
     const int64_t bytes = max_i64(dtype_bytes(a), dtype_bytes(b));
     const enum precision precision = step->operation.parameters.gemm.precision;
     if (step->shape.accumulator == DTYPE_F64)
@@ -84,11 +84,25 @@ static double tiled_flops(const struct device *device, const struct step *step)
            (double)max_i64(shape->k, LEAST_SIDE);
 }
 
+/* The bytes that are written and read again if ROLE has block scales, and is not likely to be
+ * widened in registers. */
+static double dequantized_bytes(const struct step *step, enum role role)
+{
+    const struct tensor *tensor = &step->operation.tensors[role];
+    if (!tensor_is_scaled(tensor))
+        return 0;
+    const int bytes = dtype_bytes(operation_value_dtype(&step->operation, role));
+    const bool is_spared = role == ROLE_B && step->shape.m <= SKINNY_ROWS && bytes == 2 &&
+                           dtype_is_integer(tensor->view.dtype);
+    return is_spared ? 0 : 2.0 * bytes * (double)view_elements(&tensor->view);
+}
+
 double estimate_copy(const struct device *device, const struct step *step)
 {
     const double memory_bytes_per_ns =
         SUSTAINED_MEMORY * device->memory_bytes_per_clock * clocks_per_ns(device);
-    double ns = STEP_NS;
+    double ns = STEP_NS + (dequantized_bytes(step, ROLE_A) + dequantized_bytes(step, ROLE_B)) /
+                              memory_bytes_per_ns;
     for (int role = 0; role < ROLE_COUNT; role++) {
         const struct tensor *tensor = &step->operation.tensors[role];
         if (tensor->source != SOURCE_NONE)

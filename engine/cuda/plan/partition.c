@@ -16,7 +16,7 @@ bool partition_prepares_whole(const struct partition *partition, const struct pr
 {
     int64_t elements = saturating_mul(product_rows(product, role), product_cols(product, role));
     for (int axis = 0; axis < 2; axis++) {
-        if (product->matrices[role].batch_strides[axis])
+        if (product_varies(product, role, axis))
             elements = saturating_mul(elements, product->batch[axis]);
     }
     return !partition_streams(partition, role) && elements <= MOST_WHOLE_ELEMENTS;
@@ -38,7 +38,7 @@ bool partition_can_stream(const struct product *product, enum role role)
     const bool is_large = role == ROLE_A || role == ROLE_B || role == ROLE_C || role == ROLE_D;
     const bool is_stored =
         role == ROLE_A ? !product_has_window(product) : role != ROLE_D || !product->top_k;
-    return is_large && is_stored &&
+    return is_large && is_stored && !product_scales(product, role) &&
            matrix_is_2d_copyable(&product->matrices[role], product_rows(product, role),
                                  product_cols(product, role)) &&
            (product->batch[0] * product->batch[1] == 1 || is_one_run(product, role));

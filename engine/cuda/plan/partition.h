@@ -15,17 +15,6 @@ struct partition {
     int spans; /* unless 0, the one block is computed in so many launches: see struct tile_job */
 };
 
-/* The size of each matrix of PRODUCT's ROLE. */
-static inline int64_t product_rows(const struct product *product, enum role role)
-{
-    return role == ROLE_B ? product->k : product->m;
-}
-
-static inline int64_t product_cols(const struct product *product, enum role role)
-{
-    return role == ROLE_A ? product->k : product->n;
-}
-
 /* Whether PRODUCT's ROLE is laid out so that it could be streamed. */
 bool partition_can_stream(const struct product *product, enum role role);
 

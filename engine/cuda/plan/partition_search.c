@@ -51,7 +51,8 @@ static bool is_packed_by_blocks(const struct partition *partition, const struct 
     /* Residues, too, are best in large, square blocks. */
     if (plan->by_residues)
         return true;
-    return !plan->implicit && !partition_prepares_whole(partition, product, role) &&
+    return !plan->implicit && plan->arithmetic != ARITHMETIC_SCALED &&
+           !partition_prepares_whole(partition, product, role) &&
            (dtype_bits(matrix.dtype) != dtype_bits(plan->dtype) || plan_splits(plan, role) ||
             (plan_needs_k_major(plan) && matrix.col_stride != 1) ||
             array_bytes(matrix.dtype, line_stride) % LINE_ALIGNMENT != 0);

@@ -79,6 +79,8 @@ static enum dtype operand_type(const struct plan_query *query, enum arithmetic a
     if (query->accumulator != DTYPE_F32)
         return DTYPE_NONE;
     switch (arithmetic) {
+    case ARITHMETIC_SCALED:
+        return query->scaled_bits ? a : DTYPE_NONE;
     case ARITHMETIC_FP8:
         return a == b && own_arithmetic(a) == arithmetic ? a : DTYPE_NONE;
     case ARITHMETIC_HALF:
@@ -234,7 +236,8 @@ static bool competes(const struct plan_search *search, const struct plan *plan)
     const struct plan_query *query = search->query;
     const bool is_hopper = plan->kernel->family == FAMILY_HOPPER;
     const bool follows_d = !is_skinny(query) && query->d_arrangement & ARRANGED_ACROSS;
-    if (query->taps ? plan->transposed : !is_hopper && plan->transposed != follows_d)
+    const bool transposes = follows_d || plan->arithmetic == ARITHMETIC_SCALED;
+    if (query->taps ? plan->transposed : !is_hopper && plan->transposed != transposes)
         return false;
     if (search->force)
         return is_forced(search->force, plan->kernel->name);
@@ -402,13 +405,27 @@ static void block_along_k(struct plan *plan, const struct plan_query *query)
     plan_slice(plan, plan->block_k, plan->schedule.slices);
 }
 
+/* Whether ARITHMETIC_SCALED serves. With more rows, writing B's values out first is faster. */
+static bool widens_in_registers(const struct product *product)
+{
+    const struct scaled_matrix b = product_scaled(product, ROLE_B);
+    const int64_t depth = b.scaling.block[0];
+    const enum dtype stored = b.stored.dtype;
+    return product_scales(product, ROLE_B) && product->m <= SKINNY_ROWS &&
+           own_arithmetic(b.scaling.dtype) == ARITHMETIC_HALF &&
+           (stored == DTYPE_U4 ? b.stored.row_stride == 1 : dtype_is_integer(stored)) &&
+           (!b.zeros.data || b.zeros.dtype == (stored == DTYPE_I8 ? DTYPE_I8 : DTYPE_U8)) &&
+           (depth % SCALED_RUN == 0 || depth >= product->k);
+}
+
 struct plan_query plan_query_of(const struct device *device, const struct product *product)
 {
     const struct matrix *matrices = product->matrices;
     return (struct plan_query){
         .device = *device,
-        .a = matrices[ROLE_A].dtype,
-        .b = matrices[ROLE_B].dtype,
+        .a = product_value_dtype(product, ROLE_A),
+        .b = product_value_dtype(product, ROLE_B),
+        .scaled_bits = widens_in_registers(product) ? dtype_bits(matrices[ROLE_B].dtype) : 0,
         .d = product->top_k ? product->score_dtype : matrices[ROLE_D].dtype,
         .accumulator = product->accumulator,
         .precision = product->options.precision,

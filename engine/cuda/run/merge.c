@@ -22,12 +22,14 @@ static bool is_stackable(const struct lane *lane, const struct tensor *tensor, i
            (tensor_is_resident(tensor) || lane_reaches(lane, tensor));
 }
 
-/* Whether TENSOR, a term or a scalar, is the same for every row. */
-static bool serves_any_row(const struct tensor *tensor)
+/* Whether TENSOR, a term, a scalar or a part, is the same for every row. */
+static bool serves_any_row(const struct tensor *tensor, enum role role)
 {
     const struct view *view = &tensor->view;
-    return tensor->source == SOURCE_NONE ||
-           (tensor_is_resident(tensor) && (view->rank < 2 || view->shape[view->rank - 2] == 1));
+    const bool is_shared = role_whole(role) == role
+                               ? view->rank < 2 || view->shape[view->rank - 2] == 1
+                               : role_whole(role) == ROLE_B;
+    return tensor->source == SOURCE_NONE || (tensor_is_resident(tensor) && is_shared);
 }
 
 static bool can_merge(const struct lane *lane, const struct task *task)
@@ -39,7 +41,7 @@ static bool can_merge(const struct lane *lane, const struct task *task)
         return false;
     const struct tensor *tensors = step->operation.tensors;
     for (enum role role = ROLE_SCALE_A; role < ROLE_D; role++) {
-        if (!serves_any_row(&tensors[role]))
+        if (!serves_any_row(&tensors[role], role))
             return false;
     }
     return shape->batch[0] == 1 && shape->batch[1] == 1 && shape->m < SKINNY_ROWS &&

@@ -15,8 +15,10 @@ bool product_turn_to_rows(struct product *product)
 
 struct product product_of_sums(struct product product, struct matrix sums)
 {
-    for (enum role role = ROLE_SCALE_A; role < ROLE_D; role++)
-        product.matrices[role] = (struct matrix){0};
+    for (enum role role = ROLE_SCALE_A; role < ROLE_D; role++) {
+        if (role_whole(role) == role)
+            product.matrices[role] = (struct matrix){0};
+    }
     product.options = (struct gemm_options){.alpha.re = 1};
     product.top_k = 0;
     product.matrices[ROLE_D] = sums;
@@ -71,6 +73,14 @@ static cudaError_t run_tiles(struct lane *lane, struct tile_job job, const struc
 cudaError_t factor_prepare(struct lane *lane, const struct product *product,
                            const struct plan *plan, enum role role, struct factor *factor)
 {
+    if (product_scales(product, role) && plan->arithmetic == ARITHMETIC_SCALED)
+        return operand_prepare_stored(lane, product, &factor->whole);
+    struct product plain;
+    if (product_scales(product, role)) {
+        plain = *product;
+        product = &plain;
+        CUDA_TRY(operand_dequantize(lane, &plain, role));
+    }
     if (plan->by_residues)
         return operand_prepare(lane, product, role, DTYPE_F64, false, &factor->whole);
     const enum dtype dtype =
@@ -87,10 +97,10 @@ static void advance(struct tile_operand *operand, int64_t outer, int64_t inner, 
                     int64_t k)
 {
     if (operand->data)
-        operand->data += dtype_bytes(operand->dtype) *
-                         (outer * operand->batch_strides[0] + inner * operand->batch_strides[1] +
-                          (operand->k_major ? line * operand->line_stride + k
-                                            : k * operand->line_stride + line));
+        operand->data += array_bytes(
+            operand->dtype, outer * operand->batch_strides[0] + inner * operand->batch_strides[1] +
+                                (operand->k_major ? line * operand->line_stride + k
+                                                  : k * operand->line_stride + line));
 }
 
 struct factor factor_from(struct factor factor, int64_t outer, int64_t inner, int64_t line,

@@ -229,11 +229,21 @@ static bool same_flat_array(const struct view *from, const struct view *to)
     return from->dtype == to->dtype && view_span(to) == view_elements(to);
 }
 
+/* Of what COPY rearranges: block-scaled values are written out first. */
+static struct view source_view(const struct operation *copy)
+{
+    struct view view = copy->tensors[ROLE_A].view;
+    if (!tensor_is_scaled(&copy->tensors[ROLE_A]))
+        return view;
+    view.dtype = DTYPE_F32;
+    return row_major(view);
+}
+
 static cudaError_t rearrange(struct step_work *work)
 {
     const struct operation *copy = &work->step->operation;
     const struct tensor *d = &copy->tensors[ROLE_D];
-    struct view from = copy->tensors[ROLE_A].view, to = d->view;
+    struct view from = source_view(copy), to = d->view;
     if (same_flat_array(&from, &to))
         from = to = (struct view){to.dtype, 1, {view_elements(&to)}, {1}};
     const struct transfer transfer =
@@ -244,11 +254,36 @@ static cudaError_t rearrange(struct step_work *work)
                : transfer_run(work->lane, transfer, copy->parameters.copy_rounding);
 }
 
+/* Bring the next input to the device, or else find room for D and go on to THEN. */
+static cudaError_t place_next(struct step_work *work, cudaError_t (*then)(struct step_work *work))
+{
+    const enum role role = work->placed++;
+    const struct tensor *tensor = &work->step->operation.tensors[role];
+    if (!step_uses(work->step, role))
+        return cudaSuccess;
+    CUDA_TRY(place_room(work->lane, tensor, &work->addresses[role]));
+    return role < ROLE_D ? fill(work, tensor, work->addresses[role]) : then(work);
+}
+
+static cudaError_t dequantize(struct step_work *work)
+{
+    const struct operation *copy = &work->step->operation;
+    const struct view values = source_view(copy);
+    int64_t extent[MAX_RANK];
+    const struct scaled_matrix from = scaled_of_copy(copy, work->addresses, extent);
+    CUDA_TRY(lane_borrow(work->lane, view_span_bytes(&values), &work->addresses[ROLE_A]));
+    const struct matrix to = matrix_of_view(&values, work->addresses[ROLE_A], extent);
+    work->next = rearrange;
+    return launch_dequantize(&from, &to, extent, &work->lane->target);
+}
+
 static cudaError_t begin_copy(struct step_work *work)
 {
     struct tensor source = work->step->operation.tensors[ROLE_A];
     const struct tensor *d = &work->step->operation.tensors[ROLE_D];
     snprintf(work->step->kernel, sizeof work->step->kernel, "copy");
+    if (tensor_is_scaled(&source))
+        return place_next(work, dequantize);
     if (source.source == SOURCE_FILL && source.view.dtype == d->view.dtype &&
         view_span(&d->view) == view_elements(&d->view))
         source.view = d->view;
@@ -263,20 +298,19 @@ static cudaError_t begin_copy(struct step_work *work)
     return fill(work, &source, work->addresses[shares ? ROLE_D : ROLE_A]);
 }
 
-static cudaError_t combine_next(struct step_work *work)
+static cudaError_t combine(struct step_work *work)
 {
-    const enum role role = work->placed++;
-    const struct tensor *tensor = &work->step->operation.tensors[role];
-    if (!step_uses(work->step, role))
-        return cudaSuccess;
-    CUDA_TRY(place_room(work->lane, tensor, &work->addresses[role]));
-    if (role < ROLE_D)
-        return fill(work, tensor, work->addresses[role]);
+    const struct tensor *d = &work->step->operation.tensors[ROLE_D];
     snprintf(work->step->kernel, sizeof work->step->kernel, "combine");
     product_init_combining(&work->product, &work->step->operation, work->addresses);
     work->next = fetch_result;
-    return takes_slices(work, tensor) ? pipeline_start_combining(work->pipeline, &work->product)
-                                      : launch_combine(&work->product, &work->lane->target);
+    return takes_slices(work, d) ? pipeline_start_combining(work->pipeline, &work->product)
+                                 : launch_combine(&work->product, &work->lane->target);
+}
+
+static cudaError_t begin_combine(struct step_work *work)
+{
+    return place_next(work, combine);
 }
 
 /* Long, so that it comes to a runner that can wait for cusolver.h. */
@@ -298,7 +332,7 @@ static const struct {
     [OPERATION_CONV2D_TOP_K] = {estimate_top_k, begin_product},
     [OPERATION_LAPACK] = {estimate_lapack, NULL},
     [OPERATION_COPY] = {estimate_copy, begin_copy},
-    [OPERATION_COMBINE] = {estimate_copy, combine_next},
+    [OPERATION_COMBINE] = {estimate_copy, begin_combine},
 };
 
 bool cuda_supports(enum operation_kind kind)
