@@ -28,12 +28,12 @@ INLINE_LOOP void unpack_u4(const struct run *run, uint8_t *restrict out)
 }
 
 /* The blocks that a run passes through. */
-struct blocks {
+struct run_blocks {
     int64_t first_length, length;
     float scales[MAX_RUN], zeros[MAX_RUN];
 };
 
-INLINE_LOOP void load_blocks(const struct run *run, struct blocks *blocks)
+INLINE_LOOP void load_blocks(const struct run *run, struct run_blocks *blocks)
 {
     const struct scaled_start *start = &run->scaled;
     const struct scaled_matrix *matrix = start->matrix;
@@ -55,7 +55,7 @@ INLINE_LOOP void load_blocks(const struct run *run, struct blocks *blocks)
 
 /* DATA may be OUT. */
 INLINE_LOOP void scale_as(enum dtype dtype, const char *data, int64_t count,
-                          const struct blocks *blocks, float *out)
+                          const struct run_blocks *blocks, float *out)
 {
     const int64_t bytes = dtype_bytes(dtype);
     int64_t i = 0, end = min_i64(blocks->first_length, count);
@@ -72,7 +72,7 @@ INLINE_LOOP void scale_as(enum dtype dtype, const char *data, int64_t count,
 
 LOOP void dequantize(const struct run *run, float *out)
 {
-    struct blocks blocks;
+    struct run_blocks blocks;
     uint8_t unpacked[MAX_RUN];
     struct run stored = {run->data, run->stride, run->count, .dtype = run->dtype};
     load_blocks(run, &blocks);
