@@ -190,6 +190,14 @@ def test_layers_may_have_settings_of_their_own(ctl):
     assert_holds(ctl, "fc.weight", weights)
 
 
+@pytest.mark.parametrize("group", [16, 32, 64, -1])
+def test_a_layers_own_group_may_leave_a_short_last_one(ctl, group):
+    tensors, weights = layer({**AWQ, "group_size": group}, (24, 120))
+    write_model({**AWQ, "dynamic": {"fc": {"group_size": group}}}, tensors)
+    ctl("put", "m")
+    assert_holds(ctl, "fc.weight", weights)
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 @pytest.mark.parametrize(
     ("config", "files"),
@@ -223,13 +231,14 @@ def test_a_lone_file_takes_the_settings_beside_it(ctl, config, files, encoding):
 
 
 def test_a_plain_file_needs_no_settings(ctl):
-    write_model({"quant_method": "hqq"}, NORM)
+    write_model({"quant_method": "hqq"}, {**NORM, "ids": np.ones(2, np.int32)})
     ctl("put", "m/model.safetensors")
-    write_model(None, {"codes": np.ones(2, np.int8)})
-    assert "hqq" in ctl.fails(1, "put", "m/model.safetensors")
+    for tensors in ({"weight_packed": np.ones(2, np.int32)}, {"codes": np.ones(2, np.int8)}):
+        write_model(None, tensors)
+        assert "hqq" in ctl.fails(1, "put", "m/model.safetensors")
     Path("m/config.json").write_text("{ // not JSON")
     ctl("put", "m/model.safetensors")
-    assert ctl.names() == ["codes", "norm.weight"]
+    assert ctl.names() == ["codes", "ids", "norm.weight"]
     assert "config.json: it is not JSON: line 1" in ctl.fails(1, "put", "m")
 
 

@@ -46,9 +46,12 @@ static bool is_fragment(const struct stored *stored)
                             ends_with(stored->name, "weight" SCALE_INV));
 }
 
+/* Whether the tensor may hold quantised elements, alone or packed into words. */
 static bool is_narrow(const struct stored *stored)
 {
-    return stored->type.dtype == DTYPE_NONE || dtype_saturates(stored->type.dtype);
+    const enum dtype dtype = stored->type.dtype;
+    return dtype == DTYPE_NONE || dtype_bits(dtype) <= 8 ||
+           (dtype_is_integer(dtype) && strstr(stored->name, "weight"));
 }
 
 static bool has_any(const struct shards *shards, bool (*test)(const struct stored *stored))

@@ -66,6 +66,16 @@ static enum status check_order(const struct linear *linear, struct error *error)
     return STATUS_OK;
 }
 
+/* A layer's own group is a power of two or the whole row. The last may be short, so IN / GROUPS
+ * would not tell it. */
+static int64_t group_size_for(int64_t in, int64_t groups)
+{
+    int64_t size = 1;
+    while (size < in && ceil_div(in, size) > groups)
+        size *= 2;
+    return min_i64(size, in);
+}
+
 static enum status check_packed(struct linear *linear, struct error *error)
 {
     struct quantisation *own = &linear->quantisation;
@@ -87,8 +97,8 @@ static enum status check_packed(struct linear *linear, struct error *error)
     linear->in = weight->shape[0] * (is_gptq ? pack : 1);
     linear->out = weight->shape[1] * (is_gptq ? 1 : pack);
     own->block[1] = min_i64(own->block[1], linear->in);
-    if (own->varies && zeros->shape[0] > 0 && linear->in % zeros->shape[0] == 0)
-        own->block[1] = linear->in / zeros->shape[0];
+    if (own->varies && ceil_div(linear->in, own->block[1]) != zeros->shape[0])
+        own->block[1] = group_size_for(linear->in, zeros->shape[0]);
     const int64_t groups = ceil_div(linear->in, own->block[1]);
     if (check_part(linear->parts[LINEAR_SCALES], matrix_view(DTYPE_F32, groups, linear->out),
                    error) ||
