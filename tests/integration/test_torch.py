@@ -66,7 +66,7 @@ def python(*arguments):
 
 
 def held(model):
-    return {key for key, tensor in model.state_dict().items() if tensor.numel()}
+    return {key for key, tensor in model.named_parameters() if tensor.numel()}
 
 
 def test_importing_gemmd_leaves_torch_alone():
@@ -131,7 +131,7 @@ def test_language_models(g, kind):
     for worker in (model, offload(second, g, "m/")):
         assert_close(worker(TOKENS).logits, logits)
         assert_close(worker.generate(TOKENS, max_new_tokens=4), text)
-        matrices = [key for key, x in worker.state_dict().items() if x.ndim > 1]
+        matrices = [key for key, x in worker.named_parameters() if x.ndim > 1]
         assert matrices == (["model.embed_tokens.weight"] if kind == "gemma" else [])
 
 
@@ -189,6 +189,39 @@ def test_only_true_gated_mlps_are_one_request(g, sent, activation, limit, reques
     sent.clear()
     assert_close(mlp(x), expected)
     assert len(sent) == requests
+
+
+def test_a_fused_mlp_follows_its_attributes(g):
+    local, x = Gated(nn.GELU()), 3 * torch.randn(16)
+    mlp = offload(copy.deepcopy(local), g)
+    for model in (local, mlp):
+        model.activation.approximate = "tanh"
+    assert_close(mlp(x), local(x), rtol=0, atol=2e-6)
+    for model in (local, mlp):
+        model.activation.approximate, model.limit = "none", 0.1
+    assert_close(mlp(x), local(x))
+
+
+def test_an_mlp_that_records_something_goes_on_doing_so(g):
+    class Recording(Gated):
+        def forward(self, x):
+            self.last = x
+            return super().forward(x)
+
+    mlp, x = offload(Recording(nn.SiLU()), g), torch.randn(16)
+    assert not hasattr(mlp, "last")
+    mlp(x)
+    assert mlp.last is x
+
+
+def test_more_layers_may_share_an_input_than_a_batch_has_steps(start_daemon, sent):
+    local = nn.ModuleList(nn.Linear(8, 4) for _ in range(6))
+    with gemmd.connect(start_daemon("--max-batch", "4").url) as g:
+        heads = offload(copy.deepcopy(local), g)
+        for x in torch.randn(3, 8):
+            sent.clear()
+            assert_close([head(x) for head in heads], [head(x) for head in local])
+    assert sent == [3, 1, 1, 1]
 
 
 def test_a_fused_mlp_still_runs_hooks(g):
@@ -300,10 +333,38 @@ def test_threads_share_a_model(g):
         assert_close(list(pool.map(lambda tokens: model(tokens).logits, inputs)), expected)
 
 
-def test_a_copy_shares_the_weights(g):
+def test_a_copy_shares_the_weights(g, sent):
     mlp, x = Gated(nn.SiLU()), torch.randn(16)
-    expected = mlp(x)
-    assert_close(copy.deepcopy(offload(mlp, g))(x), expected)
+    expected, second = mlp(x), copy.deepcopy(offload(mlp, g))
+    sent.clear()
+    assert_close(second(x), expected)
+    assert sent == [3]
+
+
+def test_weights_in_the_daemon_are_neither_saved_nor_loaded_as_if_here(g):
+    model = nn.Sequential(nn.Linear(4, 3), nn.LayerNorm(3))
+    saved = model.state_dict()
+    offload(model, g)
+    with pytest.raises(gemmd.UnsupportedError, match=r"0: .*save the model before"):
+        model.state_dict()
+    with pytest.raises(gemmd.UnsupportedError, match=r"0: .*load the model before"):
+        model.load_state_dict(saved, strict=False)
+    model.load_state_dict({"1.weight": torch.zeros(3), "1.bias": torch.ones(3)})
+    assert_close(model(torch.randn(4)), torch.ones(3))
+
+
+def test_empty_weights_keep_their_ties():
+    shared, first, second = nn.Parameter(torch.ones(2)), nn.Module(), nn.Module()
+    with empty_weights():
+        first.weight = second.weight = shared
+    assert first.weight.is_meta
+    assert first.weight is second.weight
+
+
+def test_awqs_scales_of_an_activation_are_not_dropped(g):
+    g.put(torch.ones(40), "activation.scales")
+    with pytest.raises(gemmd.UnsupportedError, match=r"activation\.scales: AWQ"):
+        offload(Gated(nn.GELU()), g)
 
 
 @pytest.mark.parametrize("of_weights", [False, True])
@@ -349,6 +410,11 @@ def test_skipped_layers_stay_and_others_do_not_pretend(g):
         nn.functional.linear(torch.ones(4), model[0].weight)
 
 
+def test_a_skipped_module_keeps_all_its_layers(g):
+    model = nn.ModuleDict({"mlp": Gated(nn.SiLU()), "mlp2": nn.Linear(3, 2)})
+    assert held(offload(model, g, skip="mlp")) == {f"mlp.{x}.weight" for x in ("gate", "up", "down")}
+
+
 def test_mistakes(g):
     model = offload(nn.Sequential(nn.Embedding(5, 4), nn.Linear(4, 3)), g)
     with torch.device("meta"):
@@ -357,6 +423,7 @@ def test_mistakes(g):
         (lambda: offload(model, g), gemmd.InvalidError, "offloaded already"),
         (lambda: offload(absent, g, "p/"), gemmd.NotFoundError, "p/weight: .*gemmctl put"),
         (lambda: offload(without_buffers, g), gemmd.InvalidError, "inv_freq: .*empty_weights"),
+        (lambda: offload(absent, g, skip="hed"), gemmd.InvalidError, "skip: .*'hed'"),
         (lambda: offload(nn.LazyLinear(2), g), gemmd.InvalidError, "lazy"),
         (lambda: model[1](torch.ones(5)), gemmd.InvalidError, r"1: expected .*\[..., 4\]"),
         (lambda: model(torch.ones(5)), gemmd.InvalidError, "0: expected indices"),

@@ -16,6 +16,7 @@ from typing import Any
 try:
     import torch
     from torch import nn
+    from torch.utils.weak import WeakIdKeyDictionary
 except ImportError as error:
     raise ImportError(
         f"gemmd.torch needs PyTorch ({error}): install the client with its extra, "
@@ -46,9 +47,12 @@ def empty_weights() -> Iterator[None]:
     Unlike under torch.device("meta"), buffers that no checkpoint holds get their values.
     """
     with_buffers: list[nn.Module] = []
+    emptied = WeakIdKeyDictionary()  # A parameter that two modules are given stays one.
 
     def to_meta(_: nn.Module, __: str, given: nn.Parameter) -> nn.Parameter:
-        return given if given.is_meta else nn.Parameter(given.to("meta"), given.requires_grad)
+        if given.is_meta:
+            return given
+        return emptied.setdefault(given, nn.Parameter(given.to("meta"), given.requires_grad))
 
     def note(module: nn.Module, *_: object) -> None:
         with_buffers.append(module)
@@ -68,7 +72,7 @@ def offload(model: Any, client: Client, prefix: str = "", *, skip: Iterable[str]
 
     Each weight is resident as `prefix` plus its key in the state_dict. It is put if the daemon
     lacks it, must be equal if both have it, and is taken from the daemon if it is on the meta
-    device. Layers whose path matches a pattern in `skip` stay here. An error changes no layer.
+    device. Modules whose path matches a pattern in `skip` stay here. An error changes no layer.
     """
     patterns = [skip] if isinstance(skip, str) else list(skip)
     modules = dict(model.named_modules(remove_duplicate=False))
@@ -82,7 +86,7 @@ def offload(model: Any, client: Client, prefix: str = "", *, skip: Iterable[str]
         for found in other_weights(path, module)
     ]
     weights = [weight for layer in layers.values() for weight in layer.weights()]
-    residents = share(client, prefix, weights + [weight for _, _, weight in others])
+    residents = share(client, prefix, weights + [weight for _, _, weight in others], modules)
 
     _fill(others, residents)
     link = Link(client)
@@ -100,10 +104,16 @@ def offload(model: Any, client: Client, prefix: str = "", *, skip: Iterable[str]
 
 
 def _layers_of(modules: dict[str, nn.Module], skip: list[str]) -> Iterator[tuple[str, Layer]]:
+    skipped: tuple[str, ...] = ()
+    for pattern in skip:
+        matches = [path for path in modules if fnmatch.fnmatchcase(path, pattern)]
+        if not matches:
+            raise InvalidError(f"no module's path matches {pattern!r}", "skip")
+        skipped += tuple(f"{path}." for path in matches)
     for path, module in modules.items():
         # PyTorch's attention multiplies by the weight of its out_proj, and never calls it.
         in_attention = isinstance(modules[path.rpartition(".")[0]], nn.MultiheadAttention)
-        if in_attention or any(fnmatch.fnmatchcase(path, pattern) for pattern in skip):
+        if in_attention or f"{path}.".startswith(skipped):
             continue
         if layer := as_layer(path, module):
             yield path, layer

@@ -6,6 +6,7 @@ also clamp, scale or normalise.
 
 from __future__ import annotations
 
+import contextlib
 import inspect
 import operator
 from dataclasses import dataclass
@@ -33,12 +34,30 @@ class _Tracer(fx.Tracer):
         return isinstance(module, Linear)
 
 
+def _settings(module: nn.Module) -> list[tuple[nn.Module, dict[str, Any]]]:
+    """The attributes on which the forward of MODULE may depend, after the module that has them."""
+    return [
+        (part, {key: value for key, value in vars(part).items() if key != "forward"})
+        for part in module.modules()
+        if not isinstance(part, Linear)
+    ]
+
+
+def _are_kept(settings: list[tuple[nn.Module, dict[str, Any]]]) -> bool:
+    return all(
+        vars(part).keys() - {"forward"} == old.keys()
+        and all(vars(part)[key] is value for key, value in old.items())
+        for part, old in settings
+    )
+
+
 @dataclass
 class _Fused:
-    """The forward of MODULE, for as long as that has the parts with which it was traced."""
+    """The forward of MODULE, for as long as that has the parts and settings that were traced."""
 
     module: nn.Module
     parts: list[nn.Module]
+    settings: list[tuple[nn.Module, dict[str, Any]]]
     gate: Linear
     up: Linear
     down: Linear
@@ -47,7 +66,7 @@ class _Fused:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         parts = list(self.module.children())
         changed = parts != self.parts or any(map(is_customised, parts))
-        if changed or self.module.training or len(args) != 1 or kwargs:
+        if changed or not _are_kept(self.settings) or len(args) != 1 or kwargs:
             return type(self.module).forward(self.module, *args, **kwargs)
         (x,), widths = args, [self.down.out_features]
         self.gate.check(x)
@@ -81,14 +100,18 @@ def fuse_if_gated(module: nn.Module) -> None:
         return
     if len(inspect.signature(module.forward).parameters) != 1:
         return
-    try:
+    settings, nodes = _settings(module), []
+    with contextlib.suppress(Exception):  # A forward that cannot be traced may raise anything.
         nodes = list(_Tracer().trace(module).nodes)
-    except Exception:  # A forward that cannot be traced may raise anything.
-        return
-    if found := _match(nodes):
+    if not _are_kept(settings):  # The forward records something, and now holds the tracer's proxy.
+        for part, old in settings:
+            for key in vars(part).keys() - old.keys() - {"forward"}:
+                delattr(part, key)
+            vars(part).update(old)
+    elif found := _match(nodes):
         gate, up, down = (module.get_submodule(node.target) for node in found[:3])
         if gate.out_features == up.out_features and all(p in parts for p in (gate, up, down)):
-            module.forward = _Fused(module, parts, gate, up, down, found[3])
+            module.forward = _Fused(module, parts, settings, gate, up, down, found[3])
 
 
 def _match(nodes: list[fx.Node]) -> tuple[fx.Node, fx.Node, fx.Node, str] | None:

@@ -85,6 +85,19 @@ class Remote(nn.Module):
             return _NoGradient.apply(self.path, compute, x, self.empty)
         return compute()
 
+    def _save_to_state_dict(self, *_: Any) -> NoReturn:
+        raise UnsupportedError(
+            "the layer's weights are in the daemon: save the model before it is offloaded",
+            self.path,
+        )
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *_: Any) -> None:
+        if any(key.startswith(prefix) for key in state_dict):
+            raise UnsupportedError(
+                "the layer's weights are in the daemon: load the model before it is offloaded",
+                self.path,
+            )
+
     def extra_repr(self) -> str:
         return repr(self.matrix.tensor)
 
@@ -127,7 +140,8 @@ class Linear(Remote):
         last: _Call | None = getattr(self.link.thread, "call", None)
         if last and last.given() is x and last.layer is not self:
             if self not in last.layer.followers:
-                last.layer.followers += (self,)
+                # The input and the first layer take a step each.
+                last.layer.followers = (*last.layer.followers, self)[: self.link.max_steps - 2]
                 return self._results([self], x)[0]
             # X may have changed in place, which inference_mode() does not record.
             if self in last.unclaimed and torch.equal(x, last.values):

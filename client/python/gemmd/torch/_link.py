@@ -35,7 +35,7 @@ class Link:
     def __init__(self, client: Client) -> None:
         self.thread = threading.local()
         self._client = client
-        self._max_steps: int = client.info()["limits"]["max_batch"]
+        self.max_steps: int = client.info()["limits"]["max_batch"]
 
     def __deepcopy__(self, _: object) -> Link:
         return self
@@ -72,7 +72,7 @@ class Link:
             else:
                 exchange.call_batch(steps, {})
 
-        if len(steps) > self._max_steps:
+        if len(steps) > self.max_steps:
             raise TooLargeError(f"a layer takes {len(steps)} steps; see --max-batch")
         try:
             self._client._call(work)

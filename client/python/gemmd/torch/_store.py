@@ -7,6 +7,7 @@ weight that differs.
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ import torch
 from .._arrays import Array, as_array, to_torch
 from .._client import Client
 from .._connection import Message
-from .._errors import ConflictError, Error, NotFoundError
+from .._errors import ConflictError, Error, NotFoundError, UnsupportedError
 from .._scaled import BlockScaled
 from .._tensor import Tensor
 from .._transfer import describe_value, fit, source_in
@@ -25,9 +26,22 @@ from ._weights import Weight
 _COMPARED_ELEMENTS = 1 << 22
 
 
-def share(client: Client, prefix: str, weights: list[Weight]) -> dict[str, Resident]:
-    """By key, the tensor in the daemon for each of WEIGHTS but missing biases."""
+def share(
+    client: Client, prefix: str, weights: list[Weight], paths: Iterable[str]
+) -> dict[str, Resident]:
+    """By key, the tensor in the daemon for each of WEIGHTS but missing biases.
+
+    PATHS are those of the model's modules.
+    """
     names, residents = set(client.names()), {}
+    unclaimed = names - {prefix + weight.key for weight in weights}
+    for name in (f"{prefix}{path}.scales" for path in paths if path):
+        if name in unclaimed:
+            raise UnsupportedError(
+                "AWQ has scaled this module's output, and the model does not: "
+                "build it with AWQ's ScaledActivation there",
+                name,
+            )
     for weight in weights:
         if prefix + weight.key in names:
             residents[weight.key] = _find(client, prefix + weight.key, weight)
@@ -37,7 +51,8 @@ def share(client: Client, prefix: str, weights: list[Weight]) -> dict[str, Resid
         if weight.read is None and id(weight.tensor) not in tied:
             raise NotFoundError(
                 "it is on the meta device, and not in the daemon: load the model there with "
-                "`gemmctl put`, or offload a copy that has its weights",
+                "`gemmctl put` if its checkpoint uses the state_dict's names, or offload a copy "
+                "that has its weights",
                 prefix + weight.key,
             )
     for weight in weights:
