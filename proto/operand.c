@@ -395,7 +395,7 @@ static enum status decode_tensor(const struct value *value, const struct limits 
     if (status)
         return status;
     const bool has_parts = values[KEY_SCALES].object || values[KEY_ZEROS].object;
-    if (has_parts && !takes_scales)
+    if (!takes_scales && (has_parts || (values[KEY_BLOCK].object && !values[KEY_NAME].object)))
         return operand_refuse_scales(value);
     if ((has_parts || values[KEY_BLOCK].object) && decode_block(values, &form, operand))
         return value->error->status;

@@ -44,9 +44,10 @@ static enum status check_part(const struct operation *operation, enum role role,
         return STATUS_OK;
     (void)snprintf(field, sizeof field, "%s.shape", key);
     return error_set(error, STATUS_INVALID, field,
-                     "%s is %s, but %s in blocks of %" PRId64 "x%" PRId64 " needs %s", key,
-                     SHAPE_TEXT(view), SHAPE_TEXT(&whole->view), whole->block[0], whole->block[1],
-                     SHAPE_TEXT(&wanted));
+                     "after any transpose, %s is %s, but %s in blocks of %" PRId64 "x%" PRId64
+                     " needs %s",
+                     key, SHAPE_TEXT(view), SHAPE_TEXT(&whole->view), whole->block[0],
+                     whole->block[1], SHAPE_TEXT(&wanted));
 }
 
 enum status scaling_check(const struct operation *operation, enum role operand, struct error *error)

@@ -468,6 +468,17 @@ def test_refusals_name_their_field_and_change_nothing(client):
     assert got(client, "bare") == U4
 
 
+def test_refusals_do_not_mislead(client):
+    w = Scaled("u4", (5, 7), (2, 4), zeros=None).tensor
+    swapped = turned(w | {"scales": filled(1, 2, 3)})
+    with_block = w | {"scales": w["scales"] | {"block": [1, 1]}}
+    for request, words in [
+        (gemm(filled(1, 1, 7), swapped), "after any transpose, b.scales is 3x2"),
+        (put("w", with_block), "tensor.scales.block does not apply here"),
+    ]:
+        assert words in client.call(request)["error"]["message"]
+
+
 @pytest.mark.parametrize(
     ("dtype", "other", "block"),
     [("u4", "bf16", (1, 128)), ("i8", "f16", (1, 64)), ("e4m3", "bf16", (128, 128))],
