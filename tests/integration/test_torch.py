@@ -412,7 +412,9 @@ def test_skipped_layers_stay_and_others_do_not_pretend(g):
 
 def test_a_skipped_module_keeps_all_its_layers(g):
     model = nn.ModuleDict({"mlp": Gated(nn.SiLU()), "mlp2": nn.Linear(3, 2)})
-    assert held(offload(model, g, skip="mlp")) == {f"mlp.{x}.weight" for x in ("gate", "up", "down")}
+    assert held(offload(model, g, skip="mlp")) == {
+        f"mlp.{x}.weight" for x in ("gate", "up", "down")
+    }
 
 
 def test_mistakes(g):
