@@ -208,7 +208,7 @@ static double *fetch_scaled(const struct problem *problem, struct product p)
 {
     for (enum role role = ROLE_B; role < ROLE_D; role++) {
         const size_t bytes = (size_t)set_bytes(&problem->step.operation.tensors[role]);
-        if (role_whole(role) != ROLE_B)
+        if (role_whole(role) != ROLE_B || bytes == 0)
             continue;
         MUST(!(p.matrices[role].data = malloc(bytes)));
         MUST(cudaMemcpy(p.matrices[role].data, problem->arrays[role], bytes, cudaMemcpyDefault));

@@ -94,11 +94,9 @@ PORTABLE float decode_f32(enum dtype dtype, uint64_t bits)
 /* The exact value of BITS. */
 PORTABLE double decode_f64(enum dtype dtype, uint64_t bits)
 {
-    const struct dtype_traits type = dtype_traits(dtype);
-    if (type.bits == 64)
+    if (dtype_bits(dtype) == 64)
         return f64_from_bits(bits);
-    return dtype_is_wide(dtype) ? (double)decode_integer(type, (uint32_t)bits)
-                                : decode_f32(dtype, bits);
+    return dtype == DTYPE_I32 ? (double)(int32_t)bits : decode_f32(dtype, bits);
 }
 
 PORTABLE double round_to_integer(double x, enum rounding rounding)
