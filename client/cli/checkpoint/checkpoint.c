@@ -46,12 +46,12 @@ static bool is_fragment(const struct stored *stored)
                             ends_with(stored->name, "weight" SCALE_INV));
 }
 
-/* Whether the tensor may hold quantised elements, alone or packed into words. */
+/* Whether the tensor may hold quantised elements, alone or packed into words. An unknown type has
+ * no bits, and so may. */
 static bool is_narrow(const struct stored *stored)
 {
     const enum dtype dtype = stored->type.dtype;
-    return dtype == DTYPE_NONE || dtype_bits(dtype) <= 8 ||
-           (dtype_is_integer(dtype) && strstr(stored->name, "weight"));
+    return dtype_bits(dtype) <= 8 || (dtype_is_integer(dtype) && strstr(stored->name, "weight"));
 }
 
 static bool has_any(const struct shards *shards, bool (*test)(const struct stored *stored))

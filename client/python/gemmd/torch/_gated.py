@@ -34,21 +34,28 @@ class _Tracer(fx.Tracer):
         return isinstance(module, Linear)
 
 
-def _settings(module: nn.Module) -> list[tuple[nn.Module, dict[str, Any]]]:
-    """The attributes on which the forward of MODULE may depend, after the module that has them."""
-    return [
-        (part, {key: value for key, value in vars(part).items() if key != "forward"})
-        for part in module.modules()
-        if not isinstance(part, Linear)
-    ]
+def _attributes(module: nn.Module) -> dict[str, Any]:
+    return {key: value for key, value in vars(module).items() if key != "forward"}
 
 
-def _are_kept(settings: list[tuple[nn.Module, dict[str, Any]]]) -> bool:
-    return all(
-        vars(part).keys() - {"forward"} == old.keys()
-        and all(vars(part)[key] is value for key, value in old.items())
-        for part, old in settings
-    )
+class _Settings:
+    """The attributes on which a module's forward may depend, as they are now."""
+
+    def __init__(self, module: nn.Module) -> None:
+        self._parts = [(p, _attributes(p)) for p in module.modules() if not isinstance(p, Linear)]
+
+    def are_kept(self) -> bool:
+        for part, old in self._parts:
+            now = _attributes(part)
+            if now.keys() != old.keys() or any(now[key] is not old[key] for key in old):
+                return False
+        return True
+
+    def restore(self) -> None:
+        for part, old in self._parts:
+            for key in _attributes(part).keys() - old.keys():
+                delattr(part, key)
+            vars(part).update(old)
 
 
 @dataclass
@@ -57,7 +64,7 @@ class _Fused:
 
     module: nn.Module
     parts: list[nn.Module]
-    settings: list[tuple[nn.Module, dict[str, Any]]]
+    settings: _Settings
     gate: Linear
     up: Linear
     down: Linear
@@ -66,7 +73,7 @@ class _Fused:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         parts = list(self.module.children())
         changed = parts != self.parts or any(map(is_customised, parts))
-        if changed or not _are_kept(self.settings) or len(args) != 1 or kwargs:
+        if changed or not self.settings.are_kept() or len(args) != 1 or kwargs:
             return type(self.module).forward(self.module, *args, **kwargs)
         (x,), widths = args, [self.down.out_features]
         self.gate.check(x)
@@ -100,14 +107,11 @@ def fuse_if_gated(module: nn.Module) -> None:
         return
     if len(inspect.signature(module.forward).parameters) != 1:
         return
-    settings, nodes = _settings(module), []
+    settings, nodes = _Settings(module), []
     with contextlib.suppress(Exception):  # A forward that cannot be traced may raise anything.
         nodes = list(_Tracer().trace(module).nodes)
-    if not _are_kept(settings):  # The forward records something, and now holds the tracer's proxy.
-        for part, old in settings:
-            for key in vars(part).keys() - old.keys() - {"forward"}:
-                delattr(part, key)
-            vars(part).update(old)
+    if not settings.are_kept():  # The forward records something, and now holds the tracer's proxy.
+        settings.restore()
     elif found := _match(nodes):
         gate, up, down = (module.get_submodule(node.target) for node in found[:3])
         if gate.out_features == up.out_features and all(p in parts for p in (gate, up, down)):
