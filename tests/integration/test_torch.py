@@ -66,7 +66,9 @@ def python(*arguments):
 
 
 def held(model):
-    return {key for key, tensor in model.named_parameters() if tensor.numel()}
+    """What the model itself holds of its parameters and buffers."""
+    tensors = [*model.named_parameters(remove_duplicate=False), *model.named_buffers()]
+    return {key: tensor for key, tensor in tensors if tensor.numel()}
 
 
 def test_importing_gemmd_leaves_torch_alone():
@@ -131,7 +133,7 @@ def test_language_models(g, kind):
     for worker in (model, offload(second, g, "m/")):
         assert_close(worker(TOKENS).logits, logits)
         assert_close(worker.generate(TOKENS, max_new_tokens=4), text)
-        matrices = [key for key, x in worker.named_parameters() if x.ndim > 1]
+        matrices = [key for key, x in held(worker).items() if x.ndim > 1]
         assert matrices == (["model.embed_tokens.weight"] if kind == "gemma" else [])
 
 
@@ -404,7 +406,7 @@ def test_quantised_elements_without_their_scales_are_no_weight(g):
 
 def test_skipped_layers_stay_and_others_do_not_pretend(g):
     model = offload(nn.Sequential(nn.Linear(4, 3), nn.Linear(3, 2)), g, skip=["*1"])
-    assert held(model) == {"1.weight", "1.bias"}
+    assert held(model).keys() == {"1.weight", "1.bias"}
     assert (model[0].weight.shape, model.half()[0].weight.dtype) == ((3, 4), torch.half)
     with pytest.raises(gemmd.UnsupportedError, match=r"0: .*`skip`"):
         nn.functional.linear(torch.ones(4), model[0].weight)
@@ -412,7 +414,7 @@ def test_skipped_layers_stay_and_others_do_not_pretend(g):
 
 def test_a_skipped_module_keeps_all_its_layers(g):
     model = nn.ModuleDict({"mlp": Gated(nn.SiLU()), "mlp2": nn.Linear(3, 2)})
-    assert held(offload(model, g, skip="mlp")) == {
+    assert held(offload(model, g, skip="mlp")).keys() == {
         f"mlp.{x}.weight" for x in ("gate", "up", "down")
     }
 
