@@ -12,6 +12,7 @@ libengine_a_SOURCES += \
 	engine/runtime/solver.c engine/runtime/solver.h \
 	engine/compute/epilogue.h \
 	engine/compute/epilogue_steps.h \
+	engine/compute/groups.c engine/compute/groups.h \
 	engine/compute/product.c engine/compute/product.h \
 	engine/compute/random.h \
 	engine/compute/scaled.c engine/compute/scaled.h \

@@ -35,7 +35,7 @@ static bool batch_continues_rows(const struct product *product, int axis)
         if (matrix->batch_strides[axis] != next)
             return false;
     }
-    return !product_scales(product, ROLE_A);
+    return !product_scales(product, ROLE_A) && !product->groups;
 }
 
 static void fold_batch_into_rows(struct product *product, int axis)
@@ -112,7 +112,8 @@ void product_init(struct product *product, const struct operation *gemm, const s
                                 .accumulator = shape->accumulator,
                                 .top_k = gemm->parameters.top_k,
                                 .options = gemm->parameters.gemm,
-                                .scalings = {scaling_of(gemm, ROLE_A), scaling_of(gemm, ROLE_B)}};
+                                .scalings = {scaling_of(gemm, ROLE_A), scaling_of(gemm, ROLE_B)},
+                                .groups = shape->groups};
     for (enum role role = ROLE_A; role <= ROLE_D; role++) {
         if (gemm->tensors[role].source == SOURCE_NONE)
             continue;

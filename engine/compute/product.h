@@ -34,6 +34,8 @@ struct product {
     struct gemm_options options;
     struct matrix matrices[ROLE_D + 1];
     struct scaling scalings[2]; /* of A and B */
+    /* Unless 0, B is this many matrices along the inner axis, and not the batch's: see groups.h. */
+    int64_t groups;
     /* With a window, A's data is X, and its offsets count pixels from the window's first. */
     struct window window;
     /* Of an OPERATION_COMBINE, in which A too is m x n. */

@@ -73,11 +73,6 @@ static struct cpu_loop locate(struct cpu_work *work, enum role role)
     return (struct cpu_loop){0};
 }
 
-static int64_t row_count(const struct shape *shape)
-{
-    return saturating_mul(saturating_mul(shape->batch[0], shape->batch[1]), shape->m);
-}
-
 /* The multiply-adds, and the work on a convolution's A, which no tensor holds. */
 static int64_t product_cost(const struct step *step)
 {
@@ -88,14 +83,14 @@ static int64_t product_cost(const struct step *step)
         per_row =
             saturating_add(saturating_mul(shape->k, ELEMENT_COST), saturating_mul(taps, TAP_COST));
     }
-    return saturating_add(gemm_flops(shape) / 2, saturating_mul(row_count(shape), per_row));
+    return saturating_add(gemm_flops(shape) / 2, saturating_mul(shape_rows(shape), per_row));
 }
 
 static int64_t top_k_cost(const struct step *step)
 {
     const int64_t per_row =
         step->shape.n * SCORE_COST + step->operation.parameters.top_k * RANK_COST;
-    return saturating_add(product_cost(step), saturating_mul(row_count(&step->shape), per_row));
+    return saturating_add(product_cost(step), saturating_mul(shape_rows(&step->shape), per_row));
 }
 
 static int64_t combine_cost(const struct step *step)
@@ -239,7 +234,7 @@ static int64_t working_bytes(const struct engine_info *info, const struct operat
         return saturating_add(complex_scratch_bytes(operation, shape),
                               2 * plan_kept_bytes(shape, info->threads));
     return (flattens_filters(operation) ? view_elements(w) * dtype_bytes(w->dtype) : 0) +
-           cpu_search_bytes(row_count(shape), shape->n, operation->parameters.top_k) +
+           cpu_search_bytes(shape_rows(shape), shape->n, operation->parameters.top_k) +
            plan_kept_bytes(shape, info->threads);
 }
 

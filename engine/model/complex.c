@@ -1,6 +1,7 @@
 #include "engine/model/complex.h"
 
 #include "engine/model/gemm.h"
+#include "engine/model/grouping.h"
 
 #define ROWS (MAX_RANK - 2)
 #define COLS (MAX_RANK - 1)
@@ -19,6 +20,8 @@ enum status complex_check(const struct operation *operation, enum dtype natural,
                          "activation has no meaning for complex values");
     if (operation_convolves(operation))
         return error_set(error, STATUS_UNSUPPORTED, "op", "conv2d takes only real values");
+    if (operation_has(operation, ROLE_SELECT))
+        return grouping_refuse_complex(error);
     if (!dtype_is_complex(result))
         return error_set(error, STATUS_INVALID, "out.dtype",
                          "out.dtype is %s, which would drop the imaginary parts of %s",

@@ -5,6 +5,7 @@
 #include <stdio.h>
 
 #include "engine/base/arith.h"
+#include "engine/model/grouping.h"
 #include "engine/model/scaling.h"
 
 struct field_path {
@@ -67,9 +68,15 @@ struct view gemm_matrix_view(const struct operation *gemm, const struct shape *s
                              enum role role)
 {
     struct view view = gemm->tensors[role].view;
+    if (role == ROLE_SELECT) {
+        insert_axis(&view, 0);
+        return view;
+    }
     if (role_whole(role) <= ROLE_B) {
-        if (view.rank == 1)
-            insert_axis(&view, role == ROLE_A ? 1 : 0);
+        const bool shares_rows =
+            role_whole(role) == ROLE_A && view.rank == gemm->tensors[ROLE_SELECT].view.rank;
+        if (view.rank == 1 || shares_rows)
+            insert_axis(&view, role == ROLE_B ? 0 : 1);
         return view;
     }
     struct view matrices = with_vector_axes(gemm, shape->result);
@@ -171,6 +178,34 @@ static enum status infer_conv_sizes(const struct operation *gemm, struct shape *
     return STATUS_OK;
 }
 
+static enum status infer_grouped_sizes(const struct operation *gemm, struct shape *shape,
+                                       struct error *error)
+{
+    const struct view *a = &gemm->tensors[ROLE_A].view, *b = &gemm->tensors[ROLE_B].view;
+    const struct view *select = &gemm->tensors[ROLE_SELECT].view;
+    if (has_complex_inputs(gemm))
+        return grouping_refuse_complex(error);
+    if (grouping_check(gemm, error))
+        return error->status;
+    shape->groups = b->shape[0];
+    shape->batch[0] = 1;
+    shape->batch[1] = size_from_end(select, 1);
+    shape->m = size_from_end(select, 0);
+    shape->k = size_from_end(a, 0);
+    shape->n = b->shape[2];
+    shape->result = *select;
+    shape->result.shape[shape->result.rank++] = shape->n;
+    return b->shape[1] == shape->k ? STATUS_OK : refuse_shapes(gemm, "inner sizes differ", error);
+}
+
+static enum status infer_any_sizes(const struct operation *gemm, struct shape *shape,
+                                   struct error *error)
+{
+    if (operation_has(gemm, ROLE_SELECT))
+        return infer_grouped_sizes(gemm, shape, error);
+    return (operation_convolves(gemm) ? infer_conv_sizes : infer_sizes)(gemm, shape, error);
+}
+
 /* The largest magnitude of one product of integer operands. */
 static int largest_product(const struct operation *gemm)
 {
@@ -185,7 +220,7 @@ static int largest_product(const struct operation *gemm)
 /* Whether the epilogue gives each sum itself, or else 0. */
 static bool gives_sums(const struct operation *gemm)
 {
-    for (enum role role = ROLE_SCALE_A; role < ROLE_D; role++) {
+    for (enum role role = ROLE_SCALE_A; role <= ROLE_BETA; role++) {
         if (operation_has(gemm, role))
             return false;
     }
@@ -343,8 +378,7 @@ enum status gemm_infer(const struct operation *gemm, struct shape *shape, struct
 {
     *shape = (struct shape){0};
     if (refuse_bare_u4(gemm, error) || check_operand(gemm, ROLE_A, error) ||
-        check_operand(gemm, ROLE_B, error) ||
-        (operation_convolves(gemm) ? infer_conv_sizes : infer_sizes)(gemm, shape, error) ||
+        check_operand(gemm, ROLE_B, error) || infer_any_sizes(gemm, shape, error) ||
         infer_types(gemm, shape, error) || check_epilogue(gemm, shape, error))
         return error->status;
     view_pack(&shape->result, LAYOUT_ROW);
@@ -365,7 +399,6 @@ bool gemm_needs(const struct operation *gemm, const struct shape *shape, enum ro
 
 int64_t gemm_flops(const struct shape *shape)
 {
-    const int64_t batch = saturating_mul(shape->batch[0], shape->batch[1]);
-    const int64_t results = saturating_mul(batch, saturating_mul(shape->m, shape->n));
+    const int64_t results = saturating_mul(shape_rows(shape), shape->n);
     return saturating_mul(results, saturating_mul(2 << shape->complex_operands, shape->k));
 }

@@ -9,14 +9,15 @@
 
 BEGIN_C_DECLS
 
-/* For a convolution too. */
+/* For a convolution and a grouped product too. */
 enum status gemm_infer(const struct operation *gemm, struct shape *shape, struct error *error);
 
 /* Turn the SHAPE that it gave into that of each row's best values, and their indices. */
 enum status gemm_keep_top_k(const struct operation *gemm, struct shape *shape, struct error *error);
 
 /* ROLE's view, with an axis of size 1 in the place of each that a vector lacks or takes from the
- * result, so that it aligns to the right of [..., rows, cols]. */
+ * result, so that it aligns to the right of [..., rows, cols]. ROLE_SELECT becomes a column, and an
+ * A whose rows each meet several matrices a batch of single rows. */
 struct view gemm_matrix_view(const struct operation *gemm, const struct shape *shape,
                              enum role role);
 

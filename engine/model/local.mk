@@ -13,6 +13,7 @@ libmodel_la_SOURCES += \
 	engine/model/dtype.c engine/model/dtype.h \
 	engine/model/field.h \
 	engine/model/gemm.c engine/model/gemm.h \
+	engine/model/grouping.c engine/model/grouping.h \
 	engine/model/lapack.c engine/model/lapack.h \
 	engine/model/operation.h engine/model/operations.c \
 	engine/model/scaling.c engine/model/scaling.h \

@@ -2,6 +2,7 @@
 #ifndef ENGINE_MODEL_OPERATION_H
 #define ENGINE_MODEL_OPERATION_H
 
+#include "engine/base/arith.h"
 #include "engine/base/error.h"
 #include "engine/model/conv.h"
 #include "engine/model/convert.h"
@@ -11,8 +12,10 @@ BEGIN_C_DECLS
 
 enum operation_kind {
     OPERATION_GEMM,
-    OPERATION_TOP_K,  /* a product, of which only each row's largest values are kept */
-    OPERATION_CONV2D, /* ROLE_A is X and ROLE_B is W: see conv.h */
+    OPERATION_TOP_K,   /* a product, of which only each row's largest values are kept */
+    OPERATION_GROUPED, /* a product in which ROLE_SELECT says which of B's matrices each row meets
+                        */
+    OPERATION_CONV2D,  /* ROLE_A is X and ROLE_B is W: see conv.h */
     OPERATION_CONV2D_TOP_K,
     OPERATION_LAPACK, /* see lapack.h, and for a step runtime/solver.h */
     OPERATION_COPY,   /* ROLE_A to ROLE_D: bit for bit when their dtypes agree and A has no block
@@ -38,6 +41,7 @@ enum role {
     ROLE_A_ZEROS,
     ROLE_B_SCALES,
     ROLE_B_ZEROS,
+    ROLE_SELECT,
     ROLE_D,
     ROLE_INDICES, /* from here on, outputs are packed row-major on the host, and go in the reply */
     ROLE_COUNT
@@ -95,10 +99,12 @@ struct operation {
     enum operation_kind kind;
 };
 
-/* What follows from an operation's inputs. A convolution's batch is [n, p], and its m is q. */
+/* What follows from an operation's inputs. A convolution's batch is [n, p], and its m is q. A
+ * grouped product has the batch and the m of its result. */
 struct shape {
     int64_t batch[2];       /* outer, inner; 1 where the result has no such axis */
     int64_t m, n, k;        /* like the batch and the accumulator, only of a product */
+    int64_t groups;         /* B's matrices, in a grouped product; else 0 */
     enum dtype accumulator; /* of each part */
     int complex_operands;   /* how many of A and B are */
     struct view result;     /* D's shape, the default dtype, row-major strides */
@@ -106,7 +112,13 @@ struct shape {
         extras[ROLE_COUNT - ROLE_INDICES]; /* of the outputs that follow, if there are any */
 };
 
-#define OPERATION_KEYS 22
+/* Of all the batch's matrices, stopping at INT64_MAX. */
+static inline int64_t shape_rows(const struct shape *shape)
+{
+    return saturating_mul(saturating_mul(shape->batch[0], shape->batch[1]), shape->m);
+}
+
+#define OPERATION_KEYS 23
 
 struct operation_traits {
     const char *op;       /* in a request; NULL where other ops stand for it */

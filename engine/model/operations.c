@@ -53,7 +53,10 @@ const char *const rounding_names[ROUND_COUNT + 1] = {
     {"top_k", AT(top_k), .type = FIELD_POSITIVE}
 /* clang-format on */
 
-static const struct field gemm_keys[OPERATION_KEYS] = {PRODUCT_KEYS("a", "b")};
+static const struct field gemm_keys[OPERATION_KEYS] = {
+    PRODUCT_KEYS("a", "b"),
+    [ROLE_SELECT] = {"select", .type = FIELD_TENSOR},
+};
 
 static const struct field conv2d_keys[OPERATION_KEYS] = {
     PRODUCT_KEYS("x", "w"),
@@ -120,8 +123,16 @@ static int64_t top_k_cost(const struct shape *shape)
 /* All of a convolution's windows meet the same filters. */
 static struct shape as_one_matrix(const struct shape *shape)
 {
-    const int64_t m = saturating_mul(saturating_mul(shape->batch[0], shape->batch[1]), shape->m);
-    return (struct shape){.batch = {1, 1}, .m = m, .n = shape->n, .k = shape->k};
+    return (struct shape){.batch = {1, 1}, .m = shape_rows(shape), .n = shape->n, .k = shape->k};
+}
+
+/* The rows might be spread over as many matrices as can be. */
+static int64_t grouped_cost(const struct shape *shape)
+{
+    struct shape spread = as_one_matrix(shape);
+    spread.batch[1] = max_i64(min_i64(shape->groups, spread.m), 1);
+    spread.m = ceil_div(spread.m, spread.batch[1]);
+    return cost(&spread, gemm_flops(shape), saturating_mul(spread.m, spread.n));
 }
 
 static int64_t conv2d_cost(const struct shape *shape)
@@ -168,6 +179,8 @@ const struct operation_traits operations[OPERATION_COUNT] = {
                         .flops = gemm_cost},
     [OPERATION_TOP_K] = {"gemm", "top_k", gemm_keys, {"d", "indices"}, PRODUCT,
                          .infer = infer_top_k, .flops = top_k_cost},
+    [OPERATION_GROUPED] = {"gemm", "select", gemm_keys, {"d"}, PRODUCT, .infer = gemm_infer,
+                           .flops = grouped_cost},
     [OPERATION_CONV2D] = {"conv2d", NULL, conv2d_keys, {"d"}, CONV2D, .infer = gemm_infer,
                           .flops = conv2d_cost},
     [OPERATION_CONV2D_TOP_K] = {"conv2d", "top_k", conv2d_keys, {"d", "indices"}, CONV2D,

@@ -161,8 +161,7 @@ struct cpu_loop plan_loop(const struct cpu_plan *plan)
 int64_t plan_kept_bytes(const struct shape *shape, int threads)
 {
     const int64_t value_bytes = dtype_bytes(shape->accumulator);
-    const int64_t rows = saturating_mul(saturating_mul(shape->batch[0], shape->batch[1]), shape->m);
-    const int64_t bytes = value_bytes * min_i64(saturating_mul(rows, shape->n),
+    const int64_t bytes = value_bytes * min_i64(saturating_mul(shape_rows(shape), shape->n),
                                                 (int64_t)threads * MAX_TILE_ROWS * MAX_TILE_COLS);
     return shape->k * value_bytes > KC_BYTES && bytes > FEW_KEPT_BYTES ? bytes : 0;
 }
