@@ -248,6 +248,9 @@ struct gemmd_gemm_options {
     const struct gemmd_output *indices;
     double alpha_imag; /* with ALPHA: its imaginary part */
     double beta_imag;  /* with BETA: the same */
+    /* GEMMD_I32, [m] or [m, t]: which matrices of a B of [e, k, n] each row of A meets. A is [m, k]
+     * or [m, t, k], and D is [m, n] or [m, t, n]. */
+    const struct gemmd_tensor *select;
 };
 
 /* How a convolution's filters move over its images. Each pair is {down, across}. */

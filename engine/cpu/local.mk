@@ -9,6 +9,7 @@ libengine_a_SOURCES += \
 	engine/cpu/crew.c engine/cpu/crew.h \
 	engine/cpu/gemm/grid.h \
 	engine/cpu/gemm/loop.h \
+	engine/cpu/grouped.c engine/cpu/grouped.h \
 	engine/cpu/lapack.c engine/cpu/lapack.h \
 	engine/cpu/philox.c engine/cpu/philox.h \
 	engine/cpu/processor.c engine/cpu/processor.h \

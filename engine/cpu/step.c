@@ -20,6 +20,7 @@
 #define TAP_COST 128     /* finding a run of a window's channels */
 #define SCORE_COST 64    /* writing a score and passing it over */
 #define RANK_COST 4096   /* keeping one, and sorting it into its place */
+#define SORT_COST 2048   /* sorting a row by its matrix, and finding it again */
 
 static enum status out_of_memory(const char *name, int64_t bytes, struct error *error)
 {
@@ -93,6 +94,14 @@ static int64_t top_k_cost(const struct step *step)
     return saturating_add(product_cost(step), saturating_mul(shape_rows(&step->shape), per_row));
 }
 
+static int64_t grouped_cost(const struct step *step)
+{
+    const struct shape *shape = &step->shape;
+    const int64_t moving = saturating_mul(saturating_add(shape->k, shape->n), ELEMENT_COST);
+    return saturating_add(product_cost(step),
+                          saturating_mul(shape_rows(shape), saturating_add(moving, SORT_COST)));
+}
+
 static int64_t combine_cost(const struct step *step)
 {
     return saturating_mul(view_elements(&step->shape.result), COMBINE_COST);
@@ -120,9 +129,11 @@ static struct cpu_loop search(struct cpu_work *work)
     return loop;
 }
 
+static struct cpu_loop plan_group(struct cpu_work *work);
+
 static struct cpu_loop multiply(struct cpu_work *work)
 {
-    work->next = NULL;
+    work->next = work->grouped.sorted ? plan_group : NULL;
     return plan_loop(&work->plan);
 }
 
@@ -132,17 +143,14 @@ static struct cpu_loop publish_b(struct cpu_work *work)
     return multiply(work);
 }
 
-/* Describe and plan WORK's product, and name its kernel. */
+/* Plan WORK's product, and name its kernel. */
 static struct cpu_loop plan_product(struct cpu_work *work)
 {
     struct step *step = work->step;
-    struct operation gemm = step->operation;
-    if (work->flat_filters)
-        view_pack(&gemm.tensors[ROLE_B].view, LAYOUT_ROW);
-    product_init(&work->product, &gemm, &step->shape, work->addresses);
     plan_init(&work->plan, &work->product, work->isa, work->processor->l2_bytes, work->threads);
     snprintf(step->kernel, sizeof step->kernel, "%s_%s_%s", work->isa->name,
-             dtype_name(work->product.accumulator), work->plan.method->name);
+             dtype_name(work->product.accumulator),
+             work->grouped.sorted ? "grouped" : work->plan.method->name);
 
     struct cpu_loop filling = {0};
     if (work->product.top_k) {
@@ -150,18 +158,46 @@ static struct cpu_loop plan_product(struct cpu_work *work)
         work->next = search;
         return filling;
     }
-    const struct tensor *b = &gemm.tensors[work->plan.transposed ? ROLE_A : ROLE_B];
-    if (b->source == SOURCE_BUFFER && !work->flat_filters)
+    const bool transposed = work->plan.transposed;
+    const struct tensor *b = &step->operation.tensors[transposed ? ROLE_A : ROLE_B];
+    const bool has_moved = work->flat_filters || (transposed && work->grouped.sorted);
+    if (b->source == SOURCE_BUFFER && !has_moved)
         work->packed_b = prepack_b(&work->plan, b->buffer, &filling);
     work->next = filling.count > 0 ? publish_b : multiply;
     return filling;
+}
+
+static struct cpu_loop describe_product(struct cpu_work *work)
+{
+    struct operation gemm = work->step->operation;
+    if (work->flat_filters)
+        view_pack(&gemm.tensors[ROLE_B].view, LAYOUT_ROW);
+    product_init(&work->product, &gemm, &work->step->shape, work->addresses);
+    return plan_product(work);
+}
+
+static struct cpu_loop plan_group(struct cpu_work *work)
+{
+    packed_copy_unref(work->packed_b);
+    work->packed_b = NULL;
+    if (grouped_take(&work->grouped, &work->product))
+        return plan_product(work);
+    work->next = NULL;
+    return grouped_scatter(&work->grouped);
+}
+
+static struct cpu_loop begin_grouped(struct cpu_work *work)
+{
+    product_init(&work->product, &work->step->operation, &work->step->shape, work->addresses);
+    work->next = plan_group;
+    return grouped_gather(&work->grouped, &work->product, work->isa, work->error);
 }
 
 static struct cpu_loop begin_product(struct cpu_work *work)
 {
     const struct operation *gemm = &work->step->operation;
     if (!flattens_filters(gemm) || !step_uses(work->step, ROLE_B))
-        return plan_product(work);
+        return describe_product(work);
     struct view flat = gemm->tensors[ROLE_B].view;
     view_pack(&flat, LAYOUT_ROW);
     char *given = work->addresses[ROLE_B];
@@ -170,7 +206,7 @@ static struct cpu_loop begin_product(struct cpu_work *work)
         out_of_memory("w", view_span_bytes(&flat), work->error);
         return (struct cpu_loop){0};
     }
-    work->next = plan_product;
+    work->next = describe_product;
     return cpu_copy_loop(&work->copy, work->isa, gemm->tensors[ROLE_B].view, given, flat,
                          work->flat_filters, ROUND_NEAREST);
 }
@@ -217,6 +253,7 @@ static const struct {
 } rows[OPERATION_COUNT] = {
     [OPERATION_GEMM] = {product_cost, begin_product},
     [OPERATION_TOP_K] = {top_k_cost, begin_product},
+    [OPERATION_GROUPED] = {grouped_cost, begin_grouped},
     [OPERATION_CONV2D] = {product_cost, begin_product},
     [OPERATION_CONV2D_TOP_K] = {top_k_cost, begin_product},
     [OPERATION_LAPACK] = {lapack_cost, begin_lapack},
@@ -229,6 +266,9 @@ static int64_t working_bytes(const struct engine_info *info, const struct operat
 {
     if (operation->kind == OPERATION_LAPACK)
         return cpu_lapack_bytes(operation);
+    if (operation->kind == OPERATION_GROUPED)
+        return saturating_add(grouped_bytes(operation, shape),
+                              plan_kept_bytes(shape, info->threads));
     const struct view *w = &operation->tensors[ROLE_B].view;
     if (complex_applies(operation))
         return saturating_add(complex_scratch_bytes(operation, shape),
@@ -295,5 +335,6 @@ void cpu_step_end(struct cpu_work *work)
         free(work->generated[role]);
     free(work->flat_filters);
     free(work->search.best);
+    grouped_fini(&work->grouped);
     packed_copy_unref(work->packed_b);
 }

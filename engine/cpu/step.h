@@ -4,6 +4,7 @@
 
 #include "engine/cpu/copy.h"
 #include "engine/cpu/gemm/top_k.h"
+#include "engine/cpu/grouped.h"
 #include "engine/cpu/processor.h"
 #include "engine/runtime/info.h"
 
@@ -23,6 +24,7 @@ struct cpu_work {
     char *generated[ROLE_COUNT], *flat_filters; /* owned */
     struct packed_copy *packed_b;
     struct top_k_search search;
+    struct cpu_grouped grouped;
 
     /* Not zeroed. */
     struct cpu_copy copy;

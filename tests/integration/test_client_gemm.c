@@ -104,6 +104,7 @@ static int send_step(const struct trial *trial, const struct gemmd_output *outpu
         .scale_b = describe(trial, ROLE_SCALE_B, inputs),
         .alpha_tensor = describe(trial, ROLE_ALPHA, inputs),
         .beta_tensor = describe(trial, ROLE_BETA, inputs),
+        .select = describe(trial, ROLE_SELECT, inputs),
     };
     options.alpha = options.alpha_tensor ? NULL : &wanted->alpha.re;
     options.beta = options.beta_tensor ? NULL : &wanted->beta.re;

@@ -32,24 +32,38 @@ static const double *matrix_at(const struct reference *reference, enum role role
     return reference->inputs[role] + broadcast_index(&step->operation.tensors[role].view, at);
 }
 
-static void multiply(struct reference *reference, int64_t index)
+/* Sum the result's ROW, counting through the batch, from a row A and a matrix B. */
+static void multiply_row(struct reference *reference, int64_t row, const double *a, const double *b)
 {
-    const struct shape *shape = &reference->trial->step.shape;
-    const int64_t m = shape->m, n = shape->n, k = shape->k;
-    const double *a = matrix_at(reference, ROLE_A, index);
-    const double *b = matrix_at(reference, ROLE_B, index);
-    for (int64_t row = 0; row < m; row++) {
-        double *sums = reference->sums + (index * m + row) * n;
-        double *magnitudes = reference->magnitudes + (index * m + row) * n;
-        for (int64_t i = 0; i < k; i++) {
-            const double factor = a[row * k + i];
-            for (int64_t col = 0; col < n; col++) {
-                const double product = factor * b[i * n + col];
-                sums[col] += product;
-                magnitudes[col] += fabs(product);
-            }
+    const int64_t n = reference->trial->step.shape.n, k = reference->trial->step.shape.k;
+    double *sums = reference->sums + row * n, *magnitudes = reference->magnitudes + row * n;
+    for (int64_t i = 0; i < k; i++) {
+        const double factor = a[i];
+        for (int64_t col = 0; col < n; col++) {
+            const double product = factor * b[i * n + col];
+            sums[col] += product;
+            magnitudes[col] += fabs(product);
         }
     }
+}
+
+static void multiply(struct reference *reference, int64_t row)
+{
+    const struct shape *shape = &reference->trial->step.shape;
+    const double *a = matrix_at(reference, ROLE_A, row / shape->m);
+    multiply_row(reference, row, a + row % shape->m * shape->k,
+                 matrix_at(reference, ROLE_B, row / shape->m));
+}
+
+static void multiply_selected(struct reference *reference, int64_t row)
+{
+    const struct step *step = &reference->trial->step;
+    const struct view *a = &step->operation.tensors[ROLE_A].view;
+    const int64_t rows_of_a = a->shape[0] * (a->rank == 3 ? a->shape[1] : 1);
+    const int64_t row_of_a = row / (shape_rows(&step->shape) / rows_of_a);
+    const int64_t matrix = (int64_t)reference->inputs[ROLE_SELECT][row];
+    multiply_row(reference, row, reference->inputs[ROLE_A] + row_of_a * step->shape.k,
+                 reference->inputs[ROLE_B] + matrix * step->shape.k * step->shape.n);
 }
 
 int64_t reference_pixel_under(const struct step *step, int64_t pixel, int64_t tap)
@@ -120,16 +134,16 @@ void reference_init(struct reference *reference, const struct trial *trial)
     if (trial->step.operation.kind == OPERATION_COPY)
         return;
     const struct shape *shape = &trial->step.shape;
-    const int64_t matrices = shape->batch[0] * shape->batch[1];
-    reference->count = matrices * shape->m * shape->n;
+    reference->count = shape_rows(shape) * shape->n;
     reference->sums = allocate(reference->count, sizeof(double));
     reference->magnitudes = allocate(reference->count, sizeof(double));
-    if (operation_convolves(&trial->step.operation)) {
-        for (int64_t pixel = 0; pixel < matrices * shape->m; pixel++)
-            convolve(reference, pixel);
-    } else {
-        for (int64_t i = 0; i < matrices; i++)
-            multiply(reference, i);
+    for (int64_t row = 0; row < shape_rows(shape); row++) {
+        if (operation_convolves(&trial->step.operation))
+            convolve(reference, row);
+        else if (reference->inputs[ROLE_SELECT])
+            multiply_selected(reference, row);
+        else
+            multiply(reference, row);
     }
 }
 

@@ -146,6 +146,9 @@ void sample_init(struct sample *sample, uint64_t seed, bool coarse)
     }
     if (sample->content == CONTENT_SCALES && !coarse)
         tensor->random.min = 0x1p-4;
+    if (sample->choices)
+        tensor->random =
+            (struct random_spec){.seed = seed, .max = (double)sample->choices - 1, .int_scale = -1};
     if (dtype == DTYPE_U4) {
         draw_halves(sample, seed);
         return;

@@ -43,6 +43,7 @@ struct sample {
     enum spacing spacing;
     enum origin origin;
     enum content content;
+    int64_t choices; /* unless 0, varied elements are indices below this */
 
     struct tensor tensor; /* complete but for its buffer */
     char *image;          /* the bytes of that buffer; NULL until the sample is made */

@@ -14,6 +14,9 @@
 #define HALF "{f16|bf16}"
 /* A linear layer's weights: [n, k] in groups along k, and transposed. */
 #define WEIGHTS " all=device b=u4:col b.block=[128,1] b.scales=f16 "
+#define GROUPS " m=19 t=3 e=4 n=45 k=40 "
+#define GROUPS_OF_TILES " m=350 t=2 e=3 n=296 k=72 select=[m,t] "
+#define ANY_SELECT " {select=[m]|select=[m,t] a={[m,k]|[m,t,k]|[m,1,k]}} "
 
 struct row {
     const char *name;
@@ -128,6 +131,8 @@ static const struct row table[] = {
     {"scaled_weights_long",
      "{m={1|9|16} n={256|203} k=4096|m={5|33|128} n=72 k={1408|4096}|m=300 n=40 k=2176|m=8 n=4200 "
      "k=256} exact out=f32" WEIGHTS "a=" HALF " b.zeros=u8"},
+    {"scaled_weights_fp8", "m={1|9|33|128|300} {n=128 k=128|n=77 k=384} {|exact out=f32}" WEIGHTS
+                           "a=" HALF " b={e4m3|e5m2} b.block={[128,1]|[128,128] b.scales=f32}"},
     {"scaled_epilogues", "m={1|17|140} n=77 k=256" WEIGHTS "a=" HALF
                          " b.zeros=u8 a={host|device} {bias=[n]:f16 activation=silu|" EVERY_TERM
                          "activation=relu|c=f32 in_place|out={col|odd|i8|f64}}"},
@@ -137,6 +142,8 @@ static const struct row table[] = {
                      "a={f16|f32} b={row|col} b.zeros=u8 {|a=i8 a.block=[7,4] b.block=[3,5]}"},
     {"scaled_fp8", "{m={1|130} n=264 k=400|m=256 n=256 k=512} {|exact} all=device a=e4m3 "
                    "a.block=[1,128] b={e4m3|e5m2}:col b.block=[128,128] out={f32|bf16}"},
+    {"scaled_fp8_long", "m={9|140} n=520 k=1100 {|exact out=f32} split_k={0|3} all=aligned:device "
+                        "a=e4m3 a.block=[1,128] b=e4m3:col b.block=[128,128]"},
     {"scaled_deep", "m={1|18} n=9 k={70016|70001} exact out=f32" WEIGHTS "a={bf16|f32} b.zeros=u8"},
     {"scaled_special",
      "m={3|21} n=45 k=128 out=f32" WEIGHTS "a={f32|bf16} {a=special|b=e4m3:special}"},
@@ -145,6 +152,50 @@ static const struct row table[] = {
      "{|a.scales=bf16 a.zeros={u8|f32}} out={row|col}"},
     {"scaled_copies_converting", "copy a=u4:{[2,3,5,7]|[3,0,2]|[1,1]|[3,50001]} a.block=[2,3] "
                                  "a.zeros=u8 out={f64|f16|bf16|u8}:{packed|odd}"},
+    {"grouped_shapes", "m={1|19} t={1|3} e={1|4} n={1|45} k=40 ab={f32|bf16}" ANY_SELECT},
+    {"grouped_types", GROUPS "select=[m,t] all=aligned:device ab=" OPERAND_TYPE ORDERS},
+    {"grouped_mixed_types", GROUPS "select=[m] exact a={f64|f32|f16|e4m3|u8} b={f32|bf16|e5m2|i8}"},
+    {"grouped_places",
+     GROUPS "select=[m,t] a={[m,k]|[m,t,k]} ab={f32|bf16|i8} "
+            "all={{packed|odd|spread}:host|{gapped|odd}:device} all={row|col} {|c=f32}"},
+    {"grouped_selects", GROUPS "ab={f32|bf16} all=aligned:{host|device} select={[m]|[m,t]}:"
+                               "{{packed|spread|repeated|odd:col}:{host|device}|fill|random|zero}"},
+    {"grouped_generated",
+     GROUPS "select=[m,t] ab={f32|bf16} {a|b|c|bias=[m,t,1] bias}={fill|random}"},
+    {"grouped_tiles", GROUPS_OF_TILES "exact all=aligned:device {b=col ab=" OPERAND_TYPE
+                                      "|ab=bf16" ORDERS "{|a=[m,t,k]|select=zero}}"},
+    {"grouped_tiles_epilogue",
+     GROUPS_OF_TILES "all=aligned:device ab={f32|bf16} b=col {activation=silu|scale_b=bf16|"
+                     "alpha=-0.5 c=f32 bias=[n] scale_a=[m,t,1] activation=relu out=f32}"},
+    {"grouped_many", "m={3|150} t=2 e=64 n=40 k=72 select=[m,t] exact all=aligned:device "
+                     "b={row|col} ab=" TYPE_FAMILY},
+    {"grouped_terms", GROUPS
+     "ab={f32|bf16} all=aligned:device {select=[m] {c|bias|scale_a|scale_b}={[]|[n]|[m,1]|[m,n]}|"
+     "select=[m,t] {c|bias|scale_a|scale_b}={[n]|[t,1]|[t,n]|[m,1,1]|[m,t,1]|[m,1,n]|[m,t,n]}}"},
+    {"grouped_epilogues",
+     GROUPS "select=[m] ab={f32|bf16|i8} all={host|device} {" EVERY_TERM "activation=gelu|"
+            "alpha=[1] beta=[1] c=f16:col bias=[m,1]:i8|beta=0 c=nan}"},
+    {"grouped_in_place", GROUPS "select={[m]|[m,t]} in_place ab={f32|bf16} beta=-2 "
+                                "c={f32:aligned|bf16:odd:col} all={host|device}"},
+    {"grouped_results",
+     GROUPS "select=[m,t] ab={f32|bf16} {out={col|odd|spread|f64|i8}:{host|device}|"
+            "exact alpha=0.375 out={bf16|e4m3|i8}" ROUNDING "}"},
+    {"grouped_edges",
+     "m=5 t=2 e=3 n=6 k=7 {m=0|t=0|n=0|k=0|k=1|alpha=0 ab=nan|alpha=[1]:zero ab=nan} "
+     "select={[m]|[m,t]} ab={f32|bf16} all={host|device} {|bias=[n] c=f32}"},
+    {"grouped_deep", "exact all=aligned:device ab={f32|bf16|i8} b=col select=[m] e=2 "
+                     "{m=40 n=48 k=1030 split_k={0|1|3|4096} bias=[n]|m=3 n=9 k=70016}"},
+    {"grouped_scaled",
+     "m={3|40} t=2 e=3 n=77 k=256 select=[m,t] exact out=f32" WEIGHTS
+     "a={f16|bf16|f32} b={u4|u4 b.zeros=u8|i8|e4m3} b.block={[128,1]|[32,1]|[128,128]}"},
+    {"grouped_scaled_tiles", GROUPS_OF_TILES "k=256" WEIGHTS "a=bf16 b={u4 b.zeros=u8|e4m3} "
+                                             "{exact out=f32|scale_b=bf16 activation=silu}"},
+    {"grouped_scaled_places", GROUPS
+     "k=71 select=[m,t] exact out=f32 all={odd:host|aligned:device} b={u4|i8}:{row|col} "
+     "b.block=[8,3] b.zeros=u8 {a=f16|a=i8:{row|col}:{[m,k]|[m,t,k]} a.block=[1,16] a.zeros=u8}"},
+    {"grouped_scaled_fp8",
+     "m={3|200} t=2 e=3 n=264 k=400 {|exact out=f32} all=device a=e4m3 a.block=[1,128] b=e4m3:col "
+     "b.block=[128,128]" ANY_SELECT},
 };
 
 /* Far too many to run them all. */

@@ -6,7 +6,7 @@
 #include "tests/lib/reference.h"
 #include "tests/lib/unit.h"
 
-#define TABLE_MOST_TESTS 96
+#define TABLE_MOST_TESTS 112
 
 #define OPERAND_TYPE "{f64|f32|f16|bf16|e4m3|e5m2|i8|u8}"
 #define ANY_TYPE "{f64|f32|f16|bf16|e4m3|e5m2|i8|u8|i32}"

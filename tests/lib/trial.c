@@ -10,7 +10,7 @@
 
 struct parser {
     struct trial *trial;
-    int64_t sizes[3]; /* m, n, k */
+    int64_t sizes[5]; /* m, n, k, e, t */
     bool shaped[ROLE_COUNT];
     int64_t top_k;
     bool has_beta;
@@ -42,7 +42,7 @@ static void parse_shape(const struct parser *parser, char *text, struct view *vi
     char *rest;
     for (char *size = strtok_r(text, "[,]", &rest); size; size = strtok_r(NULL, "[,]", &rest)) {
         assert_true(view->rank < MAX_RANK);
-        const int letter = find_word("m n k", size);
+        const int letter = find_word("m n k e t", size);
         view->shape[view->rank++] = letter >= 0 ? parser->sizes[letter] : strtoll(size, NULL, 10);
     }
 }
@@ -98,10 +98,11 @@ static void parse_number(struct parser *parser, const char *key, double number)
 {
     struct gemm_options *options = &parser->trial->step.operation.parameters.gemm;
     int64_t *const counts[] = {&parser->sizes[0], &parser->sizes[1], &parser->sizes[2],
-                               &options->split_k, &parser->top_k};
+                               &parser->sizes[3], &parser->sizes[4], &options->split_k,
+                               &parser->top_k};
     double *const reals[] = {&options->alpha.re, &options->beta.re, &options->uniform,
                              &options->threshold};
-    const int count = find_word("m n k split_k top_k", key);
+    const int count = find_word("m n k e t split_k top_k", key);
     if (count >= 0)
         *counts[count] = (int64_t)number;
     else
@@ -158,14 +159,14 @@ static void parse_word(struct parser *parser, char *value)
     }
 }
 
-/* Parse the words that give m, n and k, or all the others. */
+/* Parse the words that give sizes, or all the others. */
 static void parse_words(struct parser *parser, bool sizes)
 {
     char words[LINE_BYTES];
     (void)snprintf(words, sizeof words, "%s", parser->trial->line);
     char *rest;
     for (char *word = strtok_r(words, " ", &rest); word; word = strtok_r(NULL, " ", &rest)) {
-        if ((strchr("mnk", word[0]) && word[1] == '=') == sizes)
+        if ((strchr("mnket", word[0]) && word[1] == '=') == sizes)
             parse_word(parser, word);
     }
 }
@@ -211,13 +212,26 @@ static void infer(struct trial *trial)
         fail_msg("%s: %s", trial->line, error.message);
 }
 
+/* Returns B's default view. */
+static struct view make_select(const struct parser *parser)
+{
+    const int64_t *sizes = parser->sizes;
+    struct sample *select = &parser->trial->samples[ROLE_SELECT];
+    if (select->tensor.source == SOURCE_NONE)
+        return VIEW(DTYPE_F32, sizes[2], sizes[1]);
+    parser->trial->step.operation.kind = OPERATION_GROUPED;
+    select->choices = sizes[3];
+    make_sample(parser, ROLE_SELECT, VIEW(DTYPE_I32, sizes[0]));
+    return VIEW(DTYPE_F32, sizes[3], sizes[2], sizes[1]);
+}
+
 static void make_product(const struct parser *parser)
 {
     struct trial *trial = parser->trial;
     struct operation *gemm = &trial->step.operation;
     const double beta = parser->has_beta ? gemm->parameters.gemm.beta.re : 1;
     make_operand(parser, ROLE_A, VIEW(DTYPE_F32, parser->sizes[0], parser->sizes[2]));
-    make_operand(parser, ROLE_B, VIEW(DTYPE_F32, parser->sizes[2], parser->sizes[1]));
+    make_operand(parser, ROLE_B, make_select(parser));
     gemm->parameters.gemm.beta.re = 0;
     infer(trial);
 

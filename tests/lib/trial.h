@@ -2,7 +2,7 @@
  *
  *     m=70 n=90 k=40 ab=bf16:aligned b=col bias=[m,1]:f32 activation=relu out=f16:device
  *
- * - The last m, n and k hold for every shape in the line.
+ * - The last m, n, k, e and t hold for every shape in the line.
  * - A role's name takes attributes joined by colons, and naming an input gives it. "ab" speaks of
  *   both operands and "all" of every role, given or not. Later attributes replace earlier ones:
  *   - a shape such as [2,m,k]. By default A is [m,k], B is [k,n] and the rest are as the result.
@@ -14,6 +14,7 @@
  * - alpha and beta take a number or attributes.
  * - uniform, threshold, activation, round, precision, split_k and top_k are as in a request.
  * - "conv" makes A and B the X and W of a convolution; stride, padding and dilation are as [2,1].
+ * - select is i32, and by default [m]. With it, B is by default [e,k,n].
  * - "exact" draws coarse data, on which arithmetic may make no error at all.
  * - "in_place" makes D exactly C, and "copy" makes the step a copy.
  */

@@ -113,6 +113,7 @@ static int encode_product(struct encoder *encoder, const char *const keys[2],
         [ROLE_BIAS] = own.bias,
         [ROLE_ALPHA] = own.alpha_tensor,
         [ROLE_BETA] = own.beta_tensor,
+        [ROLE_SELECT] = own.select,
     };
     for (enum role role = ROLE_A; role < ROLE_D && !code; role++) {
         const bool factor = role <= ROLE_B;
