@@ -69,7 +69,8 @@ PIN(gemmd_gemm_options, once, 112);
 PIN(gemmd_gemm_options, top_k, 120);
 PIN(gemmd_gemm_options, indices, 128);
 PIN(gemmd_gemm_options, alpha_imag, 136);
-PIN_LAST(gemmd_gemm_options, beta_imag, 144);
+PIN(gemmd_gemm_options, beta_imag, 144);
+PIN_LAST(gemmd_gemm_options, select, 152);
 
 PIN(gemmd_window, stride, 8);
 PIN(gemmd_window, padding, 24);
