@@ -128,9 +128,10 @@ void reply_hello(struct reply *reply, const struct hello *hello)
         pack_counters(&writer, hello->rates, hello->rate_count);
     }
     write_text(&writer, "features");
-    write_array(&writer, 1 + hello->served + hello->saves - !hello->solves);
+    write_array(&writer, 2 + hello->served + hello->saves - !hello->solves);
     write_text(&writer, "top_k");
     write_text(&writer, "block");
+    write_text(&writer, "select");
     for (enum op op = 0; op < hello->served; op++)
         if ((op != OP_SAVE || hello->saves) && (op != OP_LAPACK || hello->solves))
             write_text(&writer, op_names[op]);

@@ -76,6 +76,10 @@ REQUESTS += [{"op": "cancel", "id": number} for number in [len(pack(PUT)), 2**32
 CONV: Map = {"op": "conv2d", "x": {"name": "c"}, "w": TENSORS[12], "padding": 1, "stride": [1, 2]}
 REQUESTS += [CONV, {**CONV, "dilation": [2, 1], "top_k": 1}]
 REQUESTS += [{**GEMM, "top_k": 2, "out": out} for out in OUTPUTS]
+SELECT: Map = {"dtype": "i32", "shape": [4, 2], "data": [0, 2, 1, 1, 2, 0, 0, 1]}
+GROUPED: Map = {**GEMM, "b": square(fill=1, shape=[3, 4, 4]), "select": SELECT}
+REQUESTS += [{**GROUPED, "c": square(fill=1, shape=[4, 1, 4]), "out": out} for out in OUTPUTS]
+REQUESTS += [{**GROUPED, "select": square(dtype="i32", shape=[4], region=1, strides=[2])}]
 LAPACK: Map = {"op": "lapack", "a": ONES}
 PIVOTS: Map = {"dtype": "i32", "shape": [4], "data": [1, 2, 4, 4]}
 SOLVES: list[Map] = [

@@ -59,8 +59,9 @@ static void multiply_selected(struct reference *reference, int64_t row)
 {
     const struct step *step = &reference->trial->step;
     const struct view *a = &step->operation.tensors[ROLE_A].view;
-    const int64_t rows_of_a = a->shape[0] * (a->rank == 3 ? a->shape[1] : 1);
-    const int64_t row_of_a = row / (shape_rows(&step->shape) / rows_of_a);
+    const struct view *select = &step->operation.tensors[ROLE_SELECT].view;
+    const bool shares_rows = select->rank == 2 && (a->rank == 2 || a->shape[1] == 1);
+    const int64_t row_of_a = shares_rows ? row / select->shape[1] : row;
     const int64_t matrix = (int64_t)reference->inputs[ROLE_SELECT][row];
     multiply_row(reference, row, reference->inputs[ROLE_A] + row_of_a * step->shape.k,
                  reference->inputs[ROLE_B] + matrix * step->shape.k * step->shape.n);

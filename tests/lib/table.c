@@ -185,6 +185,8 @@ static const struct row table[] = {
      "select={[m]|[m,t]} ab={f32|bf16} all={host|device} {|bias=[n] c=f32}"},
     {"grouped_deep", "exact all=aligned:device ab={f32|bf16|i8} b=col select=[m] e=2 "
                      "{m=40 n=48 k=1030 split_k={0|1|3|4096} bias=[n]|m=3 n=9 k=70016}"},
+    {"grouped_long_rows",
+     "exact ab=bf16 out=f32 select=[m] e=2 m=3 {n=2 k=140000|n=140000 k=2 c=f32}"},
     {"grouped_scaled",
      "m={3|40} t=2 e=3 n=77 k=256 select=[m,t] exact out=f32" WEIGHTS
      "a={f16|bf16|f32} b={u4|u4 b.zeros=u8|i8|e4m3} b.block={[128,1]|[32,1]|[128,128]}"},

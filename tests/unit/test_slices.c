@@ -65,6 +65,17 @@ static struct operation convolution_of(struct tensor x, struct tensor w)
     return conv;
 }
 
+static struct operation grouping_of(struct tensor a, struct tensor b)
+{
+    struct operation gemm = product_of(a, b, 0, 0);
+    struct tensor *select = &gemm.tensors[ROLE_SELECT];
+    gemm.kind = OPERATION_GROUPED;
+    *select = uniform(VIEW(DTYPE_I32, a.view.shape[0], 2), 3);
+    select->random.min = 0;
+    select->random.max = (double)b.view.shape[0] - 1;
+    return gemm;
+}
+
 static struct operation ones(int64_t m, int64_t n, int64_t k, int64_t split_k, int64_t top_k)
 {
     return product_of(filled(F32(m, k), 1), filled(F32(k, n), 1), split_k, top_k);
@@ -169,6 +180,7 @@ static void work_that_is_interrupted_keeps_its_bits(void **state)
         product_of(uniform(BF16(9000001), 1), uniform(BF16(9000001), 2), 1, 0),
         product_of(uniform(F32(2, 8), 1), uniform(F32(8, 1500000), 2), 0, 300000),
         convolution_of(uniform(F32(1, 30, 30, 900), 1), uniform(F32(300, 3, 3, 900), 2)),
+        grouping_of(uniform(F32(500, 3000), 1), uniform(F32(5, 3000, 400), 2)),
     };
     for (struct engine **engine = engines; *engine; engine++) {
         for (size_t i = 0; i < COUNT_OF(cases); i++) {
