@@ -27,6 +27,7 @@ static const struct flag factor_flags[] = {
     FLAG("conjugate-b", NULL, SWITCH, conjugated[ROLE_B], "use B's complex conjugate"),
     FLAG("a-dtype", "TYPE", DTYPE, dtypes[ROLE_A], "convert A"),
     FLAG("b-dtype", "TYPE", DTYPE, dtypes[ROLE_B], "convert B"),
+    FLAG("select", "X", OPERAND, operands[ROLE_SELECT], "which of B's matrices each row meets"),
     {0},
 };
 
@@ -130,7 +131,8 @@ const struct command commands[] = {
      "  gemmctl matmul a.csv b.csv\n"
      "  gemmctl matmul a.npy b.npy --bias v.npy --activation relu -o d.npy\n"
      "  gemmctl matmul random:8x3 model.safetensors:fc.weight --transpose-b -o @y\n"
-     "  gemmctl matmul queries.npy @corpus --transpose-b --top-k 10\n",
+     "  gemmctl matmul queries.npy @corpus --transpose-b --top-k 10\n"
+     "  gemmctl matmul tokens.npy @experts --transpose-b --select routes.npy\n",
      TAKES_OPERANDS},
     {"conv2d", "X W", "convolve images X [n,h,w,c] with filters W [k,r,s,c]",
      2, 2, check_output, command_conv2d,

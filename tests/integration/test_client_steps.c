@@ -1,4 +1,4 @@
-/* Batches, top-k and convolutions through libgemmd, in ordinary and in shared memory. */
+/* Batches, top-k, select and convolutions through libgemmd, in ordinary and in shared memory. */
 #include <string.h>
 
 #include "tests/lib/daemon.h"
@@ -101,6 +101,41 @@ static void top_k_gives_values_and_indices(void **state)
 {
     (void)state;
     run_everywhere(check_top_k);
+}
+
+/* W's rows are matrices of [1, SIDE], so X's first column scales those that are selected. */
+static void check_select(struct gemmd *client, struct memory *memory)
+{
+    static const int64_t x_strides[] = {SIDE, 1}, select_strides[] = {TOP + 1};
+    struct gemmd_tensor x = gemmd_matrix(GEMMD_F32, SIDE, 1, memory->x);
+    x.strides = x_strides;
+    const struct gemmd_tensor w = {sizeof w, GEMMD_F32, 3, .shape = {SIDE, 1, SIDE},
+                                   .data = memory->w};
+    const struct gemmd_tensor select = {
+        sizeof select,          GEMMD_I32, 1, .shape = {SIDE}, .strides = select_strides,
+        .data = memory->columns};
+    for (int row = 0; row < SIDE; row++)
+        memory->columns[row][0] = row * row % SIDE;
+    const struct gemmd_output first = into(memory->first), second = into(memory->second);
+    struct gemmd_gemm_options options = {sizeof options, .select = &select};
+    assert_ok(client, gemmd_gemm(client, &x, &w, &first, &options, NULL));
+    for (int i = 0; i < ELEMENTS; i++) {
+        const int row = i / SIDE, matrix = memory->columns[row][0];
+        assert_true(memory->first[i] ==
+                    memory->x[row * SIDE] * memory->w[matrix * SIDE + i % SIDE]);
+    }
+
+    memory->columns[SIDE - 1][0] = SIDE;
+    memcpy(memory->second, memory->w, sizeof memory->w);
+    assert_refused(client, gemmd_gemm(client, &x, &w, &second, &options, NULL), GEMMD_EINVALID,
+                   "select");
+    assert_memory_equal(memory->second, memory->w, sizeof memory->w);
+}
+
+static void select_chooses_a_matrix_for_each_row(void **state)
+{
+    (void)state;
+    run_everywhere(check_select);
 }
 
 /* A 2x2 filter that weighs its four pixels by powers of ten shows which ones it met. */
@@ -263,6 +298,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(top_k_gives_values_and_indices),
+        cmocka_unit_test(select_chooses_a_matrix_for_each_row),
         cmocka_unit_test(a_window_moves_down_and_across),
         cmocka_unit_test(every_step_writes_its_own_output),
         cmocka_unit_test(a_failure_keeps_the_finished_outputs),

@@ -1,6 +1,7 @@
 """Top-k, convolutions and batches from gemmctl."""
 
 import json
+from subprocess import check_output
 
 import numpy as np
 import pytest
@@ -120,3 +121,40 @@ def test_hits_larger_than_a_reply(ctl, program, start_daemon):
         Ctl(program("gemmctl"), url)("matmul", "rows.npy", "ones:1x3", "--top-k", "2", *files)
         assert np.array_equal(np.load("v.npy"), np.tile(rows, 2))
         assert np.load("i.npy").tolist() == [[0, 1]] * len(rows)
+
+
+def test_select_chooses_matrices(ctl, tmp_path):
+    experts, select = np.stack([B, -B, 2 * B]), np.array([[2, 0], [1, 1], [0, 2]])
+    expected = (A[:, None, None] @ experts[select])[:, :, 0]
+    np.save("e.npy", experts)
+    np.save("s.npy", select)
+    (tmp_path / "pairs.csv").write_text("2,0\n1,1\n0,2\n")
+    (tmp_path / "column.csv").write_text("2\n1\n0\n")
+    ctl("put", "select", "s.npy", "--dtype", "i32")
+    for word in ("s.npy", "pairs.csv", "@select"):
+        assert array_of(ctl.json("matmul", "a.npy", "e.npy", "--select", word)) == expected.tolist()
+    ctl("rm", "select")
+    found = ctl.json("matmul", "a.npy", "e.npy", "--select", "column.csv")
+    assert array_of(found) == expected[:, 0].tolist()
+    found = ctl.json("matmul", "a.npy", "e.npy", "--select", "ones:3", "--dtype", "i8")
+    assert (found["dtype"], array_of(found)) == ("i32", (-A @ B).tolist())
+
+
+@pytest.mark.parametrize(
+    ("select", "complaint"),
+    [
+        ([0, 3, 1], "select has 3 at [1], but b has 2 matrices"),
+        ([0, 2**32, 1], "s.npy: "),
+        ([0, 0.5, 1], "s.npy: "),
+        ([[[0]]], "s.npy: select has 3 axes"),
+        ([0, 1], "a must be [m, k]"),
+    ],
+)
+def test_a_bad_select_is_explained(ctl, select, complaint):
+    np.save("s.npy", select)
+    assert complaint in ctl.fails(1, "matmul", "a.npy", "ones:2x5x4", "--select", "s.npy")
+
+
+def test_only_matmul_has_select(ctl, program):
+    for command, offered in (("matmul", b"--select\n"), ("conv2d", b"")):
+        assert check_output([program("gemmctl"), "--complete", command, "--sel"]) == offered

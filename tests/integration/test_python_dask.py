@@ -163,6 +163,7 @@ def test_bad_arguments_are_refused_at_once():
         ({"k_blocks": 0}, "k_blocks"),
         ({"timeout": 0}, "timeout"),
         ({"top_k": 1}, "top_k"),
+        ({"select": [0]}, "select: it does not apply"),
     ]:
         with pytest.raises(gemmd.Error, match=message):
             matmul(**{"a": x, "b": x, **change})

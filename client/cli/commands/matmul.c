@@ -23,14 +23,27 @@ static bool is_number(const struct cli_operand *operand)
     return operand->tensor.fill && operand->view.rank == 0;
 }
 
+/* Text is always a matrix, so there one column stands for a vector. */
+static int open_select(struct cli_operand *operand, const struct link *link, const char *word,
+                       const struct operand_options *given)
+{
+    struct operand_options options = *given;
+    options.implied = DTYPE_I32;
+    const int status = operand_open(operand, link, word, &options);
+    if (!status && operand->file && file_is_text(operand->file) && operand->view.shape[1] == 1)
+        operand->tensor.rank = operand->view.rank = 1;
+    return status;
+}
+
 static int open_operand(struct cli_operand *operand, const struct link *link,
                         const struct arguments *arguments, enum role role)
 {
     struct operand_options options = {.reading = &arguments->reading, .seed = role};
+    if (role > ROLE_B && !arguments->operands[role])
+        return 0;
     if (role > ROLE_B)
-        return arguments->operands[role]
-                   ? operand_open(operand, link, arguments->operands[role], &options)
-                   : 0;
+        return (role == ROLE_SELECT ? open_select : operand_open)(
+            operand, link, arguments->operands[role], &options);
     options.dtype = arguments->dtypes[role] ? arguments->dtypes[role] : arguments->dtype;
     int status = operand_open(operand, link, arguments->words[role], &options);
     /* The daemon multiplies no i32, but f64 holds each exactly. */
@@ -45,7 +58,7 @@ static int open_operand(struct cli_operand *operand, const struct link *link,
 static bool gives_sums(const struct product_command *product)
 {
     const struct gemmd_gemm_options *options = &product->arguments->gemm;
-    for (enum role role = ROLE_SCALE_A; role < ROLE_D; role++) {
+    for (enum role role = ROLE_SCALE_A; role <= ROLE_BETA; role++) {
         if (product->operands[role].label)
             return false;
     }
@@ -72,12 +85,13 @@ static enum dtype default_dtype(const struct product_command *product, const str
     return shape->accumulator == DTYPE_I32 && whole ? DTYPE_I32 : DTYPE_F64;
 }
 
-/* The operand of the epilogue that FIELD, such as "bias.shape", belongs to; else A and B. */
+/* The option's operand that FIELD, such as "bias.shape", belongs to; else A and B. */
 static const char *blame(const struct product_command *product, const char *field)
 {
-    for (enum role role = ROLE_SCALE_A; role <= ROLE_BETA; role++) {
+    for (enum role role = ROLE_SCALE_A; role < ROLE_D; role++) {
         const size_t length = strlen(role_name(role));
-        if (strncmp(field, role_name(role), length) == 0 && field[length] == '.')
+        if (product->operands[role].label && strncmp(field, role_name(role), length) == 0 &&
+            field[length] == '.')
             return product->operands[role].label;
     }
     return product->subject;
@@ -154,6 +168,7 @@ static struct gemmd_step step_of(struct cli_job *job, const struct gemmd_tensor 
     options.bias = given[ROLE_BIAS];
     options.scale_a = given[ROLE_SCALE_A];
     options.scale_b = given[ROLE_SCALE_B];
+    options.select = given[ROLE_SELECT];
     if (is_number(&operands[ROLE_ALPHA]))
         options.alpha = &operands[ROLE_ALPHA].fill.re;
     else

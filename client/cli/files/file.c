@@ -195,6 +195,11 @@ const struct stored *file_stored(const struct file *file, size_t index)
     return file->contents.tensors ? &file->contents.tensors[index] : &file->contents.only;
 }
 
+bool file_is_text(const struct file *file)
+{
+    return file->contents.numbers != NULL;
+}
+
 const char *file_name(const struct file *file, size_t index)
 {
     return file_stored(file, index)->name;

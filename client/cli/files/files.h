@@ -60,6 +60,8 @@ void file_close(struct file *file);
 /* The count of tensors: 1, or in .safetensors at least 1. */
 size_t file_count(const struct file *file);
 
+bool file_is_text(const struct file *file);
+
 /* NULL outside .safetensors. It is the file's own text: quote it before printing it. */
 const char *file_name(const struct file *file, size_t index);
 

@@ -186,7 +186,8 @@ def _to_step(attempt: Attempt, record: _Record, in_reply: bool) -> Step:
         product = work.product()
         for key in product.misread():
             raise UnsupportedError(
-                "a step cannot read an int32 operand, or a matrix beside a vector, from the daemon",
+                "a step cannot read from the daemon an int32 operand, a matrix beside a vector, "
+                "or a select that is not int32",
                 product.field(key),
             )
         product, bound = prove(attempt, product, result.dtype)

@@ -149,8 +149,9 @@ class Client:
         The result is a new array, PyTorch's if `a` or `b` is. Or it goes to `out`, an array, a
         resident Tensor or rows of one, or stays resident because `keep` is True or a name. With
         `top_k` it is a pair: that many of each row's largest values, descending, and their indices.
-        The other keywords are `dtype`, `threshold`, `round`, `precision`, `split_k`, `deadline_ms`
-        and `once`.
+        With `select`, integers of [m] or [m, t], each row of `a` meets those matrices of a `b` of
+        [e, k, n]. The other keywords are `dtype`, `threshold`, `round`, `precision`, `split_k`,
+        `deadline_ms` and `once`.
         """
         return self._session.runner.call(self._product_job(a, b, out, keep, options))
 
@@ -184,7 +185,7 @@ class Client:
         """Cross-correlate images [n, h, w, c] with filters [k, r, s, c], giving [n, p, q, k].
 
         `stride`, `padding` and `dilation` are each one number or (down, across). The other keywords
-        and the result are those of matmul.
+        and the result are those of matmul, less `select`.
         """
         geometry = {"stride": stride, "padding": padding, "dilation": dilation}
         job = self._product_job(x, w, out, keep, {**options, "top_k": top_k}, **geometry)

@@ -23,6 +23,7 @@ def prove(attempt: Attempt, product: Product, dtype: DType) -> tuple[Product, in
     exact = is_exact(product, dtype)
     if misread := product.misread():
         product = product.fetch(attempt.exchange, misread)
+        product.check_elements()
     product = product.map_tensors(lambda tensor: attempt.read(tensor, exact))
     bound = product.bound() if exact else None
     if bound and bound > EXACT_IN_F64:

@@ -14,7 +14,6 @@ from ._arrays import (
     DType,
     announce_write,
     as_array,
-    check_carried,
     is_complex,
     is_conjugated,
     is_integer,
@@ -25,6 +24,7 @@ from ._arrays import (
 )
 from ._conv import Convolution, to_geometry
 from ._errors import InvalidError, UnsupportedError
+from ._grouped import Grouped
 from ._product import Product
 from ._promotion import has_complex, keeps_integers, result_dtype, score_dtype
 from ._scaled import BlockScaled
@@ -40,6 +40,7 @@ class Options(TypedDict, total=False):
     bias: Any
     scale_a: Any
     scale_b: Any
+    select: Any
     uniform: float | None
     activation: Literal["none", "relu", "gelu", "gelu_tanh", "silu"] | None
     threshold: float | None
@@ -51,7 +52,7 @@ class Options(TypedDict, total=False):
     dtype: Any
 
 
-_TERMS = ("c", "bias", "scale_a", "scale_b")
+_TENSORS = ("c", "bias", "scale_a", "scale_b", "select")
 
 
 def footprint(*values: Value) -> list[Hashable]:
@@ -124,7 +125,7 @@ class Matmul:
                 raise TypeError(f"got an unexpected keyword argument {key!r}")
             if value is None or key == "top_k":
                 continue
-            if key in _TERMS or (key in ("alpha", "beta") and isinstance(value, Tensor)):
+            if key in _TENSORS or (key in ("alpha", "beta") and isinstance(value, Tensor)):
                 values[key] = inputs.add(value, key)
             elif key == "dtype" or isinstance(value, (str, bytes, int, float, complex)):
                 options[key] = value
@@ -134,7 +135,10 @@ class Matmul:
                 raise InvalidError(f"expected one number, not shape {number.shape}", key)
         options.update(_read(self._numbers))
         dtype, self.once = options.pop("dtype", None), options.pop("once", None)
-        self._product = (Convolution if geometry else Product)(values, options)
+        if geometry and "select" in values:
+            raise TypeError("got an unexpected keyword argument 'select'")
+        kind = Convolution if geometry else Grouped if "select" in values else Product
+        self._product = kind(values, options)
         options.update(to_geometry(geometry or {}))
         self.shape = self._product.shape()
         self.ranks = given.get("top_k") is not None
@@ -162,9 +166,7 @@ class Matmul:
         """The product, with what its arrays hold now."""
         self.inputs.refresh()
         product = self._product
-        for key, value in product.values.items():
-            if not isinstance(value, Tensor):
-                check_carried(value, product.field(key))
+        product.check_elements()
         return replace(product, options={**product.options, **_read(self._numbers)})
 
     def _choose_dtype(self, asked: DType | None) -> DType:
@@ -203,6 +205,8 @@ class Matmul:
             raise InvalidError(f"expected an integer, not {given!r}", "top_k") from None
         if out is not None or keep is not False:
             raise InvalidError("its results are new arrays: leave out `out` and `keep`", "top_k")
+        if "select" in self._product.values:
+            raise UnsupportedError("it does not combine with select", "top_k")
         if self._product.values["b"].ndim < 2:
             raise InvalidError("it ranks the columns of b, which is a vector", "top_k")
         if not 0 < count <= self.shape[-1]:

@@ -12,7 +12,7 @@ from typing import Any, Callable
 
 import numpy as np
 
-from ._arrays import C128, F64, I32, Array, DType, carrier, is_integer
+from ._arrays import C128, F64, I32, Array, DType, carrier, check_carried, is_integer
 from ._connection import Message
 from ._errors import InvalidError, TooLargeError
 from ._exchange import Exchange, Upload, carried_bytes
@@ -23,7 +23,7 @@ from ._transfer import get, pin
 K, COLUMNS = 0, -1
 # Partial sums cost transfers and a request of their own, so k is split only if far the longest.
 _K_RELUCTANCE = 8
-INSIDE_THE_SUM = ("a", "b", "scale_a", "scale_b")
+INSIDE_THE_SUM = ("a", "b", "select", "scale_a", "scale_b")
 _EPILOGUE = ("alpha", "beta", "uniform", "activation", "threshold", "round")
 
 
@@ -45,7 +45,7 @@ def check_terms(values: dict[str, Value], shape: tuple[int, ...]) -> tuple[int, 
     """The result's SHAPE, against which the epilogue's tensors must broadcast."""
     for key, term in values.items():
         clash = any(size not in (1, full) for size, full in zip(term.shape[::-1], shape[::-1]))
-        if key not in ("a", "b") and (clash or term.ndim > len(shape)):
+        if key not in ("a", "b", "select") and (clash or term.ndim > len(shape)):
             raise InvalidError(f"{term.shape} does not broadcast to {shape}", f"{key}.shape")
     return shape
 
@@ -66,6 +66,12 @@ class Product:
     def shape(self) -> tuple[int, ...]:
         """Of the result, before any top_k. Raises InvalidError if the tensors disagree."""
         return check_terms(self.values, _result_shape(self.values))
+
+    def check_elements(self) -> None:
+        """Refuse arrays whose elements would not arrive as they are."""
+        for key, value in self.values.items():
+            if not isinstance(value, Tensor):
+                check_carried(value, self.field(key))
 
     def depth(self) -> int:
         """The number of terms in each sum."""

@@ -63,7 +63,8 @@ def result_dtype(values: Mapping[str, Value], options: Mapping[str, Any]) -> DTy
         a = b
     dtype = _promote(a, b)
     if keeps_integers(values, options):
-        plain = len(values) == 2 and not options.keys() & {"alpha", "uniform", "threshold"}
+        terms = values.keys() - {"a", "b", "select"}
+        plain = not terms and not options.keys() & {"alpha", "uniform", "threshold"}
         if is_byte(a) and is_byte(b) and not (dtype.kind == "b" and plain):
             dtype = I32
     elif is_integer(dtype):

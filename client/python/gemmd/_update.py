@@ -69,6 +69,7 @@ def _shrink(exchange: Exchange, product: Product, target: Tensor, keys: list[str
     The daemon is given its arrays beforehand, or their finished sum if that is smaller.
     """
     product = product.fetch(exchange, product.misread(), but=target.name)
+    product.check_elements()
     dtype = I64 if is_exact(product, target.dtype) else product.sum_only().widest_dtype()
     smaller = target.size * dtype.itemsize < product.sent_bytes()
     needed = product.misread() or product.too_deep(exchange)

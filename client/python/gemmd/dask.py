@@ -82,7 +82,7 @@ def _sort_arguments(given: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str,
     """The Dask and NumPy arrays among the arguments, and the plain options."""
     arrays, plain = {}, {}
     for key, value in given.items():
-        if key in ("out", "keep", "top_k", "once"):
+        if key in ("out", "keep", "top_k", "select", "once"):
             raise UnsupportedError("it does not apply to a product of Dask arrays", key)
         if isinstance(value, Tensor):
             raise UnsupportedError("a Tensor is on one daemon only: pass an array", key)
