@@ -85,3 +85,16 @@ def test_asyncio_goes_on_while_calls_wait(recipe, daemon):
 
     expected = np.maximum(inputs.astype(float) @ weights, 0)
     assert_allclose(asyncio.run(all_layers()), expected, atol=1e-4)
+
+
+def test_a_layer_of_experts(recipe, daemon):
+    x, shares = normal(9, 16), normal(9, 2)
+    chosen = normal(9, 5).argsort()[:, :2]
+    gate, up, down = normal(5, 24, 16), normal(5, 24, 16)[::-1], normal(5, 16, 24)
+    with gemmd.connect(daemon.url) as g:
+        weights = {"w_gate": g.put(gate), "w_up": g.put(up), "w_down": g.put(down)}
+        given = {"g": g, "x": x, "chosen": chosen, "shares": shares, **weights}
+        found = recipe("python.md", "A layer of experts", **given)["y"]
+    z, u = (np.einsum("mk,mtnk->mtn", x.astype("f8"), w[chosen]) for w in (gate, up))
+    expected = np.einsum("mt,mtk,mtnk->mn", shares, z / (1 + np.exp(-z)) * u, down[chosen])
+    assert_allclose(found, expected, atol=1e-3)
