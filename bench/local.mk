@@ -7,7 +7,8 @@ endif
 
 EXTRA_DIST += bench/blas_preload.py bench/blas_worker.py bench/cublasxt.py bench/mma_triton.py \
 	bench/complex_products.py bench/corpus.py bench/fairness.py bench/own_daemon.py \
-	bench/solvers.py bench/solver_worker.py bench/llama.py bench/workers.py
+	bench/solvers.py bench/solver_worker.py bench/llama.py bench/workers.py bench/timing.py \
+	bench/weights.py
 
 include bench/gpu/local.mk
 include bench/service/local.mk

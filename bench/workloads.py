@@ -5,35 +5,37 @@ gemmd's. Without --url the benchmark starts the gemmd that is in PATH.
 """
 
 import argparse
-import contextlib
-import importlib
 import math
 import re
 import statistics
 import sys
-import time
-from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 import gemmd
-from own_daemon import own_daemon
+from timing import (
+    DEVICE,
+    MOST_UNREPLAYED_RUNS,
+    NotReplayedError,
+    Timer,
+    added_us,
+    ask,
+    batch_timer,
+    connect,
+    device_timer,
+    medians,
+    torch,
+    wall_us,
+)
 
-torch: Any = importlib.import_module("torch")
 Array = NDArray[Any]
-# Runs once, and returns the microseconds that count.
-Timer = Callable[[], float]
 
-DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 QUERIES, WIDTH, HITS = 64, 384, 10
 SEARCH_TARGET, CONV_TARGET = 1.0, 1.0
 # Convolutions in a replayed unit. The daemon replays up to 0.3 ms, which six of any layer fit.
 FEW_REPEATS, MANY_REPEATS = 2, 6
-TURN_RUNS = 12
-# A new task may wait about a thousand runs for a place in a full graph cache.
-MOST_UNREPLAYED_RUNS = 1200
 # Two roundings to f16 of nearly equal sums are one place apart at most, which is under 2^-10.
 TOLERANCE = 2.0**-9
 
@@ -66,83 +68,6 @@ def resnet50_layers() -> list[Layer]:
         ]
         side, channels = after, 4 * width
     return list(dict.fromkeys(layers))
-
-
-@contextlib.contextmanager
-def connect(arguments: argparse.Namespace) -> Iterator[gemmd.Client]:
-    with contextlib.ExitStack() as stack:
-        url = arguments.url or stack.enter_context(own_daemon())["ipc"]
-        yield stack.enter_context(gemmd.connect(url))
-
-
-def ask(g: gemmd.Client, request: dict[str, Any]) -> dict[str, Any]:
-    """A whole reply: the client's methods leave out the kernel's name and the daemon's times."""
-    return g._call(lambda exchange: exchange.call(request))
-
-
-def wall_us(run: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    run()
-    return (time.perf_counter() - start) * 1e6
-
-
-def device_timer(run: Callable[[], object], repeats: int) -> Timer:
-    """The time of REPEATS of RUN in PyTorch: on a GPU, from replaying a graph of them."""
-    for _ in range(3):
-        run()
-    if DEVICE == "cpu":
-        return lambda: sum(wall_us(run) for _ in range(repeats))
-    torch.cuda.synchronize()
-    graph = torch.cuda.CUDAGraph()
-    # The context torch.cuda.graph would also collect garbage, which takes longer than a layer.
-    with torch.cuda.stream(torch.cuda.Stream()):
-        graph.capture_begin()
-        for _ in range(repeats):
-            run()
-        graph.capture_end()
-    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-
-    def replay() -> float:
-        start.record()
-        graph.replay()
-        end.record()
-        end.synchronize()
-        return float(start.elapsed_time(end)) * 1e3
-
-    return replay
-
-
-class NotReplayedError(Exception):
-    pass
-
-
-def batch_timer(g: gemmd.Client, step: dict[str, Any], repeats: int) -> Timer:
-    """The daemon's time for a batch of REPEATS of STEP: on a GPU, of a run that it replayed."""
-    batch = {"op": "batch", "requests": [step] * repeats}
-    on_gpu = g.info()["backend"] == "cuda"
-
-    def replay() -> float:
-        before = g.stats()["replays"]
-        for _ in range(MOST_UNREPLAYED_RUNS):
-            us = ask(g, batch)["time_us"]["compute"]
-            if not on_gpu or g.stats()["replays"] > before:
-                return float(us)
-        raise NotReplayedError
-
-    return replay
-
-
-def steady(timer: Timer) -> Timer:
-    """The mean of the middle half of several runs in a row. That leaves out the first, which takes
-    the card from the other side, and resolves less than the daemon's whole microseconds."""
-    quarter = TURN_RUNS // 4
-    return lambda: statistics.fmean(sorted(timer() for _ in range(TURN_RUNS))[quarter:-quarter])
-
-
-def medians(timers: dict[str, Timer], rounds: int) -> dict[str, float]:
-    """Of ROUNDS turns each, after one that is not counted."""
-    turns = [{name: timer() for name, timer in timers.items()} for _ in range(1 + rounds)]
-    return {name: statistics.median(turn[name] for turn in turns[1:]) for name in timers}
 
 
 def check_hits(name: str, scores: Any, values: Array, indices: Array) -> None:
@@ -252,14 +177,10 @@ def convolve(g: gemmd.Client, layer: Layer, arguments: argparse.Namespace) -> fl
     reply = ask(g, named)
     check(arguments.images)
 
-    def each_us(timer_of: Callable[[int], Timer]) -> Timer:
-        """What one more convolution adds, which leaves out the cost of starting a replay."""
-        few, many = steady(timer_of(FEW_REPEATS)), steady(timer_of(MANY_REPEATS))
-        return lambda: (many() - few()) / (MANY_REPEATS - FEW_REPEATS)
-
+    unnamed, counts = {**step, "out": {"name": "$d"}}, (FEW_REPEATS, MANY_REPEATS)
     timers = {
-        "torch": each_us(lambda repeats: device_timer(theirs, repeats)),
-        "gemmd": each_us(lambda repeats: batch_timer(g, {**step, "out": {"name": "$d"}}, repeats)),
+        "torch": added_us(lambda repeats: device_timer(theirs, repeats), *counts),
+        "gemmd": added_us(lambda repeats: batch_timer(g, [unnamed] * repeats), *counts),
     }
     try:
         peer, own = medians(timers, arguments.rounds).values()
@@ -286,7 +207,7 @@ def conv(arguments: argparse.Namespace) -> None:
         sys.exit(f"no layer matches {arguments.only}")
     ratios = []
     for layer in layers:  # The graphs of earlier layers would keep a later one's out.
-        with connect(arguments) as g:
+        with connect(arguments.url) as g:
             ratios.append(convolve(g, layer, arguments))
     mean = statistics.geometric_mean(ratios)
     if math.isnan(mean):
@@ -308,7 +229,7 @@ def main() -> None:
 
     torch.manual_seed(0)
     wanted = arguments.workloads or ["search", "conv"]
-    with connect(arguments) as g:
+    with connect(arguments.url) as g:
         print(f"torch {torch.__version__} on {DEVICE}; gemmd on {g.info()['devices'][0]['name']}")
         if "search" in wanted:
             search(g, arguments)

@@ -80,6 +80,8 @@ static const struct bench_case options[] = {
     {"4-bit", DTYPE_BF16, .m = 128, LAYER, .stored = DTYPE_U4},
     {"4-bit", DTYPE_BF16, .m = 2048, LAYER, .stored = DTYPE_U4},
     {"8-bit", DTYPE_BF16, .m = 16, LAYER, .stored = DTYPE_U8},
+    {"8-bit", DTYPE_BF16, .m = 16, LAYER, .stored = DTYPE_E4M3},
+    {"scaled-fp8", DTYPE_E4M3, CUBE(4096), .stored = DTYPE_E4M3},
 };
 
 static const struct range images = {4, 64, 1}, image_sides = {7, 56, 1}, channels = {64, 512, 64};
@@ -202,7 +204,7 @@ bool bench_parse(const char *name, struct bench_case *bench)
     }
     if (bench->orders && next[3]) {
         bench->stored = dtype_parse(next + 4, strlen(next + 4));
-        if (bench->stored != DTYPE_U4 && bench->stored != DTYPE_U8)
+        if (bench->stored != DTYPE_U4 && bench->stored != DTYPE_U8 && bench->stored != DTYPE_E4M3)
             return false;
     }
     bool is_known = false;

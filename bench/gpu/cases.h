@@ -14,7 +14,10 @@ struct bench_case {
     int64_t batch;
     enum activation activation; /* any but none comes with a bias */
     enum values values;
-    enum dtype stored; /* unless none, our B is of this type, in blocks of 128 along k with zeros */
+    /* Unless none, our B is of this type, in blocks of 128 along k with zeros. For fp8 they are
+     * square and have no zeros, and an A of fp8 has blocks too. */
+    enum dtype stored;
+    bool is_peers;  /* A's scales are column-major, as cuBLASLt needs them */
     int64_t side;   /* unless 0, A is the 3x3 windows of square images. Only its plans are timed */
     char group[32]; /* the family and the kind of type */
 };

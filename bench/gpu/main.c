@@ -132,8 +132,8 @@ struct run {
     FILE *plans; /* in the report's place */
 };
 
-/* The peer has the PLAIN problem, which is ours without block scales. */
-static void measure(const struct run *run, struct problem *problem, struct problem *plain,
+/* The peer has THEIRS, which is our problem without any block scales that it cannot read. */
+static void measure(const struct run *run, struct problem *problem, struct problem *theirs,
                     const char *name)
 {
     struct report *report = run->report;
@@ -142,9 +142,9 @@ static void measure(const struct run *run, struct problem *problem, struct probl
     const bool is_transposed = dtype_bits(bench->dtype) == 8 && strcmp(bench->orders, "rc") != 0;
     struct peer peers[PREPARATIONS];
     const int peer_count = 1 + (is_unaligned || is_transposed);
-    peer_init(&peers[0], plain, PREPARE_NOTHING);
+    peer_init(&peers[0], theirs, PREPARE_NOTHING);
     if (peer_count > 1)
-        peer_init(&peers[1], plain, is_unaligned ? PREPARE_PADDING : PREPARE_TRANSPOSES);
+        peer_init(&peers[1], theirs, is_unaligned ? PREPARE_PADDING : PREPARE_TRANSPOSES);
 
     const struct contender ours = {problem_queue, problem,
                                    !step_is_short(problem->lane->target.device, &problem->step)};
@@ -186,12 +186,13 @@ static int run_case(const struct run *run, const struct bench_case *bench)
     if (wrong)
         printf("%s has a WRONG result\n", name);
     if (run->report && bench->stored) {
-        struct bench_case unscaled = *bench;
-        unscaled.stored = DTYPE_NONE;
-        struct problem plain;
-        problem_init(&plain, &unscaled, run->card);
-        measure(run, &problem, &plain, name);
-        problem_fini(&plain);
+        struct bench_case peers = *bench;
+        peers.stored = bench->dtype == DTYPE_E4M3 ? bench->stored : DTYPE_NONE;
+        peers.is_peers = true;
+        struct problem theirs;
+        problem_init(&theirs, &peers, run->card);
+        measure(run, &problem, &theirs, name);
+        problem_fini(&theirs);
     } else if (run->report) {
         measure(run, &problem, &problem, name);
     }

@@ -38,6 +38,28 @@ static cublasLtMatrixLayout_t layout_of(const struct view *view, char order)
     return layout;
 }
 
+static void point_at_scales(const struct peer *peer, const struct product *product)
+{
+    const void *first = product->matrices[ROLE_B_SCALES].data,
+               *second = product->matrices[ROLE_A_SCALES].data;
+    SET(cublasLtMatmulDescSetAttribute, peer->matmul, CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, first);
+    SET(cublasLtMatmulDescSetAttribute, peer->matmul, CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, second);
+}
+
+static void describe_scales(const struct peer *peer)
+{
+#if CUBLAS_VERSION >= 120900
+    const int32_t first = CUBLASLT_MATMUL_MATRIX_SCALE_BLK128x128_32F,
+                  second = CUBLASLT_MATMUL_MATRIX_SCALE_VEC128_32F;
+    SET(cublasLtMatmulDescSetAttribute, peer->matmul, CUBLASLT_MATMUL_DESC_A_SCALE_MODE, first);
+    SET(cublasLtMatmulDescSetAttribute, peer->matmul, CUBLASLT_MATMUL_DESC_B_SCALE_MODE, second);
+#else
+    must(true, "block scales, which cuBLAS has from 12.9,");
+#endif
+    const struct product product = problem_product(peer->problem, 0);
+    point_at_scales(peer, &product);
+}
+
 static void describe_matmul(struct peer *peer)
 {
     const struct problem *problem = peer->problem;
@@ -48,6 +70,8 @@ static void describe_matmul(struct peer *peer)
                                   data_types[problem->step.shape.accumulator]));
     SET(cublasLtMatmulDescSetAttribute, peer->matmul, CUBLASLT_MATMUL_DESC_TRANSA, first);
     SET(cublasLtMatmulDescSetAttribute, peer->matmul, CUBLASLT_MATMUL_DESC_TRANSB, second);
+    if (bench->stored)
+        describe_scales(peer);
     if (bench->activation) {
         const cublasLtEpilogue_t epilogue = bench->activation == ACTIVATION_RELU
                                                 ? CUBLASLT_EPILOGUE_RELU_BIAS
@@ -148,6 +172,8 @@ void peer_queue(void *context, int call)
         if (peer->copies[role] && role != ROLE_D)
             copy(peer, role, product.matrices[role].data);
     }
+    if (peer->problem->bench->stored)
+        point_at_scales(peer, &product);
     const uint64_t one = encode_f64(product.accumulator, ROUND_NEAREST, 1);
     const uint64_t zero = 0;
     MUST(cublasLtMatmul(library, peer->matmul, &one, data[ROLE_B], peer->layouts[ROLE_B],

@@ -10,6 +10,7 @@
 #include "engine/cuda/run/step.h"
 
 #define ROTATED_BYTES (256L << 20)
+#define BLOCK 128
 #define MOST_SETS 128
 #define SAMPLES 12 /* along each axis of D */
 
@@ -63,24 +64,34 @@ static void make_convolution(struct operation *operation, const struct bench_cas
         (struct conv){.stride = {1, 1}, .padding = {1, 1}, .dilation = {1, 1}};
 }
 
-/* Give B, which has its view, another type and block scales. */
-static void quantize(struct tensor *tensors, enum dtype stored)
+/* Give ROLE, which has its view, blocks of ROWS x COLS and scales of that DTYPE and ORDER. */
+static void give_scales(struct tensor *tensors, enum role role, int64_t rows, int64_t cols,
+                        enum dtype dtype, char order)
 {
-    struct tensor *b = &tensors[ROLE_B];
-    const struct random_spec bytes = {.max = UINT8_MAX, .int_scale = -1};
-    b->view.dtype = stored;
-    b->random = bytes;
-    b->block[0] = 128;
-    b->block[1] = 1;
-    for (enum role role = ROLE_B_SCALES; role <= ROLE_B_ZEROS; role++) {
-        const bool are_scales = role == ROLE_B_SCALES;
-        tensors[role] =
-            random_tensor(are_scales ? DTYPE_F16 : DTYPE_U8, b->view.shape[0],
-                          ceil_div(b->view.shape[1], b->block[0]), b->view.shape[2], 'c');
-        if (!are_scales)
-            tensors[role].random =
-                (struct random_spec){.max = (1 << dtype_bits(stored)) - 1, .int_scale = -1};
+    struct tensor *tensor = &tensors[role];
+    const int64_t *shape = tensor->view.shape;
+    tensor->block[0] = rows;
+    tensor->block[1] = cols;
+    tensors[role_scales(role)] =
+        random_tensor(dtype, shape[0], ceil_div(shape[1], rows), ceil_div(shape[2], cols), order);
+}
+
+static void quantize(struct tensor *tensors, const struct bench_case *bench)
+{
+    struct tensor *b = &tensors[ROLE_B], *zeros = &tensors[ROLE_B_ZEROS];
+    b->view.dtype = bench->stored;
+    if (bench->dtype == DTYPE_E4M3)
+        give_scales(tensors, ROLE_A, 1, BLOCK, DTYPE_F32, bench->is_peers ? 'c' : 'r');
+    if (bench->stored == DTYPE_E4M3) {
+        give_scales(tensors, ROLE_B, BLOCK, BLOCK, DTYPE_F32, 'c');
+        return;
     }
+    give_scales(tensors, ROLE_B, BLOCK, 1, DTYPE_F16, 'c');
+    b->random = (struct random_spec){.max = UINT8_MAX, .int_scale = -1};
+    *zeros = tensors[ROLE_B_SCALES];
+    zeros->view.dtype = DTYPE_U8;
+    zeros->random =
+        (struct random_spec){.max = (1 << dtype_bits(bench->stored)) - 1, .int_scale = -1};
 }
 
 void problem_init(struct problem *problem, const struct bench_case *bench, struct card *card)
@@ -97,7 +108,7 @@ void problem_init(struct problem *problem, const struct bench_case *bench, struc
     if (bench->activation)
         tensors[ROLE_BIAS] = random_tensor(bench->dtype, 1, 1, bench->n, 'r');
     if (bench->stored)
-        quantize(tensors, bench->stored);
+        quantize(tensors, bench);
     if (bench->side)
         make_convolution(&problem->step.operation, bench);
     struct error error;
@@ -148,7 +159,8 @@ void problem_queue(void *context, int call)
         step.operation.tensors[role].offset =
             call % problem->sets * set_bytes(&step.operation.tensors[role]);
     struct step_work work;
-    step_begin(&work, problem->pipeline, &step);
+    struct error error;
+    step_begin(&work, problem->pipeline, &step, &error);
     while (step_is_under_way(&work)) {
         if (work.pipeline)
             MUST(pipeline_retire(work.pipeline));
@@ -203,25 +215,33 @@ static double *fetch_rows(const struct problem *problem, struct matrix matrix, i
     return values;
 }
 
-/* Likewise the columns of P's B, which has block scales, by their definition on the host. */
-static double *fetch_scaled(const struct problem *problem, struct product p)
+/* Likewise the rows of P's A or the columns of its B. One with block scales goes by their
+ * definition on the host. */
+static double *fetch_lines(const struct problem *problem, struct product p, enum role operand)
 {
-    for (enum role role = ROLE_B; role < ROLE_D; role++) {
+    const struct matrix given = p.matrices[operand];
+    const int64_t lines = operand == ROLE_A ? p.m : p.n;
+    if (!product_scales(&p, operand))
+        return fetch_rows(problem, operand == ROLE_A ? given : matrix_transposed(given), lines,
+                          p.k);
+    for (enum role role = operand; role < ROLE_D; role++) {
         const size_t bytes = (size_t)set_bytes(&problem->step.operation.tensors[role]);
-        if (role_whole(role) != ROLE_B || bytes == 0)
+        if (role_whole(role) != operand || bytes == 0)
             continue;
         MUST(!(p.matrices[role].data = malloc(bytes)));
         MUST(cudaMemcpy(p.matrices[role].data, problem->arrays[role], bytes, cudaMemcpyDefault));
     }
-    const struct scaled_matrix b = product_scaled(&p, ROLE_B);
+    struct scaled_matrix scaled = product_scaled(&p, operand);
+    if (operand == ROLE_B)
+        scaled = scaled_transposed(scaled);
     double *values = malloc(SAMPLES * p.k * sizeof *values);
     MUST(!values);
     for (int64_t i = 0; i < SAMPLES * p.k; i++)
-        values[i] =
-            scaled_value(&b, 0, p.batch[1] - 1, i % p.k, i / p.k * (p.n - 1) / (SAMPLES - 1));
-    free(b.stored.data);
-    free(b.scales.data);
-    free(b.zeros.data);
+        values[i] = scaled_value(&scaled, 0, p.batch[1] - 1, i / p.k * (lines - 1) / (SAMPLES - 1),
+                                 i % p.k);
+    free(scaled.stored.data);
+    free(scaled.scales.data);
+    free(scaled.zeros.data);
     return values;
 }
 
@@ -253,10 +273,7 @@ bool problem_is_solved(const struct problem *problem)
 {
     const struct product p = problem_product(problem, 0);
     const struct matrix *matrices = p.matrices;
-    double *a = fetch_rows(problem, matrices[ROLE_A], p.m, p.k);
-    double *b = problem->bench->stored
-                    ? fetch_scaled(problem, p)
-                    : fetch_rows(problem, matrix_transposed(matrices[ROLE_B]), p.n, p.k);
+    double *a = fetch_lines(problem, p, ROLE_A), *b = fetch_lines(problem, p, ROLE_B);
     double *d = fetch_rows(problem, matrices[ROLE_D], p.m, p.n);
     double *bias =
         matrices[ROLE_BIAS].data ? fetch_rows(problem, matrices[ROLE_BIAS], 1, p.n) : NULL;

@@ -22,9 +22,11 @@ libengine_a_SOURCES += \
 	engine/cuda/plan/partition_search.c \
 	engine/cuda/plan/plan.c engine/cuda/plan/plan.h \
 	engine/cuda/plan/residue_blocks.c engine/cuda/plan/residue_blocks.h \
+	engine/cuda/plan/stored.c engine/cuda/plan/stored.h \
 	engine/cuda/run/blocks.c engine/cuda/run/blocks.h \
 	engine/cuda/run/cusolver.c engine/cuda/run/cusolver.h \
 	engine/cuda/run/graph_cache.c engine/cuda/run/graph_cache.h \
+	engine/cuda/run/grouped.c engine/cuda/run/grouped.h \
 	engine/cuda/run/merge.c engine/cuda/run/merge.h \
 	engine/cuda/run/multiply.c engine/cuda/run/multiply.h \
 	engine/cuda/run/residues.c engine/cuda/run/residues.h \
@@ -36,6 +38,7 @@ cuda_objects += \
 	engine/cuda/kernels/hopper/direct.o \
 	engine/cuda/kernels/simt/tiles.o \
 	engine/cuda/kernels/hopper/fp8.o \
+	engine/cuda/kernels/hopper/scaled.o \
 	engine/cuda/kernels/hopper/f32.o \
 	engine/cuda/kernels/hopper/f64.o \
 	engine/cuda/kernels/mma/direct.o \
@@ -53,6 +56,7 @@ cuda_objects += \
 	engine/cuda/kernels/passes/pack.o \
 	engine/cuda/kernels/probe.o \
 	engine/cuda/kernels/passes/rank.o \
+	engine/cuda/kernels/passes/rows.o \
 	engine/cuda/kernels/passes/split.o \
 	engine/cuda/kernels/passes/unfold.o
 endif

@@ -10,6 +10,7 @@ struct buffer {
     _Atomic int64_t references;
     int64_t bytes;
     struct piece host; /* its data is NULL in a device buffer */
+    bool is_region;
     void *storage;
     struct packed_copy_set copies;
     struct chore releasing;
@@ -36,10 +37,11 @@ struct buffer *allocate_host(const struct allocator *allocator, int64_t bytes)
 struct buffer *allocate_region(const struct allocator *allocator, void *base, int64_t bytes)
 {
     struct buffer *buffer = allocate_device(allocator, bytes);
-    if (buffer && !pool_adopt(allocator->pool, base, bytes, &buffer->host)) {
+    if (!buffer || !pool_adopt(allocator->pool, base, bytes, &buffer->host)) {
         free(buffer);
         return NULL;
     }
+    buffer->is_region = true;
     return buffer;
 }
 
@@ -56,6 +58,11 @@ int64_t buffer_bytes(const struct buffer *buffer)
 bool buffer_is_host(const struct buffer *buffer)
 {
     return buffer->host.data != NULL;
+}
+
+bool tensor_is_in_region(const struct tensor *tensor)
+{
+    return tensor->source == SOURCE_BUFFER && tensor->buffer->is_region;
 }
 
 const struct allocator *buffer_allocator(const struct buffer *buffer)

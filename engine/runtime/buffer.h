@@ -29,6 +29,8 @@ static inline bool tensor_is_resident(const struct tensor *tensor)
     return tensor->source == SOURCE_BUFFER && !buffer_is_host(tensor->buffer);
 }
 
+bool tensor_is_in_region(const struct tensor *tensor);
+
 static inline char *tensor_host_data(const struct tensor *tensor)
 {
     return buffer_data(tensor->buffer) + tensor->offset;

@@ -18,7 +18,8 @@ struct step {
     struct shape shape;
     /* For tests and benchmarks: use this one of engine_info.kernels if it can serve the step. */
     const char *force;
-    bool runs_whole;                /* once it has begun, engine_stop waits for its end */
+    bool runs_whole;    /* once it has begun, engine_stop waits for its end */
+    bool awaits_select; /* the back end's: ROLE_SELECT cannot be read before earlier steps end */
     char kernel[KERNEL_NAME_BYTES]; /* out: what ran */
     int info;                       /* out: LAPACK's */
 };

@@ -4,6 +4,7 @@
 
 #include <cuda_runtime_api.h>
 
+#include "engine/compute/groups.h"
 #include "engine/compute/scaled.h"
 #include "engine/cuda/card/device.h"
 
@@ -24,9 +25,12 @@ BEGIN_C_DECLS
 #define SKINNY_ROWS 128
 /* The width of a Hopper kernel's tiles is any multiple of this, up to the one in its name. */
 #define WIDTH_UNIT 16
-/* The kernels for block scales go through K in steps, and change blocks only between runs. */
+/* The kernels for block scales go through K in steps, and change blocks only between those or, on
+ * mma.sync, between runs. With fp8 on both sides, A's blocks are a step of one row and B's are
+ * square. The tiles' width is then a power of two, so that no half of one straddles two. */
 #define SCALED_STEP 128
 #define SCALED_RUN 32
+#define IS_POWER_OF_TWO(size) (((size) & ((size)-1)) == 0)
 /* The counters that a kernel needs for each tile whose slices it adds. */
 #define ARRIVALS_PER_TILE 8
 
@@ -83,7 +87,9 @@ struct launch_part {
 
 /* One launch of a tile kernel. The epilogue must be one that tiles_can_finish() accepts. Only
  * Hopper's kernels take a product with a window: the lines of A and B are then the channels of X
- * and W. */
+ * and W. With groups, the product's ROLE_SELECT has an element for each tile, which no kernel
+ * wrote.
+ */
 struct tile_job {
     struct product product; /* its A and B are superseded by the next two */
     struct tile_operand a, b;
@@ -117,6 +123,7 @@ tile_launcher mma_f32_64x64, mma_f32_32x32, mma_f32_16x64, mma_f64_64x64, mma_f6
 tile_launcher mma_scaled_128x64, mma_scaled_128x32, mma_scaled_64x16;
 tile_launcher hopper_128x256, hopper_64x128;
 tile_launcher hopper_fp8_128x256, hopper_fp8_64x128;
+tile_launcher hopper_scaled_128x128, hopper_scaled_fp8_128x256, hopper_scaled_fp8_64x128;
 tile_launcher hopper_f32_128x128, hopper_f64_128x128, hopper_f64_64x128;
 
 /* The mma.sync kernels: the sides of a block's tile and of a warp's, a stage's depth in bytes, the
@@ -178,6 +185,16 @@ cudaError_t launch_dequantize(const struct scaled_matrix *from, const struct mat
 /* Write the rows of PRODUCT's A, which has a window, to the aligned rows of TO. */
 cudaError_t launch_unfold(const struct product *product, const struct matrix *to,
                           const struct target *target);
+
+/* The first COLS of the rows of a grouped product's role: see groups.h. */
+struct row_transfer {
+    struct matrix given, sorted;
+    const int32_t *order;
+    int64_t m, places, cols;
+    bool scatters; /* else they are gathered, with zeros between groups */
+};
+
+cudaError_t launch_rows(const struct row_transfer *transfer, const struct target *target);
 
 /* The search for each row's best values, in a product with top_k. */
 struct ranking {

@@ -9,7 +9,7 @@
 
 /* One tile of D and one slice of K. */
 struct Tile {
-    Place corner;
+    Place corner; /* with groups, its inner index is that of the tile's matrix */
     int64_t first_k, depth;
     int slice, slices;
     uint32_t column; /* of tiles */
@@ -19,7 +19,7 @@ struct Tile {
     DEVICE Place output(const tile_job &job) const
     {
         return {(job.schedule.adds_slices ? 0 : slice) * job.product.batch[0] + corner.outer,
-                corner.inner, corner.row, corner.col};
+                job.product.groups ? 0 : corner.inner, corner.row, corner.col};
     }
 };
 
@@ -105,6 +105,11 @@ struct TileOrder {
             const Divisor height = top + band.value < (uint32_t)down ? band : last_band;
             row = top + height.take_from(column);
             tile.column = band_index % 2 ? (uint32_t)across - 1 - column : column;
+        }
+        if (job.product.groups) {
+            const matrix &select = job.product.matrices[ROLE_SELECT];
+            tile.corner.inner =
+                ((const uint32_t *)select.data)[select.row_stride ? row : tile.column];
         }
         tile.corner.row = (uint64_t)row * (uint32_t)tile_m;
         tile.corner.col = (uint64_t)tile.column * (uint32_t)tile_n;

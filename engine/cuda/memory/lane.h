@@ -13,6 +13,9 @@
             return failure_;                                                                       \
     } while (0)
 
+/* In the place of CUDA's own failures, for one that a struct error describes already. */
+#define CUDA_REFUSED cudaErrorApiFailureBase
+
 static inline enum status error_from_cuda(struct error *error, enum status status,
                                           cudaError_t failure)
 {

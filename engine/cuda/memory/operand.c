@@ -116,20 +116,37 @@ cudaError_t operand_prepare(struct lane *lane, const struct product *product, en
     return transfer_run(lane, transfer, ROUND_NEAREST);
 }
 
-cudaError_t operand_prepare_stored(struct lane *lane, const struct product *product,
+/* PRODUCT, with the bytes that hold ROLE's stored elements in its place. */
+static struct product in_bytes(struct product product, enum role role)
+{
+    struct matrix *matrix = &product.matrices[role];
+    const enum dtype stored = matrix->dtype;
+    const int64_t *first = product.scalings[role].first, per_byte = array_length(stored, 1);
+    product.k = array_bytes(stored, product.k);
+    matrix->data += array_bytes(stored, matrix_offset(matrix, 0, 0, first[0], first[1]));
+    matrix->dtype = DTYPE_U8;
+    *(role == ROLE_A ? &matrix->row_stride : &matrix->col_stride) /= per_byte;
+    for (int axis = 0; axis < 2; axis++)
+        matrix->batch_strides[axis] /= per_byte;
+    return product;
+}
+
+bool operand_is_ready(const struct product *product, enum role role, enum dtype dtype,
+                      bool k_major_only)
+{
+    const bool is_stored = product_scales(product, role);
+    const struct product plain = is_stored ? in_bytes(*product, role) : *product;
+    const struct transfer transfer = lines_of(&plain, role, &k_major_only);
+    return (is_stored || transfer.from.dtype == dtype) && has_aligned_lines(&transfer);
+}
+
+cudaError_t operand_prepare_stored(struct lane *lane, const struct product *product, enum role role,
                                    struct tile_operand *operand)
 {
-    struct product bytes = *product;
-    struct matrix *b = &bytes.matrices[ROLE_B];
-    const enum dtype stored = b->dtype;
-    const int64_t *first = product->scalings[ROLE_B].first, per_byte = array_length(stored, 1);
-    bytes.k = array_bytes(stored, product->k);
-    *b = (struct matrix){b->data + array_bytes(stored, matrix_offset(b, 0, 0, first[0], first[1])),
-                         {b->batch_strides[0] / per_byte, b->batch_strides[1] / per_byte},
-                         b->row_stride,
-                         b->col_stride / per_byte,
-                         DTYPE_U8};
-    CUDA_TRY(operand_prepare(lane, &bytes, ROLE_B, DTYPE_U8, true, operand));
+    const struct product bytes = in_bytes(*product, role);
+    const enum dtype stored = product->matrices[role].dtype;
+    const int64_t per_byte = array_length(stored, 1);
+    CUDA_TRY(operand_prepare(lane, &bytes, role, DTYPE_U8, true, operand));
     operand->dtype = stored;
     operand->line_stride *= per_byte;
     for (int axis = 0; axis < 2; axis++)

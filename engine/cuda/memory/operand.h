@@ -17,9 +17,13 @@ cudaError_t matrix_borrow(struct lane *lane, const struct product *product, int6
 cudaError_t operand_prepare(struct lane *lane, const struct product *product, enum role role,
                             enum dtype dtype, bool k_major_only, struct tile_operand *operand);
 
-/* Likewise the stored elements of PRODUCT's B, which has block scales, with lines along K. */
-cudaError_t operand_prepare_stored(struct lane *lane, const struct product *product,
+/* Likewise the stored elements of a ROLE that has block scales, with lines along K. */
+cudaError_t operand_prepare_stored(struct lane *lane, const struct product *product, enum role role,
                                    struct tile_operand *operand);
+
+/* Whether those leave ROLE in place. Of one with block scales only the second is meant. */
+bool operand_is_ready(const struct product *product, enum role role, enum dtype dtype,
+                      bool k_major_only);
 
 /* Replace PRODUCT's A or B, which has block scales, by its values in scratch. */
 cudaError_t operand_dequantize(struct lane *lane, struct product *product, enum role role);

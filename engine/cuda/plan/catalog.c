@@ -20,6 +20,9 @@ const struct tile_kernel tile_kernels[TILE_KERNEL_COUNT] = {
     {HOPPER(hopper_64x128, DIRECT, 64, 128), {382, 19, 236, 654, 1278}},
     {HOPPER(hopper_fp8_128x256, ONLY(FP8), 128, 256), {1262, 824, 418, 414, 2395}},
     {HOPPER(hopper_fp8_64x128, ONLY(FP8), 64, 128), {570, 308, 199, 721, 982}},
+    {HOPPER(hopper_scaled_128x128, ONLY(SCALED), 128, 128), {1200, 500, 330, 400, 2400}},
+    {HOPPER(hopper_scaled_fp8_128x256, ONLY(SCALED_FP8), 128, 256), {1262, 824, 418, 414, 2395}},
+    {HOPPER(hopper_scaled_fp8_64x128, ONLY(SCALED_FP8), 64, 128), {570, 308, 199, 721, 982}},
     {HOPPER(hopper_f32_128x128, ONLY(PIECES), 128, 128), {4209, 2264, 1893, 518, 2588}},
     {HOPPER(hopper_f64_128x128, ONLY(F64), 128, 128), {2260, 970, 340, 3454, 1231}},
     {HOPPER(hopper_f64_64x128, ONLY(F64), 64, 128), {1249, 595, 201, 1350, 888}},
@@ -52,12 +55,18 @@ int kernel_residents(const struct tile_kernel *kernel, const struct device *devi
                             max_i64(kernel->shared_bytes + reserved_bytes, 1));
 }
 
+bool family_runs_on(enum family family, const struct device *device)
+{
+    if (family == FAMILY_HOPPER)
+        return device->capability == 90;
+    return family == FAMILY_SIMT || device->code_capability >= 80;
+}
+
 bool kernel_runs_on(const struct tile_kernel *kernel, const struct device *device)
 {
-    if (kernel->family == FAMILY_HOPPER)
-        return device->capability == 90;
-    if (kernel->family == FAMILY_MMA)
-        return device->code_capability >= (kernel->arithmetics == ONLY(FP8) ? 89 : 80) &&
-               (kernel->arithmetics != ONLY(F64) || device_has_fast_f64(device));
-    return true;
+    if (kernel->family == FAMILY_MMA && kernel->arithmetics == ONLY(FP8))
+        return device->code_capability >= 89;
+    return family_runs_on(kernel->family, device) &&
+           (kernel->family != FAMILY_MMA || kernel->arithmetics != ONLY(F64) ||
+            device_has_fast_f64(device));
 }

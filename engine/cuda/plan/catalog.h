@@ -6,13 +6,14 @@
 
 /* Ways to multiply, in order of preference. */
 enum arithmetic {
-    ARITHMETIC_SCALED, /* f16 or bf16, and integers with block scales, on tensor cores */
-    ARITHMETIC_FP8,    /* e4m3 or e5m2 on tensor cores */
-    ARITHMETIC_INT8,   /* i8 and u8 on tensor cores */
-    ARITHMETIC_HALF,   /* f16 or bf16 on tensor cores */
-    ARITHMETIC_TF32,   /* tf32 on tensor cores */
-    ARITHMETIC_PIECES, /* f32 as bf16 pieces on tensor cores */
-    ARITHMETIC_F32,    /* chains of fused multiply-adds */
+    ARITHMETIC_SCALED,     /* f16 or bf16, and weights with block scales, on tensor cores */
+    ARITHMETIC_SCALED_FP8, /* fp8 with block scales on both sides, likewise */
+    ARITHMETIC_FP8,        /* e4m3 or e5m2 on tensor cores */
+    ARITHMETIC_INT8,       /* i8 and u8 on tensor cores */
+    ARITHMETIC_HALF,       /* f16 or bf16 on tensor cores */
+    ARITHMETIC_TF32,       /* tf32 on tensor cores */
+    ARITHMETIC_PIECES,     /* f32 as bf16 pieces on tensor cores */
+    ARITHMETIC_F32,        /* chains of fused multiply-adds */
     ARITHMETIC_F64,
     ARITHMETIC_I32,
     ARITHMETIC_COUNT
@@ -44,9 +45,10 @@ struct tile_kernel {
     struct tile_clocks clocks;
 };
 
-#define TILE_KERNEL_COUNT 26
+#define TILE_KERNEL_COUNT 29
 extern const struct tile_kernel tile_kernels[TILE_KERNEL_COUNT];
 
+bool family_runs_on(enum family family, const struct device *device);
 bool kernel_runs_on(const struct tile_kernel *kernel, const struct device *device);
 
 /* How many of KERNEL's blocks share a multiprocessor, given enough of them. */

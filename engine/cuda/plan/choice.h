@@ -2,7 +2,7 @@
 #ifndef ENGINE_CUDA_PLAN_CHOICE_H
 #define ENGINE_CUDA_PLAN_CHOICE_H
 
-#include "engine/cuda/plan/catalog.h"
+#include "engine/cuda/plan/stored.h"
 
 /* How A, B or D lies in memory. */
 enum {
@@ -20,7 +20,9 @@ struct plan_query {
     int64_t batch, m, n, k;
     int64_t taps; /* of a window; else 0 */
     int64_t split_k;
-    int64_t scaled_bits; /* of B's elements, if ARITHMETIC_SCALED can read them; else 0 */
+    struct stored_reading stored;
+    int64_t
+        is_grouped; /* each matrix of the batch stands for a group; no bool, which leaves padding */
 };
 
 /* Every block of D starts on a multiple of this, which keeps the alignment of every operand. */
@@ -62,6 +64,12 @@ static inline bool plan_reads_pieces(const struct plan *plan)
 static inline bool plan_splits(const struct plan *plan, enum role role)
 {
     return plan_reads_pieces(plan) && (role == ROLE_A) == plan->transposed;
+}
+
+/* Whether it reads block-scaled operands as they are stored. */
+static inline bool plan_reads_stored(const struct plan *plan)
+{
+    return plan->arithmetic <= ARITHMETIC_SCALED_FP8;
 }
 
 /* The depth of one of its steps along K. */

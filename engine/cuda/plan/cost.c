@@ -15,16 +15,17 @@ static double overlapped(double a, double b, double c)
 static double rate_of(enum arithmetic arithmetic, const struct device *device)
 {
     const struct rates *rates = &device->rates;
-    const double all[ARITHMETIC_COUNT] = {
-        [ARITHMETIC_SCALED] = rates->half,
-        [ARITHMETIC_FP8] = rates->fp8,
-        [ARITHMETIC_INT8] = rates->int8,
-        [ARITHMETIC_HALF] = rates->half,
-        [ARITHMETIC_TF32] = rates->tf32,
-        [ARITHMETIC_PIECES] = (double)rates->half / PIECE_PRODUCTS,
-        [ARITHMETIC_F32] = rates->f32,
-        [ARITHMETIC_F64] = rates->f64,
-        [ARITHMETIC_I32] = rates->f32 / 2.0};
+    const double all[ARITHMETIC_COUNT] = {[ARITHMETIC_SCALED] = rates->half,
+                                          [ARITHMETIC_SCALED_FP8] = rates->fp8,
+                                          [ARITHMETIC_FP8] = rates->fp8,
+                                          [ARITHMETIC_INT8] = rates->int8,
+                                          [ARITHMETIC_HALF] = rates->half,
+                                          [ARITHMETIC_TF32] = rates->tf32,
+                                          [ARITHMETIC_PIECES] =
+                                              (double)rates->half / PIECE_PRODUCTS,
+                                          [ARITHMETIC_F32] = rates->f32,
+                                          [ARITHMETIC_F64] = rates->f64,
+                                          [ARITHMETIC_I32] = rates->f32 / 2.0};
     return all[arithmetic];
 }
 
@@ -155,6 +156,8 @@ static struct loads loads_of(const struct plan *plan, const struct plan_query *q
 {
     const struct side a = side_of(plan, query, ROLE_A), b = side_of(plan, query, ROLE_B);
     const bool in_pieces = plan_reads_pieces(plan);
+    const bool has_two_boxes =
+        plan->arithmetic == ARITHMETIC_SCALED && plan->kernel->family == FAMILY_HOPPER;
     /* A shallow operand that is one tile wide stays in the ring. */
     const bool may_stay = plan->kernel->family == FAMILY_HOPPER && a.sharers * b.sharers == 1 &&
                           rounds->parts == 0 && query->batch == 1 && !query->taps &&
@@ -163,7 +166,7 @@ static struct loads loads_of(const struct plan *plan, const struct plan_query *q
     if (!may_stay || a.size > a.tile)
         add_loads(&loads, a, array_length(plan->dtype, STEP_BYTES), in_pieces ? 2 : 1, costs);
     if (!may_stay || b.size > b.tile)
-        add_loads(&loads, b, plan_step_k(plan), in_pieces ? F32_PIECES : 1, costs);
+        add_loads(&loads, b, plan_step_k(plan), in_pieces ? F32_PIECES : 1 + has_two_boxes, costs);
     return loads;
 }
 
@@ -182,7 +185,7 @@ static double kernel_clocks(const struct plan *plan, const struct plan_query *qu
     const double d_bytes = output_count(query) * dtype_bytes(query->d);
     const double d_lines = d_bytes / STEP_BYTES / query->device.multiprocessors * stores;
     const double b_share =
-        plan->arithmetic == ARITHMETIC_SCALED ? (double)query->scaled_bits / 16 : 1;
+        plan->arithmetic == ARITHMETIC_SCALED ? dtype_bits(query->stored.dtype) / 16.0 : 1;
     const double input_bytes =
         (double)query->batch * (double)query->k * dtype_bytes(plan->dtype) *
         ((double)query->m / (double)max_i64(query->taps, 1) + (double)query->n * b_share);

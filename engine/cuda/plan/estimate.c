@@ -2,6 +2,7 @@
 
 #include "engine/base/arith.h"
 #include "engine/cuda/kernels/residues/residues.h"
+#include "engine/cuda/plan/stored.h"
 #include "engine/runtime/buffer.h"
 
 /* Roughly as on an H100. */
@@ -14,6 +15,7 @@
 #define RANKED_NS 5.0
 #define SORTED_NS 200.0 /* for each entry of one row, which one block sorts */
 #define LEAST_SIDE 64
+#define GATHERED_PASSES 3
 
 /* What a multiply-add by residues costs, with their conversions. */
 #define INT8S_PER_F64 (MODULI + 5)
@@ -46,7 +48,16 @@ int64_t peak_flops_per_s(const struct device *device, enum rate_kind kind)
     return f32;
 }
 
-static enum rate_kind rate_of(const struct step *step)
+static bool reads_stored(const struct device *device, const struct step *step)
+{
+    if (!tensor_is_scaled(&step->operation.tensors[ROLE_B]))
+        return false;
+    struct product product;
+    product_init(&product, &step->operation, &step->shape, (char *[ROLE_COUNT]){NULL});
+    return stored_reading_of(device, &product).families;
+}
+
+static enum rate_kind rate_of(const struct device *device, const struct step *step)
 {
     const enum dtype a = operation_value_dtype(&step->operation, ROLE_A);
     const enum dtype b = operation_value_dtype(&step->operation, ROLE_B);
@@ -58,6 +69,8 @@ static enum rate_kind rate_of(const struct step *step)
         return bytes == 1 ? RATE_INT8 : RATE_F32_IEEE;
     if (bytes <= 2)
         return bytes == 1 && a == b ? RATE_FP8 : RATE_HALF;
+    if (reads_stored(device, step))
+        return RATE_FP8;
     if (precision == PRECISION_TF32)
         return RATE_TF32;
     return precision == PRECISION_IEEE ? RATE_F32_IEEE : RATE_F32;
@@ -72,11 +85,13 @@ static double clocks_per_ns(const struct device *device)
 static double tiled_flops(const struct device *device, const struct step *step)
 {
     const struct shape *shape = &step->shape;
-    const double batch = (double)shape->batch[0] * (double)shape->batch[1];
     const bool spans_images = operation_convolves(&step->operation) &&
                               view_is_packed(&step->operation.tensors[ROLE_A].view, LAYOUT_ROW);
-    const double rows = spans_images ? fmax(batch * (double)shape->m, LEAST_SIDE)
-                                     : batch * (double)max_i64(shape->m, LEAST_SIDE);
+    const double all_rows = (double)shape_rows(shape);
+    double matrices = spans_images ? 1 : (double)shape->batch[0] * (double)shape->batch[1];
+    if (shape->groups)
+        matrices = fmin((double)shape->groups, all_rows);
+    const double rows = fmax(all_rows, matrices * LEAST_SIDE);
     const double split_k = (double)step->operation.parameters.gemm.split_k;
     const double least =
         split_k > 0 ? LEAST_SIDE * LEAST_SIDE * device->multiprocessors / split_k : 0;
@@ -84,30 +99,34 @@ static double tiled_flops(const struct device *device, const struct step *step)
            (double)max_i64(shape->k, LEAST_SIDE);
 }
 
-/* The bytes that are written and read again if ROLE has block scales, and is not likely to be
- * widened in registers. */
-static double dequantized_bytes(const struct step *step, enum role role)
+/* The bytes of ROLE that are read, and any that are written and read again on the way. */
+static double moved_bytes(const struct device *device, const struct step *step, enum role role)
 {
     const struct tensor *tensor = &step->operation.tensors[role];
-    if (!tensor_is_scaled(tensor))
-        return 0;
-    const int bytes = dtype_bytes(operation_value_dtype(&step->operation, role));
-    const bool is_spared = role == ROLE_B && step->shape.m <= SKINNY_ROWS && bytes == 2 &&
-                           dtype_is_integer(tensor->view.dtype);
-    return is_spared ? 0 : 2.0 * bytes * (double)view_elements(&tensor->view);
+    const int64_t groups = step->shape.groups;
+    double bytes = (double)view_span_bytes(&tensor->view);
+    if (tensor_is_scaled(tensor) && !reads_stored(device, step))
+        bytes += 2.0 * dtype_bytes(operation_value_dtype(&step->operation, role)) *
+                 (double)view_elements(&tensor->view);
+    if (!groups)
+        return bytes;
+    const double met = fmin((double)shape_rows(&step->shape) / (double)groups, 1);
+    return bytes * (role_whole(role) == ROLE_B ? met : GATHERED_PASSES);
 }
 
 double estimate_copy(const struct device *device, const struct step *step)
 {
     const double memory_bytes_per_ns =
         SUSTAINED_MEMORY * device->memory_bytes_per_clock * clocks_per_ns(device);
-    double ns = STEP_NS + (dequantized_bytes(step, ROLE_A) + dequantized_bytes(step, ROLE_B)) /
-                              memory_bytes_per_ns;
-    for (int role = 0; role < ROLE_COUNT; role++) {
+    double ns = STEP_NS;
+    for (enum role role = 0; role < ROLE_COUNT; role++) {
         const struct tensor *tensor = &step->operation.tensors[role];
-        if (tensor->source != SOURCE_NONE)
-            ns += (double)view_span_bytes(&tensor->view) /
-                  (tensor_is_on_host(tensor) ? BUS_BYTES_PER_NS : memory_bytes_per_ns);
+        if (tensor->source == SOURCE_NONE)
+            continue;
+        const double on_bus =
+            tensor_is_on_host(tensor) ? (double)view_span_bytes(&tensor->view) : 0;
+        ns += on_bus / BUS_BYTES_PER_NS +
+              fmax(moved_bytes(device, step, role) - on_bus, 0) / memory_bytes_per_ns;
         if (tensor->source == SOURCE_RANDOM)
             ns += (double)view_span(&tensor->view) /
                   (DRAWS_PER_CLOCK * device->multiprocessors * clocks_per_ns(device));
@@ -118,7 +137,7 @@ double estimate_copy(const struct device *device, const struct step *step)
 double estimate_product(const struct device *device, const struct step *step)
 {
     const double flops_per_ns =
-        SUSTAINED_FLOPS * (double)peak_flops_per_s(device, rate_of(step)) / 1e9;
+        SUSTAINED_FLOPS * (double)peak_flops_per_s(device, rate_of(device, step)) / 1e9;
     return estimate_copy(device, step) + tiled_flops(device, step) / flops_per_ns;
 }
 

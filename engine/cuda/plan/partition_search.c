@@ -51,7 +51,7 @@ static bool is_packed_by_blocks(const struct partition *partition, const struct 
     /* Residues, too, are best in large, square blocks. */
     if (plan->by_residues)
         return true;
-    return !plan->implicit && plan->arithmetic != ARITHMETIC_SCALED &&
+    return !plan->implicit && !plan_reads_stored(plan) &&
            !partition_prepares_whole(partition, product, role) &&
            (dtype_bits(matrix.dtype) != dtype_bits(plan->dtype) || plan_splits(plan, role) ||
             (plan_needs_k_major(plan) && matrix.col_stride != 1) ||
@@ -245,6 +245,11 @@ struct partition partition_product(const struct device *device, const struct pro
     /* Residues have bounds and turns of their own. */
     if (plan->by_residues && !streamed && best.batch[0] * best.batch[1] == 1)
         return best;
+    /* Groups know their tiles by number, and so cannot be cut into blocks. */
+    if (product->groups) {
+        best.spans = plan_spans(device, product, plan);
+        return best;
+    }
     best.streamed = streamed;
     struct gpu_tiling tiling = plan_tiling(plan);
     tiling.tiles *=

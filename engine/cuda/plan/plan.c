@@ -80,7 +80,9 @@ static enum dtype operand_type(const struct plan_query *query, enum arithmetic a
         return DTYPE_NONE;
     switch (arithmetic) {
     case ARITHMETIC_SCALED:
-        return query->scaled_bits ? a : DTYPE_NONE;
+        return query->stored.families && !has_f32 ? a : DTYPE_NONE;
+    case ARITHMETIC_SCALED_FP8:
+        return has_f32 ? query->stored.dtype : DTYPE_NONE;
     case ARITHMETIC_FP8:
         return a == b && own_arithmetic(a) == arithmetic ? a : DTYPE_NONE;
     case ARITHMETIC_HALF:
@@ -103,6 +105,7 @@ static bool kernel_serves(const struct tile_kernel *kernel, const struct plan_qu
                           enum arithmetic arithmetic)
 {
     return kernel->arithmetics >> arithmetic & 1 && kernel_runs_on(kernel, &query->device) &&
+           (arithmetic > ARITHMETIC_SCALED_FP8 || query->stored.families >> kernel->family & 1) &&
            (kernel->family == FAMILY_SIMT || fits_tensor_cores(query));
 }
 
@@ -205,8 +208,9 @@ static void consider_shapes(struct plan_search *search, struct plan plan)
     const int64_t m = plan.transposed ? query->n : query->m;
     const int64_t n = plan.transposed ? query->m : query->n;
     for (int width = kernel->n; width > 0; width -= WIDTH_UNIT) {
-        if (width > WIDTH_UNIT && width % 64 &&
-            ceil_div(n, width) == ceil_div(n, width - WIDTH_UNIT))
+        const bool saves_no_tile = width > WIDTH_UNIT && width % 64 &&
+                                   ceil_div(n, width) == ceil_div(n, width - WIDTH_UNIT);
+        if (plan.arithmetic == ARITHMETIC_SCALED_FP8 ? !IS_POWER_OF_TWO(width) : saves_no_tile)
             continue;
         schedule->width = width;
         if (!search->visit && search->count > 0 &&
@@ -230,14 +234,22 @@ static bool is_forced(const char *force, const char *name)
     return strncmp(force, name, length) == 0 && !name[length];
 }
 
+/* Scales go with their side of the kernel. A group's rows are best the side that has any width. */
+static bool has_orientation(const struct plan_query *query, const struct plan *plan)
+{
+    if (query->taps || plan_reads_stored(plan))
+        return plan->transposed == (plan->arithmetic == ARITHMETIC_SCALED);
+    if (plan->kernel->family == FAMILY_HOPPER)
+        return plan->transposed || !query->is_grouped;
+    return plan->transposed == (!is_skinny(query) && query->d_arrangement & ARRANGED_ACROSS);
+}
+
 /* Whether PLAN, of which the kernel, arithmetic and orientation are set, is in the running. */
 static bool competes(const struct plan_search *search, const struct plan *plan)
 {
     const struct plan_query *query = search->query;
     const bool is_hopper = plan->kernel->family == FAMILY_HOPPER;
-    const bool follows_d = !is_skinny(query) && query->d_arrangement & ARRANGED_ACROSS;
-    const bool transposes = follows_d || plan->arithmetic == ARITHMETIC_SCALED;
-    if (query->taps ? plan->transposed : !is_hopper && plan->transposed != transposes)
+    if (!has_orientation(query, plan))
         return false;
     if (search->force)
         return is_forced(search->force, plan->kernel->name);
@@ -405,19 +417,6 @@ static void block_along_k(struct plan *plan, const struct plan_query *query)
     plan_slice(plan, plan->block_k, plan->schedule.slices);
 }
 
-/* Whether ARITHMETIC_SCALED serves. With more rows, writing B's values out first is faster. */
-static bool widens_in_registers(const struct product *product)
-{
-    const struct scaled_matrix b = product_scaled(product, ROLE_B);
-    const int64_t depth = b.scaling.block[0];
-    const enum dtype stored = b.stored.dtype;
-    return product_scales(product, ROLE_B) && product->m <= SKINNY_ROWS &&
-           own_arithmetic(b.scaling.dtype) == ARITHMETIC_HALF &&
-           (stored == DTYPE_U4 ? b.stored.row_stride == 1 : dtype_is_integer(stored)) &&
-           (!b.zeros.data || b.zeros.dtype == (stored == DTYPE_I8 ? DTYPE_I8 : DTYPE_U8)) &&
-           (depth % SCALED_RUN == 0 || depth >= product->k);
-}
-
 struct plan_query plan_query_of(const struct device *device, const struct product *product)
 {
     const struct matrix *matrices = product->matrices;
@@ -425,7 +424,8 @@ struct plan_query plan_query_of(const struct device *device, const struct produc
         .device = *device,
         .a = product_value_dtype(product, ROLE_A),
         .b = product_value_dtype(product, ROLE_B),
-        .scaled_bits = widens_in_registers(product) ? dtype_bits(matrices[ROLE_B].dtype) : 0,
+        .stored = stored_reading_of(device, product),
+        .is_grouped = product->groups != 0,
         .d = product->top_k ? product->score_dtype : matrices[ROLE_D].dtype,
         .accumulator = product->accumulator,
         .precision = product->options.precision,
@@ -450,5 +450,21 @@ struct plan plan_product(const struct device *device, const struct product *prod
             consider_residues(&query, choose(&query), force && is_forced(force, RESIDUES_KERNEL));
     block_along_k(&plan, &query);
     plan.implicit = !plan.block_k && is_implicit(&plan, product);
+    return plan;
+}
+
+struct plan plan_groups(const struct device *device, struct product sorted,
+                        const struct groups *groups, const char *force)
+{
+    /* One large group must not widen the tiles of many small ones. */
+    sorted.m = min_i64(groups->most_rows, 2 * ceil_div(groups->rows, groups->count));
+    sorted.batch[1] = groups->count;
+    struct plan plan = plan_product(device, &sorted, force);
+    plan_drop_tail(&plan, sorted.k);
+    const struct gpu_tiling tiling = plan_tiling(&plan);
+    int64_t tiles = 0;
+    for (int64_t i = 0; i < groups->count; i++)
+        tiles += tiling_count(tiling, groups->list[i].rows, sorted.n);
+    plan.schedule.adds_slices &= tiles <= MOST_ADDED_TILES;
     return plan;
 }

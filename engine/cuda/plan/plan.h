@@ -21,4 +21,9 @@ void plan_each(const struct plan_query *query, plan_visitor *visit, void *contex
 struct plan plan_product(const struct device *device, const struct product *product,
                          const char *force);
 
+/* Likewise for all GROUPS in one launch, each padded to whole tiles. SORTED is a product_of_places.
+ */
+struct plan plan_groups(const struct device *device, struct product sorted,
+                        const struct groups *groups, const char *force);
+
 #endif

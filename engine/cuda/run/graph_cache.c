@@ -136,7 +136,7 @@ static cudaGraphExec_t capture(struct lane *lane, struct task *task)
     lane->is_capturing = true;
     bool fits = true;
     for (int i = 0; i < task->step_count && fits; i++)
-        fits = step_queue(lane, &task->steps[i]) == cudaSuccess;
+        fits = step_queue(lane, &task->steps[i], &task->error) == cudaSuccess;
     lane->is_capturing = false;
 
     cudaGraph_t graph = NULL;

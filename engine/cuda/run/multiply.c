@@ -15,10 +15,8 @@ bool product_turn_to_rows(struct product *product)
 
 struct product product_of_sums(struct product product, struct matrix sums)
 {
-    for (enum role role = ROLE_SCALE_A; role < ROLE_D; role++) {
-        if (role_whole(role) == role)
-            product.matrices[role] = (struct matrix){0};
-    }
+    for (enum role role = ROLE_SCALE_A; role <= ROLE_BETA; role++)
+        product.matrices[role] = (struct matrix){0};
     product.options = (struct gemm_options){.alpha.re = 1};
     product.top_k = 0;
     product.matrices[ROLE_D] = sums;
@@ -70,11 +68,24 @@ static cudaError_t run_tiles(struct lane *lane, struct tile_job job, const struc
                                                      : run_two_passes(lane, job, plan, end, copies);
 }
 
+static enum dtype dtype_read(const struct product *product, const struct plan *plan, enum role role)
+{
+    return plan->arithmetic == ARITHMETIC_INT8 ? product->matrices[role].dtype : plan->dtype;
+}
+
+bool factor_is_ready(const struct product *product, const struct plan *plan, enum role role)
+{
+    return !plan->by_residues && !plan_splits(plan, role) &&
+           (!product_scales(product, role) || plan_reads_stored(plan)) &&
+           operand_is_ready(product, role, dtype_read(product, plan, role),
+                            plan_needs_k_major(plan));
+}
+
 cudaError_t factor_prepare(struct lane *lane, const struct product *product,
                            const struct plan *plan, enum role role, struct factor *factor)
 {
-    if (product_scales(product, role) && plan->arithmetic == ARITHMETIC_SCALED)
-        return operand_prepare_stored(lane, product, &factor->whole);
+    if (product_scales(product, role) && plan_reads_stored(plan))
+        return operand_prepare_stored(lane, product, role, &factor->whole);
     struct product plain;
     if (product_scales(product, role)) {
         plain = *product;
@@ -83,8 +94,7 @@ cudaError_t factor_prepare(struct lane *lane, const struct product *product,
     }
     if (plan->by_residues)
         return operand_prepare(lane, product, role, DTYPE_F64, false, &factor->whole);
-    const enum dtype dtype =
-        plan->arithmetic == ARITHMETIC_INT8 ? product->matrices[role].dtype : plan->dtype;
+    const enum dtype dtype = dtype_read(product, plan, role);
     if (plan->implicit)
         return operand_prepare_channels(lane, product, role, dtype, &factor->whole);
     CUDA_TRY(operand_prepare(lane, product, role, dtype, plan_needs_k_major(plan), &factor->whole));

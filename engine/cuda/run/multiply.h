@@ -16,7 +16,10 @@ struct factor {
 cudaError_t factor_prepare(struct lane *lane, const struct product *product,
                            const struct plan *plan, enum role role, struct factor *factor);
 
-/* The same for those of A and B that are not prepared yet. */
+/* Whether there is none, in a product without a window. */
+bool factor_is_ready(const struct product *product, const struct plan *plan, enum role role);
+
+/* Prepare those of A and B that are not prepared yet. */
 cudaError_t factors_complete(struct lane *lane, const struct product *product,
                              const struct plan *plan, struct factor factors[2]);
 

@@ -22,6 +22,8 @@ void runner_fini(struct runner *runner)
 
 void task_fail(struct task *task, cudaError_t failure)
 {
+    if (failure == CUDA_REFUSED)
+        return;
     if (failure == cudaErrorInvalidConfiguration)
         error_set(&task->error, STATUS_TOO_LARGE, NULL,
                   "the request has more than 2^31 tiles: send fewer matrices at a time");
@@ -56,7 +58,7 @@ static void queue_some(struct runner *runner)
     struct step_work *work = &runner->work;
     if (!step_is_under_way(work)) {
         task->is_in_whole_step = step->runs_whole;
-        step_begin(work, &runner->pipeline, step);
+        step_begin(work, &runner->pipeline, step, &task->error);
     }
     const cudaError_t failure = step_advance(work);
     if (step_is_under_way(work))
@@ -151,7 +153,8 @@ void runner_start(struct runner *runner, struct task *tasks)
         graph_cache_replay(&runner->graph_cache, &runner->lane, tasks);
     for (struct task *task = tasks; task; task = task->next) {
         while (has_steps_left(task)) {
-            const cudaError_t failure = step_queue(&runner->lane, &task->steps[task->steps_done]);
+            const cudaError_t failure =
+                step_queue(&runner->lane, &task->steps[task->steps_done], &task->error);
             if (failure == cudaSuccess)
                 task->steps_done++;
             else

@@ -2,6 +2,7 @@
 
 #include <stddef.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "engine/cuda/memory/operand.h"
 #include "engine/cuda/memory/packed.h"
@@ -25,7 +26,7 @@ void step_name_kernel(struct step *step, const struct plan *plan)
     if (schedule->slices > 1)
         snprintf(slices, sizeof slices, schedule->whole_tiles ? "_tail%d" : "_split%d",
                  schedule->slices);
-    snprintf(step->kernel, sizeof step->kernel, "%.20s%.5s%s%s%.12s", plan->kernel->name, width,
+    snprintf(step->kernel, sizeof step->kernel, "%.26s%.5s%s%s%.12s", plan->kernel->name, width,
              plan->transposed ? "_swapped" : "", plan->implicit ? "_im2col" : "", slices);
 }
 
@@ -313,6 +314,59 @@ static cudaError_t begin_combine(struct step_work *work)
     return place_next(work, combine);
 }
 
+/* The stages of a grouped product, from the last to the first. */
+
+static cudaError_t multiply_groups(struct step_work *work)
+{
+    struct lane *lane = work->lane;
+    if (!grouped_next(lane, work->grouped, &work->product, &work->plan)) {
+        work->next = fetch_result;
+        return grouped_end(lane, work->grouped);
+    }
+    step_name_kernel(work->step, &work->plan);
+    if (work->pipeline)
+        return pipeline_start(work->pipeline, &work->product, &work->plan, work->hosts);
+    struct blocks blocks = {.product = work->product, .plan = work->plan};
+    return blocks_queue_all(lane, &blocks);
+}
+
+static cudaError_t sort_rows(struct step_work *work)
+{
+    work->next = multiply_groups;
+    return grouped_begin(work->lane, work->grouped, work->step, work->addresses, work->error);
+}
+
+static cudaError_t fetch_select(struct step_work *work)
+{
+    const struct tensor *select = &work->step->operation.tensors[ROLE_SELECT];
+    const int64_t bytes = work->step->awaits_select ? view_span_bytes(&select->view) : 0;
+    struct grouped *grouped = work->grouped = calloc(1, sizeof *grouped + (size_t)bytes);
+    if (!grouped)
+        return cudaErrorMemoryAllocation;
+    char *device = work->addresses[ROLE_SELECT];
+    work->next = sort_rows;
+    work->addresses[ROLE_SELECT] = grouped->fetched;
+    if (bytes > 0)
+        return pipeline_start_copy(work->pipeline, (struct copy2d){.width = bytes, .height = 1},
+                                   grouped->fetched, device, cudaMemcpyDeviceToHost);
+    work->addresses[ROLE_SELECT] = tensor_host_data(select);
+    return cudaSuccess;
+}
+
+static cudaError_t begin_grouped(struct step_work *work)
+{
+    if (work->lane->is_capturing)
+        return cudaErrorStreamCaptureUnsupported; /* the launches depend on the indices */
+    work->placed += work->placed == ROLE_SELECT && !work->step->awaits_select;
+    return place_next(work, fetch_select);
+}
+
+/* Long, if it needs a runner that can wait for its indices. */
+static double estimate_grouped(const struct device *device, const struct step *step)
+{
+    return estimate_product(device, step) + (step->awaits_select ? SHORT_NS : 0);
+}
+
 /* Long, so that it comes to a runner that can wait for cusolver.h. */
 static double estimate_lapack(const struct device *device, const struct step *step)
 {
@@ -328,6 +382,7 @@ static const struct {
 } rows[OPERATION_COUNT] = {
     [OPERATION_GEMM] = {estimate_product, begin_product},
     [OPERATION_TOP_K] = {estimate_top_k, begin_product},
+    [OPERATION_GROUPED] = {estimate_grouped, begin_grouped},
     [OPERATION_CONV2D] = {estimate_product, begin_product},
     [OPERATION_CONV2D_TOP_K] = {estimate_top_k, begin_product},
     [OPERATION_LAPACK] = {estimate_lapack, NULL},
@@ -345,8 +400,22 @@ double step_estimate_ns(const struct device *device, const struct step *step)
     return rows[step->operation.kind].estimate(device, step);
 }
 
+/* An earlier step may write a region, even through another that maps the same memory. */
+static void mark_awaited_selects(struct task *task)
+{
+    bool regions_change = false;
+    for (struct step *step = task->steps; step < task->steps + task->step_count; step++) {
+        const struct tensor *tensors = step->operation.tensors, *select = &tensors[ROLE_SELECT];
+        step->awaits_select =
+            select->source != SOURCE_NONE &&
+            (!tensor_is_on_host(select) || (regions_change && tensor_is_in_region(select)));
+        regions_change |= tensor_is_in_region(&tensors[ROLE_D]);
+    }
+}
+
 void cuda_size_task(struct task *task, const void *device)
 {
+    mark_awaited_selects(task);
     double ns = 0;
     for (int i = 0; i < task->step_count && ns <= SHORT_NS; i++)
         ns += step_estimate_ns(device, &task->steps[i]);
@@ -367,12 +436,13 @@ bool task_is_ready(const struct task *task)
 }
 
 static void prepare(struct step_work *work, struct lane *lane, struct pipeline *pipeline,
-                    struct step *step)
+                    struct step *step, struct error *error)
 {
     memset(work, 0, offsetof(struct step_work, product));
     work->lane = lane;
     work->pipeline = pipeline;
     work->step = step;
+    work->error = error;
     packed_begin(&lane->packed, step);
     if (view_elements(&step->operation.tensors[ROLE_D].view) > 0)
         work->next = rows[step->operation.kind].begin;
@@ -380,11 +450,19 @@ static void prepare(struct step_work *work, struct lane *lane, struct pipeline *
         snprintf(step->kernel, sizeof step->kernel, "empty");
 }
 
-void step_begin(struct step_work *work, struct pipeline *pipeline, struct step *step)
+void step_begin(struct step_work *work, struct pipeline *pipeline, struct step *step,
+                struct error *error)
 {
     const double ns = step_estimate_ns(pipeline->lane->target.device, step);
-    prepare(work, pipeline->lane, ns > SHORT_NS ? pipeline : NULL, step);
+    prepare(work, pipeline->lane, ns > SHORT_NS ? pipeline : NULL, step, error);
     work->estimate_ns = ns;
+}
+
+static void recycle(struct step_work *work)
+{
+    lane_recycle(work->lane);
+    grouped_free(work->grouped);
+    work->grouped = NULL;
 }
 
 static cudaError_t advance(struct step_work *work)
@@ -398,7 +476,7 @@ static cudaError_t advance(struct step_work *work)
             CUDA_TRY(work->next(work));
         }
     }
-    lane_recycle(work->lane);
+    recycle(work);
     return cudaSuccess;
 }
 
@@ -415,12 +493,12 @@ void step_abandon(struct step_work *work)
     if (work->pipeline)
         pipeline_abandon(work->pipeline);
     work->next = NULL;
-    lane_recycle(work->lane);
+    recycle(work);
 }
 
-cudaError_t step_queue(struct lane *lane, struct step *step)
+cudaError_t step_queue(struct lane *lane, struct step *step, struct error *error)
 {
     struct step_work work;
-    prepare(&work, lane, NULL, step);
+    prepare(&work, lane, NULL, step, error);
     return step_advance(&work);
 }

@@ -72,8 +72,8 @@ struct PiecesLoop : WgmmaLoop<M, N> {
         uint32_t partial[N / 2];
         wgmma_forget<N>(partial);
         const auto multiply = [&](int of_a, int of_b, bool fresh = false) INLINED {
-            wgmma_stage_held<B_K_MAJOR, WIDTH>(partial, a[of_a], ring.b_tile(stages[2 - of_b]),
-                                               fresh);
+            wgmma_stage_held<DTYPE_BF16, B_K_MAJOR, WIDTH>(partial, a[of_a],
+                                                           ring.b_tile(stages[2 - of_b]), fresh);
         };
         wgmma_begin();
         multiply(2, 0, true);
@@ -92,9 +92,7 @@ struct PiecesLoop : WgmmaLoop<M, N> {
         wgmma_wait<0>();
         ring.release(stages[2]);
         wgmma_pin<WIDTH>(partial);
-        UNROLLED (i, WIDTH / 2)
-            sums[i] = f32_bits(
-                fmaf(f32_from_bits(partial[i]), factors[i / 2 % 2], f32_from_bits(sums[i])));
+        add_scaled<WIDTH>(sums, partial, factors);
     }
 
     /* The lane's row of A, in that HALF of its warp's. */

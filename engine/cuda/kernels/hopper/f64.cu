@@ -39,7 +39,7 @@ struct SlabReader {
 template <int M_, int N_>
 struct F64Loop {
     static constexpr std::initializer_list<dtype> READS = {DTYPE_F64};
-    static constexpr int M = M_, N = N_, WARPS = 8, PIECES = 1;
+    static constexpr int M = M_, N = N_, WARPS = 8, PIECES = 1, B_BOXES = 1;
     static constexpr int SLABS = M / 4 / 16; /* of A, for each warp */
     /* A part has 16 rows and the warp's share of 32 columns. Those of one column are adjacent. */
     using Sums = double[N / 32 * SLABS][8];

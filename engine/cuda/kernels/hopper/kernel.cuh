@@ -6,6 +6,7 @@
 #define ENGINE_CUDA_KERNELS_HOPPER_KERNEL_CUH
 
 #include "engine/cuda/kernels/hopper/produce.cuh"
+#include "engine/cuda/kernels/scaling.cuh"
 #include "engine/cuda/kernels/slices.cuh"
 
 /* An instruction's width is part of its code, so BODY gets that of JOB's tiles as a constant. */
@@ -26,7 +27,8 @@ static DEVICE void with_width(const tile_job &job, Body body)
 template <int M_, int N_>
 struct WgmmaLoop {
     static constexpr int M = M_, N = N_, WARPS = M / 16;
-    static constexpr int PIECES = 1; /* stages for each step along K */
+    static constexpr int PIECES = 1;  /* stages for each step along K */
+    static constexpr int B_BOXES = 1; /* along K, in a stage */
     using Sums = Part[N / PART_COLS];
     using Epilogue = Outbox<N / PART_COLS>;
 
@@ -47,6 +49,12 @@ static DEVICE void clear(T (&sums)[PARTS][COUNT])
 {
     UNROLLED (i, PARTS * COUNT)
         sums[i / COUNT][i % COUNT] = 0;
+}
+
+/* Of TILE's first, among the steps of a block-scaled operand. */
+static DEVICE uint32_t first_scaled_step(const tile_job &job, const Tile &tile)
+{
+    return (uint32_t)job.product.scalings[ROLE_A].first[1] / SCALED_STEP + tile.slice;
 }
 
 template <typename Loop>
@@ -131,12 +139,12 @@ static void plan_ring(HopperJob &p, int64_t blocks, int64_t rounds, int shared_b
     const TileOrder &order = p.order;
     const int64_t per_tile = (int64_t)p.steps * Loop::PIECES;
     const auto lay_out = [&](int64_t most_stages) {
-        p.layout = {p.a.lines, p.b.lines, Loop::WARPS, shared_bytes, most_stages};
+        p.layout = {p.a.bytes, p.b.bytes, Loop::WARPS, shared_bytes, most_stages};
     };
     /* A ring that is no larger than it must be may leave room for the next kernel to start. */
     int64_t most_stages = rounds * per_tile;
     if (order.down == 1 || order.across == 1) {
-        const int64_t bytes = blocks * (order.down == 1 ? p.b.lines : p.a.lines) * SWIZZLE_BYTES;
+        const int64_t bytes = blocks * (order.down == 1 ? p.b.bytes : p.a.bytes);
         most_stages = min_i64(most_stages,
                               Loop::PIECES * max_i64(ORDERED_BYTES / bytes, LEAST_STREAMED_STEPS));
     }
@@ -154,10 +162,10 @@ static void plan_ring(HopperJob &p, int64_t blocks, int64_t rounds, int shared_b
 
     /* Where blocks read the same lines, their rings hold too few that differ. Over several rounds,
      * the blocks that prefetch would fall behind. */
-    const int64_t distinct_lines =
-        blocks * p.a.lines / min_i64(order.across * p.a.sharers, blocks) +
-        blocks * p.b.lines / min_i64(order.down * p.b.sharers, blocks);
-    const int64_t ahead = min_i64(ORDERED_BYTES / (distinct_lines * SWIZZLE_BYTES), MOST_AHEAD);
+    const int64_t distinct_bytes =
+        blocks * p.a.bytes / min_i64(order.across * p.a.sharers, blocks) +
+        blocks * p.b.bytes / min_i64(order.down * p.b.sharers, blocks);
+    const int64_t ahead = min_i64(ORDERED_BYTES / distinct_bytes, MOST_AHEAD);
     p.ahead = rounds == 1 && ahead > p.layout.stages + PRODUCERS ? (int)ahead : 0;
 }
 
@@ -169,7 +177,7 @@ static cudaError_t hopper_launch(const tile_job *job, const target *target)
     if (!is_among(job->a.dtype, Loop::READS) || !is_among(job->b.dtype, Loop::READS))
         return cudaErrorInvalidValue;
     const Loading a(job->a, product.m, Loop::M, schedule.cluster.across);
-    const Loading b(job->b, product.n, schedule.width, schedule.cluster.down);
+    const Loading b(job->b, product.n, schedule.width, schedule.cluster.down, Loop::B_BOXES);
     const int cluster = a.sharers * b.sharers, at_once = clusters_at_once(target->device, cluster);
     const TileOrder order(*job, Loop::M * b.sharers, schedule.width * a.sharers, at_once);
     if (order.end > INT32_MAX)
@@ -181,7 +189,8 @@ static cudaError_t hopper_launch(const tile_job *job, const target *target)
 
     const WindowDivisors windows(product.window, b.side);
     const int64_t taps = window_taps(&product.window);
-    const int steps = (int)(taps ? taps * windows.chunks.value : ceil_div(product.k, b.side));
+    const int steps =
+        (int)(taps ? taps * windows.chunks.value : ceil_div(product.k, b.side * Loop::B_BOXES));
     HopperJob p = {.job = *job,
                    .order = order,
                    .a = a,

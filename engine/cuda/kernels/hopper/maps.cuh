@@ -63,30 +63,41 @@ static bool map_lines(CUtensorMap *map, const tile_operand &lines,
                             CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE) == CUDA_SUCCESS;
 }
 
-/* How A or B fills its part of a stage: a K-major one in one box, another in square ones. Each of
- * the blocks that share it loads a share of every box's lines. */
+/* How A or B fills its part of a stage: a K-major one in one box, or a few along K, and another in
+ * square ones. Each of the blocks that share it loads a share of every box's lines. */
 struct Loading {
-    int size; /* of the operand, along M or N */
-    int side; /* the elements in a line */
+    int size;             /* of the operand, along M or N */
+    int line_bytes, side; /* and the elements in a line */
     int sharers, lines, box_lines;
+    int bytes;          /* in a stage */
     bool stays = false; /* each stage gets the same boxes on every lap of the ring */
 
     /* TMA is slow at lines that are not there, so a short operand gets a short box. */
-    Loading(const tile_operand &operand, int64_t size, int tile_size, int sharers)
-        : size((int)size), side((int)array_length(operand.dtype, SWIZZLE_BYTES)), sharers(sharers),
-          lines((int)round_up(min_i64(size, tile_size), operand.k_major ? 8 * sharers : side)),
-          box_lines((operand.k_major ? lines : side) / sharers)
+    Loading(const tile_operand &operand, int64_t size, int tile_size, int sharers, int boxes = 1)
+        : size((int)size), line_bytes(operand.dtype == DTYPE_U4 ? SCALED_STEP / 2 : SWIZZLE_BYTES),
+          side((int)array_length(operand.dtype, line_bytes)), sharers(sharers),
+          lines((int)round_up(min_i64(size, tile_size),
+                              operand.k_major ? SWIZZLE_REPEAT / line_bytes * sharers : side)),
+          box_lines((operand.k_major ? lines : side) / sharers), bytes(boxes * lines * line_bytes)
     {
     }
 };
 
-static bool map_operand(CUtensorMap *map, const product &product, const tile_operand &operand,
+/* u4 is mapped as bytes. */
+static bool map_operand(CUtensorMap *map, const product &product, tile_operand operand,
                         const Loading &loading, bool round_to_tf32)
 {
     const int64_t lines = operand.k_major ? loading.size : product.k;
-    const int64_t length = operand.k_major ? product.k : loading.size;
-    return map_lines(map, operand, {product.batch[0], product.batch[1], lines, length},
-                     {loading.box_lines, SWIZZLE_BYTES, round_to_tf32});
+    int64_t length = operand.k_major ? product.k : loading.size;
+    if (operand.dtype == DTYPE_U4) {
+        operand.dtype = DTYPE_U8;
+        for (int64_t *count :
+             {&length, &operand.line_stride, operand.batch_strides, operand.batch_strides + 1})
+            *count = ceil_div(*count, 2);
+    }
+    return map_lines(map, operand,
+                     {product.batch[0], max_i64(product.batch[1], product.groups), lines, length},
+                     {loading.box_lines, loading.line_bytes, round_to_tf32});
 }
 
 /* Map X, which is JOB's A, in boxes of PIXELS swizzled lines. The corners bound the places at which

@@ -1,7 +1,7 @@
 /* The ring of shared-memory stages between a block's producers and its consumers. A stage holds a
- * tile of A and one of B, SWIZZLE_BYTES deep. Its `full` barrier counts the bytes that land in it,
- * and its `empty` barrier the consumer warps that have finished with it, in all the blocks that
- * this one loads for. */
+ * tile of A and one of B, as a rule SWIZZLE_BYTES deep. Its `full` barrier counts the bytes that
+ * land in it, and its `empty` barrier the consumer warps that have finished with it, in all the
+ * blocks that this one loads for. */
 #ifndef ENGINE_CUDA_KERNELS_HOPPER_PIPELINE_CUH
 #define ENGINE_CUDA_KERNELS_HOPPER_PIPELINE_CUH
 
@@ -22,8 +22,8 @@ struct RingLayout {
 
     RingLayout() = default;
 
-    RingLayout(int a_lines, int b_lines, int consumer_warps, int budget_bytes, int64_t most_stages)
-        : a_bytes(a_lines * SWIZZLE_BYTES), stage_bytes((a_lines + b_lines) * SWIZZLE_BYTES)
+    RingLayout(int a_bytes, int b_bytes, int consumer_warps, int budget_bytes, int64_t most_stages)
+        : a_bytes(a_bytes), stage_bytes(a_bytes + b_bytes)
     {
         const int outbox_bytes = consumer_warps * OUTBOXES * OUTBOX_BYTES;
         stages = (int)min_i64((budget_bytes - outbox_bytes - PRODUCERS * 8) / (stage_bytes + 16),

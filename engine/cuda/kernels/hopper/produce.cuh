@@ -45,11 +45,11 @@ struct Boxes {
     {
         if (loading.sharers > 1)
             each(k, piece, [&](Box box, int line) INLINED {
-                tma_multicast(to + line * SWIZZLE_BYTES, map, box, barrier, ranks);
+                tma_multicast(to + line * loading.line_bytes, map, box, barrier, ranks);
             });
         else
             each(k, piece, [&](Box box, int line) INLINED {
-                tma_load(to + line * SWIZZLE_BYTES, map, box, barrier);
+                tma_load(to + line * loading.line_bytes, map, box, barrier);
             });
     }
 
@@ -72,36 +72,37 @@ static DEVICE Boxes boxes_of_b(const HopperJob &p, const Tile &tile)
 }
 
 /* What the stage of some NUMBER in a tile holds. A step of f32 is as deep as a line of B's pieces,
- * and so two lines of A. */
-template <int PIECES>
+ * and so two lines of A. One of a block-scaled A is a line of its bytes, and two of B. */
+template <typename Loop>
 struct Contents {
+    static constexpr int PIECES = Loop::PIECES;
     int a_k, b_k, piece;
     bool has_a;
 
     DEVICE Contents(const HopperJob &p, const Tile &tile, uint32_t number)
     {
         const int part = number % PIECES;
-        b_k = (number / PIECES * tile.slices + tile.slice) * p.b.side;
-        a_k = b_k + part * p.a.side;
+        b_k = (number / PIECES * tile.slices + tile.slice) * p.b.side * Loop::B_BOXES;
+        a_k = Loop::B_BOXES > 1 ? b_k / SCALED_STEP * p.a.line_bytes : b_k + part * p.a.side;
         piece = PIECES - 1 - part;
         has_a = part == 0 || (part == 1 && a_k < (int)p.job.product.k);
     }
 };
 
 /* Bring a stage as far as L2. Of the blocks that read a box, one does. */
-template <int PIECES>
+template <typename Loop>
 static DEVICE void prefetch_stage(const HopperJob &p, const Tile &tile, const Boxes &a,
                                   const Boxes &b, int number)
 {
-    const Contents<PIECES> contents(p, tile, number);
+    const Contents<Loop> contents(p, tile, number);
     if (contents.has_a && tile.corner.col < p.order.tile_n)
         a.prefetch(contents.a_k, 0);
-    if (tile.corner.row < p.order.tile_m)
-        b.prefetch(contents.b_k, contents.piece);
+    UNROLLED (box, tile.corner.row < p.order.tile_m ? Loop::B_BOXES : 0)
+        b.prefetch(contents.b_k + box * p.b.side, contents.piece);
 }
 
 /* These fill a producer's turns among the COUNT stages of a tile, starting with the NEXT. */
-template <int PIECES>
+template <typename Loop>
 static DEVICE void fill_from_matrices(const HopperJob &p, Ring &ring, const Tile &tile, int &next,
                                       int count)
 {
@@ -109,7 +110,7 @@ static DEVICE void fill_from_matrices(const HopperJob &p, Ring &ring, const Tile
     int ahead = next + ring.stages / PRODUCERS * PRODUCERS;
 #pragma unroll 1
     for (; next < count; next += PRODUCERS) {
-        const Contents<PIECES> contents(p, tile, next);
+        const Contents<Loop> contents(p, tile, next);
         const bool is_fresh = ring.laps == 0;
         const int stage = ring.await_turn();
         const uint32_t full = ring.full(stage);
@@ -119,11 +120,12 @@ static DEVICE void fill_from_matrices(const HopperJob &p, Ring &ring, const Tile
                                  (loads_b ? ring.stage_bytes - ring.a_bytes : 0));
         if (loads_a)
             a.load(ring.a_tile(stage), contents.a_k, 0, full);
-        if (loads_b)
-            b.load(ring.b_tile(stage), contents.b_k, contents.piece, full);
+        UNROLLED (box, loads_b ? Loop::B_BOXES : 0)
+            b.load(ring.b_tile(stage) + box * p.b.lines * SWIZZLE_BYTES,
+                   contents.b_k + box * p.b.side, contents.piece, full);
 #pragma unroll 1
         for (int i = 0; i < 2 && ahead < min(next + p.ahead, count); i++, ahead += PRODUCERS)
-            prefetch_stage<PIECES>(p, tile, a, b, ahead);
+            prefetch_stage<Loop>(p, tile, a, b, ahead);
     }
 }
 
@@ -157,7 +159,7 @@ static DEVICE void prefetch_start(const HopperJob &p, int producer)
     if (product_has_window(&p.job.product) || producer >= depth_of(p, first_unit(p)) * Loop::PIECES)
         return;
     const Tile tile = own_tile<Loop::M>(p, first_unit(p));
-    prefetch_stage<Loop::PIECES>(p, tile, boxes_of_a(p, tile), boxes_of_b(p, tile), producer);
+    prefetch_stage<Loop>(p, tile, boxes_of_a(p, tile), boxes_of_b(p, tile), producer);
 }
 
 template <typename Loop>
@@ -168,10 +170,10 @@ static DEVICE void produce(const HopperJob &p, Ring ring, int producer)
         const int count = depth * Loop::PIECES;
         if (next < count) {
             const Tile tile = own_tile<Loop::M>(p, index);
-            if (Loop::PIECES == 1 && product_has_window(&p.job.product))
+            if (Loop::PIECES * Loop::B_BOXES == 1 && product_has_window(&p.job.product))
                 fill_from_image(p, ring, tile, next, count);
             else
-                fill_from_matrices<Loop::PIECES>(p, ring, tile, next, count);
+                fill_from_matrices<Loop>(p, ring, tile, next, count);
         }
         next -= count;
     });

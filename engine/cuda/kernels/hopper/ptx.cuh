@@ -8,7 +8,7 @@
 
 constexpr int WARPGROUP = 4 * WARP;
 /* Tiles in shared memory are lines of this many bytes, their 16-byte chunks XORed with line % 8. */
-constexpr int SWIZZLE_BYTES = 128;
+constexpr int SWIZZLE_BYTES = 128, SWIZZLE_REPEAT = 8 * SWIZZLE_BYTES;
 
 /* True in one lane of a converged warp, always the same one. */
 static DEVICE bool elect_one()

@@ -137,9 +137,9 @@ static DEVICE void wgmma_forget(uint32_t *sums)
     if constexpr (N == WIDTH) \
         asm volatile(FOUR_STEPS(WIDTH, TYPES, FLAGS, NEXT, "a", "a", "a", "a") \
                      : "+l"(a), "+l"(b), "+r"(accumulate), SUMS_##WIDTH);
-#define FROM_REGISTERS(WIDTH, FLAGS, NEXT) \
+#define FROM_REGISTERS(WIDTH, TYPES, FLAGS, NEXT) \
     if constexpr (N == WIDTH) \
-        asm volatile(FOUR_STEPS(WIDTH, "k16.f32.bf16.bf16", FLAGS, NEXT, "{%67, %68, %69, %70}", \
+        asm volatile(FOUR_STEPS(WIDTH, TYPES, FLAGS, NEXT, "{%67, %68, %69, %70}", \
                                 "{%71, %72, %73, %74}", "{%75, %76, %77, %78}", "{%79, %80, %81, %82}") \
                      : "+l"(a), "+l"(b), "+r"(accumulate), SUMS_128 \
                      : FOUR("r", held[0], 0), FOUR("r", held[1], 0), FOUR("r", held[2], 0), FOUR("r", held[3], 0));
@@ -187,17 +187,20 @@ static DEVICE void wgmma_stage(uint32_t *sums, uint32_t a_tile, uint32_t b_tile,
  * two adjacent k, from 8 * (i / 2) + 2 * (lane % 4), of row 8 * (i % 2) + lane / 4. */
 using HeldA = uint32_t[WGMMA_STEPS][4];
 
-/* The same for a bf16 A in registers, which must not change until the product has ended. SUMS has
+/* The same for a 16-bit A in registers, which must not change until the product has ended. SUMS has
  * room for 128 columns. */
-template <bool B_K_MAJOR, int N>
+template <dtype HALF, bool B_K_MAJOR, int N>
 static DEVICE void wgmma_stage_held(uint32_t *sums, const HeldA &held, uint32_t b_tile, bool fresh)
 {
     uint64_t a = 0, b = wgmma_descriptor<B_K_MAJOR>(b_tile);
     uint32_t accumulate = !fresh;
-    if constexpr (B_K_MAJOR) {
-        EACH_WIDTH_TO_128(FROM_REGISTERS, ", 1, 1, 0", MOVE(0, 2))
+    static_assert(HALF == DTYPE_BF16 || B_K_MAJOR);
+    if constexpr (HALF == DTYPE_F16) {
+        EACH_WIDTH_TO_128(FROM_REGISTERS, "k16.f32.f16.f16", ", 1, 1, 0", MOVE(0, 2))
+    } else if constexpr (B_K_MAJOR) {
+        EACH_WIDTH_TO_128(FROM_REGISTERS, "k16.f32.bf16.bf16", ", 1, 1, 0", MOVE(0, 2))
     } else {
-        EACH_WIDTH_TO_128(FROM_REGISTERS, ", 1, 1, 1", MOVE(0, 128))
+        EACH_WIDTH_TO_128(FROM_REGISTERS, "k16.f32.bf16.bf16", ", 1, 1, 1", MOVE(0, 128))
     }
 }
 

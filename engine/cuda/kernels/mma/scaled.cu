@@ -2,11 +2,11 @@
  * widen A in registers, less its zeros, which is exact. A block's sums are multiplied by its scale
  * in f32.
  */
-#include "engine/compute/scaled.h"
 #include "engine/cuda/kernels/mma/kernel.cuh"
+#include "engine/cuda/kernels/scaling.cuh"
 
 /* A lane has 8 adjacent k of a run, in ROWS rows of A that are 8 apart. */
-constexpr int RUNS = SCALED_STEP / SCALED_RUN, ROWS = 4, QUAD = 4;
+constexpr int RUNS = SCALED_STEP / SCALED_RUN, ROWS = 4;
 
 /* One of kernels.h's SHAPE_ macros. A has as many stages as its type leaves room for. */
 template <int M, int N, int SHARED_BYTES, int RESIDENT>
@@ -62,125 +62,20 @@ struct Lines {
     }
 };
 
-/* A byte in the low bits of a 16-bit float is a multiple of its least subnormal. So one fused
- * multiply-add takes two of them to a normal range, and subtracts their zero. */
-template <dtype HALF>
-struct Widening {
-    static constexpr bool IS_BF16 = HALF == DTYPE_BF16;
-    static constexpr uint32_t GREATEST_POWER = IS_BF16 ? 0x7f007f00 : 0x78007800;
-    static constexpr uint32_t SIXTEENTH = IS_BF16 ? 0x7d007d00 : 0x68006800; /* of that */
-    static constexpr uint32_t SIGNS = 0x80008000;
-    static constexpr float SHRINKS_BY = IS_BF16 ? 64 : 512;
-
-    static DEVICE uint32_t fma(uint32_t x, uint32_t y, uint32_t z)
-    {
-        if constexpr (IS_BF16)
-            asm("fma.rn.bf16x2 %0, %0, %1, %2;" : "+r"(x) : "r"(y), "r"(z));
+/* Widen the 8 elements AT to PAIRS. Those of u4 have elements i and i + 4. */
+template <typename Math, int BITS>
+static DEVICE void read_pairs(uint32_t pairs[4], uint32_t at, uint32_t flip, uint32_t addend)
+{
+    const auto words = shared_at<Vector<uint32_t, BITS / 4>>(at);
+    UNROLLED (i, 4) {
+        if constexpr (BITS == 4)
+            pairs[i] = Math::fma(words.at[0] >> i / 2 * 8 & 0x000f000f << i % 2 * 4,
+                                 i % 2 ? Math::SIXTEENTH : Math::GREATEST_POWER, addend);
         else
-            asm("fma.rn.f16x2 %0, %0, %1, %2;" : "+r"(x) : "r"(y), "r"(z));
-        return x;
+            pairs[i] = Math::fma(__byte_perm(words.at[i / 2] ^ flip, 0, i % 2 ? 0x4342 : 0x4140),
+                                 Math::GREATEST_POWER, addend);
     }
-
-    /* For byte I of ZEROS. */
-    static DEVICE uint32_t addend(uint32_t zeros, int i)
-    {
-        return fma(__byte_perm(zeros, 0, 0x4040 + 0x101 * i), GREATEST_POWER | SIGNS, 0);
-    }
-
-    /* The PAIRS of the 8 elements AT. Those of u4 have elements i and i + 4. */
-    template <int BITS>
-    static DEVICE void read(uint32_t pairs[4], uint32_t at, uint32_t flip, uint32_t addend)
-    {
-        const auto words = shared_at<Vector<uint32_t, BITS / 4>>(at);
-        UNROLLED (i, 4) {
-            if constexpr (BITS == 4)
-                pairs[i] = fma(words.at[0] >> i / 2 * 8 & 0x000f000f << i % 2 * 4,
-                               i % 2 ? SIXTEENTH : GREATEST_POWER, addend);
-            else
-                pairs[i] = fma(__byte_perm(words.at[i / 2] ^ flip, 0, i % 2 ? 0x4342 : 0x4140),
-                               GREATEST_POWER, addend);
-        }
-    }
-};
-
-/* The scales and zeros of a lane's rows. The lanes of a quad hold four blocks along k, and load the
- * next four meanwhile. */
-struct Blocks {
-    const matrix &all_scales, &all_zeros;
-    const uint32_t flip; /* makes four signed bytes unsigned */
-    const char *scale_at[ROWS], *zero_at[ROWS];
-    uint32_t next_scales[ROWS][2], next_zeros[ROWS]; /* as they are stored, 16 bits at a time */
-    float scales[ROWS];
-    uint32_t zeros;
-    int unloaded; /* blocks, from the lane's next on */
-    uint32_t turn = QUAD - 1;
-    int runs, runs_left; /* of a block, and of this one */
-
-    DEVICE Blocks(const tile_job &job, const Tile &tile, int64_t first_row)
-        : all_scales(job.product.matrices[ROLE_A_SCALES]),
-          all_zeros(job.product.matrices[ROLE_A_ZEROS]),
-          flip(job.a.dtype == DTYPE_I8 ? 0x80808080 : 0)
-    {
-        const scaling &scaling = job.product.scalings[ROLE_A];
-        const uint32_t height = min_i64(scaling.block[0], INT32_MAX);
-        const uint32_t depth = min_i64(scaling.block[1], INT32_MAX);
-        const uint32_t k = scaling.first[1] + tile.first_k, own = k / depth + threadIdx.x % QUAD;
-        unloaded = (int)((k + (uint32_t)tile.depth - 1) / depth + 1 - own);
-        runs = (depth + SCALED_RUN - 1) / SCALED_RUN;
-        runs_left = runs - k % depth / SCALED_RUN;
-        UNROLLED (i, ROWS) {
-            const int64_t row =
-                min_i64(first_row + threadIdx.x % WARP / QUAD + 8 * i, job.product.m - 1);
-            const Place at = {tile.corner.outer, tile.corner.inner,
-                              (uint32_t)(scaling.first[0] + row) / height, own};
-            scale_at[i] = all_scales.data + offset_of(all_scales, at) * scale_bytes();
-            zero_at[i] = all_zeros.data + offset_of(all_zeros, at);
-        }
-        load();
-    }
-
-    DEVICE int scale_bytes() const
-    {
-        return all_scales.dtype == DTYPE_F32 ? 4 : 2;
-    }
-
-    /* Past the slice's end, scales are 0. */
-    DEVICE void load()
-    {
-        UNROLLED (i, ROWS) {
-            const uint16_t *scale = (const uint16_t *)scale_at[i];
-            next_scales[i][0] = unloaded > 0 ? scale[0] : 0;
-            next_scales[i][1] = unloaded > 0 && scale_bytes() == 4 ? scale[1] : 0;
-            next_zeros[i] = unloaded > 0 && all_zeros.data ? *(const uint8_t *)zero_at[i] : 0;
-            scale_at[i] += QUAD * all_scales.col_stride * scale_bytes();
-            zero_at[i] += QUAD * all_zeros.col_stride;
-        }
-        unloaded -= QUAD;
-    }
-
-    /* Move to the next block, and return its zeros, a byte for each row. */
-    DEVICE uint32_t advance()
-    {
-        turn = (turn + 1) % QUAD;
-        if (turn == 0) {
-            zeros = flip;
-            UNROLLED (i, ROWS) {
-                zeros ^= next_zeros[i] << 8 * i;
-                const uint32_t bits = next_scales[i][0] | next_scales[i][1] << 16;
-                scales[i] = all_scales.dtype == DTYPE_F16
-                                ? __half2float(__ushort_as_half((uint16_t)bits))
-                                : f32_from_bits(bits << (scale_bytes() == 2 ? 16 : 0));
-            }
-            load();
-        }
-        return __shfl_sync(~0U, zeros, turn, QUAD);
-    }
-
-    DEVICE float scale(int i) const
-    {
-        return __shfl_sync(~0U, scales[i], turn, QUAD);
-    }
-};
+}
 
 template <typename Shape, int BITS, dtype HALF, typename Sums>
 static DEVICE void accumulate_scaled(const tile_job &job, const Tile &tile, Sums &sums)
@@ -211,7 +106,12 @@ static DEVICE void accumulate_scaled(const tile_job &job, const Tile &tile, Sums
     for (int stage = 0; stage < STAGES - 1; stage++)
         fetch((int)tile.depth - stage * SCALED_STEP);
 
-    Blocks blocks(job, tile, tile.corner.row + Shape::warp_row());
+    const uint32_t k = job.product.scalings[ROLE_A].first[1] + tile.first_k,
+                   depth = block_side(job, 1);
+    Blocks<ROWS> blocks(job, tile, Shape::warp_row(),
+                        {k / depth, 1, 0, (k + (uint32_t)tile.depth - 1) / depth + 1 - k / depth});
+    const int block_runs = (depth + SCALED_RUN - 1) / SCALED_RUN;
+    int runs_left = block_runs - k % depth / SCALED_RUN;
     uint32_t addends[ROWS], unscaled[Shape::DOWN][COUNT];
     const auto begin_block = [&]() INLINED {
         const uint32_t zeros = blocks.advance();
@@ -220,20 +120,15 @@ static DEVICE void accumulate_scaled(const tile_job &job, const Tile &tile, Sums
         memset(unscaled, 0, sizeof unscaled);
     };
     const auto end_block = [&]() INLINED {
-        UNROLLED (i, ROWS) {
-            const float scale = blocks.scale(i);
-            UNROLLED (j, COUNT / 2) {
-                const int at = j / 2 * 4 + i % 2 * 2 + j % 2;
-                uint32_t &sum = sums[i / 2][at];
-                sum = f32_bits(fmaf(f32_from_bits(unscaled[i / 2][at]), scale, f32_from_bits(sum)));
-            }
-        }
+        UNROLLED (i, Shape::DOWN)
+            add_scaled<Shape::N>(sums[i], unscaled[i],
+                                 {blocks.scale(2 * i), blocks.scale(2 * i + 1)});
     };
     /* Any order of k serves, as long as A and B have the same. */
     const auto multiply = [&](int run) INLINED {
         uint32_t rows[ROWS][4];
         UNROLLED (i, ROWS)
-            Math::template read<BITS>(
+            read_pairs<Math, BITS>(
                 rows[i], reading + A::place(Shape::warp_row() + 8 * i) + run * A::RUN_BYTES,
                 blocks.flip, addends[i]);
         UNROLLED (j, Shape::N / 8) {
@@ -263,7 +158,7 @@ static DEVICE void accumulate_scaled(const tile_job &job, const Tile &tile, Sums
         fetch(left - (STAGES - 1) * SCALED_STEP);
 #pragma unroll 1
         for (int run = 0; run < RUNS;) {
-            const int runs = run == 0 && blocks.runs_left >= RUNS ? RUNS : 1;
+            const int runs = run == 0 && runs_left >= RUNS ? RUNS : 1;
             if (runs == RUNS) {
                 UNROLLED (i, RUNS)
                     multiply(i);
@@ -271,11 +166,11 @@ static DEVICE void accumulate_scaled(const tile_job &job, const Tile &tile, Sums
                 multiply(run);
             }
             run += runs;
-            blocks.runs_left -= runs;
-            if (blocks.runs_left == 0) {
+            runs_left -= runs;
+            if (runs_left == 0) {
                 end_block();
                 begin_block();
-                blocks.runs_left = blocks.runs;
+                runs_left = block_runs;
             }
         }
         advance(reading);

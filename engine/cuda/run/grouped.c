@@ -1,0 +1,95 @@
+#include "engine/cuda/run/grouped.h"
+
+#include <stdlib.h>
+
+/* The plan has no kernel unless it can do all the groups at once. */
+static struct plan plan_together(const struct device *device, const struct grouped *grouped)
+{
+    struct product sorted = grouped->given;
+    product_of_places(&sorted, grouped->groups.rows, NULL);
+    if (sorted.k == 0 || grouped->groups.count == 1)
+        return (struct plan){0};
+    const struct plan plan = plan_groups(device, sorted, &grouped->groups, grouped->force);
+    return !plan.block_k && tiles_can_finish(&sorted) && factor_is_ready(&sorted, &plan, ROLE_B)
+               ? plan
+               : (struct plan){0};
+}
+
+static cudaError_t move_rows(struct lane *lane, const struct grouped *grouped, enum role role)
+{
+    const struct row_transfer transfer = {grouped->given.matrices[role],
+                                          grouped->sorted.matrices[role],
+                                          grouped->order,
+                                          grouped->given.m,
+                                          grouped->groups.places,
+                                          gathered_cols(&grouped->given, role),
+                                          .scatters = role == ROLE_D};
+    return transfer.cols > 0 ? launch_rows(&transfer, &lane->target) : cudaSuccess;
+}
+
+/* The copy has left the host's memory when the call returns, since that is not pinned. */
+static cudaError_t upload_order(struct lane *lane, struct grouped *grouped, int64_t count)
+{
+    const int64_t bytes = count * (int64_t)sizeof *grouped->order;
+    CUDA_TRY(lane_borrow(lane, bytes, (char **)&grouped->order));
+    return cudaMemcpyAsync(grouped->order, grouped->groups.order, (size_t)bytes,
+                           cudaMemcpyHostToDevice, lane->target.stream);
+}
+
+cudaError_t grouped_begin(struct lane *lane, struct grouped *grouped, const struct step *step,
+                          char *const addresses[ROLE_COUNT], struct error *error)
+{
+    struct groups *groups = &grouped->groups;
+    grouped->force = step->force;
+    product_init(&grouped->given, &step->operation, &step->shape, addresses);
+    if (groups_count(groups, &grouped->given, error))
+        return CUDA_REFUSED;
+    grouped->plan = plan_together(lane->target.device, grouped);
+    const int64_t unit = grouped->plan.kernel ? plan_tiling(&grouped->plan).rows : 1;
+    if (groups_sort(groups, unit, error))
+        return CUDA_REFUSED;
+    const int64_t places = groups->places;
+    CUDA_TRY(upload_order(lane, grouped, places + (grouped->plan.kernel ? places / unit : 0)));
+
+    struct product measured = grouped->sorted = grouped->given;
+    char *rows = NULL;
+    CUDA_TRY(lane_borrow(lane, product_of_places(&measured, places, NULL), &rows));
+    product_of_places(&grouped->sorted, places, rows);
+    grouped->mark = lane_mark(lane);
+    for (enum role role = ROLE_A; role < ROLE_D; role++)
+        CUDA_TRY(move_rows(lane, grouped, role));
+    return cudaSuccess;
+}
+
+bool grouped_next(struct lane *lane, struct grouped *grouped, struct product *product,
+                  struct plan *plan)
+{
+    const struct groups *groups = &grouped->groups;
+    lane_rewind(lane, grouped->mark);
+    if (grouped->done == groups->count)
+        return false;
+    *product = grouped->sorted;
+    *plan = grouped->plan;
+    if (plan->kernel) {
+        product->matrices[ROLE_SELECT] = (struct matrix){(char *)(grouped->order + groups->places),
+                                                         .row_stride = 1, .dtype = DTYPE_I32};
+        grouped->done = groups->count;
+        return true;
+    }
+    product_take_group(product, &groups->list[grouped->done++]);
+    if (product->k > 0)
+        *plan = plan_product(lane->target.device, product, grouped->force);
+    return true;
+}
+
+cudaError_t grouped_end(struct lane *lane, const struct grouped *grouped)
+{
+    return move_rows(lane, grouped, ROLE_D);
+}
+
+void grouped_free(struct grouped *grouped)
+{
+    if (grouped)
+        groups_fini(&grouped->groups);
+    free(grouped);
+}
