@@ -4,6 +4,11 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "engine/model/grouping.h"
+
+_Static_assert(sizeof(struct group_tile) == sizeof(int32_t) && MOST_GROUPS - 1 <= UINT16_MAX,
+               "tiles follow the order");
+
 #define CACHE_LINE_BYTES 128
 
 static enum status lack_memory(struct error *error)
@@ -65,14 +70,16 @@ enum status groups_sort(struct groups *groups, int64_t unit, struct error *error
     int32_t *order = groups->order = malloc((size_t)(places + places / unit + 1) * sizeof *order);
     if (!order)
         return lack_memory(error);
+    struct group_tile *tile = (void *)(order + places);
     for (int32_t row = 0; row < groups->rows; row++)
         order[groups->next[groups->chosen[row]]++] = row;
     for (struct group *group = groups->list; group < groups->list + groups->count; group++) {
         const int64_t end = group->first + round_up(group->rows, unit);
         for (int64_t place = group->first + group->rows; place < end; place++)
             order[place] = NO_ROW;
-        for (int64_t i = group->first / unit; i < end / unit; i++)
-            order[places + i] = group->matrix;
+        for (int64_t done = 0; done < group->rows; done += unit)
+            *tile++ = (struct group_tile){(uint16_t)group->matrix,
+                                          (uint16_t)min_i64(group->rows - done, unit)};
     }
     return STATUS_OK;
 }

@@ -18,6 +18,11 @@ struct group {
     int64_t first; /* its place, after groups_sort */
 };
 
+/* A unit of places: the matrix that they meet, and how many have rows. */
+struct group_tile {
+    uint16_t matrix, rows;
+};
+
 /* Starts zeroed, and needs groups_fini whatever happens. */
 struct groups {
     int64_t rows, count, most_rows; /* in all; the groups that have any; and in the largest */
@@ -27,7 +32,7 @@ struct groups {
 
     /* After groups_sort. */
     int64_t places;
-    int32_t *order; /* the row at each place, and then the matrix of each unit of places */
+    int32_t *order; /* the row at each place, and then a group_tile for each unit */
 };
 
 /* Read and check the indices of PRODUCT, which is not empty and has its ROLE_SELECT on the host. */

@@ -36,6 +36,10 @@ struct product {
     struct scaling scalings[2]; /* of A and B */
     /* Unless 0, B is this many matrices along the inner axis, and not the batch's: see groups.h. */
     int64_t groups;
+    /* Unless NULL, the row at each place. A and D are then as they were given, with GIVEN_M rows to
+     * a matrix. */
+    const int32_t *order;
+    int64_t given_m;
     /* With a window, A's data is X, and its offsets count pixels from the window's first. */
     struct window window;
     /* Of an OPERATION_COMBINE, in which A too is m x n. */

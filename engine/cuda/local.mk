@@ -39,6 +39,7 @@ cuda_objects += \
 	engine/cuda/kernels/simt/tiles.o \
 	engine/cuda/kernels/hopper/fp8.o \
 	engine/cuda/kernels/hopper/scaled.o \
+	engine/cuda/kernels/hopper/rounded.o \
 	engine/cuda/kernels/hopper/f32.o \
 	engine/cuda/kernels/hopper/f64.o \
 	engine/cuda/kernels/mma/direct.o \

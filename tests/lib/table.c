@@ -167,6 +167,11 @@ static const struct row table[] = {
     {"grouped_tiles_epilogue",
      GROUPS_OF_TILES "all=aligned:device ab={f32|bf16} b=col {activation=silu|scale_b=bf16|"
                      "alpha=-0.5 c=f32 bias=[n] scale_a=[m,t,1] activation=relu out=f32}"},
+    /* Rows of whole chunks, which Hopper's kernels read and write where they are. */
+    {"grouped_chunks",
+     "{m=7 e=9|m=200 e=3} t=2 n=136 k=400 exact all=aligned:device b=col out={f16|f32} "
+     "{ab={f16|e4m3|i8}|a=bf16 b=u4 b.block=[128,1] b.zeros=u8} {select=[m] split_k=2|select=[m,t] "
+     "a={[m,k]|[m,t,k]}}"},
     {"grouped_many", "m={3|150} t=2 e=64 n=40 k=72 select=[m,t] exact all=aligned:device "
                      "b={row|col} ab=" TYPE_FAMILY},
     {"grouped_terms", GROUPS

@@ -30,6 +30,8 @@ BEGIN_C_DECLS
  * square. The tiles' width is then a power of two, so that no half of one straddles two. */
 #define SCALED_STEP 128
 #define SCALED_RUN 32
+/* The widest of them rounds the values. It takes half steps, and widths in units of this. */
+#define ROUNDED_WIDTH_UNIT 64
 #define IS_POWER_OF_TWO(size) (((size) & ((size)-1)) == 0)
 /* The counters that a kernel needs for each tile whose slices it adds. */
 #define ARRIVALS_PER_TILE 8
@@ -87,7 +89,7 @@ struct launch_part {
 
 /* One launch of a tile kernel. The epilogue must be one that tiles_can_finish() accepts. Only
  * Hopper's kernels take a product with a window: the lines of A and B are then the channels of X
- * and W. With groups, the product's ROLE_SELECT has an element for each tile, which no kernel
+ * and W. With groups, the product's ROLE_SELECT has a group_tile for each tile, which no kernel
  * wrote.
  */
 struct tile_job {
@@ -123,7 +125,8 @@ tile_launcher mma_f32_64x64, mma_f32_32x32, mma_f32_16x64, mma_f64_64x64, mma_f6
 tile_launcher mma_scaled_128x64, mma_scaled_128x32, mma_scaled_64x16;
 tile_launcher hopper_128x256, hopper_64x128;
 tile_launcher hopper_fp8_128x256, hopper_fp8_64x128;
-tile_launcher hopper_scaled_128x128, hopper_scaled_fp8_128x256, hopper_scaled_fp8_64x128;
+tile_launcher hopper_scaled_128x256, hopper_scaled_128x128;
+tile_launcher hopper_scaled_fp8_128x256, hopper_scaled_fp8_64x128;
 tile_launcher hopper_f32_128x128, hopper_f64_128x128, hopper_f64_64x128;
 
 /* The mma.sync kernels: the sides of a block's tile and of a warp's, a stage's depth in bytes, the

@@ -36,7 +36,7 @@ struct Widening {
 
 /* The T at AT. The rest of its cache line comes as far as L2. */
 template <typename T>
-static DEVICE uint32_t load_part(const char *at)
+static DEVICE uint32_t load_part(const T *at)
 {
     uint32_t bits;
     if constexpr (sizeof(T) == 1)
@@ -48,91 +48,22 @@ static DEVICE uint32_t load_part(const char *at)
     return bits;
 }
 
-/* Of the blocks of JOB's A, along that AXIS. */
-static DEVICE uint32_t block_side(const tile_job &job, int axis)
+static DEVICE uint32_t block_side(const scaling &scaling, int axis)
 {
-    return min_i64(job.product.scalings[ROLE_A].block[axis], INT32_MAX);
+    return min_i64(scaling.block[axis], INT32_MAX);
 }
 
-/* COUNT turns along k, of which turn i lies in block (FIRST + i * STRIDE) >> SHIFT. */
-struct Turns {
-    uint32_t first, stride, shift, count;
-};
+/* What makes four bytes of JOB's A, or of its zeros, unsigned. */
+static DEVICE uint32_t sign_flip(const tile_job &job)
+{
+    return job.a.dtype == DTYPE_I8 ? 0x80808080 : 0;
+}
 
-/* The scales and zeros, turn by turn, of a lane's ROWS of A, which are 8 apart. The lanes of a quad
- * hold four turns, and load the next four meanwhile. */
-template <int ROWS>
-struct Blocks {
-    const matrix &all_scales, &all_zeros;
-    const Turns turns;
-    const uint32_t flip;                             /* makes four signed bytes unsigned */
-    const char *first_scale, *first_zero;            /* of the tile's matrix */
-    uint32_t rows[ROWS];                             /* of those parts */
-    uint32_t next_scales[ROWS][2], next_zeros[ROWS]; /* as they are stored, 16 bits at a time */
-    float scales[ROWS];
-    uint32_t zeros;
-    uint32_t turn = ~0U;
-
-    /* The warp's rows start so many BELOW the tile's. */
-    DEVICE Blocks(const tile_job &job, const Tile &tile, int below, Turns turns)
-        : all_scales(job.product.matrices[ROLE_A_SCALES]),
-          all_zeros(job.product.matrices[ROLE_A_ZEROS]), turns(turns),
-          flip(job.a.dtype == DTYPE_I8 ? 0x80808080 : 0)
-    {
-        const Place origin = {tile.corner.outer, tile.corner.inner};
-        first_scale = all_scales.data + offset_of(all_scales, origin) * scale_bytes();
-        /* Loading something in any case spares a wait. */
-        first_zero = all_zeros.data ? all_zeros.data + offset_of(all_zeros, origin) : first_scale;
-        UNROLLED (i, ROWS) {
-            const uint32_t row =
-                min_i64(mma_lane_place(tile.corner).row + below + 8 * i, job.product.m - 1);
-            rows[i] = ((uint32_t)job.product.scalings[ROLE_A].first[0] + row) / block_side(job, 0);
-        }
-        load(0);
-    }
-
-    DEVICE int scale_bytes() const
-    {
-        return all_scales.dtype == DTYPE_F32 ? 4 : 2;
-    }
-
-    /* Those past the last turn repeat it. */
-    DEVICE void load(uint32_t from)
-    {
-        const uint32_t own = min(from + threadIdx.x % QUAD, turns.count - 1);
-        const uint32_t block = (turns.first + own * turns.stride) >> turns.shift;
-        UNROLLED (i, ROWS) {
-            const Place at = {0, 0, (uint32_t)unhoisted(rows[i]), block};
-            const char *scale = first_scale + offset_of(all_scales, at) * scale_bytes();
-            UNROLLED (half, 2)
-                next_scales[i][half] = load_part<uint16_t>(scale + half * (scale_bytes() - 2));
-            next_zeros[i] = load_part<uint8_t>(first_zero + offset_of(all_zeros, at));
-        }
-    }
-
-    /* Move to the next turn, and return its zeros, a byte for each row. */
-    DEVICE uint32_t advance()
-    {
-        if (++turn % QUAD == 0) {
-            zeros = 0;
-            UNROLLED (i, ROWS) {
-                const uint32_t low = next_scales[i][0], high = next_scales[i][1];
-                zeros |= next_zeros[i] << 8 * i;
-                scales[i] = all_scales.dtype == DTYPE_F16
-                                ? __half2float(__ushort_as_half((uint16_t)high))
-                                : f32_from_bits(high << 16 | (scale_bytes() == 4 ? low : 0));
-            }
-            zeros = (all_zeros.data ? zeros : 0) ^ flip;
-            load(turn + QUAD);
-        }
-        return __shfl_sync(~0U, zeros, turn, QUAD);
-    }
-
-    DEVICE float scale(int i) const
-    {
-        return __shfl_sync(~0U, scales[i], turn, QUAD);
-    }
-};
+static DEVICE float decode_scale(dtype dtype, uint32_t bits)
+{
+    return dtype == DTYPE_F16 ? __half2float(__ushort_as_half((uint16_t)bits))
+                              : f32_from_bits(bits << (dtype == DTYPE_BF16 ? 16 : 0));
+}
 
 /* Add the TERMS of a warp's 16 rows and COLS columns to its SUMS, times the FACTORS of the lane's
  * two rows. Both hold the bits of f32. */

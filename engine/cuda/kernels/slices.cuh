@@ -66,6 +66,7 @@ static DEVICE bool add_slices(const tile_job &job, const Tile &tile, int slot, i
 #pragma unroll 1
     for (int slice = 0; slice < tile.slices; slice++) {
         const uint4 *from = partials + slice * stride;
+        in_use = (int)unhoisted(in_use);
         if (slice == kept)
             continue;
         if (slice == 0 && kept < 0)

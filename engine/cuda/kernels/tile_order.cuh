@@ -12,6 +12,7 @@ struct Tile {
     Place corner; /* with groups, its inner index is that of the tile's matrix */
     int64_t first_k, depth;
     int slice, slices;
+    int width;
     uint32_t column; /* of tiles */
     uint32_t number; /* among the sliced tiles */
 
@@ -27,7 +28,7 @@ struct Tile {
 struct Divisor {
     uint32_t value, multiplier, shift = 0;
 
-    Divisor(int64_t divisor) : value((uint32_t)min_i64(divisor, INT32_MAX))
+    Divisor(int64_t divisor = 1) : value((uint32_t)min_i64(divisor, INT32_MAX))
     {
         while (1ULL << shift < value)
             shift++;
@@ -47,6 +48,13 @@ struct Divisor {
         return whole - number * value;
     }
 };
+
+/* Of a product with groups, for the tile in that ROW and COLUMN of them. */
+static DEVICE const group_tile &group_tile_at(const tile_job &job, uint32_t row, uint32_t column)
+{
+    const matrix &select = job.product.matrices[ROLE_SELECT];
+    return ((const group_tile *)select.data)[select.row_stride ? row : column];
+}
 
 /* Numbers the units of work: the whole tiles, then each slice of the others in turn. Launches of
  * more than INT32_MAX are refused, so 32 bits hold every index here. */
@@ -85,6 +93,7 @@ struct TileOrder {
     {
         Tile tile = {};
         tile.slices = 1;
+        tile.width = job.schedule.width;
         if (index >= (uint32_t)whole) {
             uint32_t slice = index - (uint32_t)whole;
             tile.number = sliced.take_from(slice);
@@ -106,11 +115,8 @@ struct TileOrder {
             row = top + height.take_from(column);
             tile.column = band_index % 2 ? (uint32_t)across - 1 - column : column;
         }
-        if (job.product.groups) {
-            const matrix &select = job.product.matrices[ROLE_SELECT];
-            tile.corner.inner =
-                ((const uint32_t *)select.data)[select.row_stride ? row : tile.column];
-        }
+        if (job.product.groups)
+            tile.corner.inner = group_tile_at(job, row, tile.column).matrix;
         tile.corner.row = (uint64_t)row * (uint32_t)tile_m;
         tile.corner.col = (uint64_t)tile.column * (uint32_t)tile_n;
         tile.first_k = tile.slice * job.schedule.slice_k;

@@ -45,7 +45,7 @@ struct tile_kernel {
     struct tile_clocks clocks;
 };
 
-#define TILE_KERNEL_COUNT 29
+#define TILE_KERNEL_COUNT 30
 extern const struct tile_kernel tile_kernels[TILE_KERNEL_COUNT];
 
 bool family_runs_on(enum family family, const struct device *device);

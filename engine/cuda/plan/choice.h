@@ -21,8 +21,8 @@ struct plan_query {
     int64_t taps; /* of a window; else 0 */
     int64_t split_k;
     struct stored_reading stored;
-    int64_t
-        is_grouped; /* each matrix of the batch stands for a group; no bool, which leaves padding */
+    /* Each matrix of the batch stands for a group. It is no bool, which would leave padding. */
+    int64_t is_grouped;
 };
 
 /* Every block of D starts on a multiple of this, which keeps the alignment of every operand. */
@@ -72,10 +72,16 @@ static inline bool plan_reads_stored(const struct plan *plan)
     return plan->arithmetic <= ARITHMETIC_SCALED_FP8;
 }
 
+/* Whether it rounds the values of a block-scaled B, where its narrower kin scale their sums. */
+static inline bool plan_rounds_values(const struct plan *plan)
+{
+    return plan->arithmetic == ARITHMETIC_SCALED && plan->kernel->n > SKINNY_ROWS;
+}
+
 /* The depth of one of its steps along K. */
 static inline int64_t plan_step_k(const struct plan *plan)
 {
-    if (plan->arithmetic == ARITHMETIC_SCALED)
+    if (plan->arithmetic == ARITHMETIC_SCALED && !plan_rounds_values(plan))
         return SCALED_STEP;
     return array_length(plan_reads_pieces(plan) ? DTYPE_BF16 : plan->dtype, STEP_BYTES);
 }

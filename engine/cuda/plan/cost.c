@@ -156,8 +156,8 @@ static struct loads loads_of(const struct plan *plan, const struct plan_query *q
 {
     const struct side a = side_of(plan, query, ROLE_A), b = side_of(plan, query, ROLE_B);
     const bool in_pieces = plan_reads_pieces(plan);
-    const bool has_two_boxes =
-        plan->arithmetic == ARITHMETIC_SCALED && plan->kernel->family == FAMILY_HOPPER;
+    const bool has_two_boxes = plan->kernel->family == FAMILY_HOPPER &&
+                               array_bytes(plan->dtype, plan_step_k(plan)) > STEP_BYTES;
     /* A shallow operand that is one tile wide stays in the ring. */
     const bool may_stay = plan->kernel->family == FAMILY_HOPPER && a.sharers * b.sharers == 1 &&
                           rounds->parts == 0 && query->batch == 1 && !query->taps &&

@@ -194,6 +194,18 @@ static void consider_tiles(struct plan_search *search, const struct plan *plan)
 static const struct cluster clusters[] = {{1, 1}, {2, 1}, {1, 2}, {2, 2},
                                           {4, 1}, {1, 4}, {4, 2}, {2, 4}};
 
+/* Whether PLAN's kernel, which is Hopper's, has tiles of that WIDTH that are of use for N columns.
+ */
+static bool takes_width(const struct plan *plan, int width, int64_t n)
+{
+    if (plan->arithmetic == ARITHMETIC_SCALED_FP8)
+        return IS_POWER_OF_TWO(width);
+    if (plan_rounds_values(plan))
+        return width % ROUNDED_WIDTH_UNIT == 0;
+    return width == WIDTH_UNIT || width % 64 == 0 ||
+           ceil_div(n, width) < ceil_div(n, width - WIDTH_UNIT);
+}
+
 /* Each width and cluster of PLAN's kernel that could be of use. */
 static void consider_shapes(struct plan_search *search, struct plan plan)
 {
@@ -208,10 +220,11 @@ static void consider_shapes(struct plan_search *search, struct plan plan)
     const int64_t m = plan.transposed ? query->n : query->m;
     const int64_t n = plan.transposed ? query->m : query->n;
     for (int width = kernel->n; width > 0; width -= WIDTH_UNIT) {
-        const bool saves_no_tile = width > WIDTH_UNIT && width % 64 &&
-                                   ceil_div(n, width) == ceil_div(n, width - WIDTH_UNIT);
-        if (plan.arithmetic == ARITHMETIC_SCALED_FP8 ? !IS_POWER_OF_TWO(width) : saves_no_tile)
+        if (!takes_width(&plan, width, n))
             continue;
+        /* A group's last tile is only as wide as it must be, so more of them would gain nothing. */
+        if (query->is_grouped && plan.transposed && ceil_div(n, width) > ceil_div(n, kernel->n))
+            return;
         schedule->width = width;
         if (!search->visit && search->count > 0 &&
             plan_least_clocks(&plan, query) >= search->least_clocks)
@@ -220,7 +233,7 @@ static void consider_shapes(struct plan_search *search, struct plan plan)
             const struct cluster cluster = schedule->cluster = clusters[i];
             const int blocks = cluster.down * cluster.across;
             if (m > cluster.down * 5 / 8 * kernel->m && n > cluster.across * 5 / 8 * width &&
-                (cluster.across == 1 || !query->taps) &&
+                (cluster.across == 1 || !query->taps) && (blocks == 1 || !query->is_grouped) &&
                 (blocks <= 2 || plan.arithmetic < ARITHMETIC_PIECES) &&
                 clusters_at_once(&query->device, blocks) > 0)
                 consider_tiles(search, &plan);
@@ -253,6 +266,8 @@ static bool competes(const struct plan_search *search, const struct plan *plan)
         return false;
     if (search->force)
         return is_forced(search->force, plan->kernel->name);
+    if (is_skinny(query) && plan_rounds_values(plan))
+        return false;
     if (search->like && (plan->arithmetic != search->like->arithmetic ||
                          plan->kernel->family != search->like->kernel->family))
         return false;

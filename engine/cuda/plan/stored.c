@@ -14,12 +14,14 @@ static unsigned widening_families(const struct product *product)
         !is_fp8(stored) && zeros == (stored == DTYPE_I8 ? DTYPE_I8 : DTYPE_U8);
     if ((stored == DTYPE_U4 && b.stored.row_stride != 1) || (zeros != DTYPE_NONE && !has_own_zeros))
         return 0;
-    const int64_t depth = b.scaling.block[0];
+    const int64_t depth = b.scaling.block[0], width = b.scaling.block[1];
     const bool is_whole = depth >= product->k;
     /* With more rows, writing B's values out first is faster than mma.sync. */
     const bool suits_mma =
         !is_fp8(stored) && product->m <= SKINNY_ROWS && (is_whole || depth % SCALED_RUN == 0);
-    const bool suits_hopper = is_whole || (depth >= SCALED_STEP && IS_POWER_OF_TWO(depth));
+    const bool suits_hopper =
+        (is_whole || (depth >= SCALED_STEP && IS_POWER_OF_TWO(depth))) &&
+        (width >= product->n || width == 1 || (width >= 16 && IS_POWER_OF_TWO(width)));
     return (unsigned)suits_mma << FAMILY_MMA | (unsigned)suits_hopper << FAMILY_HOPPER;
 }
 
@@ -28,7 +30,6 @@ static bool is_fp8_by_fp8(const struct product *product)
     const struct scaled_matrix a = product_scaled(product, ROLE_A),
                                b = product_scaled(product, ROLE_B);
     return is_fp8(a.stored.dtype) && a.stored.dtype == b.stored.dtype &&
-           a.scales.dtype == DTYPE_F32 && b.scales.dtype == DTYPE_F32 &&
            a.zeros.dtype == DTYPE_NONE && b.zeros.dtype == DTYPE_NONE && a.scaling.block[0] == 1 &&
            a.scaling.block[1] == SCALED_STEP && b.scaling.block[0] == SCALED_STEP &&
            b.scaling.block[1] == SCALED_STEP && product->options.precision != PRECISION_IEEE;

@@ -2,6 +2,30 @@
 
 #include <stdlib.h>
 
+/* Whether the COLS of each of MATRIX's rows are whole, aligned chunks. */
+static bool has_chunks(const struct matrix *matrix, int64_t cols)
+{
+    const int64_t steps = matrix->row_stride | matrix->batch_strides[1] | cols;
+    return matrix->col_stride == 1 &&
+           ((uintptr_t)matrix->data | (uintptr_t)array_bytes(matrix->dtype, steps)) %
+                   LINE_ALIGNMENT ==
+               0;
+}
+
+/* Whether PLAN's kernel can read and write the rows of GIVEN where they are. It counts A's bytes in
+ * 32 bits, and does not round to tf32. */
+static bool takes_order(const struct plan *plan, const struct product *given)
+{
+    const struct matrix *a = &given->matrices[ROLE_A], *d = &given->matrices[ROLE_D];
+    const int64_t last = matrix_offset(a, 0, given->batch[1] - 1, given->m - 1, 0);
+    return plan->kernel && plan->kernel->family == FAMILY_HOPPER && plan->transposed &&
+           (plan->schedule.slices == 1 || plan->schedule.adds_slices) &&
+           !product_scales(given, ROLE_A) && a->dtype == dtype_read(given, plan, ROLE_A) &&
+           dtype_bytes(a->dtype) <= 2 && has_chunks(a, given->k) &&
+           array_bytes(a->dtype, last) <= UINT32_MAX &&
+           (dtype_bytes(d->dtype) == 2 || dtype_bytes(d->dtype) == 4) && has_chunks(d, given->n);
+}
+
 /* The plan has no kernel unless it can do all the groups at once. */
 static struct plan plan_together(const struct device *device, const struct grouped *grouped)
 {
@@ -36,6 +60,27 @@ static cudaError_t upload_order(struct lane *lane, struct grouped *grouped, int6
                            cudaMemcpyHostToDevice, lane->target.stream);
 }
 
+/* Describe the sorted product, with scratch for what its kernel does not gather or scatter. */
+static cudaError_t place_rows(struct lane *lane, struct grouped *grouped)
+{
+    struct product *given = &grouped->given, *sorted = &grouped->sorted;
+    const struct matrix a = given->matrices[ROLE_A], d = given->matrices[ROLE_D];
+    const bool stays = takes_order(&grouped->plan, given);
+    if (stays)
+        given->matrices[ROLE_A].data = given->matrices[ROLE_D].data = NULL;
+    struct product measured = *sorted = *given;
+    char *rows = NULL;
+    CUDA_TRY(lane_borrow(lane, product_of_places(&measured, grouped->groups.places, NULL), &rows));
+    product_of_places(sorted, grouped->groups.places, rows);
+    if (stays) {
+        sorted->matrices[ROLE_A] = a;
+        sorted->matrices[ROLE_D] = d;
+        sorted->order = grouped->order;
+        sorted->given_m = given->m;
+    }
+    return cudaSuccess;
+}
+
 cudaError_t grouped_begin(struct lane *lane, struct grouped *grouped, const struct step *step,
                           char *const addresses[ROLE_COUNT], struct error *error)
 {
@@ -51,10 +96,7 @@ cudaError_t grouped_begin(struct lane *lane, struct grouped *grouped, const stru
     const int64_t places = groups->places;
     CUDA_TRY(upload_order(lane, grouped, places + (grouped->plan.kernel ? places / unit : 0)));
 
-    struct product measured = grouped->sorted = grouped->given;
-    char *rows = NULL;
-    CUDA_TRY(lane_borrow(lane, product_of_places(&measured, places, NULL), &rows));
-    product_of_places(&grouped->sorted, places, rows);
+    CUDA_TRY(place_rows(lane, grouped));
     grouped->mark = lane_mark(lane);
     for (enum role role = ROLE_A; role < ROLE_D; role++)
         CUDA_TRY(move_rows(lane, grouped, role));

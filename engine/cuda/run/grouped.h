@@ -10,7 +10,8 @@
 /* Starts zeroed. */
 struct grouped {
     struct groups groups;
-    struct product given, sorted;
+    struct product given; /* without the data of what the kernel gathers or scatters itself */
+    struct product sorted;
     struct plan plan; /* for all groups at once, if it has a kernel */
     const char *force;
     int32_t *order; /* on the device */

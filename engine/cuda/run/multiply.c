@@ -68,7 +68,7 @@ static cudaError_t run_tiles(struct lane *lane, struct tile_job job, const struc
                                                      : run_two_passes(lane, job, plan, end, copies);
 }
 
-static enum dtype dtype_read(const struct product *product, const struct plan *plan, enum role role)
+enum dtype dtype_read(const struct product *product, const struct plan *plan, enum role role)
 {
     return plan->arithmetic == ARITHMETIC_INT8 ? product->matrices[role].dtype : plan->dtype;
 }
@@ -84,6 +84,11 @@ bool factor_is_ready(const struct product *product, const struct plan *plan, enu
 cudaError_t factor_prepare(struct lane *lane, const struct product *product,
                            const struct plan *plan, enum role role, struct factor *factor)
 {
+    if (product->order && role == ROLE_A) {
+        const struct matrix *a = &product->matrices[ROLE_A];
+        factor->whole = (struct tile_operand){a->data, .dtype = a->dtype, .k_major = true};
+        return cudaSuccess;
+    }
     if (product_scales(product, role) && plan_reads_stored(plan))
         return operand_prepare_stored(lane, product, role, &factor->whole);
     struct product plain;

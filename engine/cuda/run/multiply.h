@@ -16,7 +16,10 @@ struct factor {
 cudaError_t factor_prepare(struct lane *lane, const struct product *product,
                            const struct plan *plan, enum role role, struct factor *factor);
 
-/* Whether there is none, in a product without a window. */
+/* The type in which PLAN reads ROLE, unless that is as it is stored with block scales. */
+enum dtype dtype_read(const struct product *product, const struct plan *plan, enum role role);
+
+/* Whether ROLE needs no packing, in a product without a window. */
 bool factor_is_ready(const struct product *product, const struct plan *plan, enum role role);
 
 /* Prepare those of A and B that are not prepared yet. */

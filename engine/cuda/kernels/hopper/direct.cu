@@ -38,11 +38,11 @@ struct DirectLoop : WgmmaLoop<M, N> {
         wgmma_wait<0>();
     }
 
-    static DEVICE void run(const tile_job &job, Ring &ring, const Tile &, int warp, int depth,
+    static DEVICE void run(const tile_job &job, Ring &ring, const Tile &tile, int warp, int depth,
                            Part (&sums)[N / PART_COLS])
     {
         const auto as = [&](auto in) INLINED {
-            with_width<N>(job, [&](auto width) INLINED {
+            with_width<N>(tile, [&](auto width) INLINED {
                 run_as<decltype(in), width.value>(ring, warp / 4 * BLOCK_BYTES, depth, sums[0]);
             });
         };

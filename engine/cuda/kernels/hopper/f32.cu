@@ -60,7 +60,7 @@ static DEVICE uint32_t take_piece(float2 &rest)
 }
 
 template <int M, int N>
-struct PiecesLoop : WgmmaLoop<M, N> {
+struct PiecesLoop : WgmmaLoop<M, N, false> {
     static constexpr std::initializer_list<dtype> READS = {DTYPE_F32, DTYPE_BF16};
     static constexpr int PIECES = F32_PIECES;
 
@@ -216,7 +216,7 @@ struct PiecesLoop : WgmmaLoop<M, N> {
             stages[2] = ring.await_full();
             if (ring.staggers && warp >= 4)
                 consumers_wait();
-            with_width<N>(job, [&](auto width) INLINED {
+            with_width<N>(tile, [&](auto width) INLINED {
                 if (job.b.k_major)
                     add_step<true, width.value>(ring, stages, a, factors, sums[0]);
                 else

@@ -39,7 +39,8 @@ struct SlabReader {
 template <int M_, int N_>
 struct F64Loop {
     static constexpr std::initializer_list<dtype> READS = {DTYPE_F64};
-    static constexpr int M = M_, N = N_, WARPS = 8, PIECES = 1, B_BOXES = 1;
+    static constexpr int M = M_, N = N_, WARPS = 8, PIECES = 1, A_LINE = 0, B_BOXES = 1;
+    static constexpr bool GATHERS = false;
     static constexpr int SLABS = M / 4 / 16; /* of A, for each warp */
     /* A part has 16 rows and the warp's share of 32 columns. Those of one column are adjacent. */
     using Sums = double[N / 32 * SLABS][8];
@@ -85,12 +86,12 @@ struct F64Loop {
         ring.release(ring.before(ring.stage));
     }
 
-    static DEVICE void run(const tile_job &job, Ring &ring, const Tile &, int warp, int depth,
+    static DEVICE void run(const tile_job &job, Ring &ring, const Tile &tile, int warp, int depth,
                            Sums &sums)
     {
         clear(sums);
-        with_width<N>(job, [&](auto width)
-                               INLINED { run_as<width.value>(job, ring, warp, depth, sums); });
+        with_width<N>(tile, [&](auto width)
+                                INLINED { run_as<width.value>(job, ring, warp, depth, sums); });
     }
 
     struct Epilogue {

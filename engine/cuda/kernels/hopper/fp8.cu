@@ -1,100 +1,67 @@
 /* The Hopper kernel for fp8, with or without block scales on both operands. */
-#include "engine/cuda/kernels/hopper/kernel.cuh"
+#include "engine/cuda/kernels/hopper/blocks.cuh"
 
 constexpr int MOST_COLS = 128;
 
 /* What each half of a step's sums is multiplied by, in a lane's two rows. */
-using Factors = float[2][2];
+struct alignas(16) Factors {
+    float of[2][2];
+};
 
-struct Unscaled {
-    DEVICE Unscaled(const tile_job &, const Tile &, int)
-    {
-    }
+using Blocks = KeptBlocks<Factors>;
 
-    DEVICE void advance(Factors &factors, bool)
+struct NoBlocks {
+    int count;
+
+    DEVICE Factors operator[](int) const
     {
-        UNROLLED (i, 4)
-            factors[i / 2][i % 2] = 1;
+        return {{{1, 1}, {1, 1}}};
     }
 };
 
-/* The f32 scales of those rows and halves, which are loaded a step ahead. */
-struct Scaled {
-    const matrix &a, &b;
-    const int slices;
-    const char *of_a[2], *of_b[2];
-    float next_a[2], next_b[2];
-
-    DEVICE Scaled(const tile_job &job, const Tile &tile, int warp)
-        : a(job.product.matrices[ROLE_A_SCALES]), b(job.product.matrices[ROLE_B_SCALES]),
-          slices(tile.slices)
-    {
-        const product &product = job.product;
-        const Place corner = tile.corner;
-        const uint32_t step = first_scaled_step(job, tile);
-        UNROLLED (i, 2) {
-            const uint32_t row =
-                product.scalings[ROLE_A].first[0] +
-                min_i64(mma_lane_place(corner).row + 16 * warp + 8 * i, product.m - 1);
-            const uint32_t col = product.scalings[ROLE_B].first[1] +
-                                 min_i64(corner.col + MOST_COLS * i, product.n - 1);
-            of_a[i] =
-                a.data + offset_of(a, {corner.outer, corner.inner, row, step}) * sizeof(float);
-            of_b[i] = b.data + offset_of(b, {corner.outer, corner.inner, step, col / MOST_COLS}) *
-                                   sizeof(float);
-        }
-        load();
-    }
-
-    DEVICE void load()
-    {
-        UNROLLED (i, 2) {
-            next_a[i] = f32_from_bits(load_part<float>(of_a[i]));
-            next_b[i] = f32_from_bits(load_part<float>(of_b[i]));
-        }
-    }
-
-    DEVICE void advance(Factors &factors, bool is_last)
-    {
-        const int steps = is_last ? 0 : slices;
+static DEVICE void fetch_blocks(const Blocks &blocks, int warp)
+{
+    const matrix *matrices = blocks.job.product.matrices;
+    const Place &corner = blocks.tile.corner;
+    uint32_t of_a[WARP_ROWS], of_b[2];
+    blocks.load<ROLE_A, 1>(ROLE_A_SCALES, corner.row + WARP_ROWS * warp, of_a);
+    blocks.load<ROLE_B, MOST_COLS>(ROLE_B_SCALES, corner.col, of_b);
+    blocks.keep([&](int quad) INLINED {
+        Factors factors;
         UNROLLED (i, 4)
-            factors[i / 2][i % 2] = next_b[i / 2] * next_a[i % 2];
-        UNROLLED (i, 2) {
-            of_a[i] += steps * a.col_stride * sizeof(float);
-            of_b[i] += steps * b.row_stride * sizeof(float);
-        }
-        load();
-    }
-};
+            factors.of[i / 2][i % 2] =
+                decode_scale(matrices[ROLE_B_SCALES].dtype, of_b[i / 2]) *
+                decode_scale(matrices[ROLE_A_SCALES].dtype, of_a[quad + i % 2 * QUADS]);
+        return factors;
+    });
+}
 
 /* The tensor cores keep only 13 bits of a sum, so they get 128 products at a time, and at most
  * MOST_COLS at a time to leave registers for the real sums. While one warpgroup adds, the other
  * has the tensor cores. */
-template <int M, int N, typename Scales>
-struct Fp8Loop : WgmmaLoop<M, N> {
+template <int M, int N, bool IS_SCALED>
+struct Fp8Loop : WgmmaLoop<M, N, !IS_SCALED> {
     static constexpr std::initializer_list<dtype> READS = {DTYPE_E4M3, DTYPE_E5M2};
 
-    template <typename In, int WIDTH>
-    static DEVICE void run_as(Ring &ring, Scales &scales, int a_offset, int depth, uint32_t *sums)
+    template <typename In, int WIDTH, typename Blocks>
+    static DEVICE void run_as(Ring &ring, Blocks blocks, int a_offset, uint32_t *sums)
     {
         constexpr int HALVES = WIDTH > MOST_COLS ? 2 : 1, COLS = WIDTH / HALVES;
         uint32_t partial[COLS / 2] = {};
 #pragma unroll 1
-        for (int step = 0; step < depth; step++) {
+        for (int step = 0; step < blocks.count; step++) {
             const int stage = ring.await_full();
-            Factors factors;
+            const Factors factors = blocks[step];
             UNROLLED (half, HALVES) {
                 wgmma_begin();
                 wgmma_stage<In, COLS>(partial, ring.a_tile(stage) + a_offset,
                                       ring.b_tile(stage) + half * COLS * SWIZZLE_BYTES, true);
                 wgmma_commit();
-                if (half == 0)
-                    scales.advance(factors, step + 1 == depth);
                 wgmma_wait<0>();
                 if (half == HALVES - 1)
                     ring.release(stage);
                 wgmma_pin<COLS>(partial);
-                add_scaled<COLS>(sums + half * COLS / 2, partial, factors[half]);
+                add_scaled<COLS>(sums + half * COLS / 2, partial, factors.of[half]);
             }
         }
     }
@@ -102,36 +69,47 @@ struct Fp8Loop : WgmmaLoop<M, N> {
     static DEVICE void run(const tile_job &job, Ring &ring, const Tile &tile, int warp, int depth,
                            Part (&sums)[N / PART_COLS])
     {
-        Scales scales(job, tile, warp);
+        const auto run_through = [&](auto blocks) INLINED {
+            with_width<N>(tile, [&](auto width) INLINED {
+                const int a_offset = warp / 4 * BLOCK_BYTES;
+                if constexpr (IS_SCALED && !IS_POWER_OF_TWO(width.value))
+                    NEVER_ON_DEVICE();
+                else if (job.a.dtype == DTYPE_E4M3)
+                    run_as<Inputs<DTYPE_E4M3>, width.value>(ring, blocks, a_offset, sums[0]);
+                else
+                    run_as<Inputs<DTYPE_E5M2>, width.value>(ring, blocks, a_offset, sums[0]);
+            });
+        };
         clear(sums);
-        with_width<N>(job, [&](auto width) INLINED {
-            const int a_offset = warp / 4 * BLOCK_BYTES;
-            if constexpr (std::is_same_v<Scales, Scaled> && !IS_POWER_OF_TWO(width.value))
-                NEVER_ON_DEVICE();
-            else if (job.a.dtype == DTYPE_E4M3)
-                run_as<Inputs<DTYPE_E4M3>, width.value>(ring, scales, a_offset, depth, sums[0]);
-            else
-                run_as<Inputs<DTYPE_E5M2>, width.value>(ring, scales, a_offset, depth, sums[0]);
-        });
+        if constexpr (IS_SCALED) {
+#pragma unroll 1
+            for (int first = 0; first < depth; first += WARP) {
+                const Blocks blocks(job, tile, ring.outboxes(warp), SCALED_STEP, first, depth);
+                fetch_blocks(blocks, warp);
+                run_through(blocks);
+            }
+        } else {
+            run_through(NoBlocks{depth});
+        }
     }
 };
 
 cudaError_t hopper_fp8_128x256(const tile_job *job, const target *target)
 {
-    return hopper_launch<Fp8Loop<128, 256, Unscaled>>(job, target);
+    return hopper_launch<Fp8Loop<128, 256, false>>(job, target);
 }
 
 cudaError_t hopper_fp8_64x128(const tile_job *job, const target *target)
 {
-    return hopper_launch<Fp8Loop<64, 128, Unscaled>>(job, target);
+    return hopper_launch<Fp8Loop<64, 128, false>>(job, target);
 }
 
 cudaError_t hopper_scaled_fp8_128x256(const tile_job *job, const target *target)
 {
-    return hopper_launch<Fp8Loop<128, 256, Scaled>>(job, target);
+    return hopper_launch<Fp8Loop<128, 256, true>>(job, target);
 }
 
 cudaError_t hopper_scaled_fp8_64x128(const tile_job *job, const target *target)
 {
-    return hopper_launch<Fp8Loop<64, 128, Scaled>>(job, target);
+    return hopper_launch<Fp8Loop<64, 128, true>>(job, target);
 }

@@ -58,6 +58,20 @@ static DEVICE Tile own_tile(const HopperJob &p, uint32_t index)
     return tile;
 }
 
+/* An instruction's width is part of its code, so BODY gets that of TILE as a constant, rounded up
+ * to a multiple of UNIT. */
+template <int MOST, int LEAST = WIDTH_UNIT, int UNIT = WIDTH_UNIT, typename Body>
+static DEVICE void with_width(const Tile &tile, Body body)
+{
+    constexpr int MIDDLE = (LEAST + MOST) / (2 * UNIT) * UNIT;
+    if constexpr (LEAST == MOST)
+        body(std::integral_constant<int, MOST>());
+    else if (tile.width <= MIDDLE)
+        with_width<MIDDLE, LEAST, UNIT>(tile, body);
+    else
+        with_width<MOST, MIDDLE + UNIT, UNIT>(tile, body);
+}
+
 static DEVICE uint32_t first_unit(const HopperJob &p)
 {
     return (uint32_t)p.order.first + (blockIdx.x >> p.cluster_shift);

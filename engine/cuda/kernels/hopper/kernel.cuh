@@ -5,32 +5,21 @@
 #ifndef ENGINE_CUDA_KERNELS_HOPPER_KERNEL_CUH
 #define ENGINE_CUDA_KERNELS_HOPPER_KERNEL_CUH
 
-#include "engine/cuda/kernels/hopper/produce.cuh"
+#include "engine/cuda/kernels/hopper/gather.cuh"
 #include "engine/cuda/kernels/scaling.cuh"
 #include "engine/cuda/kernels/slices.cuh"
 
-/* An instruction's width is part of its code, so BODY gets that of JOB's tiles as a constant. */
-template <int MOST, int LEAST = WIDTH_UNIT, typename Body>
-static DEVICE void with_width(const tile_job &job, Body body)
-{
-    constexpr int MIDDLE = (LEAST + MOST) / (2 * WIDTH_UNIT) * WIDTH_UNIT;
-    if constexpr (LEAST == MOST)
-        body(std::integral_constant<int, MOST>());
-    else if (job.schedule.width <= MIDDLE)
-        with_width<MIDDLE, LEAST>(job, body);
-    else
-        with_width<MOST, MIDDLE + WIDTH_UNIT>(job, body);
-}
-
 /* What the kernel asks of a Loop, besides READS and run, which sums DEPTH steps of K for one warp.
  * On wgmma each warp holds 16 whole rows. */
-template <int M_, int N_>
+template <int M_, int N_, bool GATHERS_ = true>
 struct WgmmaLoop {
     static constexpr int M = M_, N = N_, WARPS = M / 16;
-    static constexpr int PIECES = 1;  /* stages for each step along K */
-    static constexpr int B_BOXES = 1; /* along K, in a stage */
+    static constexpr int PIECES = 1;          /* stages for each step along K */
+    static constexpr int A_LINE = 0;          /* unless 0, the length of A's lines */
+    static constexpr int B_BOXES = 1;         /* along K, in a stage */
+    static constexpr bool GATHERS = GATHERS_; /* it takes a product with an order */
     using Sums = Part[N / PART_COLS];
-    using Epilogue = Outbox<N / PART_COLS>;
+    using Epilogue = Outbox<N / PART_COLS, GATHERS>;
 
     /* How many of a thread's sums a tile of WIDTH uses, and the first row of WARP's. */
     static DEVICE int sums_in_use(int width)
@@ -51,12 +40,6 @@ static DEVICE void clear(T (&sums)[PARTS][COUNT])
         sums[i / COUNT][i % COUNT] = 0;
 }
 
-/* Of TILE's first, among the steps of a block-scaled operand. */
-static DEVICE uint32_t first_scaled_step(const tile_job &job, const Tile &tile)
-{
-    return (uint32_t)job.product.scalings[ROLE_A].first[1] / SCALED_STEP + tile.slice;
-}
-
 template <typename Loop>
 static DEVICE void consume(const HopperJob &p, Ring ring, int warp)
 {
@@ -68,7 +51,7 @@ static DEVICE void consume(const HopperJob &p, Ring ring, int warp)
         return corner;
     };
     each_unit(p, [&](uint32_t index, int depth) INLINED {
-        const Tile tile = own_tile<Loop::M>(p, index);
+        const Tile tile = fitted<Loop>(p, own_tile<Loop::M>(p, index));
         epilogue.begin(own_corner(tile));
         typename Loop::Sums sums;
         Loop::run(job, ring, tile, warp, depth, sums);
@@ -81,7 +64,7 @@ static DEVICE void consume(const HopperJob &p, Ring ring, int warp)
                                                      Loop::sums_in_use(job.schedule.width),
                                                      sums[0]))
             return;
-        epilogue.finish(corner, job.schedule.width, tile.column, sums);
+        epilogue.finish(corner, tile.width, tile.column, sums);
     });
     tma_await_stores<0>();
 }
@@ -108,15 +91,18 @@ static __global__ void __launch_bounds__(HOPPER_THREADS<Loop>, IS_FULL<Loop> ? 1
         const CUtensorMap *maps[PRODUCERS] = {&p.a_map, &p.b_map, &p.delivery.map,
                                               &p.delivery.tile_map};
         UNROLLED (i, PRODUCERS) {
-            if (i == producer && i < 2 + p.delivery.maps)
+            if (i == producer && i < 2 + p.delivery.maps && (i != 1 || !gathers<Loop>(p)))
                 tma_prefetch_map(maps[i]);
         }
     }
-    ring.init(warp, Loop::WARPS, p.cluster_shift);
+    ring.init(warp, Loop::WARPS, 1 + gathers<Loop>(p) * WARPGROUP, p.cluster_shift);
 
     if (producer >= 0) {
         registers_shrink<40>();
-        if (elect_one()) {
+        if (gathers<Loop>(p)) {
+            if (await_gate(p.job))
+                gather<Loop>(p, ring, producer);
+        } else if (elect_one()) {
             prefetch_start<Loop>(p, producer);
             if (await_gate(p.job))
                 produce<Loop>(p, ring, producer);
@@ -148,6 +134,8 @@ static void plan_ring(HopperJob &p, int64_t blocks, int64_t rounds, int shared_b
         most_stages = min_i64(most_stages,
                               Loop::PIECES * max_i64(ORDERED_BYTES / bytes, LEAST_STREAMED_STEPS));
     }
+    if (getenv("ST"))
+        most_stages = atoi(getenv("ST"));
     lay_out(most_stages);
 
     /* Every block reading one small operand for every tile would queue at a few slices of L2. */
@@ -176,8 +164,10 @@ static cudaError_t hopper_launch(const tile_job *job, const target *target)
     const schedule &schedule = job->schedule;
     if (!is_among(job->a.dtype, Loop::READS) || !is_among(job->b.dtype, Loop::READS))
         return cudaErrorInvalidValue;
-    const Loading a(job->a, product.m, Loop::M, schedule.cluster.across);
-    const Loading b(job->b, product.n, schedule.width, schedule.cluster.down, Loop::B_BOXES);
+    const Loading a(job->a, product.m, Loop::M, schedule.cluster.across,
+                    Loop::A_LINE ? (int)array_bytes(job->a.dtype, Loop::A_LINE) : SWIZZLE_BYTES, 1);
+    const Loading b(job->b, product.n, schedule.width, schedule.cluster.down, SWIZZLE_BYTES,
+                    Loop::B_BOXES);
     const int cluster = a.sharers * b.sharers, at_once = clusters_at_once(target->device, cluster);
     const TileOrder order(*job, Loop::M * b.sharers, schedule.width * a.sharers, at_once);
     if (order.end > INT32_MAX)
@@ -204,8 +194,8 @@ static cudaError_t hopper_launch(const tile_job *job, const target *target)
     const bool mapped =
         taps ? map_image(&p.a_map, *job, a.lines) && map_filters(&p.b_map, *job, b.box_lines)
              : map_operand(&p.a_map, product, job->a, a, Loop::PIECES == 1) &&
-                   map_operand(&p.b_map, product, job->b, b, true);
-    if (!mapped)
+                   (product.order || map_operand(&p.b_map, product, job->b, b, true));
+    if (!mapped || (product.order && !Loop::GATHERS))
         return cudaErrorInvalidValue;
     p.delivery.route = choose_route(p.delivery, *job);
     p.delivery.form = form_of(product);

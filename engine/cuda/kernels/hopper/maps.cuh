@@ -73,8 +73,9 @@ struct Loading {
     bool stays = false; /* each stage gets the same boxes on every lap of the ring */
 
     /* TMA is slow at lines that are not there, so a short operand gets a short box. */
-    Loading(const tile_operand &operand, int64_t size, int tile_size, int sharers, int boxes = 1)
-        : size((int)size), line_bytes(operand.dtype == DTYPE_U4 ? SCALED_STEP / 2 : SWIZZLE_BYTES),
+    Loading(const tile_operand &operand, int64_t size, int tile_size, int sharers, int line_bytes,
+            int boxes)
+        : size((int)size), line_bytes(line_bytes),
           side((int)array_length(operand.dtype, line_bytes)), sharers(sharers),
           lines((int)round_up(min_i64(size, tile_size),
                               operand.k_major ? SWIZZLE_REPEAT / line_bytes * sharers : side)),
@@ -167,6 +168,10 @@ static Route choose_route(Delivery &delivery, const tile_job &job)
     const matrix &d = job.product.matrices[ROLE_D];
     if (!is_among(d.dtype, {DTYPE_F16, DTYPE_BF16, DTYPE_F32, DTYPE_I32}))
         return ROUTE_FRAGMENTS;
+    if (job.product.order) {
+        delivery.given_m = job.product.given_m;
+        return ROUTE_TMA_COLUMNS;
+    }
     if (map_result(delivery, job, false))
         return ROUTE_TMA;
     if (map_result(delivery, job, true))

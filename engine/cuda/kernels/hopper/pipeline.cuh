@@ -9,6 +9,7 @@
 
 /* One thread is too slow at issuing loads, so the warps of a warpgroup fill stages in turn. */
 constexpr int PRODUCERS = WARPGROUP / WARP, LEAST_STAGES = PRODUCERS;
+constexpr int BARRIER_BYTES = 8;
 
 /* Results leave through two boxes, of a warp's 16 rows, for each consumer warp. */
 constexpr int OUTBOX_BYTES = 16 * SWIZZLE_BYTES, OUTBOXES = 2;
@@ -26,10 +27,11 @@ struct RingLayout {
         : a_bytes(a_bytes), stage_bytes(a_bytes + b_bytes)
     {
         const int outbox_bytes = consumer_warps * OUTBOXES * OUTBOX_BYTES;
-        stages = (int)min_i64((budget_bytes - outbox_bytes - PRODUCERS * 8) / (stage_bytes + 16),
+        stages = (int)min_i64((budget_bytes - outbox_bytes - PRODUCERS * BARRIER_BYTES) /
+                                  (stage_bytes + 2 * BARRIER_BYTES),
                               min_i64(max_i64(most_stages, LEAST_STAGES), WARP));
         barriers_at = stages * stage_bytes + outbox_bytes;
-        bytes = barriers_at + stages * 16 + PRODUCERS * 8;
+        bytes = barriers_at + stages * 2 * BARRIER_BYTES + PRODUCERS * BARRIER_BYTES;
     }
 };
 
@@ -76,27 +78,27 @@ struct Ring : RingLayout {
 
     DEVICE uint32_t full(int which) const
     {
-        return base + barriers_at + which * 16;
+        return base + barriers_at + which * 2 * BARRIER_BYTES;
     }
 
     DEVICE uint32_t empty(int which) const
     {
-        return full(which) + 8;
+        return full(which) + BARRIER_BYTES;
     }
 
     /* Of the producer that fills this stage on the first lap. */
     DEVICE uint32_t turn(uint32_t which) const
     {
-        return full(stages) + which % PRODUCERS * 8;
+        return full(stages) + which % PRODUCERS * BARRIER_BYTES;
     }
 
-    /* For every thread of the cluster. */
-    DEVICE void init(int warp, int consumer_warps, bool is_clustered) const
+    /* For every thread of the cluster. So many FILLERS arrive when a stage is full. */
+    DEVICE void init(int warp, int consumer_warps, int fillers, bool is_clustered) const
     {
         if (warp < consumer_warps && elect_one()) {
 #pragma unroll 1
             for (int which = warp; which < stages; which += consumer_warps) {
-                barrier_init(full(which), 1);
+                barrier_init(full(which), fillers);
                 barrier_init(empty(which), arrivals);
             }
             if (warp < PRODUCERS)
@@ -121,6 +123,13 @@ struct Ring : RingLayout {
             laps++;
         }
         return taken;
+    }
+
+    /* Past so many that a Cursor has been through. */
+    DEVICE void skip(uint32_t count)
+    {
+        laps += (stage + count) / stages;
+        stage = (stage + count) % stages;
     }
 
     /* Producer: wait for its next stage to be free. At first they all are. */
@@ -156,8 +165,43 @@ struct Ring : RingLayout {
     /* Consumer warp: tell every producer that writes to this stage. */
     DEVICE void release(int which) const
     {
+        arrive_at_peers(empty(which));
+    }
+
+    DEVICE void arrive_at_peers(uint32_t barrier) const
+    {
         if (peers >> threadIdx.x % WARP & 1)
-            barrier_arrive(empty(which), threadIdx.x % WARP);
+            barrier_arrive(barrier, threadIdx.x % WARP);
+    }
+};
+
+/* Goes through a ring's stages in fewer instructions, for loops that are short of them. */
+struct Cursor {
+    const Ring &ring;
+    uint32_t tile, full, parity;
+
+    DEVICE Cursor(const Ring &ring)
+        : ring(ring), tile(ring.a_tile(ring.stage)), full(ring.full(ring.stage)),
+          parity(ring.laps & 1)
+    {
+    }
+
+    DEVICE uint32_t empty() const
+    {
+        return full + BARRIER_BYTES;
+    }
+
+    DEVICE void release() const
+    {
+        ring.arrive_at_peers(empty());
+    }
+
+    DEVICE void advance()
+    {
+        const bool wraps = full == ring.full(ring.stages - 1);
+        tile = wraps ? ring.a_tile(0) : tile + ring.stage_bytes;
+        full = wraps ? ring.full(0) : full + 2 * BARRIER_BYTES;
+        parity ^= wraps;
     }
 };
 

@@ -72,7 +72,7 @@ static DEVICE Boxes boxes_of_b(const HopperJob &p, const Tile &tile)
 }
 
 /* What the stage of some NUMBER in a tile holds. A step of f32 is as deep as a line of B's pieces,
- * and so two lines of A. One of a block-scaled A is a line of its bytes, and two of B. */
+ * and so two lines of A. u4 is counted in bytes. */
 template <typename Loop>
 struct Contents {
     static constexpr int PIECES = Loop::PIECES;
@@ -83,7 +83,7 @@ struct Contents {
     {
         const int part = number % PIECES;
         b_k = (number / PIECES * tile.slices + tile.slice) * p.b.side * Loop::B_BOXES;
-        a_k = Loop::B_BOXES > 1 ? b_k / SCALED_STEP * p.a.line_bytes : b_k + part * p.a.side;
+        a_k = Loop::A_LINE ? b_k >> (p.job.a.dtype == DTYPE_U4) : b_k + part * p.a.side;
         piece = PIECES - 1 - part;
         has_a = part == 0 || (part == 1 && a_k < (int)p.job.product.k);
     }
@@ -170,7 +170,7 @@ static DEVICE void produce(const HopperJob &p, Ring ring, int producer)
         const int count = depth * Loop::PIECES;
         if (next < count) {
             const Tile tile = own_tile<Loop::M>(p, index);
-            if (Loop::PIECES * Loop::B_BOXES == 1 && product_has_window(&p.job.product))
+            if (Loop::PIECES == 1 && !Loop::A_LINE && product_has_window(&p.job.product))
                 fill_from_image(p, ring, tile, next, count);
             else
                 fill_from_matrices<Loop>(p, ring, tile, next, count);

@@ -6,11 +6,12 @@
 
 #include "engine/cuda/kernels/fragment.cuh"
 #include "engine/cuda/kernels/hopper/pipeline.cuh"
+#include "engine/cuda/kernels/tile_order.cuh"
 
 /* How results reach D. */
 enum Route {
     ROUTE_TMA,         /* aligned rows of 16- or 32-bit elements */
-    ROUTE_TMA_COLUMNS, /* likewise columns */
+    ROUTE_TMA_COLUMNS, /* likewise columns; with an order, the warp copies each to its place */
     ROUTE_LINES,       /* other contiguous rows of 16-bit elements: the warp copies each line */
     ROUTE_FRAGMENTS    /* anything else, straight from registers */
 };
@@ -42,7 +43,15 @@ struct Delivery {
     int maps; /* how many of those are in use */
     Route route;
     Form form;
+    Divisor given_m; /* of a product with an order */
 };
+
+/* Where the given ROW starts in MATRIX, which is such a product's B or D and so transposed. */
+static DEVICE int64_t given_offset(const Delivery &delivery, const matrix &matrix, uint32_t row)
+{
+    const uint32_t within = delivery.given_m.take_from(row);
+    return offset_of(matrix, {0, row, 0, within});
+}
 
 /* A tile's bias, fetched before its main loop: each lane holds two columns of each part, or else
  * its two rows. */
@@ -101,7 +110,7 @@ struct Bias {
     }
 };
 
-template <int PARTS>
+template <int PARTS, bool SCATTERS>
 struct Outbox {
     using Sums = Part[PARTS];
 
@@ -151,10 +160,33 @@ struct Outbox {
         }
     }
 
+    /* Copy the columns of a box, of BYTES to an element, to where the order says. */
+    template <int BYTES>
+    DEVICE void scatter(int col) const
+    {
+        constexpr int LINE_BYTES = 16 * BYTES, SHARERS = LINE_BYTES / sizeof(uint4);
+        const matrix &d = job.matrices[ROLE_D];
+        const int lane = (int)unhoisted(threadIdx.x % WARP);
+        const int row = origin.along + lane % SHARERS * sizeof(uint4) / BYTES;
+        int given[OUTBOX_BYTES / sizeof(uint4) / WARP];
+        UNROLLED (i, (int)COUNT_OF(given)) {
+            const int own = col + (i * WARP + lane) / SHARERS;
+            given[i] = own < cols && row < job.m ? job.order[origin.line + own] : NO_ROW;
+        }
+        __syncwarp();
+        UNROLLED (i, (int)COUNT_OF(given)) {
+            if (given[i] != NO_ROW)
+                *(uint4 *)(d.data + (given_offset(delivery, d, given[i]) + row) * BYTES) =
+                    shared_at<uint4>(at<LINE_BYTES>((i * WARP + lane) * sizeof(uint4)));
+        }
+    }
+
     /* Send the box that starts COL into the tile. */
-    template <bool BY_COLUMNS>
+    template <bool BY_COLUMNS, int BYTES>
     DEVICE void send(int col)
     {
+        if (BY_COLUMNS && SCATTERS && job.order)
+            return scatter<BYTES>(col);
         Box box = origin;
         (BY_COLUMNS ? box.line : box.along) += col;
         tma_fence();
@@ -199,7 +231,7 @@ struct Outbox {
                     shared_at<float2>(at(row * SWIZZLE_BYTES + col * 4)) = {from[0], from[1]};
                 }
             }
-            send<BY_COLUMNS>(first_col + half * PART_COLS / 2);
+            send<BY_COLUMNS, 4>(first_col + half * PART_COLS / 2);
         }
     }
 
@@ -211,7 +243,7 @@ struct Outbox {
             return send_32_bit<BY_COLUMNS>(col, values);
         dtype == DTYPE_F16 ? fill_16_bit<DTYPE_F16, BY_COLUMNS>(values)
                            : fill_16_bit<DTYPE_BF16, BY_COLUMNS>(values);
-        BY_COLUMNS || route == ROUTE_TMA ? send<BY_COLUMNS>(col) : copy_lines(corner, col);
+        BY_COLUMNS || route == ROUTE_TMA ? send<BY_COLUMNS, 2>(col) : copy_lines(corner, col);
     }
 
     /* Finish by TMA in a straight line: STEP(p, values) on each part, then rounding to DTYPE. */
@@ -299,7 +331,8 @@ struct Outbox {
     DEVICE void finish(Place corner, int width, int column, const Sums &sums)
     {
         const Route route = delivery.route;
-        const bool is_clipped = width % PART_COLS && corner.col + width < job.n;
+        const bool is_clipped =
+            width % PART_COLS && corner.col + width < job.n && !(SCATTERS && job.order);
         const int row = (int)corner.row, col = is_clipped ? 0 : (int)corner.col;
         cols = (int)min_i64(job.n - corner.col, width);
         map = is_clipped ? &delivery.tile_map : &delivery.map;

@@ -117,9 +117,9 @@ static DEVICE void wgmma_forget(uint32_t *sums)
 #define SUMS_224 SUMS_208, EIGHT(104)
 #define SUMS_240 SUMS_224, EIGHT(112)
 #define SUMS_256 SUMS_240, EIGHT(120)
-#define EACH_WIDTH_TO_128(DO, ...) DO(16, __VA_ARGS__) DO(32, __VA_ARGS__) DO(48, __VA_ARGS__) \
-    DO(64, __VA_ARGS__) DO(80, __VA_ARGS__) DO(96, __VA_ARGS__) DO(112, __VA_ARGS__) DO(128, __VA_ARGS__)
-#define EACH_WIDTH(DO, ...) EACH_WIDTH_TO_128(DO, __VA_ARGS__) DO(144, __VA_ARGS__) DO(160, __VA_ARGS__) \
+#define EACH_WIDTH(DO, ...) DO(16, __VA_ARGS__) DO(32, __VA_ARGS__) DO(48, __VA_ARGS__) \
+    DO(64, __VA_ARGS__) DO(80, __VA_ARGS__) DO(96, __VA_ARGS__) DO(112, __VA_ARGS__) \
+    DO(128, __VA_ARGS__) DO(144, __VA_ARGS__) DO(160, __VA_ARGS__) \
     DO(176, __VA_ARGS__) DO(192, __VA_ARGS__) DO(208, __VA_ARGS__) DO(224, __VA_ARGS__) \
     DO(240, __VA_ARGS__) DO(256, __VA_ARGS__) /* and halves of those: */ \
     DO(72, __VA_ARGS__) DO(88, __VA_ARGS__) DO(104, __VA_ARGS__) DO(120, __VA_ARGS__)
@@ -137,12 +137,16 @@ static DEVICE void wgmma_forget(uint32_t *sums)
     if constexpr (N == WIDTH) \
         asm volatile(FOUR_STEPS(WIDTH, TYPES, FLAGS, NEXT, "a", "a", "a", "a") \
                      : "+l"(a), "+l"(b), "+r"(accumulate), SUMS_##WIDTH);
+#define HELD FOUR("r", held[0], 0), FOUR("r", held[1], 0), FOUR("r", held[2], 0), FOUR("r", held[3], 0)
 #define FROM_REGISTERS(WIDTH, TYPES, FLAGS, NEXT) \
-    if constexpr (N == WIDTH) \
+    if constexpr (N == WIDTH && N <= 128) \
         asm volatile(FOUR_STEPS(WIDTH, TYPES, FLAGS, NEXT, "{%67, %68, %69, %70}", \
                                 "{%71, %72, %73, %74}", "{%75, %76, %77, %78}", "{%79, %80, %81, %82}") \
-                     : "+l"(a), "+l"(b), "+r"(accumulate), SUMS_128 \
-                     : FOUR("r", held[0], 0), FOUR("r", held[1], 0), FOUR("r", held[2], 0), FOUR("r", held[3], 0));
+                     : "+l"(a), "+l"(b), "+r"(accumulate), SUMS_128 : HELD); \
+    else if constexpr (N == WIDTH) \
+        asm volatile(FOUR_STEPS(WIDTH, TYPES, FLAGS, NEXT, "{%131, %132, %133, %134}", "{%135, %136, %137, %138}", \
+                                "{%139, %140, %141, %142}", "{%143, %144, %145, %146}") \
+                     : "+l"(a), "+l"(b), "+r"(accumulate), SUMS_256 : HELD);
 #define WGMMA_MOVING(TYPES, FLAGS, NEXT) do { EACH_WIDTH(FROM_SHARED, TYPES, FLAGS, NEXT) } while (0)
 #define WGMMA(TYPES, FLAGS) WGMMA_MOVING(TYPES, FLAGS, MOVE(2, 2))
 #define WGMMA_ANY_MAJOR(TYPES) do { \
@@ -188,7 +192,7 @@ static DEVICE void wgmma_stage(uint32_t *sums, uint32_t a_tile, uint32_t b_tile,
 using HeldA = uint32_t[WGMMA_STEPS][4];
 
 /* The same for a 16-bit A in registers, which must not change until the product has ended. SUMS has
- * room for 128 columns. */
+ * room for 128 columns, or if N is more for 256. */
 template <dtype HALF, bool B_K_MAJOR, int N>
 static DEVICE void wgmma_stage_held(uint32_t *sums, const HeldA &held, uint32_t b_tile, bool fresh)
 {
@@ -196,11 +200,11 @@ static DEVICE void wgmma_stage_held(uint32_t *sums, const HeldA &held, uint32_t 
     uint32_t accumulate = !fresh;
     static_assert(HALF == DTYPE_BF16 || B_K_MAJOR);
     if constexpr (HALF == DTYPE_F16) {
-        EACH_WIDTH_TO_128(FROM_REGISTERS, "k16.f32.f16.f16", ", 1, 1, 0", MOVE(0, 2))
+        EACH_WIDTH(FROM_REGISTERS, "k16.f32.f16.f16", ", 1, 1, 0", MOVE(0, 2))
     } else if constexpr (B_K_MAJOR) {
-        EACH_WIDTH_TO_128(FROM_REGISTERS, "k16.f32.bf16.bf16", ", 1, 1, 0", MOVE(0, 2))
+        EACH_WIDTH(FROM_REGISTERS, "k16.f32.bf16.bf16", ", 1, 1, 0", MOVE(0, 2))
     } else {
-        EACH_WIDTH_TO_128(FROM_REGISTERS, "k16.f32.bf16.bf16", ", 1, 1, 1", MOVE(0, 128))
+        EACH_WIDTH(FROM_REGISTERS, "k16.f32.bf16.bf16", ", 1, 1, 1", MOVE(0, 128))
     }
 }
 

@@ -77,6 +77,84 @@ static DEVICE void read_pairs(uint32_t pairs[4], uint32_t at, uint32_t flip, uin
     }
 }
 
+/* The scales and zeros of a lane's rows. The lanes of a quad hold four blocks along k, and load the
+ * next four meanwhile. */
+struct Blocks {
+    const tile_job &job;
+    const matrix &all_scales, &all_zeros;
+    const char *first_scale, *first_zero;            /* of the tile's matrix */
+    uint32_t rows[ROWS];                             /* of those parts */
+    uint32_t next_scales[ROWS][2], next_zeros[ROWS]; /* as they are stored, 16 bits at a time */
+    float scales[ROWS];
+    uint32_t zeros;
+    uint32_t unloaded, last; /* the lane's next block, and the slice's last */
+    uint32_t turn = QUAD - 1;
+    int runs, runs_left; /* of a block, and of this one */
+
+    /* The warp's rows start so many BELOW the tile's. */
+    DEVICE Blocks(const tile_job &job, const Tile &tile, int below)
+        : job(job), all_scales(job.product.matrices[ROLE_A_SCALES]),
+          all_zeros(job.product.matrices[ROLE_A_ZEROS])
+    {
+        const scaling &scaling = job.product.scalings[ROLE_A];
+        const uint32_t depth = block_side(scaling, 1), k = scaling.first[1] + tile.first_k;
+        unloaded = k / depth + threadIdx.x % QUAD;
+        last = (k + (uint32_t)tile.depth - 1) / depth;
+        runs = (depth + SCALED_RUN - 1) / SCALED_RUN;
+        runs_left = runs - k % depth / SCALED_RUN;
+        const Place origin = {tile.corner.outer, tile.corner.inner};
+        first_scale = all_scales.data + offset_of(all_scales, origin) * scale_bytes();
+        /* Loading something in any case spares a wait. */
+        first_zero = all_zeros.data ? all_zeros.data + offset_of(all_zeros, origin) : first_scale;
+        UNROLLED (i, ROWS) {
+            const int64_t row =
+                min_i64(mma_lane_place(tile.corner).row + below + 8 * i, job.product.m - 1);
+            rows[i] = (uint32_t)(scaling.first[0] + row) / block_side(scaling, 0);
+        }
+        load();
+    }
+
+    DEVICE int scale_bytes() const
+    {
+        return all_scales.dtype == DTYPE_F32 ? 4 : 2;
+    }
+
+    DEVICE void load()
+    {
+        UNROLLED (i, ROWS) {
+            const Place at = {0, 0, (uint32_t)unhoisted(rows[i]), min(unloaded, last)};
+            const char *scale = first_scale + offset_of(all_scales, at) * scale_bytes();
+            UNROLLED (half, 2)
+                next_scales[i][half] =
+                    load_part((const uint16_t *)(scale + half * (scale_bytes() - 2)));
+            next_zeros[i] = load_part(first_zero + offset_of(all_zeros, at));
+        }
+        unloaded += QUAD;
+    }
+
+    /* Move to the next block, and return its zeros, a byte for each row. */
+    DEVICE uint32_t advance()
+    {
+        turn = (turn + 1) % QUAD;
+        if (turn == 0) {
+            zeros = 0;
+            UNROLLED (i, ROWS) {
+                zeros |= next_zeros[i] << 8 * i;
+                scales[i] =
+                    decode_scale(all_scales.dtype, next_scales[i][0] | next_scales[i][1] << 16);
+            }
+            zeros = (all_zeros.data ? zeros : 0) ^ sign_flip(job);
+            load();
+        }
+        return __shfl_sync(~0U, zeros, turn, QUAD);
+    }
+
+    DEVICE float scale(int i) const
+    {
+        return __shfl_sync(~0U, scales[i], turn, QUAD);
+    }
+};
+
 template <typename Shape, int BITS, dtype HALF, typename Sums>
 static DEVICE void accumulate_scaled(const tile_job &job, const Tile &tile, Sums &sums)
 {
@@ -106,12 +184,7 @@ static DEVICE void accumulate_scaled(const tile_job &job, const Tile &tile, Sums
     for (int stage = 0; stage < STAGES - 1; stage++)
         fetch((int)tile.depth - stage * SCALED_STEP);
 
-    const uint32_t k = job.product.scalings[ROLE_A].first[1] + tile.first_k,
-                   depth = block_side(job, 1);
-    Blocks<ROWS> blocks(job, tile, Shape::warp_row(),
-                        {k / depth, 1, 0, (k + (uint32_t)tile.depth - 1) / depth + 1 - k / depth});
-    const int block_runs = (depth + SCALED_RUN - 1) / SCALED_RUN;
-    int runs_left = block_runs - k % depth / SCALED_RUN;
+    Blocks blocks(job, tile, Shape::warp_row());
     uint32_t addends[ROWS], unscaled[Shape::DOWN][COUNT];
     const auto begin_block = [&]() INLINED {
         const uint32_t zeros = blocks.advance();
@@ -130,7 +203,7 @@ static DEVICE void accumulate_scaled(const tile_job &job, const Tile &tile, Sums
         UNROLLED (i, ROWS)
             read_pairs<Math, BITS>(
                 rows[i], reading + A::place(Shape::warp_row() + 8 * i) + run * A::RUN_BYTES,
-                blocks.flip, addends[i]);
+                sign_flip(job), addends[i]);
         UNROLLED (j, Shape::N / 8) {
             const auto given = shared_at<Vector<uint32_t, 4>>(reading + B_AT + B::place(8 * j) +
                                                               run * B::RUN_BYTES);
@@ -158,7 +231,7 @@ static DEVICE void accumulate_scaled(const tile_job &job, const Tile &tile, Sums
         fetch(left - (STAGES - 1) * SCALED_STEP);
 #pragma unroll 1
         for (int run = 0; run < RUNS;) {
-            const int runs = run == 0 && runs_left >= RUNS ? RUNS : 1;
+            const int runs = run == 0 && blocks.runs_left >= RUNS ? RUNS : 1;
             if (runs == RUNS) {
                 UNROLLED (i, RUNS)
                     multiply(i);
@@ -166,11 +239,11 @@ static DEVICE void accumulate_scaled(const tile_job &job, const Tile &tile, Sums
                 multiply(run);
             }
             run += runs;
-            runs_left -= runs;
-            if (runs_left == 0) {
+            blocks.runs_left -= runs;
+            if (blocks.runs_left == 0) {
                 end_block();
                 begin_block();
-                runs_left = block_runs;
+                blocks.runs_left = blocks.runs;
             }
         }
         advance(reading);

@@ -1,0 +1,78 @@
+/* The Hopper kernel for an A with block scales, against a wide 16-bit B. Warps compute A's values
+ * and round them to B's type, so the sums stay in the tensor cores. */
+#include "engine/cuda/kernels/hopper/widen.cuh"
+
+struct Rounded {
+    /* In f16, the last place of 1024 is 1. */
+    static constexpr uint32_t BOTH_1024 = 0x64006400;
+
+    template <dtype STORED>
+    static constexpr uint32_t FACTORS =
+        STORED == DTYPE_U4 ? 0x2c003c00 : 0x3c003c00; /* 1/16 or 1 */
+
+    /* What leaves stored - zero. */
+    static DEVICE uint32_t addend(const tile_job &job, uint32_t zero)
+    {
+        const float upper = job.a.dtype == DTYPE_U4 ? 1024 / 16 : 1024;
+        return encode_pair<DTYPE_F16>(-1024 - (float)zero, -upper - (float)zero);
+    }
+
+    template <dtype STORED, dtype HALF, typename A>
+    static DEVICE void widen(HeldA &held, const A &a, const Block &block)
+    {
+        UNROLLED (i, A::PAIRS) {
+            const uint32_t picked = a.pick(i, BOTH_1024);
+            const float2 pair =
+                decode_f16_pair(A::IS_INTEGER ? Widening<DTYPE_F16>::fma(picked, FACTORS<STORED>,
+                                                                         block.addends[i % 2])
+                                              : widen_fp8<STORED>(picked));
+            const float scale = block.scales[i % 2];
+            held[i / 4][i % 4] = encode_pair<HALF>(pair.x * scale, pair.y * scale);
+        }
+        wgmma_pin<2 * A::PAIRS>(held[0]);
+    }
+
+    /* A warp widens the next step's A while the tensor cores have its last. */
+    template <dtype STORED, dtype HALF, int WIDTH>
+    static DEVICE void run_as(const Ring &ring, const Blocks &blocks, int warp, uint32_t *sums)
+    {
+        Picker<STORED, HELD_K> a(blocks.job, warp);
+        HeldA held[2] = {};
+        Cursor at(ring);
+        const auto prepare = [&](int step, HeldA &own) INLINED {
+            const Block block = blocks[step];
+            barrier_wait(at.full, at.parity);
+            a.load(at.tile, 0);
+            widen<STORED, HALF>(own, a, block);
+        };
+        int next = 1;
+        const auto multiply = [&](int turn) INLINED {
+            wgmma_begin();
+            wgmma_stage_held<HALF, true, WIDTH>(sums, held[turn], at.tile + ring.a_bytes, false);
+            wgmma_commit();
+            const Cursor used = at;
+            if (next < blocks.count) {
+                at.advance();
+                prepare(next, held[!turn]);
+            }
+            wgmma_wait<0>();
+            used.release();
+            return next++ < blocks.count;
+        };
+        prepare(0, held[0]);
+        wgmma_pin<WIDTH>(sums);
+#pragma unroll 1
+        while (multiply(0) && multiply(1))
+            ;
+        wgmma_pin<WIDTH>(sums);
+    }
+
+    static DEVICE void end(const tile_job &, uint32_t *)
+    {
+    }
+};
+
+cudaError_t hopper_scaled_128x256(const tile_job *job, const target *target)
+{
+    return hopper_launch<WideningLoop<Rounded, 128, 256, HELD_K, ROUNDED_WIDTH_UNIT>>(job, target);
+}
