@@ -14,14 +14,15 @@
     m, n, ((m) + (n)) * (depth) * (stages), resident
 #define SCALED(launcher) KERNEL(launcher, MMA), ONLY(SCALED), SHAPE_##launcher
 
-/* The clocks are from bench-fit. */
+/* The clocks are from bench-fit, but for Hopper's kernels with block scales from their plans'
+ * times. */
 const struct tile_kernel tile_kernels[TILE_KERNEL_COUNT] = {
     {HOPPER(hopper_128x256, DIRECT, 128, 256), {1274, 224, 379, 121, 2058}},
     {HOPPER(hopper_64x128, DIRECT, 64, 128), {382, 19, 236, 654, 1278}},
     {HOPPER(hopper_fp8_128x256, ONLY(FP8), 128, 256), {1262, 824, 418, 414, 2395}},
     {HOPPER(hopper_fp8_64x128, ONLY(FP8), 64, 128), {570, 308, 199, 721, 982}},
-    {HOPPER(hopper_scaled_128x256, ONLY(SCALED), 128, 256), {1350, 400, 700, 400, 4000}},
-    {HOPPER(hopper_scaled_128x128, ONLY(SCALED), 128, 128), {1650, 950, 500, 400, 4000}},
+    {HOPPER(hopper_scaled_128x256, ONLY(SCALED), 128, 256), {1330, 250, 950, 400, 7000}},
+    {HOPPER(hopper_scaled_128x128, ONLY(SCALED), 128, 128), {1450, 900, 530, 400, 6000}},
     {HOPPER(hopper_scaled_fp8_128x256, ONLY(SCALED_FP8), 128, 256), {1262, 824, 418, 414, 2395}},
     {HOPPER(hopper_scaled_fp8_64x128, ONLY(SCALED_FP8), 64, 128), {570, 308, 199, 721, 982}},
     {HOPPER(hopper_f32_128x128, ONLY(PIECES), 128, 128), {4209, 2264, 1893, 518, 2588}},

@@ -206,6 +206,17 @@ static bool takes_width(const struct plan *plan, int width, int64_t n)
            ceil_div(n, width) < ceil_div(n, width - WIDTH_UNIT);
 }
 
+/* Gathered rows cannot be multicast, and kernels that are bound by their own instructions gain
+ * little or nothing. */
+static int most_in_cluster(const struct plan_query *query, const struct plan *plan)
+{
+    if (query->is_grouped)
+        return 1;
+    if (plan->arithmetic == ARITHMETIC_SCALED)
+        return plan_rounds_values(plan) ? 2 : 1;
+    return plan->arithmetic < ARITHMETIC_PIECES ? 8 : 2;
+}
+
 /* Each width and cluster of PLAN's kernel that could be of use. */
 static void consider_shapes(struct plan_search *search, struct plan plan)
 {
@@ -233,8 +244,7 @@ static void consider_shapes(struct plan_search *search, struct plan plan)
             const struct cluster cluster = schedule->cluster = clusters[i];
             const int blocks = cluster.down * cluster.across;
             if (m > cluster.down * 5 / 8 * kernel->m && n > cluster.across * 5 / 8 * width &&
-                (cluster.across == 1 || !query->taps) && (blocks == 1 || !query->is_grouped) &&
-                (blocks <= 2 || plan.arithmetic < ARITHMETIC_PIECES) &&
+                (cluster.across == 1 || !query->taps) && blocks <= most_in_cluster(query, &plan) &&
                 clusters_at_once(&query->device, blocks) > 0)
                 consider_tiles(search, &plan);
         }

@@ -134,8 +134,6 @@ static void plan_ring(HopperJob &p, int64_t blocks, int64_t rounds, int shared_b
         most_stages = min_i64(most_stages,
                               Loop::PIECES * max_i64(ORDERED_BYTES / bytes, LEAST_STREAMED_STEPS));
     }
-    if (getenv("ST"))
-        most_stages = atoi(getenv("ST"));
     lay_out(most_stages);
 
     /* Every block reading one small operand for every tile would queue at a few slices of L2. */
