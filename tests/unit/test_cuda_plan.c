@@ -20,6 +20,7 @@ struct query {
     enum precision precision;
     int64_t split_k;
     const char *force;
+    int64_t blocks[2][2]; /* of A and B, where they have scales */
 };
 
 #define EXPECT(query, condition) expect(query, condition, #condition)
@@ -41,6 +42,13 @@ static struct plan plan_of(const struct query *query)
                                     VIEW(query->b, query->batch, query->k, query->n));
     gemm.parameters.gemm.precision = query->precision;
     gemm.parameters.gemm.split_k = query->split_k;
+    for (enum role role = ROLE_A; role <= ROLE_B; role++) {
+        struct tensor *tensor = &gemm.tensors[role];
+        memcpy(tensor->block, query->blocks[role], sizeof tensor->block);
+        if (tensor_is_scaled(tensor))
+            give(&gemm, role_scales(role),
+                 scaling_part_view(&tensor->view, tensor->block, DTYPE_F32));
+    }
     const struct shape shape = shape_of(gemm);
     give(&gemm, ROLE_D, shape.result);
     view_pack(&gemm.tensors[ROLE_D].view, query->result_layout);
@@ -74,6 +82,10 @@ static struct query draw_query(uint64_t *seed, const struct device *device, enum
     query.result_layout = next_random(seed) % 2 ? LAYOUT_ROW : LAYOUT_COL;
     query.precision = (enum precision)(next_random(seed) % PRECISION_COUNT);
     query.split_k = next_random(seed) % 2 ? 0 : draw_size(seed, 8);
+    if (dtype_bits(b) == 8 && next_random(seed) % 2) {
+        query.blocks[ROLE_B][0] = 16L << next_random(seed) % 5;
+        query.blocks[ROLE_B][1] = next_random(seed) % 2 ? 1 : 128;
+    }
     return query;
 }
 
@@ -162,7 +174,7 @@ static void skinny_sums_ignore_m(struct query query)
         const struct plan plan = plan_of(&query);
         EXPECT(&query, plan.arithmetic == alone.arithmetic);
         EXPECT(&query, plan.kernel->family == alone.kernel->family);
-        EXPECT(&query, plan.schedule.whole_tiles == 0);
+        EXPECT(&query, plan.schedule.whole_tiles == 0 && !plan_rounds_values(&plan));
         EXPECT(&query, plan.arithmetic != ARITHMETIC_PIECES || plan.transposed == alone.transposed);
         EXPECT(&query, plan.schedule.slices == alone.schedule.slices);
         EXPECT(&query,
@@ -179,6 +191,20 @@ static void halves_get_the_cards_tensor_cores(struct query query)
     const struct plan plan = plan_of(&query);
     EXPECT(&query, plan.arithmetic == ARITHMETIC_HALF);
     EXPECT(&query, plan.kernel->family != FAMILY_SIMT);
+}
+
+static void hopper_widens_no_weights_in_memory(struct query query)
+{
+    const bool is_fp8 = query.a == DTYPE_E4M3 || query.a == DTYPE_E5M2;
+    if (query.device->capability != 90 || dtype_bits(query.b) != 8 ||
+        (is_fp8 ? query.a != query.b || query.precision == PRECISION_IEEE
+                : dtype_bits(query.a) != 16))
+        return;
+    memcpy(query.blocks, (int64_t[2][2]){{is_fp8, is_fp8 * 128L}, {128, 128}}, sizeof query.blocks);
+    const struct plan plan = plan_of(&query);
+    EXPECT(&query, plan.arithmetic == (is_fp8 ? ARITHMETIC_SCALED_FP8 : ARITHMETIC_SCALED));
+    EXPECT(&query, plan.transposed == !is_fp8);
+    EXPECT(&query, !is_fp8 || IS_POWER_OF_TWO(plan.schedule.width));
 }
 
 static void every_numbered_plan_is_sound(struct query query)
@@ -221,9 +247,13 @@ static void test_property(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        PROPERTY(kernel_runs_on_the_card),           PROPERTY(slices_cover_k_within_split_k),
-        PROPERTY(ieee_f32_avoids_tensor_cores),      PROPERTY(skinny_sums_ignore_m),
-        PROPERTY(halves_get_the_cards_tensor_cores), PROPERTY(every_numbered_plan_is_sound),
+        PROPERTY(kernel_runs_on_the_card),
+        PROPERTY(slices_cover_k_within_split_k),
+        PROPERTY(ieee_f32_avoids_tensor_cores),
+        PROPERTY(skinny_sums_ignore_m),
+        PROPERTY(halves_get_the_cards_tensor_cores),
+        PROPERTY(every_numbered_plan_is_sound),
+        PROPERTY(hopper_widens_no_weights_in_memory),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
