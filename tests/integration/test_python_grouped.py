@@ -27,6 +27,10 @@ def test_any_integers_select(g, rows, t, dtype):
         assert_same(g.matmul(a, B, select=given), expected)
 
 
+def test_an_empty_list_selects_nothing(g):
+    assert g.matmul(whole((0, 12)), B, select=[]).shape == (0, B.shape[2])
+
+
 @pytest.mark.parametrize("dtype", ["?", "i1", "i4", "i8", "f2"])
 def test_select_leaves_the_type_alone(g, dtype):
     a, b, select = whole((7, 12), dtype), whole(B.shape, dtype), indices(7, 2)

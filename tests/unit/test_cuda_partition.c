@@ -268,6 +268,37 @@ static void test_work_of_few_flops_can_be_long(void **state)
     assert_false(is_short(blur));
 }
 
+/* ROWS spread over B's matrices. */
+static struct operation grouped_of(struct view b, int64_t rows)
+{
+    struct operation gemm = gemm_of(VIEW(b.dtype, rows, b.shape[1]), b);
+    gemm.kind = OPERATION_GROUPED;
+    give(&gemm, ROLE_SELECT, VIEW(DTYPE_I32, rows));
+    give(&gemm, ROLE_D, shape_of(gemm).result);
+    gemm.tensors[ROLE_SELECT].source = gemm.tensors[ROLE_D].source = SOURCE_FILL;
+    return gemm;
+}
+
+static void test_the_hosts_work_on_groups_can_be_long(void **state)
+{
+    (void)state;
+    assert_true(is_short(grouped_of(VIEW(DTYPE_BF16, 128, 512, 304), 512)));
+    /* Each of these matrices is packed, and then a product of its own. */
+    assert_false(is_short(grouped_of(VIEW(DTYPE_BF16, 128, 512, 300), 512)));
+    assert_false(is_short(grouped_of(VIEW(DTYPE_I8, 256, 512, 512), 512)));
+    assert_false(is_short(grouped_of(VIEW(DTYPE_BF16, 2, 8, 8), 1 << 20)));
+}
+
+static void test_groups_prepare_their_rows_once_for_all_spans(void **state)
+{
+    (void)state;
+    struct product product = product_of(F32(262144, 4096), F32(4096, 4096), F32(262144, 4096));
+    const struct partition whole = partition_whole(&product);
+    assert_false(partition_prepares_whole(&whole, &product, ROLE_A));
+    product.groups = 8;
+    assert_true(partition_prepares_whole(&whole, &product, ROLE_A));
+}
+
 static void test_small_images_share_their_tiles(void **state)
 {
     (void)state;
@@ -291,6 +322,8 @@ int main(void)
         cmocka_unit_test(test_huge_matrices_of_a_batch_are_partition_too),
         cmocka_unit_test(test_no_launch_has_more_tiles_than_it_can_number),
         cmocka_unit_test(test_work_of_few_flops_can_be_long),
+        cmocka_unit_test(test_the_hosts_work_on_groups_can_be_long),
+        cmocka_unit_test(test_groups_prepare_their_rows_once_for_all_spans),
         cmocka_unit_test(test_small_images_share_their_tiles),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -14,7 +14,7 @@ _MATRICES = 1  # The label of b's first axis, which is never split.
 class Grouped(Product):
     def shape(self) -> tuple[int, ...]:
         a, b, select = (self.values[key].shape for key in ("a", "b", "select"))
-        if (dtype := self.values["select"].dtype).kind not in "iu":
+        if (dtype := self.values["select"].dtype).kind not in "iu" and 0 not in select:
             raise InvalidError(f"expected integers, not {dtype.name}", "select.dtype")
         if len(select) not in (1, 2):
             raise InvalidError(f"expected [m] or [m, t], not {select}", "select.shape")

@@ -19,7 +19,8 @@ bool partition_prepares_whole(const struct partition *partition, const struct pr
         if (product_varies(product, role, axis))
             elements = saturating_mul(elements, product->batch[axis]);
     }
-    return !partition_streams(partition, role) && elements <= MOST_WHOLE_ELEMENTS;
+    return !partition_streams(partition, role) &&
+           (elements <= MOST_WHOLE_ELEMENTS || product->groups);
 }
 
 /* Whether ROLE's matrices have no gaps and follow each other, so that a group is one run. */

@@ -272,7 +272,8 @@ static bool competes(const struct plan_search *search, const struct plan *plan)
 {
     const struct plan_query *query = search->query;
     const bool is_hopper = plan->kernel->family == FAMILY_HOPPER;
-    if (!has_orientation(query, plan))
+    /* Past k, a zero times its scale might round to infinity. */
+    if (!has_orientation(query, plan) || (plan_rounds_values(plan) && query->k % plan_step_k(plan)))
         return false;
     if (search->force)
         return is_forced(search->force, plan->kernel->name);
@@ -487,9 +488,8 @@ struct plan plan_groups(const struct device *device, struct product sorted,
     struct plan plan = plan_product(device, &sorted, force);
     plan_drop_tail(&plan, sorted.k);
     const struct gpu_tiling tiling = plan_tiling(&plan);
-    int64_t tiles = 0;
-    for (int64_t i = 0; i < groups->count; i++)
-        tiles += tiling_count(tiling, groups->list[i].rows, sorted.n);
+    const int64_t tiles =
+        tiling_count(tiling, groups->rows + groups->count * (tiling.rows - 1), sorted.n);
     plan.schedule.adds_slices &= tiles <= MOST_ADDED_TILES;
     return plan;
 }

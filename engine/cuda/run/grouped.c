@@ -2,6 +2,11 @@
 
 #include <stdlib.h>
 
+#define SLIGHT_PADDING_BYTES (64 << 20)
+/* Of the host's time: for each row, and for a group that is a product of its own. */
+#define SORTING_NS 7.0
+#define GROUP_NS 10e3
+
 /* Whether the COLS of each of MATRIX's rows are whole, aligned chunks. */
 static bool has_chunks(const struct matrix *matrix, int64_t cols)
 {
@@ -26,17 +31,53 @@ static bool takes_order(const struct plan *plan, const struct product *given)
            (dtype_bytes(d->dtype) == 2 || dtype_bytes(d->dtype) == 4) && has_chunks(d, given->n);
 }
 
-/* The plan has no kernel unless it can do all the groups at once. */
-static struct plan plan_together(const struct device *device, const struct grouped *grouped)
+/* The scratch that GIVEN's rows take at so many PLACES. */
+static double sorted_bytes(struct product given, int64_t places)
 {
-    struct product sorted = grouped->given;
-    product_of_places(&sorted, grouped->groups.rows, NULL);
-    if (sorted.k == 0 || grouped->groups.count == 1)
+    return (double)product_of_places(&given, places, NULL);
+}
+
+/* Whether PLAN's padding takes little beside the rows themselves and the matrices that they meet.
+ */
+static bool pads_little(const struct plan *plan, const struct product *given,
+                        const struct groups *groups)
+{
+    const double met = (double)groups->count *
+                       (double)array_bytes(given->matrices[ROLE_B].dtype, given->k) *
+                       (double)given->n;
+    return sorted_bytes(*given, groups->count * plan_tiling(plan).rows) <=
+           SLIGHT_PADDING_BYTES + met + 2 * sorted_bytes(*given, groups->rows);
+}
+
+/* It has no kernel unless it can do all GROUPS at once, of which it needs only the sizes. */
+static struct plan plan_together(const struct device *device, const struct product *given,
+                                 const struct groups *groups, const char *force)
+{
+    struct product sorted = *given;
+    product_of_places(&sorted, groups->rows, NULL);
+    if (sorted.k == 0 || groups->count <= 1)
         return (struct plan){0};
-    const struct plan plan = plan_groups(device, sorted, &grouped->groups, grouped->force);
-    return !plan.block_k && tiles_can_finish(&sorted) && factor_is_ready(&sorted, &plan, ROLE_B)
+    const struct plan plan = plan_groups(device, sorted, groups, force);
+    return !plan.block_k && tiles_can_finish(&sorted) && factor_is_ready(&sorted, &plan, ROLE_B) &&
+                   pads_little(&plan, given, groups)
                ? plan
                : (struct plan){0};
+}
+
+double grouped_overhead_ns(const struct device *device, const struct step *step)
+{
+    const int64_t rows = shape_rows(&step->shape), count = min_i64(step->shape.groups, rows);
+    if (count == 0 || step->shape.n == 0)
+        return 0;
+    static _Alignas(LINE_ALIGNMENT) char unread;
+    char *addresses[ROLE_COUNT];
+    for (enum role role = 0; role < ROLE_COUNT; role++)
+        addresses[role] = step_uses(step, role) ? &unread : NULL;
+    struct product given;
+    product_init(&given, &step->operation, &step->shape, addresses);
+    const struct groups spread = {rows, count, .most_rows = ceil_div(rows, count)};
+    const bool is_one = plan_together(device, &given, &spread, step->force).kernel;
+    return (double)rows * SORTING_NS + (is_one ? 0 : (double)count * GROUP_NS);
 }
 
 static cudaError_t move_rows(struct lane *lane, const struct grouped *grouped, enum role role)
@@ -89,7 +130,7 @@ cudaError_t grouped_begin(struct lane *lane, struct grouped *grouped, const stru
     product_init(&grouped->given, &step->operation, &step->shape, addresses);
     if (groups_count(groups, &grouped->given, error))
         return CUDA_REFUSED;
-    grouped->plan = plan_together(lane->target.device, grouped);
+    grouped->plan = plan_together(lane->target.device, &grouped->given, groups, step->force);
     const int64_t unit = grouped->plan.kernel ? plan_tiling(&grouped->plan).rows : 1;
     if (groups_sort(groups, unit, error))
         return CUDA_REFUSED;

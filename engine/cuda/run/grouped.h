@@ -20,6 +20,9 @@ struct grouped {
     char fetched[]; /* the owner's room for the indices */
 };
 
+/* Roughly how much longer STEP takes than its tensors and arithmetic do, if its rows are spread. */
+double grouped_overhead_ns(const struct device *device, const struct step *step);
+
 /* Sort and gather the rows of STEP, whose ROLE_SELECT alone has its address on the host. */
 cudaError_t grouped_begin(struct lane *lane, struct grouped *grouped, const struct step *step,
                           char *const addresses[ROLE_COUNT], struct error *error);

@@ -364,7 +364,8 @@ static cudaError_t begin_grouped(struct step_work *work)
 /* Long, if it needs a runner that can wait for its indices. */
 static double estimate_grouped(const struct device *device, const struct step *step)
 {
-    return estimate_product(device, step) + (step->awaits_select ? SHORT_NS : 0);
+    return estimate_product(device, step) + grouped_overhead_ns(device, step) +
+           (step->awaits_select ? SHORT_NS : 0);
 }
 
 /* Long, so that it comes to a runner that can wait for cusolver.h. */

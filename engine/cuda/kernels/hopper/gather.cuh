@@ -1,5 +1,7 @@
 /* The Hopper kernel's producers for a grouped product whose rows, the lines of B, are where they
- * were given. TMA cannot pick lines, so all the lanes copy them by cp.async. */
+ * were given. TMA cannot pick lines, so all the lanes copy them by cp.async. As in NVIDIA's own
+ * kernels of this kind, only the stage's barrier lies between those copies and wgmma, and no proxy
+ * fence. */
 #ifndef ENGINE_CUDA_KERNELS_HOPPER_GATHER_CUH
 #define ENGINE_CUDA_KERNELS_HOPPER_GATHER_CUH
 
