@@ -59,6 +59,22 @@ enum status groups_count(struct groups *groups, const struct product *product, s
     return STATUS_OK;
 }
 
+/* Share GROUP's rows, which are at the start of its PLACES, about evenly among its TILES. */
+static void spread(const struct group *group, int64_t unit, int32_t *places,
+                   struct group_tile *tiles)
+{
+    int64_t grains = ceil_div(group->rows, GROUP_GRAIN), end = group->rows;
+    for (int64_t i = ceil_div(group->rows, unit) - 1; i >= 0; i--) {
+        grains -= grains / (i + 1);
+        const int64_t rows = end - grains * GROUP_GRAIN;
+        end -= rows;
+        memmove(places + i * unit, places + end, (size_t)rows * sizeof *places);
+        for (int64_t place = rows; place < unit; place++)
+            places[i * unit + place] = NO_ROW;
+        tiles[i] = (struct group_tile){(uint16_t)group->matrix, (uint16_t)rows};
+    }
+}
+
 enum status groups_sort(struct groups *groups, int64_t unit, struct error *error)
 {
     for (struct group *group = groups->list; group < groups->list + groups->count; group++) {
@@ -70,17 +86,12 @@ enum status groups_sort(struct groups *groups, int64_t unit, struct error *error
     int32_t *order = groups->order = malloc((size_t)(places + places / unit + 1) * sizeof *order);
     if (!order)
         return lack_memory(error);
-    struct group_tile *tile = (void *)(order + places);
+    struct group_tile *tiles = (void *)(order + places);
     for (int32_t row = 0; row < groups->rows; row++)
         order[groups->next[groups->chosen[row]]++] = row;
-    for (struct group *group = groups->list; group < groups->list + groups->count; group++) {
-        const int64_t end = group->first + round_up(group->rows, unit);
-        for (int64_t place = group->first + group->rows; place < end; place++)
-            order[place] = NO_ROW;
-        for (int64_t done = 0; done < group->rows; done += unit)
-            *tile++ = (struct group_tile){(uint16_t)group->matrix,
-                                          (uint16_t)min_i64(group->rows - done, unit)};
-    }
+    for (const struct group *group = groups->list; unit > 1 && group < groups->list + groups->count;
+         group++)
+        spread(group, unit, order + group->first, tiles + group->first / unit);
     return STATUS_OK;
 }
 

@@ -8,8 +8,10 @@
 
 BEGIN_C_DECLS
 
-/* At a place between groups. */
+/* At a place that only pads. */
 #define NO_ROW (-1)
+#define GROUP_GRAIN 16
+
 /* Gathered rows start on multiples of this. */
 #define GATHERED_ALIGNMENT 16
 
@@ -32,13 +34,14 @@ struct groups {
 
     /* After groups_sort. */
     int64_t places;
-    int32_t *order; /* the row at each place, and then a group_tile for each unit */
+    int32_t *order; /* the row at each place, and then a group_tile for any unit */
 };
 
 /* Read and check the indices of PRODUCT, which is not empty and has its ROLE_SELECT on the host. */
 enum status groups_count(struct groups *groups, const struct product *product, struct error *error);
 
-/* Give each row a place, starting each group at a multiple of UNIT. */
+/* Give each row a place, starting each group at a multiple of UNIT. Unless that is 1, it is a
+ * multiple of GROUP_GRAIN, and so are the rows in each unit but a group's last. */
 enum status groups_sort(struct groups *groups, int64_t unit, struct error *error);
 
 void groups_fini(struct groups *groups);

@@ -128,6 +128,10 @@ static const struct row table[] = {
     {"scaled_weights_groups",
      "m={1|17} n=136 k=640 exact out=f32" WEIGHTS "a=" HALF " b=" STORED_TYPE
      " b.block={[32,1]|[64,1]|[256,1]|[128,128]|[k,1]} {|b.zeros=u8}"},
+    /* Scales of A's own type, and of others, for tiles that round the values. */
+    {"scaled_weights_wide",
+     "m=200 n=136 k={192|4224} {|exact out=f32} all=device b.block=[128,1] "
+     "b=col:{u4 b.zeros=u8|i8 b.zeros=i8|e4m3} a=" HALF " b.scales={f16|bf16}"},
     {"scaled_weights_long",
      "{m={1|9|16} n={256|203} k=4096|m={5|33|128} n=72 k={1408|4096}|m=300 n=40 k=2176|m=8 n=4200 "
      "k=256} exact out=f32" WEIGHTS "a=" HALF " b.zeros=u8"},

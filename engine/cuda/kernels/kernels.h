@@ -79,6 +79,9 @@ struct schedule {
     int64_t whole_tiles, slice_k;
     int slices;
     bool adds_slices; /* else slice s of the batch's outer index o goes to D's s * batch[0] + o */
+    /* Whether the product has groups, and an order. Reading that far away would delay every kernel.
+     */
+    bool is_grouped, gathers;
 };
 
 struct launch_part {

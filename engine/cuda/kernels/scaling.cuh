@@ -17,6 +17,7 @@ struct Widening {
     static constexpr uint32_t SIXTEENTH = IS_BF16 ? 0x7d007d00 : 0x68006800; /* of that */
     static constexpr uint32_t SIGNS = 0x80008000;
     static constexpr float SHRINKS_BY = IS_BF16 ? 64 : 512;
+    static constexpr uint32_t RESTORER = IS_BF16 ? 0x42804280 : 0x60006000; /* a pair of that */
 
     static DEVICE uint32_t fma(uint32_t x, uint32_t y, uint32_t z)
     {

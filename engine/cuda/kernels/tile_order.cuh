@@ -20,7 +20,7 @@ struct Tile {
     DEVICE Place output(const tile_job &job) const
     {
         return {(job.schedule.adds_slices ? 0 : slice) * job.product.batch[0] + corner.outer,
-                job.product.groups ? 0 : corner.inner, corner.row, corner.col};
+                job.schedule.is_grouped ? 0 : corner.inner, corner.row, corner.col};
     }
 };
 
@@ -115,7 +115,7 @@ struct TileOrder {
             row = top + height.take_from(column);
             tile.column = band_index % 2 ? (uint32_t)across - 1 - column : column;
         }
-        if (job.product.groups)
+        if (job.schedule.is_grouped)
             tile.corner.inner = group_tile_at(job, row, tile.column).matrix;
         tile.corner.row = (uint64_t)row * (uint32_t)tile_m;
         tile.corner.col = (uint64_t)tile.column * (uint32_t)tile_n;

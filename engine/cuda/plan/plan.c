@@ -233,7 +233,7 @@ static void consider_shapes(struct plan_search *search, struct plan plan)
     for (int width = kernel->n; width > 0; width -= WIDTH_UNIT) {
         if (!takes_width(&plan, width, n))
             continue;
-        /* A group's last tile is only as wide as it must be, so more of them would gain nothing. */
+        /* A group's tiles are only as wide as they must be, so more of them would gain nothing. */
         if (query->is_grouped && plan.transposed && ceil_div(n, width) > ceil_div(n, kernel->n))
             return;
         schedule->width = width;

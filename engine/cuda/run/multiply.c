@@ -53,6 +53,8 @@ static cudaError_t run_tiles(struct lane *lane, struct tile_job job, const struc
     const struct product product = job.product;
     const struct schedule *schedule = &plan->schedule;
     job.schedule = *schedule;
+    job.schedule.is_grouped = product.groups != 0;
+    job.schedule.gathers = product.order != NULL;
     if (schedule->adds_slices) {
         const struct gpu_tiling tiling = plan_tiling(plan);
         const int64_t tiles = product.batch[0] * product.batch[1] *

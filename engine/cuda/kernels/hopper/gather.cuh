@@ -11,7 +11,7 @@
 template <typename Loop>
 static DEVICE bool gathers(const HopperJob &p)
 {
-    return Loop::GATHERS && p.job.product.order;
+    return Loop::GATHERS && p.job.schedule.gathers;
 }
 
 /* For a whole warp: TILE, no wider than the rows that its group has left for it. */

@@ -169,6 +169,7 @@ static Route choose_route(Delivery &delivery, const tile_job &job)
     if (!is_among(d.dtype, {DTYPE_F16, DTYPE_BF16, DTYPE_F32, DTYPE_I32}))
         return ROUTE_FRAGMENTS;
     if (job.product.order) {
+        delivery.scatters = true;
         delivery.given_m = job.product.given_m;
         return ROUTE_TMA_COLUMNS;
     }

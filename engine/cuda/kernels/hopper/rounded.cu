@@ -10,15 +10,39 @@ struct Rounded {
     static constexpr uint32_t FACTORS =
         STORED == DTYPE_U4 ? 0x2c003c00 : 0x3c003c00; /* 1/16 or 1 */
 
-    /* What leaves stored - zero. */
-    static DEVICE uint32_t addend(const tile_job &job, uint32_t zero)
+    /* Scales of B's own type take fewer instructions, since nothing passes through f32. */
+    static DEVICE bool is_native(const tile_job &job)
+    {
+        return job.product.matrices[ROLE_A_SCALES].dtype == job.b.dtype;
+    }
+
+    static DEVICE void decode(const tile_job &job, uint32_t scale, uint32_t zero, Block &block,
+                              int row)
     {
         const float upper = job.a.dtype == DTYPE_U4 ? 1024 / 16 : 1024;
-        return encode_pair<DTYPE_F16>(-1024 - (float)zero, -upper - (float)zero);
+        if (is_native(job)) {
+            block.scales[row] = f32_from_bits(scale << 16 | scale);
+            block.addends[row] = exact_addend(job, zero);
+        } else {
+            block.scales[row] = decode_scale(job.product.matrices[ROLE_A_SCALES].dtype, scale);
+            block.addends[row] = encode_pair<DTYPE_F16>(-1024 - (float)zero, -upper - (float)zero);
+        }
     }
 
     template <dtype STORED, dtype HALF, typename A>
-    static DEVICE void widen(HeldA &held, const A &a, const Block &block)
+    static DEVICE void widen_natively(HeldA &held, const A &a, const Block &block)
+    {
+        using Math = Widening<HALF>;
+        UNROLLED (i, A::PAIRS) {
+            uint32_t pair = widen_exactly<STORED, HALF>(a.pick(i), block.addends[i % 2]);
+            if (A::IS_INTEGER)
+                pair = Math::fma(pair, Math::RESTORER, Math::SIGNS);
+            held[i / 4][i % 4] = Math::fma(pair, f32_bits(block.scales[i % 2]), Math::SIGNS);
+        }
+    }
+
+    template <dtype STORED, dtype HALF, typename A>
+    static DEVICE void widen_by_f32(HeldA &held, const A &a, const Block &block)
     {
         UNROLLED (i, A::PAIRS) {
             const uint32_t picked = a.pick(i, BOTH_1024);
@@ -29,7 +53,6 @@ struct Rounded {
             const float scale = block.scales[i % 2];
             held[i / 4][i % 4] = encode_pair<HALF>(pair.x * scale, pair.y * scale);
         }
-        wgmma_pin<2 * A::PAIRS>(held[0]);
     }
 
     /* A warp widens the next step's A while the tensor cores have its last. */
@@ -43,7 +66,9 @@ struct Rounded {
             const Block block = blocks[step];
             barrier_wait(at.full, at.parity);
             a.load(at.tile, 0);
-            widen<STORED, HALF>(own, a, block);
+            is_native(blocks.job) ? widen_natively<STORED, HALF>(own, a, block)
+                                  : widen_by_f32<STORED, HALF>(own, a, block);
+            wgmma_pin<2 * a.PAIRS>(own[0]);
         };
         int next = 1;
         const auto multiply = [&](int turn) INLINED {

@@ -5,25 +5,11 @@
 constexpr int N = 128, HALVES = SCALED_STEP / HELD_K;
 
 struct Exact {
-    static DEVICE uint32_t addend(const tile_job &job, uint32_t zero)
+    static DEVICE void decode(const tile_job &job, uint32_t scale, uint32_t zero, Block &block,
+                              int row)
     {
-        return job.b.dtype == DTYPE_BF16 ? Widening<DTYPE_BF16>::addend(zero, 0)
-                                         : Widening<DTYPE_F16>::addend(zero, 0);
-    }
-
-    template <dtype STORED, dtype HALF>
-    static DEVICE uint32_t widen(uint32_t picked, uint32_t addend)
-    {
-        using Math = Widening<HALF>;
-        if constexpr (STORED == DTYPE_U4)
-            return Math::fma(
-                picked, (Math::SIXTEENTH & 0xffff0000) | (Math::GREATEST_POWER & 0xffff), addend);
-        if constexpr (STORED == DTYPE_I8)
-            return Math::fma(picked, Math::GREATEST_POWER, addend);
-        const uint32_t pair = widen_fp8<STORED>(picked);
-        const float2 values = decode_f16_pair(pair);
-        return HALF == DTYPE_F16 ? pair
-                                 : __byte_perm(f32_bits(values.x), f32_bits(values.y), 0x7632);
+        block.scales[row] = decode_scale(job.product.matrices[ROLE_A_SCALES].dtype, scale);
+        block.addends[row] = exact_addend(job, zero);
     }
 
     /* While the tensor cores work, a warp loads the next step's A, or as much as its registers
@@ -52,7 +38,7 @@ struct Exact {
                     a[half].load(at.tile, half);
                 UNROLLED (i, A::PAIRS)
                     held[half][i / 4][i % 4] =
-                        widen<STORED, HALF>(a[half].pick(i), block.addends[i % 2]);
+                        widen_exactly<STORED, HALF>(a[half].pick(i), block.addends[i % 2]);
                 wgmma_pin<2 * A::PAIRS>(held[half][0]);
             }
             wgmma_begin();

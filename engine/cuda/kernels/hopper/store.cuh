@@ -43,10 +43,12 @@ struct Delivery {
     int maps; /* how many of those are in use */
     Route route;
     Form form;
-    Divisor given_m; /* of a product with an order */
+    bool scatters; /* by the product's order */
+    Divisor given_m;
 };
 
-/* Where the given ROW starts in MATRIX, which is such a product's B or D and so transposed. */
+/* Where the given ROW starts in MATRIX, which is the B or D of a product with an order, and so
+ * transposed. */
 static DEVICE int64_t given_offset(const Delivery &delivery, const matrix &matrix, uint32_t row)
 {
     const uint32_t within = delivery.given_m.take_from(row);
@@ -185,7 +187,7 @@ struct Outbox {
     template <bool BY_COLUMNS, int BYTES>
     DEVICE void send(int col)
     {
-        if (BY_COLUMNS && SCATTERS && job.order)
+        if (BY_COLUMNS && SCATTERS && delivery.scatters)
             return scatter<BYTES>(col);
         Box box = origin;
         (BY_COLUMNS ? box.line : box.along) += col;
@@ -332,7 +334,7 @@ struct Outbox {
     {
         const Route route = delivery.route;
         const bool is_clipped =
-            width % PART_COLS && corner.col + width < job.n && !(SCATTERS && job.order);
+            width % PART_COLS && corner.col + width < job.n && !(SCATTERS && delivery.scatters);
         const int row = (int)corner.row, col = is_clipped ? 0 : (int)corner.col;
         cols = (int)min_i64(job.n - corner.col, width);
         map = is_clipped ? &delivery.tile_map : &delivery.map;

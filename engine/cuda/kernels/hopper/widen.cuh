@@ -15,9 +15,8 @@ struct alignas(16) Block {
 
 using Blocks = KeptBlocks<Block>;
 
-/* ADDEND makes one from a zero. */
-template <typename Addend>
-static DEVICE void fetch_blocks(const Blocks &blocks, int warp, Addend addend)
+template <typename Main>
+static DEVICE void fetch_blocks(const Blocks &blocks, int warp)
 {
     const matrix *matrices = blocks.job.product.matrices;
     const uint32_t first = blocks.tile.corner.row + WARP_ROWS * warp;
@@ -27,10 +26,9 @@ static DEVICE void fetch_blocks(const Blocks &blocks, int warp, Addend addend)
     blocks.load<ROLE_A, 1>(ROLE_A_SCALES, first, scales);
     blocks.keep([&](int quad) INLINED {
         Block block;
-        UNROLLED (i, 2) {
-            block.scales[i] = decode_scale(matrices[ROLE_A_SCALES].dtype, scales[quad + i * QUADS]);
-            block.addends[i] = addend((zeros[quad + i * QUADS] ^ sign_flip(blocks.job)) & 0xff);
-        }
+        UNROLLED (i, 2)
+            Main::decode(blocks.job, scales[quad + i * QUADS],
+                         (zeros[quad + i * QUADS] ^ sign_flip(blocks.job)) & 0xff, block, i);
         return block;
     });
 }
@@ -101,8 +99,29 @@ static DEVICE float2 decode_f16_pair(uint32_t pair)
             __half2float(__ushort_as_half((uint16_t)(pair >> 16)))};
 }
 
-/* A Loop on such an A. Main has the addend for a zero; run_as, which adds some steps to the sums
- * in a width that is a multiple of UNIT; and end. */
+static DEVICE uint32_t exact_addend(const tile_job &job, uint32_t zero)
+{
+    return job.b.dtype == DTYPE_BF16 ? Widening<DTYPE_BF16>::addend(zero, 0)
+                                     : Widening<DTYPE_F16>::addend(zero, 0);
+}
+
+/* A pair of HALF. Integers have that ADDEND's zero taken off, and shrink as in Widening. */
+template <dtype STORED, dtype HALF>
+static DEVICE uint32_t widen_exactly(uint32_t picked, uint32_t addend)
+{
+    using Math = Widening<HALF>;
+    if constexpr (STORED == DTYPE_U4)
+        return Math::fma(picked, (Math::SIXTEENTH & 0xffff0000) | (Math::GREATEST_POWER & 0xffff),
+                         addend);
+    if constexpr (STORED == DTYPE_I8)
+        return Math::fma(picked, Math::GREATEST_POWER, addend);
+    const uint32_t pair = widen_fp8<STORED>(picked);
+    const float2 values = decode_f16_pair(pair);
+    return HALF == DTYPE_F16 ? pair : __byte_perm(f32_bits(values.x), f32_bits(values.y), 0x7632);
+}
+
+/* A Loop on such an A. Main has decode, for a row of a Block; run_as, which adds some steps to the
+ * sums in a width that is a multiple of UNIT; and end. */
 template <typename Main, int M, int N, int STEP_K, int UNIT>
 struct WideningLoop : WgmmaLoop<M, N> {
     static constexpr std::initializer_list<dtype> READS = {
@@ -127,8 +146,7 @@ struct WideningLoop : WgmmaLoop<M, N> {
 #pragma unroll 1
         for (int first = 0; first < depth;) {
             const Blocks blocks(job, tile, ring.outboxes(warp), STEP_K, first, depth);
-            fetch_blocks(blocks, warp,
-                         [&](uint32_t zero) INLINED { return Main::addend(job, zero); });
+            fetch_blocks<Main>(blocks, warp);
             if (job.a.dtype == DTYPE_U4)
                 run_on<DTYPE_U4>(ring, blocks, warp, sums[0]);
             else if (job.a.dtype == DTYPE_E4M3)
