@@ -79,9 +79,11 @@ struct schedule {
     int64_t whole_tiles, slice_k;
     int slices;
     bool adds_slices; /* else slice s of the batch's outer index o goes to D's s * batch[0] + o */
-    /* Whether the product has groups, and an order. Reading that far away would delay every kernel.
+    /* Of a product with groups, and copied here since reading that far away would delay every
+     * kernel: whether it has an order, and a group_tile for each row of tiles, or else each column.
      */
-    bool is_grouped, gathers;
+    bool gathers, groups_are_columns;
+    const struct group_tile *groups;
 };
 
 struct launch_part {
@@ -92,8 +94,7 @@ struct launch_part {
 
 /* One launch of a tile kernel. The epilogue must be one that tiles_can_finish() accepts. Only
  * Hopper's kernels take a product with a window: the lines of A and B are then the channels of X
- * and W. With groups, the product's ROLE_SELECT has a group_tile for each tile, which no kernel
- * wrote.
+ * and W. No kernel wrote the schedule's groups, so they may be read before the gate.
  */
 struct tile_job {
     struct product product; /* its A and B are superseded by the next two */

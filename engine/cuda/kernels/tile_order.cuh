@@ -20,7 +20,7 @@ struct Tile {
     DEVICE Place output(const tile_job &job) const
     {
         return {(job.schedule.adds_slices ? 0 : slice) * job.product.batch[0] + corner.outer,
-                job.schedule.is_grouped ? 0 : corner.inner, corner.row, corner.col};
+                job.schedule.groups ? 0 : corner.inner, corner.row, corner.col};
     }
 };
 
@@ -48,13 +48,6 @@ struct Divisor {
         return whole - number * value;
     }
 };
-
-/* Of a product with groups, for the tile in that ROW and COLUMN of them. */
-static DEVICE const group_tile &group_tile_at(const tile_job &job, uint32_t row, uint32_t column)
-{
-    const matrix &select = job.product.matrices[ROLE_SELECT];
-    return ((const group_tile *)select.data)[select.row_stride ? row : column];
-}
 
 /* Numbers the units of work: the whole tiles, then each slice of the others in turn. Launches of
  * more than INT32_MAX are refused, so 32 bits hold every index here. */
@@ -115,8 +108,9 @@ struct TileOrder {
             row = top + height.take_from(column);
             tile.column = band_index % 2 ? (uint32_t)across - 1 - column : column;
         }
-        if (job.schedule.is_grouped)
-            tile.corner.inner = group_tile_at(job, row, tile.column).matrix;
+        if (job.schedule.groups)
+            tile.corner.inner =
+                job.schedule.groups[job.schedule.groups_are_columns ? tile.column : row].matrix;
         tile.corner.row = (uint64_t)row * (uint32_t)tile_m;
         tile.corner.col = (uint64_t)tile.column * (uint32_t)tile_n;
         tile.first_k = tile.slice * job.schedule.slice_k;

@@ -154,8 +154,7 @@ bool grouped_next(struct lane *lane, struct grouped *grouped, struct product *pr
     *product = grouped->sorted;
     *plan = grouped->plan;
     if (plan->kernel) {
-        product->matrices[ROLE_SELECT] = (struct matrix){(char *)(grouped->order + groups->places),
-                                                         .row_stride = 1, .dtype = DTYPE_I32};
+        product->matrices[ROLE_SELECT].data = (char *)(grouped->order + groups->places);
         grouped->done = groups->count;
         return true;
     }

@@ -27,7 +27,8 @@ double grouped_overhead_ns(const struct device *device, const struct step *step)
 cudaError_t grouped_begin(struct lane *lane, struct grouped *grouped, const struct step *step,
                           char *const addresses[ROLE_COUNT], struct error *error);
 
-/* Once the last has been queued, give the next PRODUCT and its PLAN. False if there is none. */
+/* Once the last has been queued, give the next PRODUCT and its PLAN. False if there is none. One
+ * that still has groups has their tiles as its ROLE_SELECT. */
 bool grouped_next(struct lane *lane, struct grouped *grouped, struct product *product,
                   struct plan *plan);
 

@@ -53,7 +53,8 @@ static cudaError_t run_tiles(struct lane *lane, struct tile_job job, const struc
     const struct product product = job.product;
     const struct schedule *schedule = &plan->schedule;
     job.schedule = *schedule;
-    job.schedule.is_grouped = product.groups != 0;
+    job.schedule.groups = (const struct group_tile *)product.matrices[ROLE_SELECT].data;
+    job.schedule.groups_are_columns = plan->transposed;
     job.schedule.gathers = product.order != NULL;
     if (schedule->adds_slices) {
         const struct gpu_tiling tiling = plan_tiling(plan);

@@ -19,7 +19,7 @@ template <typename Loop>
 static DEVICE Tile fitted(const HopperJob &p, Tile tile)
 {
     if (gathers<Loop>(p)) {
-        const uint32_t rows = group_tile_at(p.job, 0, tile.column).rows;
+        const uint32_t rows = p.job.schedule.groups[tile.column].rows;
         /* The shuffle shows the compiler that a warp agrees on this. */
         tile.width = __shfl_sync(~0U, (rows + WIDTH_UNIT - 1) / WIDTH_UNIT * WIDTH_UNIT, 0);
     }
@@ -66,7 +66,7 @@ static DEVICE void gather_tile(const HopperJob &p, Cursor &at, const Tile &tile,
         barrier_wait(at.empty(), at.parity ^ 1);
         if ((step & (PRODUCERS - 1)) == producer && elect_one()) {
             barrier_expect(at.full, p.layout.a_bytes);
-            a.load(at.tile, Contents<Loop>(p, tile, step).a_k, 0, at.full);
+            a.load(at.tile, Contents<Loop>(p, tile, step).a_k, 0, at.full, p.a.line_bytes);
         }
         UNROLLED (box, Loop::B_BOXES) {
             const uint32_t own = chunk + box * SHARERS;

@@ -131,8 +131,10 @@ static void plan_ring(HopperJob &p, int64_t blocks, int64_t rounds, int shared_b
     int64_t most_stages = rounds * per_tile;
     if (order.down == 1 || order.across == 1) {
         const int64_t bytes = blocks * (order.down == 1 ? p.b.bytes : p.a.bytes);
-        most_stages = min_i64(most_stages,
-                              Loop::PIECES * max_i64(ORDERED_BYTES / bytes, LEAST_STREAMED_STEPS));
+        /* Block scales would wait behind all of it. */
+        const int64_t ordered = Loop::A_LINE ? ORDERED_BYTES / 2 : ORDERED_BYTES;
+        most_stages =
+            min_i64(most_stages, Loop::PIECES * max_i64(ordered / bytes, LEAST_STREAMED_STEPS));
     }
     lay_out(most_stages);
 
@@ -152,7 +154,7 @@ static void plan_ring(HopperJob &p, int64_t blocks, int64_t rounds, int shared_b
         blocks * p.a.bytes / min_i64(order.across * p.a.sharers, blocks) +
         blocks * p.b.bytes / min_i64(order.down * p.b.sharers, blocks);
     const int64_t ahead = min_i64(ORDERED_BYTES / distinct_bytes, MOST_AHEAD);
-    p.ahead = rounds == 1 && ahead > p.layout.stages + PRODUCERS ? (int)ahead : 0;
+    p.ahead = rounds == 1 && !Loop::A_LINE && ahead > p.layout.stages + PRODUCERS ? (int)ahead : 0;
 }
 
 template <typename Loop>

@@ -41,15 +41,16 @@ struct Boxes {
                   line + first_line);
     }
 
-    DEVICE void load(uint32_t to, int k, int piece, uint32_t barrier) const
+    DEVICE void load(uint32_t to, int k, int piece, uint32_t barrier,
+                     int line_bytes = SWIZZLE_BYTES) const
     {
         if (loading.sharers > 1)
             each(k, piece, [&](Box box, int line) INLINED {
-                tma_multicast(to + line * loading.line_bytes, map, box, barrier, ranks);
+                tma_multicast(to + line * line_bytes, map, box, barrier, ranks);
             });
         else
             each(k, piece, [&](Box box, int line) INLINED {
-                tma_load(to + line * loading.line_bytes, map, box, barrier);
+                tma_load(to + line * line_bytes, map, box, barrier);
             });
     }
 
@@ -97,8 +98,10 @@ static DEVICE void prefetch_stage(const HopperJob &p, const Tile &tile, const Bo
     const Contents<Loop> contents(p, tile, number);
     if (contents.has_a && tile.corner.col < p.order.tile_n)
         a.prefetch(contents.a_k, 0);
-    UNROLLED (box, tile.corner.row < p.order.tile_m ? Loop::B_BOXES : 0)
-        b.prefetch(contents.b_k + box * p.b.side, contents.piece);
+    if (tile.corner.row < p.order.tile_m) {
+        UNROLLED (box, Loop::B_BOXES)
+            b.prefetch(contents.b_k + box * p.b.side, contents.piece);
+    }
 }
 
 /* These fill a producer's turns among the COUNT stages of a tile, starting with the NEXT. */
@@ -119,10 +122,13 @@ static DEVICE void fill_from_matrices(const HopperJob &p, Ring &ring, const Tile
         barrier_expect(full, (loads_a ? ring.a_bytes : 0) +
                                  (loads_b ? ring.stage_bytes - ring.a_bytes : 0));
         if (loads_a)
-            a.load(ring.a_tile(stage), contents.a_k, 0, full);
-        UNROLLED (box, loads_b ? Loop::B_BOXES : 0)
-            b.load(ring.b_tile(stage) + box * p.b.lines * SWIZZLE_BYTES,
-                   contents.b_k + box * p.b.side, contents.piece, full);
+            a.load(ring.a_tile(stage), contents.a_k, 0, full,
+                   Loop::A_LINE ? p.a.line_bytes : SWIZZLE_BYTES);
+        if (loads_b) {
+            UNROLLED (box, Loop::B_BOXES)
+                b.load(ring.b_tile(stage) + box * p.b.lines * SWIZZLE_BYTES,
+                       contents.b_k + box * p.b.side, contents.piece, full);
+        }
 #pragma unroll 1
         for (int i = 0; i < 2 && ahead < min(next + p.ahead, count); i++, ahead += PRODUCERS)
             prefetch_stage<Loop>(p, tile, a, b, ahead);

@@ -10,34 +10,53 @@ struct Rounded {
     static constexpr uint32_t FACTORS =
         STORED == DTYPE_U4 ? 0x2c003c00 : 0x3c003c00; /* 1/16 or 1 */
 
-    /* Scales of B's own type take fewer instructions, since nothing passes through f32. */
-    static DEVICE bool is_native(const tile_job &job)
+    /* 16-bit scales take fewer instructions where nothing need pass through f32: if they are of B's
+     * own type, or f16, which is the sum of two bf16. */
+    static DEVICE bool has_own_scales(const tile_job &job)
     {
         return job.product.matrices[ROLE_A_SCALES].dtype == job.b.dtype;
+    }
+
+    static DEVICE bool splits_scales(const tile_job &job)
+    {
+        /* An infinite e5m2 times a piece of 0 would be NaN. */
+        return job.product.matrices[ROLE_A_SCALES].dtype == DTYPE_F16 && job.a.dtype != DTYPE_E5M2;
     }
 
     static DEVICE void decode(const tile_job &job, uint32_t scale, uint32_t zero, Block &block,
                               int row)
     {
-        const float upper = job.a.dtype == DTYPE_U4 ? 1024 / 16 : 1024;
-        if (is_native(job)) {
+        const float value = decode_scale(job.product.matrices[ROLE_A_SCALES].dtype, scale);
+        block.addends[row] = exact_addend(job, zero);
+        if (has_own_scales(job)) {
             block.scales[row] = f32_from_bits(scale << 16 | scale);
-            block.addends[row] = exact_addend(job, zero);
+        } else if (splits_scales(job)) {
+            const float whole = value * shrinking(job),
+                        high = f32_from_bits(encode_pair<DTYPE_BF16>(0, whole));
+            block.scales[row] =
+                f32_from_bits(encode_pair<DTYPE_BF16>(isfinite(whole) ? whole - high : 0, high));
         } else {
-            block.scales[row] = decode_scale(job.product.matrices[ROLE_A_SCALES].dtype, scale);
+            const float upper = job.a.dtype == DTYPE_U4 ? 1024 / 16 : 1024;
+            block.scales[row] = value;
             block.addends[row] = encode_pair<DTYPE_F16>(-1024 - (float)zero, -upper - (float)zero);
         }
     }
 
-    template <dtype STORED, dtype HALF, typename A>
-    static DEVICE void widen_natively(HeldA &held, const A &a, const Block &block)
+    template <dtype STORED, dtype HALF, bool SPLITS, typename A>
+    static DEVICE void widen_by_halves(HeldA &held, const A &a, const Block &block)
     {
         using Math = Widening<HALF>;
         UNROLLED (i, A::PAIRS) {
-            uint32_t pair = widen_exactly<STORED, HALF>(a.pick(i), block.addends[i % 2]);
-            if (A::IS_INTEGER)
-                pair = Math::fma(pair, Math::RESTORER, Math::SIGNS);
-            held[i / 4][i % 4] = Math::fma(pair, f32_bits(block.scales[i % 2]), Math::SIGNS);
+            const uint32_t scale = f32_bits(block.scales[i % 2]);
+            uint32_t &pair = held[i / 4][i % 4];
+            pair = widen_exactly<STORED, HALF>(a.pick(i), block.addends[i % 2]);
+            if (SPLITS)
+                pair = Math::fma(pair, __byte_perm(scale, 0, 0x3232),
+                                 Math::fma(pair, __byte_perm(scale, 0, 0x1010), Math::SIGNS));
+            else
+                pair =
+                    Math::fma(A::IS_INTEGER ? Math::fma(pair, Math::RESTORER, Math::SIGNS) : pair,
+                              scale, Math::SIGNS);
         }
     }
 
@@ -66,8 +85,12 @@ struct Rounded {
             const Block block = blocks[step];
             barrier_wait(at.full, at.parity);
             a.load(at.tile, 0);
-            is_native(blocks.job) ? widen_natively<STORED, HALF>(own, a, block)
-                                  : widen_by_f32<STORED, HALF>(own, a, block);
+            if (has_own_scales(blocks.job))
+                widen_by_halves<STORED, HALF, false>(own, a, block);
+            else if (HALF == DTYPE_BF16 && splits_scales(blocks.job))
+                widen_by_halves<STORED, HALF, true>(own, a, block);
+            else
+                widen_by_f32<STORED, HALF>(own, a, block);
             wgmma_pin<2 * a.PAIRS>(own[0]);
         };
         int next = 1;

@@ -61,9 +61,7 @@ struct Exact {
 
     static DEVICE void end(const tile_job &job, uint32_t *sums)
     {
-        const float shrunk_by = job.b.dtype == DTYPE_BF16 ? Widening<DTYPE_BF16>::SHRINKS_BY
-                                                          : Widening<DTYPE_F16>::SHRINKS_BY;
-        const float factor = job.a.dtype == DTYPE_E4M3 || job.a.dtype == DTYPE_E5M2 ? 1 : shrunk_by;
+        const float factor = shrinking(job);
         UNROLLED (i, N / 2)
             sums[i] = f32_bits(f32_from_bits(sums[i]) * factor);
     }

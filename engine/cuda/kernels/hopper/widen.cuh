@@ -105,6 +105,15 @@ static DEVICE uint32_t exact_addend(const tile_job &job, uint32_t zero)
                                      : Widening<DTYPE_F16>::addend(zero, 0);
 }
 
+/* By what widen_exactly divides JOB's elements. */
+static DEVICE float shrinking(const tile_job &job)
+{
+    if (job.a.dtype == DTYPE_E4M3 || job.a.dtype == DTYPE_E5M2)
+        return 1;
+    return job.b.dtype == DTYPE_BF16 ? Widening<DTYPE_BF16>::SHRINKS_BY
+                                     : Widening<DTYPE_F16>::SHRINKS_BY;
+}
+
 /* A pair of HALF. Integers have that ADDEND's zero taken off, and shrink as in Widening. */
 template <dtype STORED, dtype HALF>
 static DEVICE uint32_t widen_exactly(uint32_t picked, uint32_t addend)
@@ -128,14 +137,24 @@ struct WideningLoop : WgmmaLoop<M, N> {
         DTYPE_U4, DTYPE_I8, DTYPE_U8, DTYPE_E4M3, DTYPE_E5M2, DTYPE_F16, DTYPE_BF16};
     static constexpr int A_LINE = STEP_K, B_BOXES = STEP_K / HELD_K;
 
+    template <dtype STORED, int WIDTH>
+    static DEVICE void run_as(const Ring &ring, const Blocks &blocks, int warp, uint32_t *sums)
+    {
+        if (blocks.job.b.dtype == DTYPE_BF16)
+            Main::template run_as<STORED, DTYPE_BF16, WIDTH>(ring, blocks, warp, sums);
+        else
+            Main::template run_as<STORED, DTYPE_F16, WIDTH>(ring, blocks, warp, sums);
+    }
+
+    /* The narrowest tiles take so little time that each jump to cold code shows, so they come
+     * first. */
     template <dtype STORED>
     static DEVICE void run_on(const Ring &ring, const Blocks &blocks, int warp, uint32_t *sums)
     {
-        with_width<N, UNIT, UNIT>(blocks.tile, [&](auto width) INLINED {
-            if (blocks.job.b.dtype == DTYPE_BF16)
-                Main::template run_as<STORED, DTYPE_BF16, width.value>(ring, blocks, warp, sums);
-            else
-                Main::template run_as<STORED, DTYPE_F16, width.value>(ring, blocks, warp, sums);
+        if (__builtin_expect(blocks.tile.width <= UNIT, 1))
+            return run_as<STORED, UNIT>(ring, blocks, warp, sums);
+        with_width<N, 2 * UNIT, UNIT>(blocks.tile, [&](auto width) INLINED {
+            run_as<STORED, width.value>(ring, blocks, warp, sums);
         });
     }
 
@@ -147,7 +166,7 @@ struct WideningLoop : WgmmaLoop<M, N> {
         for (int first = 0; first < depth;) {
             const Blocks blocks(job, tile, ring.outboxes(warp), STEP_K, first, depth);
             fetch_blocks<Main>(blocks, warp);
-            if (job.a.dtype == DTYPE_U4)
+            if (__builtin_expect(job.a.dtype == DTYPE_U4, 1))
                 run_on<DTYPE_U4>(ring, blocks, warp, sums[0]);
             else if (job.a.dtype == DTYPE_E4M3)
                 run_on<DTYPE_E4M3>(ring, blocks, warp, sums[0]);
