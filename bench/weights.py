@@ -119,7 +119,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", metavar="int4|experts", help="by default both")
     parser.add_argument("--url", help="a running daemon")
-    parser.add_argument("--rounds", type=int, default=5, help="turns")
+    parser.add_argument("--rounds", type=int, default=5, help="turns; int4 takes five times that")
     arguments = parser.parse_args()
     if unknown := set(arguments.workloads) - {"int4", "experts"}:
         parser.error(f"unknown workload: {', '.join(sorted(unknown))}")
@@ -129,7 +129,7 @@ def main() -> None:
     with connect(arguments.url) as g:
         print(f"torch {torch.__version__}; gemmd on {g.info()['devices'][0]['name']}")
         if "int4" in wanted:
-            int4(g, arguments.rounds)
+            int4(g, 5 * arguments.rounds)
         if "experts" in wanted:
             print("\nbf16 experts          rows  torch us  gemmd us   ratio  alone us  TFLOP/s")
             for mixture in MIXTURES:

@@ -30,6 +30,8 @@ struct WindowDivisors {
     }
 };
 
+/* Each line of these that a block reads is a miss in the constant cache, so what all read lies
+ * together. */
 struct HopperJob {
     CUtensorMap a_map, b_map;
     Delivery delivery;
@@ -39,9 +41,9 @@ struct HopperJob {
     int cluster_shift, steps; /* a cluster has 1 << CLUSTER_SHIFT blocks */
     Divisor slices;
     RingLayout layout;
-    WindowDivisors windows;
     int ahead; /* so many stages past the one being filled are brought to L2 */
-    bool staggers;
+    bool staggers, has_window;
+    WindowDivisors windows;
 };
 
 /* This block's part of the unit of work with that INDEX. */

@@ -140,7 +140,7 @@ static void plan_ring(HopperJob &p, int64_t blocks, int64_t rounds, int shared_b
 
     /* Every block reading one small operand for every tile would queue at a few slices of L2. */
     const int64_t whole_stages = p.layout.stages / per_tile * per_tile;
-    if (!product_has_window(&p.job.product) && p.cluster_shift == 0 && p.slices.value == 1 &&
+    if (!p.has_window && p.cluster_shift == 0 && p.slices.value == 1 &&
         whole_stages >= LEAST_STAGES) {
         p.a.stays = order.down == 1 && !p.job.a.batch_strides[0] && !p.job.a.batch_strides[1];
         p.b.stays = order.across == 1 && !p.job.b.batch_strides[0] && !p.job.b.batch_strides[1];
@@ -188,8 +188,9 @@ static cudaError_t hopper_launch(const tile_job *job, const target *target)
                    .cluster_shift = __builtin_ctz(cluster),
                    .steps = steps,
                    .slices = schedule.slices,
-                   .windows = windows,
-                   .staggers = rounds > 1};
+                   .staggers = rounds > 1,
+                   .has_window = taps > 0,
+                   .windows = windows};
     plan_ring<Loop>(p, blocks, rounds, target->device->shared_bytes);
     const bool mapped =
         taps ? map_image(&p.a_map, *job, a.lines) && map_filters(&p.b_map, *job, b.box_lines)

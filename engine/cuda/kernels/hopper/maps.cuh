@@ -169,9 +169,8 @@ static Route choose_route(Delivery &delivery, const tile_job &job)
     if (!is_among(d.dtype, {DTYPE_F16, DTYPE_BF16, DTYPE_F32, DTYPE_I32}))
         return ROUTE_FRAGMENTS;
     if (job.product.order) {
-        delivery.scatters = true;
         delivery.given_m = job.product.given_m;
-        return ROUTE_TMA_COLUMNS;
+        return ROUTE_ORDER;
     }
     if (map_result(delivery, job, false))
         return ROUTE_TMA;

@@ -162,7 +162,7 @@ static DEVICE void fill_from_image(const HopperJob &p, Ring &ring, const Tile &t
 template <typename Loop>
 static DEVICE void prefetch_start(const HopperJob &p, int producer)
 {
-    if (product_has_window(&p.job.product) || producer >= depth_of(p, first_unit(p)) * Loop::PIECES)
+    if (p.has_window || producer >= depth_of(p, first_unit(p)) * Loop::PIECES)
         return;
     const Tile tile = own_tile<Loop::M>(p, first_unit(p));
     prefetch_stage<Loop>(p, tile, boxes_of_a(p, tile), boxes_of_b(p, tile), producer);
@@ -176,7 +176,7 @@ static DEVICE void produce(const HopperJob &p, Ring ring, int producer)
         const int count = depth * Loop::PIECES;
         if (next < count) {
             const Tile tile = own_tile<Loop::M>(p, index);
-            if (Loop::PIECES == 1 && !Loop::A_LINE && product_has_window(&p.job.product))
+            if (Loop::PIECES == 1 && !Loop::A_LINE && p.has_window)
                 fill_from_image(p, ring, tile, next, count);
             else
                 fill_from_matrices<Loop>(p, ring, tile, next, count);

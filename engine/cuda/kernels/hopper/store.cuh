@@ -11,7 +11,8 @@
 /* How results reach D. */
 enum Route {
     ROUTE_TMA,         /* aligned rows of 16- or 32-bit elements */
-    ROUTE_TMA_COLUMNS, /* likewise columns; with an order, the warp copies each to its place */
+    ROUTE_TMA_COLUMNS, /* likewise columns */
+    ROUTE_ORDER,       /* such columns, which the warp copies to where the product's order says */
     ROUTE_LINES,       /* other contiguous rows of 16-bit elements: the warp copies each line */
     ROUTE_FRAGMENTS    /* anything else, straight from registers */
 };
@@ -43,7 +44,6 @@ struct Delivery {
     int maps; /* how many of those are in use */
     Route route;
     Form form;
-    bool scatters; /* by the product's order */
     Divisor given_m;
 };
 
@@ -183,14 +183,15 @@ struct Outbox {
         }
     }
 
-    /* Send the box that starts COL into the tile. */
-    template <bool BY_COLUMNS, int BYTES>
+    /* Send the box that starts COL into the tile. The code for ROUTE_ORDER serves other columns
+     * too. */
+    template <Route WAY, int BYTES>
     DEVICE void send(int col)
     {
-        if (BY_COLUMNS && SCATTERS && delivery.scatters)
+        if (SCATTERS && WAY == ROUTE_ORDER && delivery.route == ROUTE_ORDER)
             return scatter<BYTES>(col);
         Box box = origin;
-        (BY_COLUMNS ? box.line : box.along) += col;
+        (WAY == ROUTE_TMA ? box.along : box.line) += col;
         tma_fence();
         __syncwarp();
         if (elect_one())
@@ -215,7 +216,7 @@ struct Outbox {
         }
     }
 
-    template <bool BY_COLUMNS>
+    template <Route WAY>
     DEVICE void send_32_bit(int first_col, const float *values)
     {
         const int lane = (int)unhoisted(threadIdx.x % WARP);
@@ -226,30 +227,31 @@ struct Outbox {
             UNROLLED (pair, 8) {
                 const int row = lane / 4 + pair % 2 * 8, col = pair / 2 * 8 + lane % 4 * 2;
                 const float *from = &values[16 * half + 2 * pair];
-                if constexpr (BY_COLUMNS) {
+                if constexpr (WAY != ROUTE_TMA) {
                     UNROLLED (i, 2)
                         shared_at<float>(at<64>(col * 64 + row * 4) + i * 64) = from[i];
                 } else {
                     shared_at<float2>(at(row * SWIZZLE_BYTES + col * 4)) = {from[0], from[1]};
                 }
             }
-            send<BY_COLUMNS, 4>(first_col + half * PART_COLS / 2);
+            send<WAY, 4>(first_col + half * PART_COLS / 2);
         }
     }
 
     /* Send the part of 16- or 32-bit elements that starts at COL through shared memory. */
-    template <bool BY_COLUMNS>
+    template <Route WAY>
     DEVICE void send_part(Place corner, int col, dtype dtype, Route route, const float *values)
     {
+        constexpr bool BY_COLUMNS = WAY != ROUTE_TMA;
         if (dtype_bytes(dtype) == 4)
-            return send_32_bit<BY_COLUMNS>(col, values);
+            return send_32_bit<WAY>(col, values);
         dtype == DTYPE_F16 ? fill_16_bit<DTYPE_F16, BY_COLUMNS>(values)
                            : fill_16_bit<DTYPE_BF16, BY_COLUMNS>(values);
-        BY_COLUMNS || route == ROUTE_TMA ? send<BY_COLUMNS, 2>(col) : copy_lines(corner, col);
+        BY_COLUMNS || route == ROUTE_TMA ? send<WAY, 2>(col) : copy_lines(corner, col);
     }
 
     /* Finish by TMA in a straight line: STEP(p, values) on each part, then rounding to DTYPE. */
-    template <dtype DTYPE, bool BY_COLUMNS = false, typename Step>
+    template <dtype DTYPE, Route WAY = ROUTE_TMA, typename Step>
     DEVICE void finish_straight(const Sums &sums, Step step)
     {
         UNROLLED (p, PARTS) {
@@ -258,21 +260,21 @@ struct Outbox {
             float values[PART_COLS / 2];
             decode_all<DTYPE_F32, PART_COLS / 2>(sums[p], values);
             step(p, values);
-            send_part<BY_COLUMNS>({}, p * PART_COLS, DTYPE, ROUTE_TMA, values);
+            send_part<WAY>({}, p * PART_COLS, DTYPE, ROUTE_TMA, values);
         }
     }
 
-    template <bool BY_COLUMNS>
+    template <Route WAY>
     DEVICE void finish_plain(const Sums &sums)
     {
         const dtype dtype = job.matrices[ROLE_D].dtype;
         const auto nothing = [](int, float *) {};
         if (dtype == DTYPE_BF16)
-            finish_straight<DTYPE_BF16, BY_COLUMNS>(sums, nothing);
+            finish_straight<DTYPE_BF16, WAY>(sums, nothing);
         else if (dtype == DTYPE_F16)
-            finish_straight<DTYPE_F16, BY_COLUMNS>(sums, nothing);
+            finish_straight<DTYPE_F16, WAY>(sums, nothing);
         else
-            finish_straight<DTYPE_F32, BY_COLUMNS>(sums, nothing);
+            finish_straight<DTYPE_F32, WAY>(sums, nothing);
     }
 
     /* A layer to 16 bits, with a straight line of code for each activation. */
@@ -314,10 +316,10 @@ struct Outbox {
             }
             if (FORM == FORM_GENERAL && delivery.route == ROUTE_FRAGMENTS)
                 fragment_store(at, d, values);
-            else if (delivery.route == ROUTE_TMA_COLUMNS)
-                send_part<true>(corner, p * PART_COLS, d.dtype, delivery.route, values);
+            else if (delivery.route == ROUTE_TMA_COLUMNS || delivery.route == ROUTE_ORDER)
+                send_part<ROUTE_ORDER>(corner, p * PART_COLS, d.dtype, delivery.route, values);
             else
-                send_part<false>(corner, p * PART_COLS, d.dtype, delivery.route, values);
+                send_part<ROUTE_TMA>(corner, p * PART_COLS, d.dtype, delivery.route, values);
         }
     }
 
@@ -334,7 +336,7 @@ struct Outbox {
     {
         const Route route = delivery.route;
         const bool is_clipped =
-            width % PART_COLS && corner.col + width < job.n && !(SCATTERS && delivery.scatters);
+            width % PART_COLS && corner.col + width < job.n && route != ROUTE_ORDER;
         const int row = (int)corner.row, col = is_clipped ? 0 : (int)corner.col;
         cols = (int)min_i64(job.n - corner.col, width);
         map = is_clipped ? &delivery.tile_map : &delivery.map;
@@ -342,7 +344,10 @@ struct Outbox {
                   (int)corner.outer, is_clipped ? column : 0};
 
         if (delivery.form == FORM_PLAIN && route <= ROUTE_TMA_COLUMNS)
-            return route == ROUTE_TMA ? finish_plain<false>(sums) : finish_plain<true>(sums);
+            return route == ROUTE_TMA ? finish_plain<ROUTE_TMA>(sums)
+                                      : finish_plain<ROUTE_TMA_COLUMNS>(sums);
+        if (SCATTERS && delivery.form == FORM_PLAIN && route == ROUTE_ORDER)
+            return finish_plain<ROUTE_ORDER>(sums);
         if (delivery.form == FORM_GENERAL || route == ROUTE_FRAGMENTS)
             return finish_as<FORM_GENERAL>(corner, sums);
         bias.decode(job.matrices[ROLE_BIAS]);
