@@ -35,13 +35,13 @@ libengine_a_SOURCES += \
 	engine/cuda/run/transfer_pipeline.c engine/cuda/run/transfer_pipeline.h
 
 cuda_objects += \
-	engine/cuda/kernels/hopper/direct.o \
+	engine/cuda/kernels/hopper/loops/direct.o \
 	engine/cuda/kernels/simt/tiles.o \
-	engine/cuda/kernels/hopper/fp8.o \
-	engine/cuda/kernels/hopper/scaled.o \
-	engine/cuda/kernels/hopper/rounded.o \
-	engine/cuda/kernels/hopper/f32.o \
-	engine/cuda/kernels/hopper/f64.o \
+	engine/cuda/kernels/hopper/loops/fp8.o \
+	engine/cuda/kernels/hopper/loops/scaled.o \
+	engine/cuda/kernels/hopper/loops/rounded.o \
+	engine/cuda/kernels/hopper/loops/f32.o \
+	engine/cuda/kernels/hopper/loops/f64.o \
 	engine/cuda/kernels/mma/direct.o \
 	engine/cuda/kernels/mma/fp8.o \
 	engine/cuda/kernels/mma/f32.o \
@@ -63,4 +63,5 @@ cuda_objects += \
 endif
 
 EXTRA_DIST += $(call sources_matching,engine/cuda/kernels/*.cu*) \
-	$(call sources_matching,engine/cuda/kernels/*/*.cu*)
+	$(call sources_matching,engine/cuda/kernels/*/*.cu*) \
+	$(call sources_matching,engine/cuda/kernels/*/*/*.cu*)

@@ -35,6 +35,7 @@ LAYERS = {
     **dict.fromkeys(
         under("engine/cuda/kernels", "hopper", "mma", "simt", "passes", "residues"), KERNELS
     ),
+    "engine/cuda/kernels/hopper/loops": [*KERNELS, "engine/cuda/kernels/hopper"],
     **stack(
         [*BACK_END, *KERNELS, "engine/cuda/kernels/residues"],
         *under("engine/cuda", "plan", "memory", "run"),

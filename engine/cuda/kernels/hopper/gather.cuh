@@ -5,8 +5,8 @@
 #ifndef ENGINE_CUDA_KERNELS_HOPPER_GATHER_CUH
 #define ENGINE_CUDA_KERNELS_HOPPER_GATHER_CUH
 
+#include "engine/cuda/kernels/copy.cuh"
 #include "engine/cuda/kernels/hopper/produce.cuh"
-#include "engine/cuda/kernels/mma/ptx.cuh"
 
 template <typename Loop>
 static DEVICE bool gathers(const HopperJob &p)

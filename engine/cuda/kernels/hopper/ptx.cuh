@@ -36,15 +36,6 @@ static DEVICE void barrier_arrive(uint32_t barrier)
     asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier) : "memory");
 }
 
-/* Copy 16 bytes by cp.async, or write zeros in their place. */
-static DEVICE void copy_async_or_clear(uint32_t to, const void *from, bool clears)
-{
-    asm volatile("{ .reg .pred p; setp.ne.u32 p, %2, 0;"
-                 "cp.async.cg.shared.global [%0], [%1], 16, p; }" ::"r"(to),
-                 "l"(from), "r"((uint32_t)clears)
-                 : "memory");
-}
-
 /* Arrive once all that this thread has begun by cp.async has landed. */
 static DEVICE void barrier_arrive_after_copies(uint32_t barrier)
 {

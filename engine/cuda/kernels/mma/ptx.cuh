@@ -1,37 +1,8 @@
-/* Ampere's asynchronous copies and matrix loads. Shared addresses are 32-bit offsets. */
+/* Ampere's matrix loads and products. Shared addresses are 32-bit offsets. */
 #ifndef ENGINE_CUDA_KERNELS_MMA_PTX_CUH
 #define ENGINE_CUDA_KERNELS_MMA_PTX_CUH
 
-#include "engine/cuda/kernels/launch.cuh"
-
-constexpr int CHUNK_BYTES = 16;
-
-/* Copy a chunk from global to shared memory, if it is WANTED. */
-static DEVICE void copy_async(uint32_t to, const void *from, bool wanted)
-{
-    asm volatile("{ .reg .pred p; setp.ne.u32 p, %2, 0;"
-                 "@p cp.async.cg.shared.global.L2::128B [%0], [%1], 16; }" ::"r"(to),
-                 "l"(from), "r"((uint32_t)wanted)
-                 : "memory");
-}
-
-/* Fill a chunk with BYTES from global memory, then zeros. */
-static DEVICE void copy_async_part(uint32_t to, const void *from, int bytes)
-{
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(bytes)
-                 : "memory");
-}
-
-static DEVICE void copy_commit()
-{
-    asm volatile("cp.async.commit_group;" ::: "memory");
-}
-
-template <int PENDING>
-static DEVICE void copy_wait()
-{
-    asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
-}
+#include "engine/cuda/kernels/copy.cuh"
 
 /* Load four 8x8 matrices of 16-bit elements; lane i gives row i % 8 of matrix i / 8. */
 template <bool TRANSPOSE>

@@ -1,8 +1,8 @@
 /* Widening a block-scaled A in registers, from a stage to what wgmma takes. */
-#ifndef ENGINE_CUDA_KERNELS_HOPPER_WIDEN_CUH
-#define ENGINE_CUDA_KERNELS_HOPPER_WIDEN_CUH
+#ifndef ENGINE_CUDA_KERNELS_HOPPER_LOOPS_WIDEN_CUH
+#define ENGINE_CUDA_KERNELS_HOPPER_LOOPS_WIDEN_CUH
 
-#include "engine/cuda/kernels/hopper/blocks.cuh"
+#include "engine/cuda/kernels/hopper/loops/blocks.cuh"
 
 /* What one HeldA spans, and one box of B. */
 constexpr int HELD_K = SWIZZLE_BYTES / sizeof(uint16_t);

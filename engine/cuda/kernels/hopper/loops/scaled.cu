@@ -1,6 +1,6 @@
 /* The Hopper kernel for an A with block scales, against a narrow 16-bit B. Warps widen A less its
  * zeros, which is exact, and multiply each step's sums by their scales in f32. */
-#include "engine/cuda/kernels/hopper/widen.cuh"
+#include "engine/cuda/kernels/hopper/loops/widen.cuh"
 
 constexpr int N = 128, HALVES = SCALED_STEP / HELD_K;
 

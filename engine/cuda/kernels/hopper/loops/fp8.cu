@@ -1,5 +1,5 @@
 /* The Hopper kernel for fp8, with or without block scales on both operands. */
-#include "engine/cuda/kernels/hopper/blocks.cuh"
+#include "engine/cuda/kernels/hopper/loops/blocks.cuh"
 
 constexpr int MOST_COLS = 128;
 

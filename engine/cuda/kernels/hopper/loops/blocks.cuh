@@ -1,8 +1,8 @@
 /* The block scales of a tile's steps. Loads within a loop of wgmma would hold it up, so each warp
  * fetches those of many steps at once, one for each lane, and keeps them in its outboxes, which are
  * idle meanwhile. */
-#ifndef ENGINE_CUDA_KERNELS_HOPPER_BLOCKS_CUH
-#define ENGINE_CUDA_KERNELS_HOPPER_BLOCKS_CUH
+#ifndef ENGINE_CUDA_KERNELS_HOPPER_LOOPS_BLOCKS_CUH
+#define ENGINE_CUDA_KERNELS_HOPPER_LOOPS_BLOCKS_CUH
 
 #include "engine/cuda/kernels/hopper/kernel.cuh"
 

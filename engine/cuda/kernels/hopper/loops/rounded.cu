@@ -1,6 +1,6 @@
 /* The Hopper kernel for an A with block scales, against a wide 16-bit B. Warps compute A's values
  * and round them to B's type, so the sums stay in the tensor cores. */
-#include "engine/cuda/kernels/hopper/widen.cuh"
+#include "engine/cuda/kernels/hopper/loops/widen.cuh"
 
 struct Rounded {
     /* In f16, the last place of 1024 is 1. */
