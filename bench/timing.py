@@ -1,5 +1,6 @@
 """Timing gemmd's requests and PyTorch's calls in turns, on one device."""
 
+import argparse
 import contextlib
 import importlib
 import statistics
@@ -18,6 +19,17 @@ DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 TURN_RUNS = 12
 # A new task may wait about a thousand runs for a place in a full graph cache.
 MOST_UNREPLAYED_RUNS = 1200
+
+
+def parse_workloads(parser: argparse.ArgumentParser, *names: str) -> argparse.Namespace:
+    """PARSER's arguments, with a daemon's `url` and the `workloads` to run among NAMES."""
+    parser.add_argument("workloads", nargs="*", metavar="|".join(names), help="by default all")
+    parser.add_argument("--url", help="a running daemon")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.workloads) - set(names):
+        parser.error(f"unknown workload: {', '.join(sorted(unknown))}")
+    arguments.workloads = arguments.workloads or names
+    return arguments
 
 
 @contextlib.contextmanager

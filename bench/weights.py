@@ -12,7 +12,18 @@ from typing import Any
 
 import gemmd
 import gemmd.torch
-from timing import Timer, added_us, ask, batch_timer, connect, device_timer, medians, steady, torch
+from timing import (
+    Timer,
+    added_us,
+    ask,
+    batch_timer,
+    connect,
+    device_timer,
+    medians,
+    parse_workloads,
+    steady,
+    torch,
+)
 
 BLOCK, ZERO = 128, 8
 # In each series the weights of a layer are in more copies than L2 holds.
@@ -117,20 +128,15 @@ def experts_line(g: gemmd.Client, mixture: tuple[int, int, int, int], rounds: in
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workloads", nargs="*", metavar="int4|experts", help="by default both")
-    parser.add_argument("--url", help="a running daemon")
     parser.add_argument("--rounds", type=int, default=5, help="turns; int4 takes five times that")
-    arguments = parser.parse_args()
-    if unknown := set(arguments.workloads) - {"int4", "experts"}:
-        parser.error(f"unknown workload: {', '.join(sorted(unknown))}")
+    arguments = parse_workloads(parser, "int4", "experts")
 
     torch.manual_seed(0)
-    wanted = arguments.workloads or ["int4", "experts"]
     with connect(arguments.url) as g:
         print(f"torch {torch.__version__}; gemmd on {g.info()['devices'][0]['name']}")
-        if "int4" in wanted:
+        if "int4" in arguments.workloads:
             int4(g, 5 * arguments.rounds)
-        if "experts" in wanted:
+        if "experts" in arguments.workloads:
             print("\nbf16 experts          rows  torch us  gemmd us   ratio  alone us  TFLOP/s")
             for mixture in MIXTURES:
                 experts_line(g, mixture, arguments.rounds)

@@ -26,6 +26,7 @@ from timing import (
     connect,
     device_timer,
     medians,
+    parse_workloads,
     torch,
     wall_us,
 )
@@ -217,23 +218,18 @@ def conv(arguments: argparse.Namespace) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workloads", nargs="*", metavar="search|conv", help="by default both")
-    parser.add_argument("--url", help="a running daemon")
     parser.add_argument("--rows", type=int, default=4_000_000, help="of the corpus")
     parser.add_argument("--images", type=int, default=32, help="in each convolution")
     parser.add_argument("--rounds", type=int, default=7, help="turns; the search takes thrice that")
     parser.add_argument("--only", default="", metavar="REGEX", help="the layers to time")
-    arguments = parser.parse_args()
-    if unknown := set(arguments.workloads) - {"search", "conv"}:
-        parser.error(f"unknown workload: {', '.join(sorted(unknown))}")
+    arguments = parse_workloads(parser, "search", "conv")
 
     torch.manual_seed(0)
-    wanted = arguments.workloads or ["search", "conv"]
     with connect(arguments.url) as g:
         print(f"torch {torch.__version__} on {DEVICE}; gemmd on {g.info()['devices'][0]['name']}")
-        if "search" in wanted:
+        if "search" in arguments.workloads:
             search(g, arguments)
-    if "conv" in wanted:
+    if "conv" in arguments.workloads:
         conv(arguments)
 
 
