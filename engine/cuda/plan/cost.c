@@ -15,17 +15,18 @@ static double overlapped(double a, double b, double c)
 static double rate_of(enum arithmetic arithmetic, const struct device *device)
 {
     const struct rates *rates = &device->rates;
-    const double all[ARITHMETIC_COUNT] = {[ARITHMETIC_SCALED] = rates->half,
-                                          [ARITHMETIC_SCALED_FP8] = rates->fp8,
-                                          [ARITHMETIC_FP8] = rates->fp8,
-                                          [ARITHMETIC_INT8] = rates->int8,
-                                          [ARITHMETIC_HALF] = rates->half,
-                                          [ARITHMETIC_TF32] = rates->tf32,
-                                          [ARITHMETIC_PIECES] =
-                                              (double)rates->half / PIECE_PRODUCTS,
-                                          [ARITHMETIC_F32] = rates->f32,
-                                          [ARITHMETIC_F64] = rates->f64,
-                                          [ARITHMETIC_I32] = rates->f32 / 2.0};
+    const double all[ARITHMETIC_COUNT] = {
+        [ARITHMETIC_SCALED] = rates->half,
+        [ARITHMETIC_SCALED_FP8] = rates->fp8,
+        [ARITHMETIC_FP8] = rates->fp8,
+        [ARITHMETIC_INT8] = rates->int8,
+        [ARITHMETIC_HALF] = rates->half,
+        [ARITHMETIC_TF32] = rates->tf32,
+        [ARITHMETIC_PIECES] = (double)rates->half / PIECE_PRODUCTS,
+        [ARITHMETIC_F32] = rates->f32,
+        [ARITHMETIC_F64] = rates->f64,
+        [ARITHMETIC_I32] = rates->f32 / 2.0,
+    };
     return all[arithmetic];
 }
 

@@ -141,6 +141,11 @@ static void offer(struct plan_search *search, const struct plan *plan)
     }
 }
 
+static bool can_add_slices(const struct plan *plan)
+{
+    return plan->kernel->family != FAMILY_SIMT;
+}
+
 /* Share the K of PLAN's tiles from WHOLE on, of TILES in all, among at most SLICES of whole steps,
  * and offer each way to add those, unless they are no more than the DONE already offered. Returns
  * the most slices offered so far. */
@@ -158,7 +163,7 @@ static int offer_slices(struct plan_search *search, struct plan plan, int64_t ti
         offer(search, &plan);
     const int64_t added = (tiles - whole) * plan_tiling(&plan).tiles;
     schedule->adds_slices = true;
-    if (schedule->slices > 1 && plan.kernel->family != FAMILY_SIMT && added <= MOST_ADDED_TILES &&
+    if (schedule->slices > 1 && can_add_slices(&plan) && added <= MOST_ADDED_TILES &&
         added * plan_partial_bytes(&plan) <= MOST_PARTIAL_BYTES)
         offer(search, &plan);
     return schedule->slices;
@@ -170,14 +175,13 @@ static void consider_tiles(struct plan_search *search, const struct plan *plan)
     const struct gpu_tiling tiling = plan_tiling(plan);
     const int64_t at_once = clusters_at_once(&query->device, (int)tiling.tiles);
     const int64_t tiles = query->batch * tiling_count(tiling, query->m, query->n) / tiling.tiles;
-    const bool adds_slices = plan->kernel->family != FAMILY_SIMT;
     if (search->like || (search->force && query->split_k)) {
         offer_slices(search, *plan, tiles, 0,
                      search->like ? search->like->schedule.slices : at_once, 0);
         return;
     }
     /* More slices pay only where they fill the last round of multiprocessors, or a few rounds. */
-    const int64_t whole = adds_slices && !is_skinny(query) ? tiles / at_once * at_once : 0;
+    const int64_t whole = can_add_slices(plan) && !is_skinny(query) ? tiles / at_once * at_once : 0;
     const int64_t most = query->k / (LEAST_SLICE_STEPS * plan_step_k(plan));
     /* Large clusters leave multiprocessors idle, which pays only in a round or two. */
     const bool is_large = tiling.tiles > 2;
