@@ -93,9 +93,9 @@ PORTABLE struct dtype_traits dtype_traits(enum dtype dtype)
 
 PORTABLE int dtype_bits(enum dtype dtype)
 {
-#ifdef __CUDA_ARCH__ /* where comparing is quicker than reading the table */
-#define BITS_IF(given, id, encoding, bits, ...) (given) == DTYPE_##id ? (bits):
-    return REAL_DTYPES(BITS_IF, dtype) 0;
+#ifdef __CUDA_ARCH__ /* where a table is slow to read, and a switch slower still */
+#define BYTES_DIGIT(unused, id, encoding, bits, ...) | UINT64_C(bits) / 8 << 4 * DTYPE_##id
+    return (int)((0 REAL_DTYPES(BYTES_DIGIT, )) >> 4 * dtype & 0xf) * 8;
 #else
     return dtype_traits(dtype).bits;
 #endif
