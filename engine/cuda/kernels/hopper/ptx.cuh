@@ -86,15 +86,15 @@ static DEVICE void cluster_publish_barriers()
                      : "memory");
 }
 
-/* One consumer warpgroup signals, without waiting, and the other waits for that. */
-static DEVICE void consumers_signal()
+/* One of two consumer warpgroups signals and goes on, and the other, the WAITER, waits. */
+static DEVICE void consumers_signal(int waiter)
 {
-    asm volatile("bar.arrive 1, %0;" ::"n"(2 * WARPGROUP));
+    asm volatile("bar.arrive %0, %1;" ::"r"(1 + waiter), "n"(2 * WARPGROUP));
 }
 
-static DEVICE void consumers_wait()
+static DEVICE void consumers_wait(int waiter)
 {
-    asm volatile("bar.sync 1, %0;" ::"n"(2 * WARPGROUP));
+    asm volatile("bar.sync %0, %1;" ::"r"(1 + waiter), "n"(2 * WARPGROUP));
 }
 
 template <int REGISTERS>

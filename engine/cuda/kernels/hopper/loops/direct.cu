@@ -23,7 +23,7 @@ struct DirectLoop : WgmmaLoop<M, N> {
 #pragma unroll 1
         for (int step = 0; step < depth; step++) {
             if (step == yield_step)
-                consumers_wait();
+                consumers_wait(1);
             const int stage = ring.await_full();
             wgmma_begin();
             wgmma_stage<In, WIDTH>(sums, ring.a_tile(stage) + a_offset, ring.b_tile(stage),
@@ -34,7 +34,7 @@ struct DirectLoop : WgmmaLoop<M, N> {
                 ring.release(ring.before(stage));
         }
         if (staggered && a_offset == 0)
-            consumers_signal();
+            consumers_signal(1);
         wgmma_wait<0>();
     }
 

@@ -215,7 +215,7 @@ struct PiecesLoop : WgmmaLoop<M, N, false> {
             }
             stages[2] = ring.await_full();
             if (ring.staggers && warp >= 4)
-                consumers_wait();
+                consumers_wait(1);
             with_width<N>(tile, [&](auto width) INLINED {
                 if (job.b.k_major)
                     add_step<true, width.value>(ring, stages, a, factors, sums[0]);
@@ -223,7 +223,7 @@ struct PiecesLoop : WgmmaLoop<M, N, false> {
                     add_step<false, width.value>(ring, stages, a, factors, sums[0]);
             });
             if (ring.staggers && warp < 4)
-                consumers_signal();
+                consumers_signal(1);
             ring.staggers = false;
         }
         if (needs_redoing(job, tile, warp, depth, sums[0]))

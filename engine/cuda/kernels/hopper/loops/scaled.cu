@@ -13,12 +13,17 @@ struct Exact {
     }
 
     /* While the tensor cores work, a warp loads the next step's A, or as much as its registers
-     * hold. */
+     * hold. Left alone, the warpgroups may widen together and then multiply together, so in wide
+     * tiles they take turns. */
     template <dtype STORED, dtype HALF, int WIDTH>
     static DEVICE void run_as(const Ring &ring, const Blocks &blocks, int warp, uint32_t *sums)
     {
         using A = Picker<STORED, SCALED_STEP>;
         constexpr int AHEAD = A::BITS == 4 || WIDTH <= N / 2 ? HALVES : WIDTH < N;
+        constexpr bool TAKES_TURNS = WIDTH >= N / 2;
+        const int own = warp / 4;
+        if (TAKES_TURNS && own == 1)
+            consumers_signal(0);
         A a[HALVES] = {{blocks.job, warp}, {blocks.job, warp}};
         const uint32_t box_bytes = (uint32_t)(ring.stage_bytes - ring.a_bytes) / HALVES;
         uint32_t partial[N / 2] = {};
@@ -41,11 +46,15 @@ struct Exact {
                         widen_exactly<STORED, HALF>(a[half].pick(i), block.addends[i % 2]);
                 wgmma_pin<2 * A::PAIRS>(held[half][0]);
             }
+            if (TAKES_TURNS)
+                consumers_wait(own);
             wgmma_begin();
             UNROLLED (half, HALVES)
                 wgmma_stage_held<HALF, true, WIDTH>(
                     partial, held[half], at.tile + ring.a_bytes + half * box_bytes, half == 0);
             wgmma_commit();
+            if (TAKES_TURNS && (own == 0 || next < blocks.count))
+                consumers_signal(1 - own);
             const Cursor used = at;
             const Block scaling = block;
             block = blocks[next];
