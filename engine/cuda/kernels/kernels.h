@@ -94,8 +94,8 @@ struct launch_part {
 
 /* One launch of a tile kernel. The epilogue must be one that tiles_can_finish() accepts. Only
  * Hopper's kernels take a product with a window: the lines of A and B are then the channels of X
- * and W. No kernel wrote the schedule's groups, so they may be read before the gate.
- */
+ * and W. No kernel wrote the schedule's groups or the product's order, so they may be read while
+ * earlier kernels run. */
 struct tile_job {
     struct product product; /* its A and B are superseded by the next two */
     struct tile_operand a, b;

@@ -49,6 +49,15 @@ struct Divisor {
     }
 };
 
+/* Give TILE the matrix of that INDEX among the groups' tiles. Gathered rows need no padding. */
+static DEVICE void fit_to_group(const schedule &schedule, uint32_t index, Tile &tile)
+{
+    const group_tile group = schedule.groups[index];
+    tile.corner.inner = group.matrix;
+    if (schedule.gathers)
+        tile.width = (group.rows + WIDTH_UNIT - 1) / WIDTH_UNIT * WIDTH_UNIT;
+}
+
 /* Numbers the units of work: the whole tiles, then each slice of the others in turn. Launches of
  * more than INT32_MAX are refused, so 32 bits hold every index here. */
 struct TileOrder {
@@ -108,9 +117,8 @@ struct TileOrder {
             row = top + height.take_from(column);
             tile.column = band_index % 2 ? (uint32_t)across - 1 - column : column;
         }
-        if (job.schedule.groups)
-            tile.corner.inner =
-                job.schedule.groups[job.schedule.groups_are_columns ? tile.column : row].matrix;
+        if (__builtin_expect(job.schedule.groups != nullptr, 0))
+            fit_to_group(job.schedule, job.schedule.groups_are_columns ? tile.column : row, tile);
         tile.corner.row = (uint64_t)row * (uint32_t)tile_m;
         tile.corner.col = (uint64_t)tile.column * (uint32_t)tile_n;
         tile.first_k = tile.slice * job.schedule.slice_k;

@@ -14,18 +14,6 @@ static DEVICE bool gathers(const HopperJob &p)
     return Loop::GATHERS && p.job.schedule.gathers;
 }
 
-/* For a whole warp: TILE, no wider than the rows that its group has left for it. */
-template <typename Loop>
-static DEVICE Tile fitted(const HopperJob &p, Tile tile)
-{
-    if (gathers<Loop>(p)) {
-        const uint32_t rows = p.job.schedule.groups[tile.column].rows;
-        /* The shuffle shows the compiler that a warp agrees on this. */
-        tile.width = __shfl_sync(~0U, (rows + WIDTH_UNIT - 1) / WIDTH_UNIT * WIDTH_UNIT, 0);
-    }
-    return tile;
-}
-
 /* A lane copies one chunk of one line in each WIDTH_UNIT of them. */
 constexpr int SHARERS = SWIZZLE_BYTES / CHUNK_BYTES;
 static_assert(WARPGROUP / SHARERS == WIDTH_UNIT);
@@ -87,9 +75,10 @@ static DEVICE void gather(const HopperJob &p, const Ring &ring, int producer)
 {
     Cursor at(ring);
     each_unit(p, [&](uint32_t index, int depth) INLINED {
-        const Tile tile = fitted<Loop>(p, own_tile<Loop::M>(p, index));
+        const Tile tile = own_tile<Loop::M>(p, index);
         uint32_t starts[Loop::N / WIDTH_UNIT];
         find_lines(p, tile, starts);
+        await_earlier_kernels();
         with_width<Loop::N>(tile, [&](auto width) INLINED {
             gather_tile<Loop, width.value>(p, at, tile, depth, producer, starts);
         });

@@ -51,7 +51,8 @@ static DEVICE void consume(const HopperJob &p, Ring ring, int warp)
         return corner;
     };
     each_unit(p, [&](uint32_t index, int depth) INLINED {
-        const Tile tile = fitted<Loop>(p, own_tile<Loop::M>(p, index));
+        const Tile tile = own_tile<Loop::M>(p, index);
+        await_earlier_kernels();
         epilogue.begin(own_corner(tile));
         typename Loop::Sums sums;
         Loop::run(job, ring, tile, warp, depth, sums);
@@ -96,21 +97,19 @@ static __global__ void __launch_bounds__(HOPPER_THREADS<Loop>, IS_FULL<Loop> ? 1
         }
     }
     ring.init(warp, Loop::WARPS, 1 + gathers<Loop>(p) * WARPGROUP, p.cluster_shift);
+    /* Without a gate, each warp finds its first tile while earlier kernels end. */
+    if (p.job.part.gate && !await_gate(p.job))
+        return;
 
     if (producer >= 0) {
         registers_shrink<40>();
-        if (gathers<Loop>(p)) {
-            if (await_gate(p.job))
-                gather<Loop>(p, ring, producer);
-        } else if (elect_one()) {
-            prefetch_start<Loop>(p, producer);
-            if (await_gate(p.job))
-                produce<Loop>(p, ring, producer);
-        }
+        if (gathers<Loop>(p))
+            gather<Loop>(p, ring, producer);
+        else if (elect_one())
+            produce<Loop>(p, ring, producer);
     } else {
         registers_grow<IS_FULL<Loop> ? 232 : 216>();
-        if (await_gate(p.job))
-            consume<Loop>(p, ring, warp);
+        consume<Loop>(p, ring, warp);
     }
 }
 

@@ -132,6 +132,11 @@ struct Ring : RingLayout {
         stage = (stage + count) % stages;
     }
 
+    DEVICE bool is_first_turn() const
+    {
+        return laps == 0 && stage < PRODUCERS;
+    }
+
     /* Producer: wait for its next stage to be free. At first they all are. */
     DEVICE int await_empty()
     {

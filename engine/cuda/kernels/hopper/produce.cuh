@@ -111,6 +111,11 @@ static DEVICE void fill_from_matrices(const HopperJob &p, Ring &ring, const Tile
 {
     const Boxes a = boxes_of_a(p, tile), b = boxes_of_b(p, tile);
     int ahead = next + ring.stages / PRODUCERS * PRODUCERS;
+    if (ring.is_first_turn()) {
+        /* What earlier kernels have yet to write lands in L2 too. */
+        prefetch_stage<Loop>(p, tile, a, b, next);
+        await_earlier_kernels();
+    }
 #pragma unroll 1
     for (; next < count; next += PRODUCERS) {
         const Contents<Loop> contents(p, tile, next);
@@ -143,6 +148,7 @@ static DEVICE void fill_from_image(const HopperJob &p, Ring &ring, const Tile &t
     const Pixel start = p.windows.start(job.product, tile.corner);
     Boxes b = boxes_of_b(p, tile);
     b.k_major = true;
+    await_earlier_kernels();
 #pragma unroll 1
     for (; next < count; next += PRODUCERS) {
         uint32_t tap = next * tile.slices + tile.slice;
@@ -156,16 +162,6 @@ static DEVICE void fill_from_image(const HopperJob &p, Ring &ring, const Tile &t
         tma_load_windows(ring.a_tile(stage), &p.a_map, channel, start, across * (int)dilation[1],
                          down * (int)dilation[0], full);
     }
-}
-
-/* While earlier kernels end, bring the first stages as far as L2, where their writes still land. */
-template <typename Loop>
-static DEVICE void prefetch_start(const HopperJob &p, int producer)
-{
-    if (p.has_window || producer >= depth_of(p, first_unit(p)) * Loop::PIECES)
-        return;
-    const Tile tile = own_tile<Loop::M>(p, first_unit(p));
-    prefetch_stage<Loop>(p, tile, boxes_of_a(p, tile), boxes_of_b(p, tile), producer);
 }
 
 template <typename Loop>
