@@ -139,11 +139,12 @@ static void parse_word(struct parser *parser, char *value)
     const char *key = strsep(&value, "=");
     int64_t *pair = find_pair(trial, key);
     if (!value) {
-        const int flag = require_word("exact in_place copy conv", key);
+        const int flag = require_word("exact in_place late copy conv", key);
         trial->exact |= flag == 0;
         trial->in_place |= flag == 1;
-        if (flag >= 2)
-            trial->step.operation.kind = flag == 2 ? OPERATION_COPY : OPERATION_CONV2D;
+        trial->late |= flag == 2;
+        if (flag >= 3)
+            trial->step.operation.kind = flag == 3 ? OPERATION_COPY : OPERATION_CONV2D;
     } else if (pair) {
         parse_pair(parser, pair, value);
     } else if (strspn(value, "-0123456789") > 0) {
@@ -288,6 +289,34 @@ static struct step copy_whole(struct buffer *from, struct buffer *to)
     return copy_step(tensor_in(from, bytes), tensor_in(to, bytes));
 }
 
+#define SLOW_K 8000
+
+/* A product that keeps one multiprocessor busy while later kernels are launched. */
+static struct step slow_step(struct engine *engine)
+{
+    const struct view sum = VIEW(DTYPE_F32, 1, 1);
+    struct step step =
+        product_step(filled(VIEW(DTYPE_F32, 1, SLOW_K), 1), filled(VIEW(DTYPE_F32, SLOW_K, 1), 1),
+                     stored(engine, filled(sum, 0), true));
+    step.operation.parameters.gemm.precision = PRECISION_IEEE;
+    step.operation.parameters.gemm.split_k = 1;
+    return step;
+}
+
+/* Poison TO, and return a step that fills it from a new resident copy of FROM. That has gaps, so
+ * that a kernel does the step and not a copy engine, which nothing would overlap. */
+static struct step copy_late(struct engine *engine, struct buffer *from, struct buffer *to)
+{
+    const struct view bytes = VIEW(DTYPE_U8, buffer_bytes(from));
+    struct view twice = VIEW(DTYPE_U8, buffer_bytes(from), 2), gapped = bytes;
+    twice.strides[0] = 1;
+    twice.strides[1] = 0;
+    gapped.strides[0] = 2;
+    run_step(engine, copy_step(filled(bytes, POISON), tensor_in(to, bytes)));
+    return copy_step(tensor_in(stored(engine, tensor_in(from, twice), true).buffer, gapped),
+                     tensor_in(to, bytes));
+}
+
 static struct tensor poisoned_indices(const struct trial *trial, struct engine *engine)
 {
     const struct view view = trial->step.shape.extras[0];
@@ -300,12 +329,14 @@ struct outcome trial_run(const struct trial *trial, struct engine *engine, const
 {
     struct buffer *host[ROLE_COUNT] = {0};
     struct buffer *device[ROLE_COUNT] = {0};
-    struct step steps[ROLE_COUNT + 2];
+    struct step steps[ROLE_COUNT + 3];
     struct task task = {.steps = steps};
     struct step step = trial->step;
     step.force = force_name(engine, force, trial->line);
     if (step.operation.parameters.top_k)
         step.operation.tensors[ROLE_INDICES] = poisoned_indices(trial, engine);
+    if (trial->late)
+        steps[task.step_count++] = slow_step(engine);
     for (int role = 0; role < ROLE_COUNT; role++) {
         const struct sample *sample = &trial->samples[role];
         if (!sample->image || sample->tensor.source != SOURCE_BUFFER)
@@ -316,7 +347,8 @@ struct outcome trial_run(const struct trial *trial, struct engine *engine, const
         if (sample->origin != ORIGIN_HOST)
             device[role] = buffer_new_device(engine, sample->image_bytes);
         if (sample->origin == ORIGIN_DEVICE)
-            steps[task.step_count++] = copy_whole(host[role], device[role]);
+            steps[task.step_count++] = trial->late ? copy_late(engine, host[role], device[role])
+                                                   : copy_whole(host[role], device[role]);
         step.operation.tensors[role].buffer = device[role] ? device[role] : host[role];
     }
     const ptrdiff_t output = trial_output(trial) - trial->samples;
@@ -337,6 +369,8 @@ struct outcome trial_run(const struct trial *trial, struct engine *engine, const
                               .image = buffer_ref(host[output]),
                               .indices = step.operation.tensors[ROLE_INDICES].buffer};
     memcpy(outcome.kernel, main_step->kernel, sizeof outcome.kernel);
+    for (struct step *early = steps; trial->late && early < main_step; early++)
+        buffer_unref(early->operation.tensors[early == steps ? ROLE_D : ROLE_A].buffer);
     for (int role = 0; role < ROLE_COUNT; role++) {
         buffer_unref(host[role]);
         buffer_unref(device[role]);

@@ -16,6 +16,8 @@
  * - "conv" makes A and B the X and W of a convolution; stride, padding and dilation are as [2,1].
  * - select is i32, and by default [m]. With it, B is by default [e,k,n].
  * - "exact" draws coarse data, on which arithmetic may make no error at all.
+ * - "late" leaves device tensors unwritten until a slow step has ended. On a GPU the product's
+ *   kernel starts meanwhile, and must wait.
  * - "in_place" makes D exactly C, and "copy" makes the step a copy.
  */
 #ifndef TESTS_LIB_TRIAL_H
@@ -28,7 +30,7 @@ struct trial {
     const char *line;
     struct step step; /* complete but for its tensors' buffers */
     struct sample samples[ROLE_COUNT];
-    bool exact, in_place;
+    bool exact, in_place, late;
 };
 
 /* Fails the test if LINE, which must outlive TRIAL, makes no sense. */
