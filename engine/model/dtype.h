@@ -95,6 +95,7 @@ PORTABLE int dtype_bits(enum dtype dtype)
 {
 #ifdef __CUDA_ARCH__ /* where a table is slow to read, and a switch slower still */
 #define BYTES_DIGIT(unused, id, encoding, bits, ...) | UINT64_C(bits) / 8 << 4 * DTYPE_##id
+    static_assert(DTYPE_COUNT <= 16, "each has a hexadecimal digit");
     return (int)((0 REAL_DTYPES(BYTES_DIGIT, )) >> 4 * dtype & 0xf) * 8;
 #else
     return dtype_traits(dtype).bits;

@@ -29,7 +29,7 @@ static DEVICE int64_t unhoisted(int64_t value)
     return value;
 }
 
-/* Every kernel calls this before it touches global memory. It may do so again and again. */
+/* Every kernel calls this before it touches memory that earlier ones may use. */
 static DEVICE void await_earlier_kernels()
 {
 #if __CUDA_ARCH__ >= 900

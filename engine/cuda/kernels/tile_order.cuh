@@ -49,7 +49,8 @@ struct Divisor {
     }
 };
 
-/* Give TILE the matrix of that INDEX among the groups' tiles. Gathered rows need no padding. */
+/* Make TILE the one of that INDEX among the groups', which form no clusters. It gets its matrix
+ * and, if it gathers its rows, no more width than they need. */
 static DEVICE void fit_to_group(const schedule &schedule, uint32_t index, Tile &tile)
 {
     const group_tile group = schedule.groups[index];

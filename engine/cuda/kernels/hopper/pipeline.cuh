@@ -132,6 +132,7 @@ struct Ring : RingLayout {
         stage = (stage + count) % stages;
     }
 
+    /* Producer: whether it has yet to fill a stage. */
     DEVICE bool is_first_turn() const
     {
         return laps == 0 && stage < PRODUCERS;
