@@ -179,9 +179,8 @@ static DEVICE void produce(const HopperJob &p, Ring ring, int producer)
         }
         next -= count;
     });
-    /* The block must outlive its peers' last arrivals on its barriers. That wait is bounded, so it
-     * may not include the one for earlier kernels, which a producer without a turn has yet to do.
-     */
+    /* The block must outlive its peers' last arrivals on its barriers. That wait is bounded, so
+     * even a producer that had no turn first waits for earlier kernels. */
     await_earlier_kernels();
 #pragma unroll 1
     for (; p.cluster_shift && next < ring.stages; next += PRODUCERS)
