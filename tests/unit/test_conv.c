@@ -148,6 +148,7 @@ int main(int argc, char **argv)
               TILES "all=device {k={7|24|64} ab={" OPERAND_TYPE "|f32 precision=tf32}|"
                     "k=128 ab={f16|bf16} n=264 bias=[{|3,1,1,}n]|"
                     "k=64 ab=f16 b=[n,2,3,k] stride=[2,1] dilation=[1,2] padding=[0,3]}"),
+        CASES("late_operands", on_every_kernel, SMALL "late k=64 ab=f16 all=device {|bias=[n]}"),
         CASES("several_tiles_each", on_every_engine,
               CONV "n=8 k={3|64} ab=f16 all={host|device} a=[7,60,61,k] b=[n,2,2,k] padding=[0,1]"),
         CASES("top_k", on_every_engine,
