@@ -151,9 +151,9 @@ static const struct row table[] = {
     {"scaled_deep", "m={1|18} n=9 k={70016|70001} exact out=f32" WEIGHTS "a={bf16|f32} b.zeros=u8"},
     {"scaled_special",
      "m={3|21} n=45 k=128 out=f32" WEIGHTS "a={f32|bf16} {a=special|b=e4m3:special}"},
-    {"late_operands",
-     "late m=40 n=48 k=128 all=aligned:device b=col {|bias=[n]} {ab={f64|f32|bf16|e4m3}|"
-     "a=bf16 b=u4 b.block=[128,1]|ab=e4m3 a.block=[1,128] b.block=[128,128]}"},
+    {"late_operands", "late {m=40 n=48 k=128|m=8 n=8 k=16} all=aligned:device b=col {|bias=[n]} "
+                      "{ab={f64|f32|bf16|e4m3}|"
+                      "a=bf16 b=u4 b.block=[128,1]|ab=e4m3 a.block=[1,128] b.block=[128,128]}"},
     {"scaled_copies",
      "copy m=37 k=301 a=" STORED_TYPE ":{row|col} all={host|device} a.block={[1,32]|[3,5]|[8,1]} "
      "{|a.scales=bf16 a.zeros={u8|f32}} out={row|col}"},
